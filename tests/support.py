@@ -48,6 +48,37 @@ def with_sliding_joints(clip, seed=0):
     return clip.replace(joint_trans=(clip.skeleton.offsets + slide).astype(clip.root_pos.dtype))
 
 
+def uninferred(clip, **changes):
+    """`clip` with nothing worked out about its rig."""
+    blank = dict.fromkeys(["world_up", "lateral_axis", "reflections", "body_parts", "feet"])
+    return clip.replace(skeleton=clip.skeleton.replace(lr_pairs=(), **blank | changes))
+
+
+def anonymous(clip):
+    names = [f"Bone.{joint:03}" for joint in range(clip.skeleton.num_joints)]
+    return uninferred(clip, joint_names=names)
+
+
+def tipped(clip, turn, lift=(0, 0, 0)):
+    """The same rig, with its motion turned in the world."""
+    quats = np.array(clip.joint_rot)
+    quats[:, 0] = mocax.rotations.quat_multiply(turn.as_quat(scalar_first=True), quats[:, 0])
+    return clip.replace(root_pos=turn.apply(np.array(clip.root_pos)) + lift, joint_rot=quats)
+
+
+def positions_by_name(clip, names):
+    return mocax.forward_kinematics(clip)[:, [clip.skeleton.joint_names.index(x) for x in names]]
+
+
+def bend_axis(clip, joint):
+    """The mean axis about which a knee or an elbow is bent, in its parent's frame."""
+    rig = clip.skeleton
+    below = rig.bone_offsets[np.equal(rig.bone_parents, joint)]
+    lower = matrices_of(clip)[:, joint] @ below[np.linalg.norm(below, axis=1).argmax()]
+    axis = np.cross(rig.offsets[joint], lower).mean(axis=0)
+    return axis / np.linalg.norm(axis)
+
+
 def bare(clip):
     """`clip` as someone would build it from arrays alone."""
     return clip.replace(skeleton=None, representation=None)

@@ -6,6 +6,7 @@ from scipy.spatial.transform import Rotation
 from support import (
     assert_close,
     bare,
+    bend_axis,
     matrices_of,
     reflected,
     tumbling,
@@ -59,6 +60,15 @@ def test_per_joint_frames_mirror_exactly_on_the_original_rig(flip_right):
         assert clip.skeleton.reflections is not None
 
 
+@pytest.mark.parametrize("flip_right", [False, True])
+def test_knees_and_elbows_bend_the_way_they_did(flip_right):
+    clip = bones_along_x(mocax.samples.walk(), flip_right)
+    mirrored = mocax.trim(mocax.mirror(clip)).replace(skeleton=clip.skeleton)
+    for name in ("LeftLeg", "RightLeg", "LeftForeArm", "RightForeArm"):
+        joint = clip.skeleton.joint_index(name)
+        assert bend_axis(clip, joint) @ bend_axis(mirrored, joint) > 0.999
+
+
 def test_any_square_frames_mirror_exactly():
     cube = Rotation.create_group("O").as_matrix().round()
     frames = cube[np.random.default_rng(0).integers(24, size=21)]
@@ -104,6 +114,18 @@ def test_pairs_that_cross_the_hierarchy_are_refused():
     clip = tumbling()
     with pytest.raises(ValueError, match="not partners"):
         mocax.mirror(clip.replace(skeleton=clip.skeleton.replace(lr_pairs=[(8, 12)])))
+
+
+def test_limbs_or_fingers_that_are_left_without_partners_are_refused():
+    clip = tumbling()
+    arms_only = clip.skeleton.replace(lr_pairs=clip.skeleton.lr_pairs[:4])
+    with pytest.raises(ValueError, match=r"no partners.*LeftUpLeg.*RightUpLeg.*lr_pairs="):
+        mocax.mirror(clip.replace(skeleton=arms_only))
+    hands = mocax.Skeleton.from_parents(
+        ["Hips", "LeftHand", "RightHand", *"abcd"], [-1, 0, 0, 1, 1, 2, 2], world_up="+y"
+    )
+    with pytest.raises(ValueError, match=r"no partners.*'a', 'b', 'c', 'd'"):
+        mocax.mirror(mocax.from_keypoints(np.ones((2, 7, 3)), hands))
 
 
 def test_no_pairs_must_be_said_outright():

@@ -66,6 +66,12 @@ def test_actors_of_one_rig_share_a_hashable_structure_with_bones_as_leaves():
         ({"lateral_axis": "-y"}, "horizontal"),
         ({"reflections": ["+x+y+z"] * 3}, "a reflection"),
         ({"reflections": ["-x+y+z", "-x+y+z", "-x-y-z"]}, "partner"),
+        ({"lr_pairs": [("LeftHand", "Paw")]}, "no joint is called 'Paw'"),
+        ({"feet": [(0, 1, 2)]}, r"\(ankle, toe\)"),
+        ({"feet": [(3,)]}, "no joint 3"),
+        ({"body_parts": {"wing": [1]}}, "body_parts must be one of"),
+        ({"body_parts": {"head": [1], "torso": [1]}}, "more than once"),
+        ({"body_parts": ["torso"]}, "1 entries for 3 joints"),
     ],
 )
 def test_refusals(changes, message):
@@ -96,7 +102,12 @@ def test_the_two_index_spaces():
 
 @pytest.mark.parametrize(
     "skeleton",
-    [tumbling().skeleton, fork(reflections=["-x+y+z", "-x-y-z", "-x-y-z"]), fork(lr_pairs=[])],
+    [
+        tumbling().skeleton,
+        fork(reflections=["-x+y+z", "-x-y-z", "-x-y-z"]),
+        fork(lr_pairs=[]),
+        mocax.kinect_skeleton(),
+    ],
 )
 def test_the_info_survives_json_and_rebuilds_the_skeleton(skeleton):
     stored = json.dumps(mocax.get_skeleton_info(skeleton, include_partitions=True))
@@ -109,6 +120,33 @@ def test_an_info_without_bones_or_from_a_later_release_is_refused():
         mocax.build_fk_topology(info | {"fk_topology": None})
     with pytest.raises(ValueError, match="upgrade"):
         mocax.build_fk_topology(info | {"format_version": 2})
+
+
+def test_from_parents_takes_names_or_smpls_unsigned_root_and_assumes_no_axis():
+    rig = fork()
+    for parents in ([None, "Hips", "hips"], np.array([-1, 0, 0]).astype(np.uint32)):
+        built = Skeleton.from_parents(rig.joint_names, parents, rig.offsets)
+        assert (built.parents, built.lr_pairs) == (rig.parents, rig.lr_pairs)
+        assert (built.world_up, built.lateral_axis) == (None, None)
+    upright = Skeleton.from_parents(rig.joint_names, rig.parents, rig.offsets, world_up="+y")
+    assert (upright.lateral_axis, upright.reflections) == ("+x", None)
+    assert Skeleton.from_parents(rig.joint_names, rig.parents, lr_pairs=[]).lr_pairs == ()
+    with pytest.raises(ValueError, match="-1 for joint 0"):
+        Skeleton.from_parents("abc", [1, -1, 1])
+
+
+@pytest.mark.parametrize(
+    "prefix", ["", "mixamorig:", "mixamorig1:", "mixamorig", "mixamorig_", "a|b:", "Bip01 ", "Ch1_"]
+)
+def test_joints_are_found_whatever_their_prefix(prefix):
+    rig = fork(joint_names=[prefix + name for name in fork().joint_names])
+    for name in ("RightHand", "righthand", "mixamorig7:RightHand", f"{prefix}RightHand"):
+        assert rig.joint_index(name) == 2
+
+
+def test_an_ambiguous_name_is_refused():
+    with pytest.raises(ValueError, match=r"any of the joints \[1, 2\]"):
+        fork(joint_names=["Hips", "a:Hand", "b:Hand"]).joint_index("Hand")
 
 
 def test_a_batchs_skeleton_gives_the_graph_and_a_pipeline_but_no_single_info():

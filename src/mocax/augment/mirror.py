@@ -4,7 +4,6 @@ import functools
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.builtin import augmentation
@@ -66,7 +65,7 @@ def _mirror(
     if clip.joint_trans is not None:
         maps = bone_maps(parents, symmetry, frames)
         out = out.replace(joint_trans=_from_partners(clip.joint_trans, symmetry, maps))
-    if clip.skeleton is not None:
+    if clip.skeleton is not None and clip.skeleton.offsets is not None:
         out = out.replace(skeleton=_mirror_bones(clip.skeleton, pairs, frames))
     symmetries = {"joint_pos": symmetry}
     if clip.node_pos is not None:
@@ -91,11 +90,17 @@ def _from_partners(values: Planes, symmetry: Symmetry, maps: np.ndarray) -> Plan
     return planes.transform_rows(maps, planes.take(values, symmetry.partner, axis=0))
 
 
+def mirrored_skeleton(rig: Skeleton) -> Skeleton:
+    """The bones that `mirror` gives a clip of `rig` by default."""
+    frames = _joint_reflections(rig, rig.num_joints, resolve.lateral_axis(None, rig).dim)
+    return _mirror_bones(rig, rig.lr_pairs, frames)
+
+
 def _mirror_bones(skeleton: Skeleton, pairs: Pairs, frames: np.ndarray) -> Skeleton:
     parents, joints = skeleton.bone_parents, skeleton.num_joints
     symmetry = find_symmetry(nodes.bone_pairs(skeleton, pairs), len(parents), parents)
     maps = bone_maps(parents, symmetry, frames)
-    offsets = jnp.asarray(skeleton.bone_offsets)
+    offsets = skeleton.bone_offsets
     bones = (maps.astype(offsets.dtype) * offsets[symmetry.partner, None]).sum(axis=-1)
     tips = bones[joints:].astype(skeleton.end_site_offsets.dtype)
     return skeleton.replace(offsets=bones[:joints], end_site_offsets=tips)

@@ -16,11 +16,11 @@ def root_relative_positions(parents: Sequence[int], rotations: Planes, bones: Pl
     `parents` and the parent-local `bones` list the joints and then any end sites. Local
     `rotations` cover the joints alone. The root's own bone is ignored.
     """
-    world = _accumulate(parents[: len(rotations[0])], rotations, quaternion.multiply)
+    world = accumulate(parents[: len(rotations[0])], rotations, quaternion.multiply)
     turned = quaternion.rotate(planes.take(world, np.maximum(parents, 0), axis=0), bones)
     is_root = np.less(parents, 0)[:, None]
     xp = namespace(turned)
-    return _accumulate(parents, tuple(xp.where(is_root, 0, x) for x in turned), planes.add)
+    return accumulate(parents, tuple(xp.where(is_root, 0, x) for x in turned), planes.add)
 
 
 def bone_planes(offsets: Array, like: Array) -> Planes:
@@ -30,7 +30,7 @@ def bone_planes(offsets: Array, like: Array) -> Planes:
     return tuple(xp.broadcast_to(x[:, None], shape) for x in offsets.astype(like.dtype).T)
 
 
-def _accumulate(
+def accumulate(
     parents: Sequence[int], values: Planes, combine: Callable[[Planes, Planes], Planes]
 ) -> Planes:
     """Combine each row with all its ancestors' by pointer doubling: log2(depth) whole passes.

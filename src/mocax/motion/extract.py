@@ -13,18 +13,20 @@ from mocax.kinematics.forward import place, pose
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays, reencode
+from mocax.motion.selection import regraft
 from mocax.motion.validation import CENTERINGS, SPACES
 from mocax.motion.working import enter
+from mocax.rig.names import bare_names
 from mocax.rotations import planes
 from mocax.rotations.encoding import CHANNELS, Encoding
-from mocax.skeleton.inference import infer_rig
+from mocax.skeleton.inference import with_world_up
 from mocax.skeleton.settle import adopt
-from mocax.skeleton.skeleton import Skeleton, require_skeleton
+from mocax.skeleton.skeleton import Skeleton
 
 
 @dataclasses.dataclass(frozen=True)
 class Extraction:
-    """The options that `load` and `from_bvh` share. They are checked before any file is read."""
+    """The options that choose a new clip's streams. They are checked before any file is read."""
 
     representation: str | None = "quat"
     include_positions: bool = False
@@ -41,17 +43,16 @@ class Extraction:
             )
         check_choice("position_space", self.position_space, SPACES)
         check_choice("position_centering", self.position_centering, CENTERINGS)
-        if self.dtype is not None and not jnp.issubdtype(np.dtype(self.dtype), jnp.floating):
-            raise ValueError(f"dtype must be a float type, got {self.dtype!r}")
+        _float_type(self.dtype)
 
     def apply(self, recorded: MotionArrays) -> MotionArrays:
-        """Derive the streams from a float64 NumPy clip of Euler angles, then narrow them."""
+        """Derive the streams from a float64 NumPy clip of rotations, then narrow them."""
         clip = self._with_positions(recorded) if self.include_positions else recorded
         if self.representation is None:
             clip = clip.replace(joint_rot=None, joint_trans=None)
         else:
             clip = convert_arrays(clip, to_repr=self.representation)
-        return _narrowed(clip, np.dtype(self.dtype or default_float()))
+        return narrowed(clip, self.dtype)
 
     def _with_positions(self, clip: MotionArrays) -> MotionArrays:
         stream, centering = f"{self.position_space}_pos", self.position_centering
@@ -64,39 +65,60 @@ class Extraction:
         return clip.replace(**{stream: planes.join(positions)}, position_centering=centering)
 
 
-def with_inferred_rig(recorded: MotionArrays, up_axis: str | None = None) -> MotionArrays:
-    """A clip of Euler angles with its skeleton's pairs, axes and reflections worked out."""
-    assert recorded.skeleton is not None
-    skeleton = recorded.skeleton.replace(world_up=up_axis)
-    motion = np.asarray(recorded.root_pos), np.asarray(recorded.joint_rot)
-    return recorded.replace(skeleton=infer_rig(skeleton, *motion))
-
-
 def on_rig(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = None) -> MotionArrays:
-    """A clip of Euler angles with its own bones, and everything else as `rig` decided it."""
+    """A clip with its own bones, and everything else as `rig` decided it."""
     assert recorded.skeleton is not None
-    require_skeleton(rig, "skeleton")
+    if rig.world_up is None:
+        rig = with_world_up(rig, up_axis or recorded.skeleton.world_up)
     if up_axis is not None and str(up_axis).lower() != rig.world_up:
         raise ValueError(f"up_axis={up_axis!r} contradicts skeleton=, whose is {rig.world_up!r}")
-    source = Encoding("euler", recorded.skeleton.euler_orders or ())
-    target = Encoding("euler", rig.euler_orders or source.euler_orders)
-    return reencode(recorded.replace(skeleton=adopt(recorded.skeleton, rig)), source, target)
+    recorded = _in_order_of(recorded, rig)
+    assert recorded.skeleton is not None
+    orders = recorded.skeleton.euler_orders or ()
+    adopted = adopt(recorded.skeleton, rig.replace(euler_orders=rig.euler_orders or orders))
+    clip = recorded.replace(skeleton=adopted)
+    if clip.representation != "euler":
+        return clip
+    return reencode(clip, Encoding("euler", orders), Encoding("euler", rig.euler_orders or orders))
 
 
-def _narrowed(clip: MotionArrays, dtype: np.dtype) -> MotionArrays:
+def _in_order_of(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
+    """`clip` with the joint order and prefixes of `rig`, if it has the same joints."""
+    assert clip.skeleton is not None
+    if clip.skeleton.joint_names == rig.joint_names:
+        return clip
+    ours, theirs = bare_names(clip.skeleton.joint_names), bare_names(rig.joint_names)
+    place = {name: joint for joint, name in enumerate(ours)}
+    if sorted(place) != sorted(theirs) or len(place) < len(ours) or ours[0] != theirs[0]:
+        return clip
+    joints = tuple(place[name] for name in theirs)
+    clip = regraft(clip, joints)
+    assert clip.skeleton is not None
+    return clip.replace(skeleton=clip.skeleton.replace(joint_names=rig.joint_names))
+
+
+def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
+    """A NumPy clip in `dtype`, by default the one that JAX computes in."""
+
     def cast(array: Array, dtype: np.dtype) -> Array:
-        if np.abs(array).max(initial=0) > float(jnp.finfo(dtype).max):
+        if (np.abs(array) > float(jnp.finfo(dtype).max)).any():
             raise ValueError(f"the clip holds values too large for {dtype}")
         return np.ascontiguousarray(array, dtype)
 
-    streams = {name: cast(stream, dtype) for name, stream in clip.streams.items()}
+    streams = {name: cast(stream, _float_type(dtype)) for name, stream in clip.streams.items()}
     # Half types cannot count frames, and would coarsen every position derived from the bones.
     wide = compute_dtype(*streams.values())
     skeleton = jax.tree.map(lambda bones: cast(bones, wide), clip.skeleton)
     return clip.replace(**streams, source_frame=cast(clip.source_frame, wide), skeleton=skeleton)
 
 
+def _float_type(dtype: DTypeLike | None) -> np.dtype:
+    if dtype is not None and not jnp.issubdtype(np.dtype(dtype), jnp.floating):
+        raise ValueError(f"dtype must be a float type, got {dtype!r}")
+    return default_float() if dtype is None else np.dtype(dtype)
+
+
 def frame_rate(frame_time: float) -> float:
     """Files round the frame time, so 0.033333 and 0.0333333 both mean exactly 30 a second."""
     rate = 1 / frame_time
-    return float(round(rate)) if abs(round(rate) - rate) < 5e-4 * rate else rate
+    return float(round(rate) if abs(round(rate) - rate) < 5e-4 * rate else f"{rate:.12g}")

@@ -1,19 +1,18 @@
 """Exchanging clips with pybvh."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.convert import convert_arrays
+from mocax.motion.export import as_euler_clip
 from mocax.motion.extract import frame_rate, on_rig
-from mocax.motion.stacking import trim
+from mocax.motion.inference import inferred_skeleton
 from mocax.rig.tree import depth_first
 from mocax.skeleton import nodes
-from mocax.skeleton.from_pybvh import skeleton_of_bvh
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.build import skeleton_of_nodes
+from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
 if TYPE_CHECKING:
     from pybvh import Bvh
@@ -30,30 +29,55 @@ def read_pybvh(
         representation="euler",
         fps=frame_rate(bvh.frame_time) if bvh.frame_time else None,
     )
-    return clip if rig is None else on_rig(clip, rig, up_axis)
+    return clip if rig is None else on_rig(clip, require_skeleton(rig, "skeleton"), up_axis)
+
+
+def skeleton_of_bvh(bvh: "Bvh", up_axis: str | None = None) -> Skeleton:
+    """The rig of `bvh`. Pairs and an up axis that were set on it are kept."""
+    import pybvh
+
+    if not isinstance(bvh, pybvh.Bvh):
+        raise TypeError(f"expected a mocax.Skeleton or a pybvh.Bvh, got {type(bvh).__name__}")
+    rig = _as_chosen(bvh, up_axis)
+    with warnings.catch_warnings(action="ignore"):
+        fallback_up = bvh.world_up
+    rest = np.zeros((1, rig.num_joints, 3))
+    path, angles = (bvh.root_pos, bvh.joint_angles) if bvh.frame_count else (rest[:, 0], rest)
+    clip = MotionArrays(root_pos=path, joint_rot=angles, skeleton=rig, representation="euler")
+    return inferred_skeleton(clip, rig, fallback_up=fallback_up)
+
+
+def _as_chosen(bvh: "Bvh", up_axis: str | None) -> Skeleton:
+    # pybvh guesses the up axis of quadrupeds wrong and misses pairs, so its guesses are made
+    # again. Only these two attributes tell a guess from a user's choice.
+    chosen_up = getattr(bvh, "_world_up_override", None)
+    pairs_were_chosen = getattr(bvh, "_lr_mapping_source", "user") == "user"
+    topology = bvh.fk_topology
+    return skeleton_of_nodes(
+        topology.offsets,
+        topology.parent_idx,
+        topology.joint_idx,
+        joint_names=bvh.joint_names,
+        euler_orders=topology.euler_orders,
+        lr_pairs=(bvh.lr_pairs or ()) if pairs_were_chosen else (),
+        world_up=up_axis or chosen_up,
+    )
 
 
 def write_pybvh(clip: MotionArrays) -> "Bvh":
     import pybvh
 
-    resolve.require_one_clip(clip, "to_bvh")
-    if clip.skeleton is None or clip.joint_rot is None or clip.fps is None:
-        missing = [name for name in ("joint_rot", "skeleton", "fps") if getattr(clip, name) is None]
-        raise ValueError(f"to_bvh needs a clip with {' and '.join(missing)}")
+    clip = as_euler_clip(clip, "to_bvh")
     if clip.joint_trans is not None:
-        raise ValueError(
-            "a pybvh.Bvh cannot hold joint_trans; drop it with replace(joint_trans=None)"
-        )
-    skeleton, names = clip.skeleton, clip.skeleton.joint_names
-    orders = skeleton.euler_orders or ("ZYX",) * skeleton.num_joints
-    real = trim(clip)
-    wide = real.replace(**jax.tree.map(lambda x: x.astype(np.float64), real.streams))
-    angles = np.asarray(convert_arrays(wide, to_repr="euler", euler_orders=orders).joint_rot)
-    hierarchy, joint_order = _pybvh_nodes(skeleton, orders)
+        raise ValueError("a pybvh.Bvh cannot hold joint_trans; mocax.save writes it as BVH")
+    skeleton = clip.skeleton
+    assert skeleton is not None and skeleton.euler_orders and clip.fps is not None
+    names = skeleton.joint_names
+    hierarchy, joint_order = _pybvh_nodes(skeleton, skeleton.euler_orders)
     return pybvh.Bvh(
         hierarchy,
-        root_pos=np.array(wide.root_pos),
-        joint_angles=angles[:, joint_order],
+        root_pos=np.array(clip.root_pos),
+        joint_angles=np.asarray(clip.joint_rot)[:, joint_order],
         frame_time=1 / clip.fps,
         world_up=skeleton.world_up or "auto",
         lr_mapping={names[left]: names[right] for left, right in skeleton.lr_pairs} or None,

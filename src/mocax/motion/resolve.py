@@ -6,12 +6,12 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import check_rig_fits
 from mocax.rig.axes import Axis, parse_axis
 from mocax.rig.pairs import Pairs, check_pairs
-from mocax.rig.symmetry import pairs_across_the_tree
+from mocax.rig.symmetry import mirror_obstacle
 from mocax.rotations.encoding import Encoding, check_channels, make_encoding
 from mocax.skeleton import nodes
 from mocax.skeleton.skeleton import Skeleton
 
-PairList = Sequence[Sequence[int]]
+PairList = Sequence[Sequence[int | str]]
 
 
 def require_one_clip(clip: object, caller: str) -> None:
@@ -64,13 +64,14 @@ def joint_pairs(given: PairList | None, rig: Skeleton | None, num_joints: int) -
     if rig is None and not num_joints:
         return ()
     if given is not None:
-        return check_pairs(given, rig.num_joints if rig else num_joints, "lr_joint_pairs")
+        count, names = (rig.num_joints, rig.joint_names) if rig else (num_joints, ())
+        return check_pairs(given, count, "lr_joint_pairs", names)
     if rig is None or (num_joints and not rig.lr_pairs):
         raise _no_pairs("lr_joint_pairs")
-    if crossing := pairs_across_the_tree(rig.lr_pairs, rig.parents):
+    if obstacle := mirror_obstacle(rig.lr_pairs, rig.joint_names, rig.parents):
         raise ValueError(
-            f"the pairs {_named(crossing, rig)} hang from joints that are not partners, so the "
-            "rig has no exact mirror; correct its lr_pairs, or pass lr_joint_pairs="
+            f"this rig has no exact mirror, because {obstacle}; load it with lr_pairs=, "
+            "or pass lr_joint_pairs="
         )
     return rig.lr_pairs
 
@@ -118,8 +119,8 @@ def _axis(given: str | None, carried: str | None, keyword: str) -> Axis:
 
 def _no_pairs(keyword: str) -> ValueError:
     return ValueError(
-        f"no left/right pairs are known for this clip; pass {keyword}=, "
-        "or an empty list if everything is on the midline"
+        f"no left/right pairs are known for this clip; load it with lr_pairs=, or pass {keyword}=: "
+        "an empty list if everything is on the midline"
     )
 
 

@@ -22,6 +22,8 @@ def stack(clips: Iterable[MotionArrays], num_frames: int | None = None) -> Motio
         raise ValueError("stack needs at least one clip")
     for clip in labelled.values():
         resolve.require_one_clip(clip, "stack")
+    if any(clip.joint_trans is not None for clip in labelled.values()):
+        labelled = {label: _with_translations(clip) for label, clip in labelled.items()}
     _require_same_layout(labelled)
     lengths = {label: int(clip.length) for label, clip in labelled.items()}
     longest = max(lengths, key=lambda label: lengths[label])
@@ -31,7 +33,7 @@ def stack(clips: Iterable[MotionArrays], num_frames: int | None = None) -> Motio
             f"{longest} has {lengths[longest]} frames, more than num_frames={capacity}; "
             "raise num_frames, or cut the clip first"
         )
-    padded = [_padded(clip, capacity) for clip in _on_one_rig(labelled)]
+    padded = [pad(clip, capacity) for clip in _on_one_rig(labelled)]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
 
 
@@ -46,13 +48,22 @@ def unstack(batch: MotionArrays) -> list[MotionArrays]:
 def trim(clip: MotionArrays) -> MotionArrays:
     """`clip` on the host, without its padding."""
     resolve.require_one_clip(clip, "trim")
-    return _padded(clip, int(clip.length))
+    return pad(clip, int(clip.length))
 
 
-def _padded(clip: MotionArrays, capacity: int) -> MotionArrays:
+def pad(clip: MotionArrays, capacity: int) -> MotionArrays:
+    """`clip` on the host, with its last real frame repeated up to `capacity`."""
     clip = jax.device_get(clip)
     frames = np.minimum(np.arange(capacity), int(clip.length) - 1)
     return clip.map_frames(lambda stream: stream[frames], length=clip.length)
+
+
+def _with_translations(clip: MotionArrays) -> MotionArrays:
+    """A clip in which no bone happens to slide, with its offsets as `joint_trans`."""
+    if clip.joint_trans is not None or clip.skeleton is None or clip.skeleton.offsets is None:
+        return clip
+    offsets = np.asarray(clip.skeleton.offsets).astype(clip.root_pos.dtype)
+    return clip.replace(joint_trans=np.broadcast_to(offsets, (clip.frame_count, *offsets.shape)))
 
 
 def _require_same_layout(clips: Mapping[str, MotionArrays]) -> None:
@@ -69,6 +80,9 @@ def _layout(clip: MotionArrays) -> dict[str, object]:
         "position_centering": clip.position_centering,
         "fps": clip.fps,
         "skeleton": "present" if clip.skeleton else "absent",
+        "offsets": "absent"
+        if clip.skeleton is None or clip.skeleton.offsets is None
+        else "present",
         "joint_names": clip.skeleton and clip.skeleton.joint_names,
         # Orders only matter where they say how to read the angles.
         "euler_orders": clip.skeleton and is_euler and clip.skeleton.euler_orders,

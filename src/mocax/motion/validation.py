@@ -52,7 +52,8 @@ def check_rig_fits(
     sizes = {"J": (keyword, rig.num_joints), "N": (keyword, rig.num_nodes)}
     for name, stream in clip.streams.items():
         _check_layout(name, stream.shape, batch_shape, _LAYOUTS[name], dict(sizes))
-    _check_layout(f"{keyword}.offsets", rig.offsets.shape, batch_shape, ("J", 3), sizes)
+    if rig.offsets is not None:
+        _check_layout(f"{keyword}.offsets", rig.offsets.shape, batch_shape, ("J", 3), sizes)
 
 
 def as_length(value: Any, batch_shape: tuple[int, ...], capacity: int) -> Array:

@@ -25,6 +25,10 @@ def parse_axis(name: object, keyword: str = "axis") -> Axis:
     return Axis("xyz".index(name[1].lower()), 1 if name[0] == "+" else -1)
 
 
+def horizontal_axes(up: Axis) -> list[Axis]:
+    return [Axis(dim) for dim in range(3) if dim != up.dim]
+
+
 def nearest_axis(direction: np.ndarray) -> Axis | None:
     """The axis closest to `direction`, or None for a zero vector."""
     dim = int(np.argmax(np.abs(direction)))

@@ -1,31 +1,39 @@
 """Left/right pairs: finding them from names, and checking them."""
 
 import operator
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
+
+from mocax.rig.names import find_joint, right_hand_names
+from mocax.rig.tree import path_sums
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
-_RIGHT_FOR = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
-_LEFT_WORD = re.compile("left|Left|LEFT")
-# An L that starts a word (lShldr, lhip, L_Hip, Bip01 L Thigh, hand.L) or a camelCase part (HandL).
-_LEFT_LETTER = re.compile(r"(?<![A-Za-z])[lL]|(?<=[a-z])L(?![a-z])")
 
+def check_pairs(
+    pairs: Iterable[Any], num_vertices: int, keyword: str, names: tuple[str, ...] = ()
+) -> Pairs:
+    """`pairs` as a hashable tuple, with each vertex in range and in one pair at most.
 
-def check_pairs(pairs: Iterable[Any], num_vertices: int, keyword: str) -> Pairs:
-    """`pairs` as a hashable tuple, with each vertex in range and in one pair at most."""
+    Where there are `names`, a vertex may be given by its name.
+    """
     try:
-        checked = tuple((operator.index(left), operator.index(right)) for left, right in pairs)
+        rows = [
+            [x if names and isinstance(x, str) else operator.index(x) for x in (left, right)]
+            for left, right in pairs
+        ]
     except (TypeError, ValueError):
         raise ValueError(f"{keyword} must be concrete (left, right) index pairs") from None
-    for index, count in Counter(index for pair in checked for index in pair).items():
+    flat = [find_joint(x, names) if isinstance(x, str) else x for row in rows for x in row]
+    for index, count in Counter(flat).items():
         if not 0 <= index < num_vertices:
             raise ValueError(f"{keyword} holds {index}, but there are {num_vertices} vertices")
         if count > 1:
             raise ValueError(f"{keyword} holds {index} more than once")
-    return checked
+    return tuple(zip(flat[::2], flat[1::2], strict=True))
 
 
 def sides_of(pairs: Iterable[tuple[int, int]]) -> dict[int, str]:
@@ -33,8 +41,8 @@ def sides_of(pairs: Iterable[tuple[int, int]]) -> dict[int, str]:
     return {pair[i]: side for pair in pairs for i, side in enumerate(("left", "right"))}
 
 
-def find_pairs(names: Sequence[str], parents: Sequence[int]) -> Pairs:
-    """Pairs from the names and then from the hierarchy, in joint order."""
+def pairs_by_name(names: Sequence[str], parents: Sequence[int]) -> Pairs:
+    """Joints whose names differ by their side alone, and the limbs that lead to them."""
     pairs: list[tuple[int, int]] = []
     paired: set[int] = set()
 
@@ -46,16 +54,20 @@ def find_pairs(names: Sequence[str], parents: Sequence[int]) -> Pairs:
     counts = Counter(names)
     unique = {name: joint for joint, name in enumerate(names) if counts[name] == 1}
     for name, joint in unique.items():
-        for other in _right_hand_names(name):
+        for other in right_hand_names(name):
             add(joint, unique.get(other, joint))
     # Partners' parents are partners too, whatever they are called. The list grows as we go.
+    depths = path_sums(parents, np.ones(len(parents), int))
     for left, right in pairs:
-        add(parents[left], parents[right])
-    return tuple(sorted(pairs, key=min))
+        if depths[left] == depths[right]:
+            add(parents[left], parents[right])
+    return _on_their_limbs_sides(sorted(pairs, key=lambda pair: depths[pair[0]]), parents)
 
 
-def _right_hand_names(name: str) -> Iterator[str]:
-    """What the partner would be called, if `name` is a left joint."""
-    yield _LEFT_WORD.sub(lambda match: _RIGHT_FOR[match[0]], name)
-    for match in (*_LEFT_WORD.finditer(name), *_LEFT_LETTER.finditer(name)):
-        yield name[: match.start()] + _RIGHT_FOR[match[0]] + name[match.end() :]
+def _on_their_limbs_sides(top_down: Sequence[tuple[int, int]], parents: Sequence[int]) -> Pairs:
+    """A finger on the left hand is a left finger, even if its name was mixed up."""
+    settled: set[tuple[int, int]] = set()
+    for left, right in top_down:
+        mixed_up = (parents[right], parents[left]) in settled
+        settled.add((right, left) if mixed_up else (left, right))
+    return tuple(sorted(settled, key=min))

@@ -1,36 +1,75 @@
-"""Body parts, from joint names and the hierarchy."""
+"""Body parts, from joint names and the hierarchy, or else from the body's shape."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from mocax.rig.body import Body
+from mocax.rig.limbs import find_limbs
 from mocax.rig.pairs import Pairs, sides_of
 from mocax.rig.tree import depth_first
 
-PARTS = ("torso", "head", "left_arm", "right_arm", "left_leg", "right_leg", "other")
+LIMBS = ("left_arm", "right_arm", "left_leg", "right_leg")
+PARTS = ("torso", "head", *LIMBS, "other")
 
-_ARM = re.compile("arm|shoulder|shldr|clavicle|collar|elbow|wrist|hand|finger|thumb")
-_LEG = re.compile("leg|hip|buttock|thigh|femur|knee|shin|calf|tibia|ankle|foot|toe")
+_ARM = re.compile("arm|shoulder|shldr|clavicle|collar|humerus|elbow|wrist|hand|finger|thumb")
+_LEG = re.compile("leg|hip|buttock|thigh|femur|knee|shin|calf|tibia|ankle|foot|toe|paw|hoof")
 _HEAD = re.compile("head|neck|jaw|eye")
 _TORSO = re.compile("hip|pelvis|spine|chest|abdomen|torso|back|thorax")
 
 
-def find_parts(names: Sequence[str], parents: Sequence[int], pairs: Pairs) -> dict[str, list[int]]:
-    """The joints of each of `PARTS`. Every joint is in exactly one."""
+def parts_by_name(body: Body, pairs: Pairs) -> tuple[str, ...]:
+    """Each joint's part, one of `PARTS`."""
     sides = sides_of(pairs)
-    order = depth_first(parents)
-    part = {0: "torso"}
-    for joint in order[1:]:
-        # A finger called "Ring1", or a prop, belongs to the limb that carries it.
-        inherited = "other" if part[parents[joint]] == "torso" else part[parents[joint]]
-        part[joint] = _named_part(names[joint], sides.get(joint)) or inherited
-    for joint in reversed(order[1:]):
-        if part[joint] in ("torso", "head") and part[parents[joint]] == "other":
-            part[parents[joint]] = "torso"
-    return {name: [joint for joint in sorted(part) if part[joint] == name] for name in PARTS}
+    named = {j: _named_part(name.lower(), sides.get(j)) for j, name in enumerate(body.bare_names)}
+    return _spread(body, named, sides)
 
 
-def _named_part(name: str, side: str | None) -> str | None:
-    word = name.rpartition(":")[2].lower()
+def parts_by_shape(body: Body, pairs: Pairs) -> tuple[str, ...] | None:
+    """Each joint's part, for a rig whose names do not tell. None unless it has four limbs."""
+    limbs = find_limbs(body, pairs)
+    if limbs is None:
+        return None
+    sides, chest = sides_of(pairs), body.parents[limbs.arms[0]]
+    known = dict(zip((*limbs.arms, *limbs.legs), LIMBS, strict=True))
+    known |= dict.fromkeys((chest, body.parents[limbs.legs[0]]), "torso")
+    if necks := [joint for joint in body.joints_below(chest) if joint not in sides]:
+        known[max(necks, key=lambda joint: body.reach[joint])] = "head"
+    return _spread(body, known, sides)
+
+
+def group_parts(parts: Sequence[str]) -> dict[str, list[int]]:
+    """The joints of each of `PARTS`."""
+    return {name: [joint for joint, part in enumerate(parts) if part == name] for name in PARTS}
+
+
+def limb_tops(body: Body, parts: Sequence[str], limb: str) -> list[int]:
+    """Where each limb of one kind, such as "left_leg", starts. An animal may have several."""
+    starts = enumerate(body.joint_parents[1:], start=1)
+    return [joint for joint, parent in starts if parts[joint] == limb != parts[parent]]
+
+
+def _spread(
+    body: Body, known: Mapping[int, str | None], sides: Mapping[int, str]
+) -> tuple[str, ...]:
+    """Give every joint a part, from those that are `known`."""
+    parents, order = body.parents, depth_first(body.joint_parents)[1:]
+    part = ["torso"] * len(body.names)
+    for joint in order:
+        above = part[parents[joint]]
+        if joint in body.controls:
+            part[joint] = "other"
+        elif above in LIMBS:
+            # A finger called "Ring1", a toe called "FootThumb" and a prop all go with their limb.
+            part[joint] = above
+        else:
+            part[joint] = known.get(joint) or ("head" if above == "head" else "other")
+    for joint in reversed(order):
+        if part[joint] != "other" and part[parent := parents[joint]] == "other":
+            part[parent] = part[joint] if part[joint] in LIMBS and parent in sides else "torso"
+    return tuple(part)
+
+
+def _named_part(word: str, side: str | None) -> str | None:
     if side and _ARM.search(word):
         return f"{side}_arm"
     if side and _LEG.search(word):

@@ -59,9 +59,10 @@ def find_reflections(
     """
     own = _per_joint_reflections(parents, offsets, symmetry, mean_pose)
     shared = [np.broadcast_to(axis_reflection(dim), own.shape) for dim in range(3)]
-    own_error, *errors = (_chain_error(parents, offsets, symmetry, s) for s in (own, *shared))
+    own_errors, *errors = (_chain_errors(parents, offsets, symmetry, s) for s in (own, *shared))
+    best = int(np.argmin(np.sum(errors, axis=1)))
     reach = path_sums(parents, np.linalg.norm(offsets, axis=1)).max()
-    return shared[np.argmin(errors)] if min(errors) <= 1.5 * own_error + 0.02 * reach else own
+    return shared[best] if errors[best].max() <= 1.5 * own_errors.max() + 0.02 * reach else own
 
 
 def _per_joint_reflections(
@@ -101,10 +102,10 @@ def _preference(above: np.ndarray | None, pose: np.ndarray, partner_pose: np.nda
     return agreement + plain + 0.5 * (above == _CANDIDATES).all(axis=(1, 2))
 
 
-def _chain_error(
+def _chain_errors(
     parents: Sequence[int], offsets: np.ndarray, symmetry: Symmetry, reflections: np.ndarray
-) -> float:
-    """A bound on how far any vertex lands from its mirror image, on the rig's own offsets."""
+) -> np.ndarray:
+    """A bound on how far each vertex lands from its mirror image, on the rig's own offsets."""
     mirrored = (offsets[symmetry.partner, None] @ reflections[list(parents)])[:, 0]
     errors = np.linalg.norm(mirrored - offsets, axis=1)
-    return float(path_sums(parents, np.where(symmetry.is_rider, 0, errors)).max())
+    return path_sums(parents, np.where(symmetry.is_rider, 0, errors))

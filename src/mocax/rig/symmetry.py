@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mocax.rig.names import bare_names, named_side
 from mocax.rig.pairs import Pairs
-from mocax.rig.tree import depth_first
+from mocax.rig.tree import children_of, depth_first
 
 
 class Symmetry(NamedTuple):
@@ -36,7 +37,19 @@ def find_symmetry(pairs: Pairs, num_vertices: int, parents: Sequence[int] | None
     return Symmetry(partner, anchor)
 
 
-def pairs_across_the_tree(pairs: Pairs, parents: Sequence[int]) -> Pairs:
-    """The pairs whose parents are neither one vertex nor a pair. No mirror of them is exact."""
+def mirror_obstacle(pairs: Pairs, names: tuple[str, ...], parents: Sequence[int]) -> str | None:
+    """Why `pairs` would not give a true mirror image of the rig, or None if they would."""
     partner = find_symmetry(pairs, len(parents), None).partner
-    return tuple((a, b) for a, b in pairs if 0 in (a, b) or partner[parents[a]] != parents[b])
+    for left, right in pairs:
+        if 0 in (left, right) or partner[parents[left]] != parents[right]:
+            return f"{names[left]!r} and {names[right]!r} hang from joints that are not partners"
+    bare = bare_names(names)
+    single = [[c for c in children if partner[c] == c] for children in children_of(parents)]
+    for joint, other in enumerate(partner):
+        leftovers = sorted({*single[joint], *single[other]})
+        # One leftover on each side is a sword and a shield. Several are fingers.
+        many = joint != other and min(len(single[joint]), len(single[other])) > 1
+        sides = {named_side(bare[child]) for child in leftovers if child in parents}
+        if many or (joint == other and {"left", "right"} <= sides):
+            return f"no partners are known for {[names[child] for child in leftovers]}"
+    return None

@@ -1,6 +1,6 @@
 """Walks over a hierarchy given as one parent index a vertex, with -1 for the root."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,13 +13,27 @@ def children_of(parents: Sequence[int]) -> list[list[int]]:
     return children
 
 
-def depth_first(parents: Sequence[int]) -> list[int]:
-    """Every vertex that hangs from vertex 0, parents before children, as a BVH file lists them."""
-    children, order, pending = children_of(parents), [], [0]
+def depth_first(parents: Sequence[int], top: int = 0) -> list[int]:
+    """`top` and all that hangs from it, parents before children, as a BVH file lists them."""
+    children, order, pending = children_of(parents), [], [top]
     while pending:
         order.append(pending.pop())
         pending.extend(reversed(children[order[-1]]))
     return order
+
+
+def ancestors(parents: Sequence[int], vertex: int) -> Iterator[int]:
+    """The vertices above `vertex`, nearest first."""
+    while (vertex := parents[vertex]) >= 0:
+        yield vertex
+
+
+def subtree_sizes(parents: Sequence[int]) -> list[int]:
+    """How many vertices hang from each, itself included."""
+    sizes = [1] * len(parents)
+    for vertex in reversed(depth_first(parents)[1:]):
+        sizes[parents[vertex]] += sizes[vertex]
+    return sizes
 
 
 def path_sums(parents: Sequence[int], values: np.ndarray) -> np.ndarray:

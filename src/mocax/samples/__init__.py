@@ -7,7 +7,8 @@ import numpy as np
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.extract import Extraction, with_inferred_rig
+from mocax.motion.extract import Extraction
+from mocax.motion.inference import infer_rig
 from mocax.samples import actions, body
 
 __all__ = ["clips", "walk", "wave"]
@@ -73,4 +74,4 @@ def _perform(
     clip = MotionArrays(
         root_pos=hips * height, joint_rot=angles, skeleton=skeleton, representation="euler", fps=fps
     )
-    return extraction.apply(with_inferred_rig(clip, "+y"))
+    return extraction.apply(infer_rig(clip, up_axis="+y"))

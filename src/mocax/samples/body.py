@@ -3,7 +3,7 @@
 import numpy as np
 
 from mocax.rotations import convert_rotations, quat_apply
-from mocax.skeleton.from_pybvh import skeleton_of_nodes
+from mocax.skeleton.build import skeleton_of_nodes
 from mocax.skeleton.skeleton import Skeleton
 
 # In fractions of the body's height.

@@ -1,10 +1,13 @@
-"""Index lists for models: edges, left/right pairs and body parts."""
+"""Index lists for models: edges, left/right pairs, body parts and feet."""
 
 from typing import TYPE_CHECKING
 
-from mocax.rig.parts import find_parts
+from mocax.rig.body import Body
+from mocax.rig.feet import feet_by_name
+from mocax.rig.parts import group_parts
 from mocax.skeleton import nodes
 from mocax.skeleton.from_pybvh import as_skeleton
+from mocax.skeleton.inference import parts_of
 from mocax.skeleton.skeleton import Skeleton
 
 if TYPE_CHECKING:
@@ -37,5 +40,21 @@ def find_mismatched_end_site_pairs(rig: "Skeleton | Bvh") -> list[tuple[int, int
 
 def get_body_partitions(rig: "Skeleton | Bvh") -> dict[str, list[int]]:
     """Joint indices of the torso, the head, each arm, each leg, and "other"."""
+    return group_parts(parts_of(as_skeleton(rig)))
+
+
+def get_feet(rig: "Skeleton | Bvh") -> list[tuple[int, ...]]:
+    """Joint indices `(ankle, toe)` of each foot, or `(ankle,)` on a rig with no toes.
+
+    Left comes before right, and a quadruped's hind feet before its front ones.
+    """
     skeleton = as_skeleton(rig)
-    return find_parts(skeleton.joint_names, skeleton.parents, skeleton.lr_pairs)
+    if skeleton.feet is not None:
+        return list(skeleton.feet)
+    body = Body(skeleton.joint_names, skeleton.parents)
+    if feet := feet_by_name(body, skeleton.lr_pairs, parts_of(skeleton)):
+        return list(feet)
+    raise ValueError(
+        "no feet were found on this rig; name them, as in "
+        "skeleton.replace(feet=[('LeftAnkle', 'LeftToe'), ('RightAnkle', 'RightToe')])"
+    )

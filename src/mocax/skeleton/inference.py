@@ -1,52 +1,25 @@
-"""Filling in what a file does not say about its rig: pairs, axes and reflections."""
+"""Filling in what a file does not say about its rig: pairs, parts, feet, axes and reflections."""
 
 import numpy as np
 
-from mocax.kinematics.chain import bone_planes, root_relative_positions
-from mocax.rig.axes import Axis, parse_axis
-from mocax.rig.pairs import find_pairs
-from mocax.rig.parts import find_parts
+from mocax.rig.axes import horizontal_axes, parse_axis
+from mocax.rig.body import Body
+from mocax.rig.feet import feet_by_name, feet_by_shape, front_paws
+from mocax.rig.pairs import Pairs
+from mocax.rig.parts import LIMBS, parts_by_name, parts_by_shape
 from mocax.rig.reflections import axis_reflection, find_reflections, format_reflection
 from mocax.rig.symmetry import find_symmetry
 from mocax.rig.tree import path_sums
+from mocax.rig.twins import find_pairs
 from mocax.rig.up import find_up_axis
-from mocax.rotations import euler, matrix, planes
-from mocax.rotations.planes import Planes
 from mocax.skeleton.nodes import bone_pairs
 from mocax.skeleton.skeleton import Skeleton
 
-# Evenly spaced frames say as much about a rig as all of them do.
-_SAMPLE_FRAMES = 64
 
-
-def infer_rig(
-    skeleton: Skeleton, root_pos: np.ndarray, angles: np.ndarray, fallback_up: str | None = None
-) -> Skeleton:
-    """`skeleton` completed from a clip of Euler `angles`. Its own pairs and up axis are kept."""
-    frames = np.linspace(0, len(angles) - 1, min(len(angles), _SAMPLE_FRAMES)).astype(int)
-    quats = euler.to_quat(planes.split(angles[frames]), skeleton.euler_orders or ())
-    pairs = skeleton.lr_pairs or find_pairs(skeleton.joint_names, skeleton.parents)
-    skeleton = skeleton.replace(lr_pairs=pairs)
-    world_up = skeleton.world_up or _up_axis(skeleton, root_pos[frames], quats) or fallback_up
-    mean_pose = np.mean(planes.join(matrix.quat_to_rotmat(quats)), axis=0).reshape(-1, 3, 3)
-    return with_mirror(skeleton.replace(world_up=world_up), mean_pose)
-
-
-def with_mirror(skeleton: Skeleton, mean_pose: np.ndarray | None = None) -> Skeleton:
-    """`skeleton` with its lateral axis and reflections, given each joint's mean rotation."""
-    if not skeleton.lr_pairs:
-        return skeleton
-    if mean_pose is None:
-        mean_pose = np.broadcast_to(np.eye(3), (skeleton.num_joints, 3, 3))
-    parents, pairs = skeleton.bone_parents, bone_pairs(skeleton, skeleton.lr_pairs)
-    symmetry = find_symmetry(pairs, len(parents), parents)
-    matrices = find_reflections(parents, _host_offsets(skeleton), symmetry, mean_pose)
-    # The world flips the axis that the root does, if that axis is horizontal.
-    vertical = parse_axis(skeleton.world_up).dim if skeleton.world_up else None
-    lateral = min({0, 1, 2} - {vertical}, key=lambda dim: matrices[0, dim, dim])
-    shared = (matrices == axis_reflection(lateral)).all()
-    reflections = None if shared else tuple(map(format_reflection, matrices))
-    return skeleton.replace(lateral_axis=str(Axis(lateral)), reflections=reflections)
+def at_rest(skeleton: Skeleton) -> Body:
+    """The rig with no joint rotated. Without offsets, its names and its tree alone."""
+    positions = None if skeleton.offsets is None else rest_positions(skeleton)[None]
+    return Body(skeleton.joint_names, skeleton.bone_parents, positions)
 
 
 def rest_positions(skeleton: Skeleton) -> np.ndarray:
@@ -54,18 +27,81 @@ def rest_positions(skeleton: Skeleton) -> np.ndarray:
     return path_sums(skeleton.bone_parents, _host_offsets(skeleton))
 
 
-def _up_axis(skeleton: Skeleton, root_pos: np.ndarray, quats: Planes) -> str | None:
-    bones = bone_planes(_host_offsets(skeleton), quats[0])
-    pose = np.asarray(planes.join(root_relative_positions(skeleton.bone_parents, quats, bones)))
-    parts = find_parts(skeleton.joint_names, skeleton.parents, skeleton.lr_pairs)
-    axis = find_up_axis(pose + root_pos[:, None], rest_positions(skeleton), parts)
-    return str(axis) if axis else None
+def parts_of(skeleton: Skeleton) -> tuple[str, ...]:
+    """Each joint's part: as the skeleton says, or else as its names do."""
+    names = Body(skeleton.joint_names, skeleton.parents)
+    return skeleton.body_parts or parts_by_name(names, skeleton.lr_pairs)
+
+
+def with_anatomy(skeleton: Skeleton, body: Body, pairs: Pairs | None) -> Skeleton:
+    """`skeleton` with its `pairs`, found if None, and the parts and feet that names cannot give."""
+    pairs = find_pairs(body) if pairs is None else pairs
+    skeleton = skeleton.replace(lr_pairs=pairs, reflections=None)
+    if body.positions is None:
+        return skeleton
+    if skeleton.body_parts is None and not {*LIMBS} <= {*parts_of(skeleton)}:
+        skeleton = skeleton.replace(body_parts=parts_by_shape(body, skeleton.lr_pairs))
+    evidence = body, skeleton.lr_pairs, parts_of(skeleton)
+    if skeleton.feet is None and not feet_by_name(*evidence):
+        skeleton = skeleton.replace(feet=feet_by_shape(*evidence) or None)
+    return skeleton
+
+
+def with_up_axis(skeleton: Skeleton, body: Body, fallback: str | None = None) -> Skeleton:
+    """`skeleton` with its up axis if it has none, and then with a quadruped's front paws."""
+    if body.positions is None:
+        return skeleton
+    parts, up = parts_of(skeleton), skeleton.world_up
+    if up is None:
+        axis = find_up_axis(body, None if skeleton.offsets is None else at_rest(skeleton), parts)
+        up = str(axis) if axis else fallback
+    feet = skeleton.feet
+    if up is not None and feet is None:
+        hind = feet_by_name(body, skeleton.lr_pairs, parts)
+        front = front_paws(body, skeleton.lr_pairs, parts, hind, parse_axis(up))
+        feet = hind + front if front else None
+    return with_world_up(skeleton, up).replace(feet=feet)
+
+
+def with_world_up(skeleton: Skeleton, up: str | None) -> Skeleton:
+    """`skeleton` with another up axis, and without its lateral axis if that is now upright."""
+    lateral = skeleton.lateral_axis
+    if up and lateral and parse_axis(up, "up_axis").dim == parse_axis(lateral).dim:
+        lateral = None
+    return skeleton.replace(world_up=up, lateral_axis=lateral)
+
+
+def with_mirror(skeleton: Skeleton, mean_pose: np.ndarray | None = None) -> Skeleton:
+    """`skeleton` with its reflections and lateral axis, given each joint's mean rotation."""
+    if not skeleton.lr_pairs or skeleton.offsets is None:
+        return skeleton
+    matrices = _reflections(skeleton, mean_pose)
+    lateral = skeleton.lateral_axis
+    if lateral is None and skeleton.world_up is not None:
+        # The world flips the axis that the root does, if that axis is horizontal.
+        level = horizontal_axes(parse_axis(skeleton.world_up))
+        lateral = str(min(level, key=lambda axis: matrices[0, axis.dim, axis.dim]))
+    shared = lateral is not None and (matrices == axis_reflection(parse_axis(lateral).dim)).all()
+    reflections = None if shared else tuple(map(format_reflection, matrices))
+    return skeleton.replace(lateral_axis=lateral, reflections=reflections)
+
+
+def _reflections(skeleton: Skeleton, mean_pose: np.ndarray | None) -> np.ndarray:
+    if mean_pose is None:
+        mean_pose = np.broadcast_to(np.eye(3), (skeleton.num_joints, 3, 3))
+    parents, pairs = skeleton.bone_parents, bone_pairs(skeleton, skeleton.lr_pairs)
+    offsets = _host_offsets(skeleton)
+    # An animator's handles float anywhere, and say nothing of the joint that they hang from.
+    offsets[list(Body(skeleton.joint_names, parents).controls)] = 0
+    symmetry = find_symmetry(pairs, len(parents), parents)
+    return find_reflections(parents, offsets, symmetry, mean_pose)
 
 
 def _host_offsets(skeleton: Skeleton) -> np.ndarray:
-    if skeleton.offsets.ndim != 2:
+    offsets = skeleton.bone_offsets
+    if offsets.ndim != 2:
         raise ValueError(
             "this skeleton holds a whole batch's bones; pass one clip's, "
             "such as mocax.unstack(batch)[0].skeleton"
         )
-    return np.concatenate([skeleton.offsets, skeleton.end_site_offsets], dtype=np.float64)
+    return np.array(offsets, np.float64)

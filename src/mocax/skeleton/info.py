@@ -7,7 +7,8 @@ import numpy as np
 
 from mocax.rig.axes import Axis, nearest_axis, parse_axis
 from mocax.skeleton import graph, nodes
-from mocax.skeleton.from_pybvh import as_skeleton, skeleton_of_nodes
+from mocax.skeleton.build import skeleton_of_nodes
+from mocax.skeleton.from_pybvh import as_skeleton
 from mocax.skeleton.inference import rest_positions, with_mirror
 from mocax.skeleton.skeleton import Skeleton
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from pybvh import Bvh
 
 FORMAT_VERSION = 1
+
+_OWN_FIELDS = ("world_up", "lateral_axis", "reflections", "body_parts", "feet")
 
 
 def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -> dict[str, Any]:
@@ -24,6 +27,8 @@ def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -
         "format_version": FORMAT_VERSION,
         **_joint_space(skeleton),
         **_axes(skeleton),
+        "body_parts": _listed(skeleton.body_parts),
+        "feet": _listed(skeleton.feet),
         **_node_space(skeleton),
     }
     if include_partitions:
@@ -51,7 +56,7 @@ def build_fk_topology(skeleton_info: Mapping[str, Any]) -> Skeleton:
         joint_names=skeleton_info["joint_names"],
         euler_orders=topology["euler_orders"],
         lr_pairs=skeleton_info.get("lr_pairs") or (),
-        **{key: skeleton_info.get(key) for key in ("world_up", "lateral_axis", "reflections")},
+        **{key: skeleton_info.get(key) for key in _OWN_FIELDS},
     )
     return skeleton if "lateral_axis" in skeleton_info else with_mirror(skeleton)
 
@@ -70,7 +75,9 @@ def _joint_space(skeleton: Skeleton) -> dict[str, Any]:
 
 
 def _node_space(skeleton: Skeleton) -> dict[str, Any]:
-    bones = skeleton.node_bones
+    bones, offsets = skeleton.node_bones, None
+    if skeleton.offsets is not None:
+        offsets = np.asarray(skeleton.bone_offsets, np.float64)[bones].tolist()
     return {
         "num_nodes": skeleton.num_nodes,
         "node_names": nodes.node_names(skeleton),
@@ -79,7 +86,7 @@ def _node_space(skeleton: Skeleton) -> dict[str, Any]:
         "end_site_indices": [site.node for site in skeleton.end_sites],
         "mismatched_end_site_pairs": graph.find_mismatched_end_site_pairs(skeleton),
         "fk_topology": {
-            "offsets": np.asarray(skeleton.bone_offsets, np.float64)[bones].tolist(),
+            "offsets": offsets,
             "parent_idx": nodes.node_parents(skeleton),
             "joint_idx": [bone if bone < skeleton.num_joints else -1 for bone in bones],
             "euler_orders": _listed(skeleton.euler_orders),
@@ -88,8 +95,10 @@ def _node_space(skeleton: Skeleton) -> dict[str, Any]:
 
 
 def _axes(skeleton: Skeleton) -> dict[str, Any]:
-    rest = rest_positions(skeleton)
-    forward, up = _rest_forward(skeleton, rest), _rest_up(skeleton, rest)
+    forward = up = None
+    if skeleton.offsets is not None:
+        rest = rest_positions(skeleton)
+        forward, up = _rest_forward(skeleton, rest), _rest_up(skeleton, rest)
     return {
         "world_up": skeleton.world_up,
         "rest_forward": str(forward) if forward else None,
@@ -113,5 +122,5 @@ def _rest_up(skeleton: Skeleton, rest: np.ndarray) -> Axis | None:
     return nearest_axis(landmarks[np.argmax(np.linalg.norm(landmarks, axis=1))])
 
 
-def _listed(values: tuple[str, ...] | None) -> list[str] | None:
+def _listed(values: tuple[Any, ...] | None) -> list[Any] | None:
     return None if values is None else list(values)

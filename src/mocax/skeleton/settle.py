@@ -4,10 +4,15 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from mocax.skeleton.skeleton import Skeleton
 
 HIERARCHY = ("joint_names", "parents", "end_sites")
-DECISIONS = ("lr_pairs", "euler_orders", "world_up", "lateral_axis", "reflections")
+DECISIONS = (
+    *("lr_pairs", "euler_orders", "world_up", "lateral_axis", "reflections"),
+    *("body_parts", "feet"),
+)
 
 
 def settle(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
@@ -26,11 +31,23 @@ def settle(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
 
 def adopt(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
     """The bones of `skeleton`, with the decisions of `rig`."""
+    skeleton = _tips_ordered_like(skeleton, rig)
     for field in HIERARCHY:
         require_same(
             field, {"skeleton=": getattr(rig, field), "the clip": getattr(skeleton, field)}
         )
     return skeleton.replace(**{field: getattr(rig, field) for field in DECISIONS})
+
+
+def _tips_ordered_like(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
+    """A file lists its end sites depth first, and a rig that was built by hand need not."""
+    ours, theirs = ([site.joint for site in x.end_sites] for x in (skeleton, rig))
+    if skeleton.num_joints != rig.num_joints or sorted(ours) != sorted(theirs):
+        return skeleton
+    order = np.argsort(ours, stable=True)[np.argsort(np.argsort(theirs, stable=True))]
+    return skeleton.replace(
+        end_sites=rig.end_sites, end_site_offsets=skeleton.end_site_offsets[order]
+    )
 
 
 def require_same(field: str, values: Mapping[str, object]) -> None:

@@ -2,15 +2,19 @@
 
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mocax.base.arrays import Array, as_float_array, is_traced, namespace
+from mocax.base.checks import check_choice
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.rig.axes import parse_axis
+from mocax.rig.feet import Feet
+from mocax.rig.names import find_joint
 from mocax.rig.pairs import Pairs, check_pairs
+from mocax.rig.parts import PARTS
 from mocax.rig.reflections import parse_reflection
 from mocax.rig.symmetry import find_symmetry
 from mocax.rig.tree import check_tree
@@ -31,20 +35,24 @@ class Skeleton(FrozenPytree):
     Attributes:
         joint_names: One name a joint. Joint 0 is the root.
         parents: Each joint's parent, and -1 for the root.
-        offsets: (J, 3) rest position of each joint in its parent's frame.
+        offsets: (J, 3) rest position of each joint in its parent's frame; None if unknown.
         end_sites: `(node, joint)` for each end site, in node order.
         end_site_offsets: (E, 3) position of each end site in its joint's frame.
-        lr_pairs: `(left, right)` joint indices.
+        lr_pairs: `(left, right)` joint indices. Names may be given instead.
         euler_orders: One order a joint, such as "ZYX".
         world_up: A signed axis, such as "+y".
         lateral_axis: The horizontal world axis that `mirror` flips.
         reflections: How each joint's own frame is mirrored, such as "-x+y+z". None means that
             every joint flips `lateral_axis`.
+        body_parts: Each joint's part, where the names do not tell. A dict like that of
+            `get_body_partitions` may be given instead.
+        feet: `(ankle, toe)` or `(ankle,)` for each foot, where the names do not tell. Names
+            may be given instead.
     """
 
     joint_names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     parents: tuple[int, ...] = dataclasses.field(metadata=STATIC)
-    offsets: Array
+    offsets: Array | None = None
     end_sites: tuple[EndSite, ...] = dataclasses.field(default=(), metadata=STATIC)
     end_site_offsets: Array = dataclasses.field(default_factory=lambda: np.zeros((0, 3), "f4"))
     lr_pairs: Pairs = dataclasses.field(default=(), metadata=STATIC)
@@ -52,16 +60,36 @@ class Skeleton(FrozenPytree):
     world_up: str | None = dataclasses.field(default=None, metadata=STATIC)
     lateral_axis: str | None = dataclasses.field(default=None, metadata=STATIC)
     reflections: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
+    body_parts: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
+    feet: Feet | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         self._settle_hierarchy()
         self._settle_bones()
         self._settle_axes()
         self._settle_reflections()
+        self._settle_anatomy()
+
+    @classmethod
+    def from_parents(
+        cls, names: Sequence[str], parents: Iterable[Any], offsets: Any = None, **fields: Any
+    ) -> "Skeleton":
+        """A rig from its joints' names and parents, with its pairs and reflections worked out.
+
+        A parent is an index or a name; the root comes first, with -1 or None. `fields` are any
+        others of `Skeleton`. No `world_up` is assumed, since the motion decides it.
+        """
+        from mocax.skeleton.build import from_parents
+
+        return from_parents(names, parents, offsets, fields)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
+
+    def joint_index(self, name: str) -> int:
+        """The joint called `name`, whatever its letter case or prefix, such as "mixamorig:"."""
+        return find_joint(name, self.joint_names)
 
     @property
     def num_joints(self) -> int:
@@ -79,6 +107,11 @@ class Skeleton(FrozenPytree):
     @property
     def bone_offsets(self) -> Array:
         """`offsets`, then `end_site_offsets`."""
+        if self.offsets is None:
+            raise ValueError(
+                "this skeleton has no bones; pass offsets= where you build it, "
+                "or give it some with replace(offsets=)"
+            )
         parts = [self.offsets, self.end_site_offsets.astype(self.offsets.dtype)]
         return namespace(parts).concatenate(parts, axis=-2)
 
@@ -105,18 +138,20 @@ class Skeleton(FrozenPytree):
             joint_names=tuple(map(str, self.joint_names)),
             parents=tuple(map(operator.index, self.parents)),
             end_sites=tuple(EndSite(*map(operator.index, site)) for site in self.end_sites),
-            lr_pairs=check_pairs(self.lr_pairs, self.num_joints, "lr_pairs"),
         )
         check_tree(self.parents)
         _check_one_a_joint("joint_names", self.joint_names, self.num_joints)
+        pairs = check_pairs(self.lr_pairs, self.num_joints, "lr_pairs", self.joint_names)
+        self._assign(lr_pairs=pairs)
         _check_end_sites(self.end_sites, self.num_joints)
         if self.euler_orders is not None:
             self._assign(euler_orders=check_orders(self.euler_orders, self.num_joints))
 
     def _settle_bones(self) -> None:
-        offsets = _checked_offsets("offsets", self.offsets, self.num_joints)
+        if self.offsets is not None:
+            self._assign(offsets=_checked_offsets("offsets", self.offsets, self.num_joints))
         tips = _checked_offsets("end_site_offsets", self.end_site_offsets, len(self.end_sites))
-        self._assign(offsets=offsets, end_site_offsets=tips)
+        self._assign(end_site_offsets=tips)
 
     def _settle_axes(self) -> None:
         given = [name for name in ("world_up", "lateral_axis") if getattr(self, name) is not None]
@@ -141,6 +176,12 @@ class Skeleton(FrozenPytree):
                 "change reflections along with lr_pairs, or set them to None"
             )
 
+    def _settle_anatomy(self) -> None:
+        if self.body_parts is not None:
+            self._assign(body_parts=_checked_parts(self.body_parts, self.joint_names))
+        if self.feet is not None:
+            self._assign(feet=tuple(_checked_foot(foot, self.joint_names) for foot in self.feet))
+
 
 def require_skeleton(value: object, keyword: str) -> Skeleton:
     if not isinstance(value, Skeleton):
@@ -154,6 +195,26 @@ def require_skeleton(value: object, keyword: str) -> Skeleton:
 def _check_one_a_joint(name: str, values: Sequence[str], num_joints: int) -> None:
     if len(values) != num_joints:
         raise ValueError(f"{name} has {len(values)} entries for {num_joints} joints")
+
+
+def _checked_parts(parts: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    for part in dict.fromkeys(parts):
+        check_choice("each of body_parts", part, PARTS)
+    if isinstance(parts, Mapping):
+        given = [(find_joint(joint, names), part) for part in parts for joint in parts[part]]
+        by_joint = dict(given)
+        if len(by_joint) < len(given):
+            raise ValueError("body_parts holds a joint more than once")
+        parts = [by_joint.get(joint, "other") for joint in range(len(names))]
+    _check_one_a_joint("body_parts", parts, len(names))
+    return tuple(parts)
+
+
+def _checked_foot(foot: Any, names: tuple[str, ...]) -> tuple[int, ...]:
+    joints = [foot] if np.ndim(foot) == 0 else foot
+    if len(joints) not in (1, 2):
+        raise ValueError(f"each of feet must be (ankle, toe) or (ankle,), got {foot!r}")
+    return tuple(find_joint(joint, names) for joint in joints)
 
 
 def _check_end_sites(end_sites: Sequence[EndSite], num_joints: int) -> None:

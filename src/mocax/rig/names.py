@@ -1,0 +1,89 @@
+"""What a joint's name says, whichever tool or person chose it."""
+
+import difflib
+import functools
+import itertools
+import operator
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mocax.rig.tree import depth_first
+
+_NAMESPACE = re.compile(r".*[:|]|mixamorig\d*_?", re.IGNORECASE)
+_SIDE_WORD = re.compile("left|Left|LEFT|(?<![a-z])right|Right|RIGHT|左|右")
+# A letter that stands alone (L_Hip, Bip01 L Thigh, hand.L) or by its case (lShldr, LArm, HandL).
+_SIDE_LETTER = re.compile(
+    r"(?<![A-Za-z])[lr](?![a-z])|(?<![A-Z])[LR](?![a-z]|[A-Z](?![a-z]))",
+)
+_RIGHT_FOR = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R", "左": "右"}
+_LEFT_WORD = re.compile("left|Left|LEFT|左")
+# Looser than `_SIDE_LETTER` (lhip, LSHO), which is safe because the partner must exist too.
+_LEFT_LETTER = re.compile(r"(?<![A-Za-z])[lL]|(?<=[a-z])L(?![a-z])")
+_CONTROL = re.compile(r"(?<![A-Za-z])ik(?![a-z])|(?<![A-Z])IK(?![A-Z]{2})|(?i:pole|target)")
+
+
+@functools.lru_cache(maxsize=64)
+def bare_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    """`names` without namespaces such as "mixamorig1:", or a prefix that all of them share."""
+    local = [_without_namespace(name) for name in names]
+    # The root is often the prefix itself, as in "Bip01" above "Bip01 Pelvis".
+    agreed = itertools.takewhile(lambda x: len({*x}) == 1, zip(*local[1:], strict=False))
+    shared = re.match(r".*[\W_]", "".join(letters[0] for letters in agreed))
+    if shared is None or not f"{local[0]}{shared[0][-1]}".startswith(shared[0]):
+        return tuple(local)
+    return tuple(name.removeprefix(shared[0]) for name in local)
+
+
+def find_joint(joint: Any, names: tuple[str, ...]) -> int:
+    """A joint's index, from its index or its name. Prefixes and letter case matter least."""
+    if not isinstance(joint, str):
+        index = operator.index(joint)
+        if not 0 <= index < len(names):
+            raise ValueError(f"there is no joint {index}: the rig has {len(names)} joints")
+        return index
+    bare = [name.casefold() for name in bare_names(names)]
+    wanted = _without_namespace(joint).casefold()
+    local = [_without_namespace(name).casefold() for name in names]
+    for spellings, spelling in ((names, joint), (local, wanted), (bare, wanted)):
+        matches = [index for index, name in enumerate(spellings) if name == spelling]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise ValueError(f"{joint!r} could be any of the joints {matches}; give its index")
+    similar = [names[bare.index(name)] for name in difflib.get_close_matches(wanted, bare)]
+    hint = f"; the nearest are {similar}" if similar else ""
+    raise ValueError(f"no joint is called {joint!r}{hint}")
+
+
+def right_hand_names(name: str) -> Iterator[str]:
+    """What the partner would be called, if `name` is a left joint."""
+    yield _LEFT_WORD.sub(lambda match: _RIGHT_FOR[match[0]], name)
+    for match in (*_LEFT_WORD.finditer(name), *_LEFT_LETTER.finditer(name)):
+        yield name[: match.start()] + _RIGHT_FOR[match[0]] + name[match.end() :]
+
+
+def named_side(name: str) -> str | None:
+    """The side, "left" or "right", if the name plainly says it."""
+    marker = _SIDE_WORD.search(name) or _SIDE_LETTER.search(name)
+    return marker and ("left" if marker[0][0] in "lL左" else "right")
+
+
+def stem(name: str) -> str:
+    """The letters of a name without its side, so "LeftArm_08" and "arm.R" agree."""
+    marker = _SIDE_WORD if _SIDE_WORD.search(name) else _SIDE_LETTER
+    return "".join(filter(str.isalpha, marker.sub("", name))).casefold()
+
+
+def find_controls(names: tuple[str, ...], parents: Sequence[int]) -> set[int]:
+    """An animator's handles, such as Unreal's "ik_foot_l", with all that hangs from them."""
+    bare, controls = bare_names(names), set[int]()
+    for joint in depth_first(parents)[1:]:
+        if parents[joint] in controls or _CONTROL.search(bare[joint]):
+            controls.add(joint)
+    return controls
+
+
+def _without_namespace(name: str) -> str:
+    prefix = _NAMESPACE.match(name)
+    return name[prefix.end() :] if prefix else name

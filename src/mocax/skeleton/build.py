@@ -1,0 +1,45 @@
+"""Skeletons from the arrays in which other code keeps a hierarchy."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mocax.rig.names import find_joint
+from mocax.skeleton.inference import at_rest, with_anatomy, with_mirror
+from mocax.skeleton.skeleton import EndSite, Skeleton
+
+# SMPL's own table holds its -1 as an unsigned number.
+_NO_PARENT = (None, -1, 2**32 - 1)
+
+
+def from_parents(
+    names: Sequence[str], parents: Iterable[Any], offsets: Any, fields: Mapping[str, Any]
+) -> Skeleton:
+    joint_names = tuple(map(str, names))
+    indices = tuple(-1 if x in _NO_PARENT else find_joint(x, joint_names) for x in parents)
+    given = {name: value for name, value in fields.items() if value is not None}
+    rig = Skeleton(joint_names=joint_names, parents=indices, offsets=offsets, **given)
+    found = with_anatomy(rig, at_rest(rig), rig.lr_pairs if "lr_pairs" in given else None)
+    return found.replace(reflections=rig.reflections) if rig.reflections else with_mirror(found)
+
+
+def skeleton_of_nodes(
+    offsets: Any, parent_idx: Sequence[int], joint_idx: Sequence[int], **fields: Any
+) -> Skeleton:
+    """A skeleton from pybvh's node-space arrays, where `joint_idx` is -1 for an end site."""
+    joints = [node for node, joint in enumerate(joint_idx) if joint >= 0]
+    tips = [node for node, joint in enumerate(joint_idx) if joint < 0]
+    if [joint_idx[node] for node in joints] != list(range(len(joints))):
+        raise ValueError("joint_idx must number the joints 0, 1, 2, ... in node order")
+    points = np.zeros((len(joint_idx), 3)) if offsets is None else np.asarray(offsets)
+    if not len(points) == len(parent_idx) == len(joint_idx):
+        raise ValueError("offsets, parent_idx and joint_idx must have one entry a node")
+    parent_joint = [joint_idx[parent] if parent >= 0 else -1 for parent in parent_idx]
+    return Skeleton(
+        parents=tuple(parent_joint[node] for node in joints),
+        offsets=None if offsets is None else points[joints],
+        end_sites=tuple(EndSite(node, parent_joint[node]) for node in tips),
+        end_site_offsets=points[tips],
+        **fields,
+    )
