@@ -20,7 +20,7 @@ import pybvh_ml
 import typer
 
 import mocax
-from mocax.data.folder import cut_windows, find_bvh_files, load_commonest_rig
+from mocax.data.folder import cut_windows, find_clip_files, load_commonest_rig
 
 # The peer has white noise only, so "smooth noise" is timed against its white noise.
 WORKLOADS = {
@@ -57,7 +57,7 @@ def load_windows(folder: Path | None, count: int, frames: int) -> list[mocax.Mot
     if folder is None:
         clips = mocax.samples.clips(**options)
     else:
-        clips = list(load_commonest_rig(find_bvh_files(folder), **options).clips.values())
+        clips = list(load_commonest_rig(find_clip_files(folder), **options).clips.values())
     if not clips:
         raise typer.BadParameter(f"{folder} holds no readable BVH file")
     # Full windows where there are any, so that both sides work on as many frames.

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 import pybvh
 import pytest
+from bvh_generator import damaged, random_file
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_close, assert_same_motion, tumbling, tumbling_bvh
 
 import mocax
-from mocax.io import bvh
+from mocax.io.load import MAX_BYTES
 
 SIX = "CHANNELS 6 Xposition Yposition Zposition Zrotation Xrotation Yrotation"
 CLEAN = f"""HIERARCHY
@@ -79,6 +80,8 @@ def test_a_clean_file(read):
         "\ufeff" + CLEAN,
         "Exported walk, take 2\n\n" + CLEAN,
         CLEAN.strip(),
+        CLEAN + "\x1a",
+        CLEAN.replace("0.033333", "0,033333").replace(" 5 ", " 5,0 ").replace("0 2 0", "0 2,0 0"),
         CLEAN.lower().replace("hips", "Hips").replace("spine", "Spine"),
         CLEAN.replace("Frames: ", "Frames:").replace("Time:", "Time :"),
         re.sub(r"\n\s*([{}])", r" \1", CLEAN),
@@ -127,9 +130,63 @@ def test_moving_position_channels_become_joint_trans(read):
 
 
 def test_a_still_root_above_travelling_hips_is_folded_away(read):
-    clip = read(with_spine_channels("1 5 0 90 0 0 0 2 0 0 0 0", "1 5 0 90 0 0 4 2 0 90 0 0"))
+    text = with_spine_channels("1 5 0 90 0 0 0 2 0 0 0 0", "1 5 0 90 0 0 4 2 0 90 0 0")
+    clip = read(text.replace("Hips", "Reference"))
     assert (clip.skeleton.joint_names, clip.joint_trans) == (("Spine",), None)
     assert_close(nodes(clip), [[[-1, 5, 0], [-2, 5, 0]], [[-1, 9, 0], [-1, 8, 0]]], 1e-6)
+    assert read(text).skeleton.joint_names == ("Hips", "Spine")
+
+
+def test_the_angles_of_hips_below_a_turned_root_stay_continuous(read):
+    rows = [f"0 0 0 90 0 0 {x} 2 0 0 {x} 0" for x in range(5, 360, 10)]
+    text = with_spine_channels(*rows).replace("Hips", "Root").replace("Frames: 2", "Frames: 36")
+    steps = np.degrees(np.diff(read(text, representation="euler").joint_rot[:, 0], axis=0))
+    assert_close(steps, np.tile([0, 10, 0], (35, 1)), 1e-3)
+
+
+def test_a_root_is_kept_or_folded_as_on_the_given_rig_or_as_told(read):
+    def text(*rows):
+        return with_spine_channels(*rows).replace("Hips", "Root")
+
+    in_place = text("0 0 0 0 0 0 0 2 0 0 0 0", "0 0 0 0 0 0 0 3 0 0 0 0")
+    root_motion = text("0 0 0 0 0 0 0 2 0 0 0 0", "7 0 0 0 0 0 0 3 0 0 0 0")
+    folded, whole = read(in_place).skeleton, read(root_motion).skeleton
+    assert (folded.num_joints, whole.num_joints) == (1, 2)
+    for options in ({"skeleton": whole}, {"root": "Root"}):
+        assert_close(nodes(read(in_place, **options))[1], [[0, 0, 0], [0, 3, 0], [0, 4, 0]], 0)
+    for options in ({"skeleton": folded}, {"root": "spine"}):
+        assert_close(read(root_motion, **options).root_pos, [[0, 2, 0], [7, 3, 0]], 0)
+
+
+def test_clips_stack_whether_or_not_their_bones_happen_to_slide(read):
+    clips = [
+        read(with_spine_channels("1 5 0 0 0 0 0 2 0 0 0 0", f"2 5 0 0 0 0 0 {y} 0 0 0 0"))
+        for y in (2, 3)
+    ]
+    for stacked, clip in zip(mocax.unstack(mocax.stack(clips)), clips, strict=True):
+        assert_close(nodes(stacked), nodes(clip), 0)
+
+
+def test_scale_channels_are_read_past_unless_they_scale(read):
+    channels = "CHANNELS 6 Zrotation Xrotation Yrotation Xscale Yscale Zscale"
+    rows = "1 5 0 0 0 0 0 0 0 1 1 1", "2 5 0 90 0 0 -90 0 0 1 1 1"
+    assert read(with_spine_channels(*rows, channels=channels)) == read(CLEAN)
+    with pytest.raises(ValueError, match="'Spine' has scale channels"):
+        read(with_spine_channels(rows[0], rows[1] + "0", channels=channels))
+
+
+def with_second_root(name):
+    text = CLEAN.replace("MOTION", f"ROOT {name} {{ OFFSET 0 0 0 CHANNELS 1 Zposition }}\nMOTION")
+    return with_motion(text, "1 5 0 0 0 0 0 0 0 3", "2 5 0 90 0 0 -90 0 0 4")
+
+
+def test_a_second_root_is_a_prop_or_a_character_to_choose(read):
+    points = mocax.forward_kinematics(read(with_second_root("Ball")))
+    assert_close(points[:, :2], np.array(NODES)[:, :2], 1e-6)
+    assert_close(points[:, 2], [[0, 0, 3], [0, 0, 4]], 1e-6)
+    with pytest.raises(ValueError, match=r"2 characters, 'Hips'.*'B:Hips'.*root="):
+        read(with_second_root("B:Hips"))
+    assert read(with_second_root("B:Hips"), root="Hips") == read(CLEAN)
 
 
 def test_rows_beyond_the_declared_count_are_kept(read):
@@ -147,12 +204,12 @@ def test_rows_beyond_the_declared_count_are_kept(read):
         (CLEAN[:-8], "line 20: 6 values, but there are 9"),
         (CLEAN.replace("Frames: 2", "Frames: 3"), "line 20: .*cut off after 2 of its 3"),
         (CLEAN.replace("Frames: 2", "Frames: 0"), "line 17: Frames must be above 0"),
-        (CLEAN.replace("0.033333", "0,033333"), "line 18: '0,033333' is not"),
+        (CLEAN.replace("2 5 0", "2 5,000 0"), "line 20: '5,000' is not"),
         (CLEAN.replace("-90", "nan"), "line 20: 'nan' is not a finite number"),
         (CLEAN.replace("-90", "-1.#IND"), "line 20: '-1.#IND' is not"),
         (CLEAN.replace("OFFSET 0 2 0", ""), "line 14: Spine has no OFFSET"),
         (CLEAN.replace("3 Zrotation X", "3 Zrotation Z"), "line 9: .*repeated"),
-        (CLEAN.replace("MOTION", "ROOT Other"), "line 16: .*one ROOT"),
+        (CLEAN.replace("MOTION", "}"), "line 16: expected MOTION or ROOT"),
         ("HIERARCHY ROOT a {" + " JOINT b {" * 5000, "limit of 4096"),
     ],
     ids=lambda value: repr(value[-24:]),
@@ -164,16 +221,26 @@ def test_errors_name_the_file_the_line_and_the_cause(read, text, message):
 
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.bvh").open("wb") as file:
-        file.truncate(bvh.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     with pytest.raises(ValueError, match="limit of 1024 MiB"):
         mocax.load(tmp_path / "huge.bvh")
 
 
+@settings(max_examples=100)
+@given(st.integers(0, 2**32))
+def test_any_valid_file_gives_the_positions_that_it_describes(read, seed):
+    text, positions = random_file(np.random.default_rng(seed))
+    clip = read(text, dtype=np.float64)
+    expected = np.stack([positions[name] for name in clip.skeleton.joint_names], axis=1)
+    assert_close(mocax.forward_kinematics(clip), expected, 1e-9)
+
+
 @settings(max_examples=300)
-@given(st.integers(0, len(CLEAN)), st.integers(0, 12), st.text("{}0-.e9 \nXJOINT", max_size=6))
-def test_a_damaged_file_loads_finite_or_raises_a_value_error(read, start, size, junk):
+@given(st.integers(0, 2**32))
+def test_a_damaged_file_loads_finite_or_raises_a_value_error(read, seed):
+    random = np.random.default_rng(seed)
     with contextlib.suppress(ValueError, UserWarning):
-        clip = read(CLEAN[:start] + junk + CLEAN[start + size :])
+        clip = read(damaged(random, random_file(random)[0]))
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(clip))
 
 
@@ -206,6 +273,7 @@ def test_a_given_skeleton_lends_its_decisions_but_not_its_bones(tmp_path, read):
         {"position_centering": "hips"},
         {"up_axis": "up"},
         {"dtype": int},
+        {"lr_pairs": [], "skeleton": mocax.kinect_skeleton()},
     ],
 )
 def test_bad_options_are_named_before_the_file_is_opened(options):

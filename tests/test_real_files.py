@@ -1,13 +1,26 @@
 """Files from many producers, against reference values from an independent reader."""
 
 import json
+import re
 import warnings
 
 import jax
 import numpy as np
 import pybvh
 import pytest
-from support import KEY, assert_close, assert_same_motion, reflected
+from scipy.spatial.transform import Rotation
+from support import (
+    KEY,
+    anonymous,
+    assert_close,
+    assert_same_motion,
+    bend_axis,
+    body_height,
+    positions_by_name,
+    reflected,
+    tipped,
+    uninferred,
+)
 
 import mocax
 
@@ -20,6 +33,31 @@ def files(mocap):
     assert len(expected) >= 25
     with warnings.catch_warnings(action="ignore"):
         return [(name, mocax.load(mocap / "bvh" / name), facts) for name, facts in expected.items()]
+
+
+@pytest.fixture(scope="module")
+def fbx_files(mocap):
+    with pytest.MonkeyPatch.context() as patch:
+        # Makes any use of freed memory in ufbx's binding a crash.
+        patch.setenv("PYTHONMALLOC", "debug")
+        clips = {path.name: mocax.load(path) for path in sorted(mocap.glob("fbx/*.fbx"))}
+    assert len(clips) >= 8
+    return clips
+
+
+@pytest.fixture(scope="module")
+def bodies(files, fbx_files):
+    """Every clip of a person or an animal."""
+    people = {name: clip for name, clip in fbx_files.items() if not name.startswith("maya")}
+    return {name: clip for name, clip, _ in files} | people
+
+
+@pytest.fixture(scope="module")
+def mirrors(bodies):
+    """Each clip mirrored once and twice."""
+    mirror = jax.jit(mocax.mirror)
+    once = {name: mocax.trim(mirror(clip)) for name, clip in bodies.items()}
+    return {name: (clip, mocax.trim(mirror(clip))) for name, clip in once.items()}
 
 
 def test_positions_frames_and_rates(files):
@@ -36,14 +74,147 @@ def test_up_axes_and_pairs(files):
         assert (rig.world_up, sorted(pairs)) == (facts["up"], sorted(facts["pairs"])), name
 
 
-def test_the_mirror_is_exact_and_means_the_same_on_the_original_rig(files):
+def test_fbx_positions_match_blenders_on_keyed_frames(mocap, fbx_files):
+    keyed = {"unreal_walk.fbx": [0, -1], "motionbuilder_run.fbx": slice(0, None, 2)}
+    for name, clip in fbx_files.items():
+        with np.load(mocap / "fbx" / name.replace(".fbx", ".blender.npz")) as blender:
+            frames = keyed.get(name, slice(None))
+            positions = positions_by_name(clip, blender["names"])
+            assert_close(positions[frames], blender["positions"][frames], 1e-5)
+            assert clip.fps == (29 if name == "unreal_walk.fbx" else blender["fps"]), name
+
+
+def test_mixamo_characters_share_a_rig_whatever_their_prefix(mocap, fbx_files):
+    walk, own = fbx_files["mixamo_walking.fbx"], fbx_files["mixamo_stand_up_rig1.fbx"]
+    other = mocax.load(mocap / "fbx/mixamo_stand_up_rig1.fbx", skeleton=walk.skeleton)
+    assert mocax.stack([walk, other]).length.tolist() == [32, 249]
+    ours, theirs = (mocax.select_joints(clip, mocax.MIXAMO_15) for clip in (own, other))
+    assert_close(mocax.forward_kinematics(ours), mocax.forward_kinematics(theirs), 1e-6)
+
+
+def test_only_the_trunk_is_unpaired_in_fbx_rigs(bodies):
+    for name in (name for name in bodies if name.endswith(".fbx")):
+        rig = bodies[name].skeleton
+        for joint in np.delete(rig.joint_names, np.ravel(rig.lr_pairs)):
+            assert re.search("(?i)hips|pelvis|spine|neck|head|ik_.*(root|gun)", joint), name
+
+
+def test_feet_and_parts(bodies):
+    for name, clip in bodies.items():
+        rig, parts = clip.skeleton, mocax.get_body_partitions(clip.skeleton)
+        left, right, *front = feet = mocax.get_feet(rig)
+        assert len(front) == (2 if name.startswith("dog") else 0), name
+        assert ({*left} <= {*parts["left_leg"]}, {*right} <= {*parts["right_leg"]}) == (True, True)
+        assert all(parts[part] for part in parts if part != "other"), name
+        assert re.search("(?i)foot|ankle", rig.joint_names[left[0]]), name
+        heights = mocax.forward_kinematics(clip)[..., "xyz".index(rig.world_up[1])]
+        lowest = np.median(heights[:, np.concatenate(feet)].min(axis=1) - heights[:, 0])
+        assert lowest < 0, name
+
+
+def test_rigs_are_understood_with_their_names_removed(bodies):
+    for name, clip in bodies.items():
+        rig, found = clip.skeleton, mocax.infer_rig(anonymous(clip)).skeleton
+        assert (found.world_up, found.feet[:2]) == (rig.world_up, tuple(mocax.get_feet(rig)[:2]))
+        assert {*found.lr_pairs} <= {*rig.lr_pairs}, name
+        for left, _ in {*rig.lr_pairs} - {*found.lr_pairs}:
+            assert re.match("ik_|eye|orbicularis", rig.joint_names[left]), name
+
+
+@pytest.mark.parametrize("frames", [25, 100, 249])
+def test_the_up_axis_of_a_clip_that_starts_lying_down(fbx_files, frames):
+    clip = uninferred(fbx_files["mixamo_stand_up_rig1.fbx"].replace(length=frames))
+    for heading in (0, 90, 180, 270):
+        for up, tilt in {"+y": 0, "+z": 90}.items():
+            turned = tipped(clip, Rotation.from_euler("yx", [heading, tilt], degrees=True))
+            assert mocax.infer_rig(turned).skeleton.world_up == up
+
+
+def expected_mirror(clip):
+    rig = clip.skeleton
+    return reflected(mocax.forward_kinematics(clip), rig.lr_pairs, rig.lateral_axis)
+
+
+def test_the_mirror_is_exact_and_undoes_itself(bodies, mirrors):
+    for name, clip in bodies.items():
+        once, twice = mirrors[name]
+        assert_close(
+            mocax.forward_kinematics(once), expected_mirror(clip), 1e-5 * body_height(clip)
+        )
+        assert_same_motion(twice, clip)
+        assert twice.skeleton == clip.skeleton
+
+
+def test_the_mirror_means_the_same_on_the_original_rig(files, mirrors):
     for name, clip, facts in files:
-        rig, mirrored = clip.skeleton, mocax.trim(jax.jit(mocax.mirror)(clip))
-        expected = reflected(mocax.forward_kinematics(clip), rig.lr_pairs, rig.lateral_axis)
-        assert_close(mocax.forward_kinematics(mirrored), expected, 1e-5 * facts["height"])
-        on_rig = mocax.forward_kinematics(mirrored.replace(skeleton=rig))
-        error = np.linalg.norm(on_rig - expected, axis=-1).max() / facts["height"]
+        on_rig = mocax.forward_kinematics(mirrors[name][0].replace(skeleton=clip.skeleton))
+        error = np.linalg.norm(on_rig - expected_mirror(clip), axis=-1).max() / facts["height"]
         assert error < (0.001 if name.startswith("bandai") else 0.035), name
+
+
+def test_knees_and_elbows_bend_the_way_they_did(bodies, mirrors):
+    hinge = (
+        r"(?i)((left|right)leg|forearm|knee|elbow|shin|lo(w_|wer)?(leg|arm)(01)?|calf)([._][lr])?$"
+    )
+    for name, clip in bodies.items():
+        on_rig = mirrors[name][0].replace(skeleton=clip.skeleton)
+        joints = [j for j, x in enumerate(clip.skeleton.joint_names) if re.search(hinge, x)]
+        assert len(joints) == 4, name
+        for joint in joints:
+            # Half a twist would give -1. A performer's own two elbows differ by up to 35 degrees.
+            assert bend_axis(clip, joint) @ bend_axis(on_rig, joint) > 0.8, name
+
+
+def test_saved_clips_load_again_here_and_in_pybvh(bodies, fbx_files, tmp_path):
+    for name, clip in (bodies | fbx_files).items():
+        path = tmp_path / f"{name}.bvh"
+        mocax.save(clip, path)
+        again, rig = mocax.load(path), clip.skeleton
+        assert_same_motion(again, clip)
+        assert (again.fps, again.skeleton.joint_names) == (clip.fps, rig.joint_names)
+        if name in bodies:
+            assert (again.skeleton.world_up, again.skeleton.lr_pairs) == (
+                rig.world_up,
+                rig.lr_pairs,
+            )
+        if clip.joint_trans is None:
+            bvh = pybvh.read_bvh_file(path, warn_on_world_up_disagreement=False)
+            assert_close(
+                bvh.joint_positions(), mocax.forward_kinematics(clip), 1e-5 * body_height(clip)
+            )
+
+
+def test_smpl_parameters_give_the_motion_of_the_same_take_as_bvh(mocap, bodies):
+    bvh = bodies["smpl_to_bvh_aistpp.bvh"]
+    leg, arm = ["UpLeg", "Leg", "Foot", "Toe"], ["Shoulder", "Arm", "ForeArm", "Hand"]
+    spine = ["Spine", "Spine1", "Spine2", "Neck"]
+    names = [
+        "Hips",
+        *(
+            x
+            for bone, up in zip(leg, spine, strict=True)
+            for x in (f"Left{bone}", f"Right{bone}", up)
+        ),
+    ]
+    names += [side + bone for bone in arm for side in ("Left", "Right")]
+    names.insert(15, "Head")
+    offsets = bvh.skeleton.offsets[[bvh.skeleton.joint_index(name) for name in names]]
+    (path,) = mocap.glob("keypoints/aistpp_*.npz")
+    clip = mocax.from_smpl(path, offsets=offsets)
+    assert (clip.length, clip.fps, clip.skeleton.world_up) == (720, 60, "+y")
+    assert_close(mocax.forward_kinematics(clip)[:240], positions_by_name(bvh, names), 1e-4)
+
+
+def test_real_keypoints_fit_the_ready_skeletons(mocap):
+    tables = [np.loadtxt(path) for path in sorted(mocap.glob("keypoints/*Kinect*.txt"))]
+    takes = [(table.reshape(-1, 25, 7)[..., :3], mocax.kinect_skeleton()) for table in tables]
+    takes.append((np.load(mocap / "humanml3d/new_joints/012314.npy"), mocax.smpl_skeleton(22)))
+    assert len(takes) == 4
+    for points, skeleton in takes:
+        assert mocax.from_keypoints(points, skeleton).skeleton.world_up == "+y"
+        bones = np.linalg.norm(points - points[:, skeleton.parents], axis=-1).mean(axis=0)
+        assert bones[1:].max() < 0.5
+        assert_close(*bones[np.transpose(skeleton.lr_pairs)], 0.03)
 
 
 @pytest.mark.parametrize("name", ["dog_mann.bvh", "games105_walk60.bvh", "cmu_daz_05_20.bvh"])

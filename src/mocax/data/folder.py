@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mocax.io.load import load
+from mocax.io.load import FILE_ERRORS, SUFFIXES, load
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.settle import HIERARCHY
 
@@ -19,10 +19,10 @@ class Loaded(NamedTuple):
     skipped: list[str]
 
 
-def find_bvh_files(folder: Path) -> list[Path]:
-    """Every BVH file at any depth, in any letter case, but for hidden ones such as `._walk.bvh`."""
-    paths = (path for path in folder.rglob("*") if path.suffix.lower() == ".bvh" and path.is_file())
-    return sorted(path for path in paths if not path.name.startswith("."))
+def find_clip_files(folder: Path) -> list[Path]:
+    """Every BVH and FBX file at any depth, but for hidden ones such as `._walk.bvh`."""
+    paths = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+    return sorted(path for path in paths if not path.name.startswith(".") and not path.is_dir())
 
 
 def load_commonest_rig(paths: Iterable[Path], **options: Any) -> Loaded:
@@ -32,7 +32,7 @@ def load_commonest_rig(paths: Iterable[Path], **options: Any) -> Loaded:
     for path in paths:
         try:
             clip = load(path, **options)
-        except (OSError, ValueError) as error:
+        except FILE_ERRORS as error:
             skipped.append(str(error))
         else:
             groups[_kind(clip)][path] = clip
@@ -62,4 +62,4 @@ def _frames(clip: MotionArrays, frames: np.ndarray) -> MotionArrays:
 
 def _kind(clip: MotionArrays) -> Hashable:
     rig = tuple(getattr(clip.skeleton, field) for field in (*HIERARCHY, "world_up"))
-    return rig, clip.fps, clip.present_streams
+    return rig, clip.fps

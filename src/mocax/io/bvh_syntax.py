@@ -11,7 +11,8 @@ import numpy as np
 MAX_NODES = 4096
 
 _TOKEN = re.compile(r"[{}]|[^\s{}]+")
-_CHANNEL = re.compile("[xyz](position|rotation)")
+_CHANNEL = re.compile("[xyz](position|rotation|scale)")
+_COMMA_IN_FRAME_TIME = re.compile(r"Time\s*:\s*0,\d", re.IGNORECASE)
 
 
 class BvhSyntaxError(ValueError):
@@ -57,11 +58,11 @@ class _Tokens:
             raise self.fail("the file is cut off before its motion")
         return word
 
-    def expect(self, keyword: str) -> None:
+    def expect(self, *keywords: str) -> str:
         word = self.take()
-        if word.upper() != keyword:
-            hint = "; a file may have one ROOT only" if word.upper() == "ROOT" else ""
-            raise self.fail(f"expected {keyword}, found {word[:40]!r}{hint}")
+        if word.upper() not in keywords:
+            raise self.fail(f"expected {' or '.join(keywords)}, found {word[:40]!r}")
+        return word.upper()
 
     def number(self) -> float:
         word = self.take()
@@ -78,14 +79,18 @@ class _Tokens:
 
 
 def parse(text: str) -> BvhText:
-    lines = text.split("\n")
+    """The nodes in file order. Each ROOT has the parent -1."""
+    if _COMMA_IN_FRAME_TIME.search(text):
+        # An exporter followed its user's locale, and 0,0333 can only be a decimal.
+        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+    # DOS tools end a file with Ctrl-Z, and some writers pad it with zeros.
+    lines = text.rstrip("\x1a\0").split("\n")
     start = next((i for i, x in enumerate(lines) if re.match(r"(?i)\s*HIERARCHY\b", x)), None)
     if start is None:
         raise BvhSyntaxError(1, "no HIERARCHY was found, so this is not BVH text in UTF-8")
     tokens = _Tokens(lines, start)
     tokens.expect("HIERARCHY")
     nodes, num_columns = _hierarchy(tokens)
-    tokens.expect("MOTION")
     body = [(n, x) for n, x in enumerate(lines[tokens.line :], tokens.line + 1) if x.strip()]
     frames = _setting(body, 0, "Frames", len(lines))
     frame_time = _setting(body, 1, "Frame Time", len(lines))
@@ -96,8 +101,17 @@ def parse(text: str) -> BvhText:
 
 
 def _hierarchy(tokens: _Tokens) -> tuple[list[Node], int]:
-    tokens.expect("ROOT")
-    nodes, current, num_columns = [Node(tokens.name(), -1)], 0, 0
+    """Every tree up to MOTION, and the number of channels."""
+    nodes: list[Node] = []
+    num_columns, keyword = 0, tokens.expect("ROOT")
+    while keyword == "ROOT":
+        num_columns = _tree(tokens, nodes, num_columns)
+        keyword = tokens.expect("MOTION", "ROOT")
+    return nodes, num_columns
+
+
+def _tree(tokens: _Tokens, nodes: list[Node], num_columns: int) -> int:
+    current = _open(tokens, nodes, -1, is_joint=True)
     while current >= 0:
         node, word = nodes[current], tokens.take()
         keyword, is_joint = word.upper(), node.name is not None
@@ -107,23 +121,27 @@ def _hierarchy(tokens: _Tokens) -> tuple[list[Node], int]:
             node.channels = _channels(tokens, num_columns)
             num_columns += len(node.channels)
         elif keyword in ("JOINT", "END") and is_joint:
-            if len(nodes) == MAX_NODES:
-                raise tokens.fail(f"more than the limit of {MAX_NODES} joints and end sites")
-            name = tokens.name()
-            nodes.append(Node(name if keyword == "JOINT" else None, current))
-            current = len(nodes) - 1
+            current = _open(tokens, nodes, current, is_joint=keyword == "JOINT")
         elif keyword == "}" and node.offset is not None:
             current = node.parent
         else:
             cause = "no OFFSET" if keyword == "}" else f"an unexpected {word[:40]!r}"
             raise tokens.fail(f"{node.name or 'an end site'} has {cause}")
-    return nodes, num_columns
+    return num_columns
+
+
+def _open(tokens: _Tokens, nodes: list[Node], parent: int, *, is_joint: bool) -> int:
+    if len(nodes) == MAX_NODES:
+        raise tokens.fail(f"more than the limit of {MAX_NODES} joints and end sites")
+    name = tokens.name()
+    nodes.append(Node(name if is_joint else None, parent))
+    return len(nodes) - 1
 
 
 def _channels(tokens: _Tokens, first_column: int) -> dict[str, int]:
     count = tokens.number()
-    if count not in range(7):
-        raise tokens.fail(f"a joint has 0 to 6 channels, not {count:g}")
+    if count not in range(10):
+        raise tokens.fail(f"a joint has 0 to 9 channels, not {count:g}")
     channels: dict[str, int] = {}
     for column in range(first_column, first_column + int(count)):
         word = tokens.take()

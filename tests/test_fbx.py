@@ -1,0 +1,209 @@
+"""Reading FBX, on generated files."""
+
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from fbx_writer import Z_UP, fbx_text, node, take
+from support import assert_close, assert_same_motion, positions_by_name
+
+import mocax
+from mocax.io import fbx_process
+
+TIMES = [0, 1 / 30]
+STEP = {("Hips", "T"): [[0, 100, 0], [50, 100, 0]], ("Spine", "R"): [[0, 0, 0], [0, 0, 90]]}
+CHAIN = [node("Hips"), node("Spine", "Hips", T=[0, 20, 0]), node("Head", "Spine", T=[0, 30, 0])]
+POSITIONS = np.array(
+    [[[0, 1, 0], [0, 1.2, 0], [0, 1.5, 0]], [[0.5, 1, 0], [0.5, 1.2, 0], [0.2, 1.2, 0]]]
+)
+CLEAN = fbx_text(CHAIN, [take("step", TIMES, STEP)])
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    # Makes any use of freed memory in ufbx's binding a crash.
+    monkeypatch.setenv("PYTHONMALLOC", "debug")
+
+    def read(text, **options):
+        (tmp_path / "歩く clip.FBX").write_bytes(text.encode() if isinstance(text, str) else text)
+        return mocax.load(tmp_path / "歩く clip.FBX", **options)
+
+    return read
+
+
+def stepping(nodes, **settings):
+    return fbx_text(nodes, [take("step", TIMES, STEP)], **settings)
+
+
+def test_a_clip_in_metres_with_y_up(read):
+    clip = read(CLEAN, representation="6d", include_positions=True)
+    assert_close(clip.joint_pos, POSITIONS, 1e-6)
+    assert_close(clip.skeleton.offsets, [[0, 0, 0], [0, 0.2, 0], [0, 0.3, 0]], 1e-7)
+    assert (clip.fps, clip.skeleton.world_up, clip.joint_trans) == (30, "+y", None)
+    assert {type(leaf) for leaf in jax.tree.leaves(clip)} == {np.ndarray}
+    assert_close(read(CLEAN, representation="euler").joint_rot[1, 1], [np.pi / 2, 0, 0], 1e-6)
+
+
+def test_other_axes_and_units_are_converted(read):
+    clip = read(stepping(CHAIN, **Z_UP, UnitScaleFactor=100))
+    assert_close(mocax.forward_kinematics(clip), 100 * POSITIONS[..., [0, 2, 1]] * (1, 1, -1), 1e-4)
+
+
+def test_pre_rotations_count(read):
+    nodes = [node("Hips", PreRotation=[90, 0, 0]), *CHAIN[1:]]
+    assert_close(mocax.forward_kinematics(read(stepping(nodes)))[0, 2], [0, 1, 0.5], 1e-6)
+
+
+@pytest.mark.parametrize("scale", [(2, 2, 2), (-1, -1, -1), (-1, 1, 1), (1, 3, 0.5)])
+def test_an_ancestors_scale_goes_into_the_bones(read, scale):
+    nodes = [node("Rig", kind="Null", S=scale), node("Hips", "Rig"), *CHAIN[1:]]
+    clip = read(stepping(nodes))
+    assert clip.skeleton.joint_names == ("Hips", "Spine", "Head")
+    assert_close(mocax.forward_kinematics(clip), POSITIONS * scale, 1e-6)
+    # Only an uneven scale stretches a bone as it turns.
+    assert (clip.joint_trans is None) == (len({*np.abs(scale)}) == 1)
+
+
+@pytest.mark.parametrize(("inherit", "reach"), [(0, 0.9), (1, 0.6), (2, 0.3)])
+def test_the_three_ways_to_inherit_scale(read, inherit, reach):
+    nodes = [node("Hips", S=[2, 3, 1]), CHAIN[1] | {"inherit": inherit}, CHAIN[2]]
+    points = mocax.forward_kinematics(read(stepping(nodes)))[1]
+    assert_close(points, [[0.5, 1, 0], [0.5, 1.6, 0], [0.5 - reach, 1.6, 0]], 1e-6)
+
+
+def test_a_bone_hidden_by_a_zero_scale(read):
+    clip = read(stepping([node("Hips", S=[0, 0, 0]), *CHAIN[1:]]))
+    assert_close(mocax.forward_kinematics(clip), POSITIONS[:, [0, 0, 0]], 1e-6)
+
+
+def test_what_is_not_a_bone_is_skipped_but_still_carries_bones(read):
+    between = node("Group", "Spine", "Null", T=[0, 10, 0])
+    clip = read(
+        stepping(
+            [*CHAIN[:2], between, node("Head", "Group", T=[0, 20, 0]), node("Lamp", kind="Null")]
+        )
+    )
+    assert_close(mocax.forward_kinematics(clip), POSITIONS, 1e-6)
+
+
+@pytest.mark.parametrize("parent", [None, "root"])
+def test_handles_beside_the_hips_keep_their_place_and_the_hips_lead(read, parent):
+    handle = node("ik_foot_root", parent, T=[7, 0, 0])
+    nodes = [node("root")] * bool(parent) + [handle, node("Hips", parent), *CHAIN[1:]]
+    clip = read(stepping(nodes))
+    assert_close(clip.root_pos, POSITIONS[:, 0], 1e-6)
+    assert_close(positions_by_name(clip, ["ik_foot_root"]), [[[0.07, 0, 0]]] * 2, 1e-6)
+    assert read(stepping(nodes), skeleton=clip.skeleton) == clip
+    assert_same_motion(read(stepping(nodes), root="Hips"), read(CLEAN))
+
+
+def test_one_of_two_characters_must_be_chosen(read):
+    text = stepping([*CHAIN, node("B:Hips", T=[0, 0, 300]), node("B:Spine", "B:Hips")])
+    with pytest.raises(ValueError, match=r"2 characters.*root="):
+        read(text)
+    assert_close(read(text, root="B:Hips").root_pos, [[0, 0, 3]] * 2, 1e-6)
+    assert read(text, skeleton=read(CLEAN).skeleton) == read(CLEAN)
+
+
+def test_takes(read):
+    late = take("late", [2, 2 + 2 / 30], {("Hips", "T"): [[0, 0, 0], [0, 0, 20]]})
+    text = fbx_text(CHAIN, [take("Take 001", [0, 5], {}), take("step", TIMES, STEP), late])
+    assert read(text) == read(text, take="step") == read(CLEAN)
+    for wanted in ("late", np.int64(1)):
+        assert_close(read(text, take=wanted).root_pos[:, 2], [0, 0.1, 0.2], 1e-6)
+    for wanted in ("Take 001", 2, -1):
+        with pytest.raises(ValueError, match=r"takes with motion, which are \['step', 'late'\]"):
+            read(text, take=wanted)
+
+
+@pytest.mark.parametrize(
+    ("time_mode", "keys_a_second", "span", "fps", "frames"),
+    [
+        (6, 10, None, 30, 31),
+        (6, 120, None, 120, 121),
+        (0, 29, None, 29, 30),
+        (0, 1, None, 30, 31),
+        (3, 60, (0, 9), 60, 61),
+        (3, 60, (0.5, 0.75), 60, 16),
+    ],
+)
+def test_the_frames_are_the_files_own(read, time_mode, keys_a_second, span, fps, frames):
+    times = np.linspace(0, 1, keys_a_second + 1)
+    glide = take("glide", times, {("Hips", "T"): np.outer(times, [100, 0, 0])}, span)
+    clip = read(fbx_text(CHAIN, [glide], TimeMode=time_mode))
+    assert clip.fps == fps
+    assert_close(clip.root_pos[:, 0], (span or [0])[0] + np.arange(frames) / fps, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [CLEAN.replace("\n", "\r\n"), CLEAN.replace("\n", "\r"), "\ufeff" + CLEAN, CLEAN.strip()],
+    ids=["crlf", "cr", "bom", "no last line end"],
+)
+def test_files_as_people_save_them(read, text):
+    assert read(text) == read(CLEAN)
+
+
+def test_a_text_file_cut_at_any_line_is_refused(read):
+    start = CLEAN.index("GlobalSettings")
+    for end in re.finditer("\n", CLEAN[start:-1]):
+        with pytest.raises(ValueError, match=r"clip\.FBX: the file is cut off"):
+            read(CLEAN[: start + end.end()])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "not an FBX file"),
+        (b"Kaydara FBX Binary  \0\x1a\0\x4c\x1d\0\0\7", "cut off, damaged"),
+        (fbx_text([node("Hips", kind="Null")], []), "no skeleton"),
+        (fbx_text(CHAIN, [take("Take 001", TIMES, {})]), "no take that moves it"),
+        (fbx_text(CHAIN, [take("years", [0, 1e8], STEP)]), "limit of 20,000,000"),
+        (fbx_text([node(f"j{n}") for n in range(4100)], []), "limit of 4096"),
+        (stepping([node("Hips", S=["1e999", 1, 1]), *CHAIN[1:]]), "infinity"),
+    ],
+    ids=lambda value: repr(value[-16:]),
+)
+def test_errors_name_the_file_and_the_cause(read, text, message):
+    with pytest.raises(ValueError, match=rf"clip\.FBX: .*{message}"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("program", "seconds", "message"),
+    [
+        ("import os; os.kill(os.getpid(), 9)", 60, "crashed"),
+        ("import time; time.sleep(60)", 0.2, "did not finish"),
+    ],
+)
+def test_a_crash_or_a_hang_is_an_error_for_that_file(
+    read, tmp_path, monkeypatch, program, seconds, message
+):
+    (tmp_path / "worker.py").write_text(program)
+    monkeypatch.setattr(fbx_process, "WORKER", tmp_path / "worker.py")
+    monkeypatch.setattr(fbx_process, "BASE_SECONDS", seconds)
+    with pytest.raises(ValueError, match=rf"clip\.FBX: the FBX reader {message}"):
+        read(CLEAN)
+
+
+def test_ufbx_and_jax_never_share_a_process(read):
+    read(CLEAN)
+    assert "ufbx" not in sys.modules
+    command = [sys.executable, "-P", "-X", "importtime", fbx_process.WORKER]
+    imports = subprocess.run(command, input=b"{}\n", capture_output=True, check=True).stderr
+    assert (b" ufbx" in imports, b" jax" in imports, b" numpy" in imports) == (True, False, False)
+
+
+def test_without_the_extra_the_error_names_it(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ufbx", None)
+    with pytest.raises(ImportError, match=r"clip\.FBX: .*mocax\[fbx\]"):
+        read(CLEAN)
+
+
+def test_a_bvh_file_has_no_takes(tmp_path):
+    mocax.save(mocax.samples.walk(2), tmp_path / "a.bvh")
+    with pytest.raises(ValueError, match="take= is for FBX"):
+        mocax.load(tmp_path / "a.bvh", take=1)
