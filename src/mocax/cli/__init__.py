@@ -2,10 +2,11 @@
 
 import typer
 
-from mocax.cli.demo import demo
+from mocax.cli import augment, convert, demo, inspect
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
+for command in (inspect.inspect, convert.convert, augment.augment, demo.demo):
+    app.command()(command)
 
 
 @app.callback()

@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,11 +10,10 @@ from typing import Annotated
 import jax
 import numpy as np
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from mocax import samples
-from mocax.data.folder import cut_windows, find_bvh_files, load_commonest_rig
+from mocax.cli import console
+from mocax.data.folder import cut_windows, find_clip_files, load_commonest_rig
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.stacking import stack, unstack
 from mocax.pipeline.pipeline import AugmentationPipeline
@@ -29,7 +27,7 @@ def demo(
     folder: Annotated[
         Path | None,
         typer.Argument(
-            exists=True, file_okay=False, help="BVH files. Without it, generated clips are used."
+            exists=True, file_okay=False, help="BVH or FBX files. Without it, clips are generated."
         ),
     ] = None,
     output: Annotated[
@@ -42,15 +40,12 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
 ) -> None:
     """Augment batches in one compiled call, print the speed, and save a before/after picture."""
-    try:
+    with console.errors_end_the_command():
         path = _picture_path(output, overwrite)
         clips = _load_folder(folder) if folder else _generate()
         batch = stack(cut_windows(list(clips.values()), batch_size, frames), num_frames=frames)
         augmented, records = _augment(batch, jax.random.key(seed))
         _save_picture(path, list(clips), batch, augmented, records)
-    except (OSError, ValueError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(1) from None
     typer.echo(f"Saved {path}")
 
 
@@ -73,14 +68,14 @@ def _generate() -> dict[str, MotionArrays]:
 
 
 def _load_folder(folder: Path) -> dict[str, MotionArrays]:
-    paths, console = find_bvh_files(folder), Console(stderr=True)
-    progress = track(paths, "Loading", console=console, disable=not console.is_terminal)
-    with warnings.catch_warnings(record=True, action="always") as notes:
+    paths = find_clip_files(folder)
+    with console.warnings_as_notes():
+        progress = console.with_progress(paths, "Loading")
         clips, skipped = load_commonest_rig(progress, representation="6d")
-    for line in [f"note: {note.message}" for note in notes] + [f"skipped {x}" for x in skipped]:
-        typer.echo(line, err=True)
+    for line in skipped:
+        console.say(f"skipped {line}", err=True)
     if not clips:
-        raise ValueError(f"{folder} holds no readable BVH file")
+        raise ValueError(f"{folder} holds no readable BVH or FBX file")
     typer.echo(f"Loaded {len(clips)} of {len(paths)} files from {folder}")
     return {str(path.relative_to(folder)): clip for path, clip in clips.items()}
 

@@ -1,0 +1,78 @@
+"""`mocax augment`: augmented copies of clips, as BVH files."""
+
+import os
+import zlib
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import numpy as np
+import typer
+
+from mocax.cli import console, options
+from mocax.cli.convert import read_noting_takes
+from mocax.cli.paths import Outputs, find_inputs, relative_name
+from mocax.cli.problems import mirror_problem, up_axis_problem
+from mocax.io.save import save
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.extract import Extraction
+from mocax.motion.stacking import pad
+from mocax.pipeline.pipeline import AugmentationPipeline
+
+_SMALLEST_BUCKET = 512
+
+
+def augment(
+    source: options.Source,
+    output: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for the copies.")],
+    copies: Annotated[int, typer.Option(min=1, max=100_000, help="Copies of each clip.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
+    mirror: Annotated[bool, typer.Option(help="Mirror half of the copies.")] = True,
+    take: options.Take = None,
+    root: options.Root = None,
+    up_axis: options.UpAxis = None,
+    pairs: options.PairList = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Save copies of clips that are turned, mirrored, noised and changed in speed."""
+    with console.errors_end_the_command():
+        paths, choice = find_inputs(source, output), options.rig_choice(root, up_axis, pairs)
+        is_named = output.suffix.lower() == ".bvh" and not output.is_dir()
+        if is_named and (copies > 1 or source.is_dir()):
+            raise ValueError(f"{output} must be a folder, to hold more than one copy")
+    outputs = Outputs(paths, overwrite=overwrite)
+
+    def work(path: Path) -> None:
+        name = relative_name(path, source)
+        numbered = (output / name.with_name(f"{name.stem}_aug{n:03}.bvh") for n in range(copies))
+        targets = [output] if is_named else list(numbered)
+        outputs.claim(targets, path)
+        clip = Extraction().apply(read_noting_takes(path, take, choice))
+        pipeline, padded = _pipeline(clip, mirror), pad(clip, _bucket(clip.frame_count))
+        targets[0].parent.mkdir(parents=True, exist_ok=True)
+        for copy, target in enumerate(targets):
+            save(pipeline(padded, key=_key(seed, name, copy)), target, overwrite=overwrite)
+
+    console.finish("Augmented", console.for_each_file(paths, "Augmenting", work), paths)
+
+
+def _pipeline(clip: MotionArrays, mirror: bool) -> AugmentationPipeline:
+    rig = clip.skeleton
+    assert rig is not None
+    if problem := up_axis_problem(rig) or (mirror and mirror_problem(rig)):
+        raise ValueError(problem)
+    return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0)
+
+
+def _bucket(frames: int) -> int:
+    """One of a few capacities, since each costs a compilation."""
+    capacity = _SMALLEST_BUCKET
+    while capacity < frames:
+        capacity *= 4
+    return capacity
+
+
+def _key(seed: int, name: Path, copy: int) -> jax.Array:
+    """By name, so that adding a file or a copy changes no other result."""
+    label = np.uint32(zlib.crc32(os.fsencode(name.as_posix())))
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), label), copy)

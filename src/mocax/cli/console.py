@@ -1,0 +1,70 @@
+"""What the commands print: progress, and one plain line for each thing that goes wrong."""
+
+import contextlib
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.progress import track
+
+from mocax.io.load import FILE_ERRORS
+
+_KEYWORD = re.compile(r"\b(root|take|up_axis)=")
+
+
+def say(line: str, *, err: bool = False) -> None:
+    """Print one line. A file's or a joint's name cannot break it or steer the terminal."""
+    plain = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in line)
+    # The current stream, through which a progress bar keeps lines above itself.
+    print(plain, file=sys.stderr if err else sys.stdout, flush=True)
+
+
+def with_progress(paths: Sequence[Path], label: str) -> Iterable[Path]:
+    console = Console(stderr=True)
+    return track(paths, label, console=console, transient=True, disable=not console.is_terminal)
+
+
+@contextlib.contextmanager
+def errors_end_the_command() -> Iterator[None]:
+    try:
+        yield
+    except FILE_ERRORS as error:
+        say(f"error: {_in_options(error)}", err=True)
+        raise typer.Exit(1) from None
+
+
+@contextlib.contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        yield
+    for note in notes:
+        say(f"note: {note.message}", err=True)
+
+
+def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None]) -> int:
+    """Do `work` on every file, whatever happens to the others. Returns how many went well."""
+    done = 0
+    for path in with_progress(paths, label):
+        try:
+            with warnings_as_notes():
+                work(path)
+        except FILE_ERRORS as error:
+            cause = _in_options(error)
+            say(f"error: {cause if str(path) in cause else f'{path}: {cause}'}", err=True)
+        else:
+            done += 1
+    return done
+
+
+def finish(verb: str, done: int, paths: Sequence[Path]) -> None:
+    say(f"{verb} {done} of {len(paths)} file{'s' * (len(paths) != 1)}")
+    raise typer.Exit(0 if done == len(paths) else 1)
+
+
+def _in_options(error: Exception) -> str:
+    """The message, with Python's keywords spelt as the command's options."""
+    return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} ", str(error)).rstrip()

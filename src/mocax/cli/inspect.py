@@ -1,0 +1,108 @@
+"""`mocax inspect`: what mocax makes of some files, and what is wrong with them."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from mocax.cli import console, options
+from mocax.cli.paths import find_inputs
+from mocax.cli.problems import find_problems
+from mocax.io.load import read
+from mocax.motion.arrays import MotionArrays
+from mocax.skeleton.graph import get_body_partitions, get_feet
+from mocax.skeleton.settle import HIERARCHY
+from mocax.skeleton.skeleton import Skeleton
+
+_SAME_RIG = (*HIERARCHY, "world_up", "lateral_axis", "lr_pairs")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Summary:
+    """What is worth keeping of a clip, so that a folder need not fit in memory."""
+
+    path: Path
+    rig: Skeleton
+    frames: int
+    fps: float | None
+    takes: tuple[str, ...]
+    sliding: list[int]
+    problems: list[str]
+
+
+def inspect(
+    source: Annotated[Path, typer.Argument(metavar="PATH", help="A BVH or FBX file, or a folder.")],
+    take: options.Take = None,
+    root: options.Root = None,
+    up_axis: options.UpAxis = None,
+    pairs: options.PairList = None,
+) -> None:
+    """Show each rig's joints, axes, pairs, parts and feet, and each file's problems."""
+    with console.errors_end_the_command():
+        paths, choice = find_inputs(source), options.rig_choice(root, up_axis, pairs)
+    by_rig: dict[Hashable, list[_Summary]] = defaultdict(list)
+
+    def work(path: Path) -> None:
+        recording = read(path, take if path.suffix.lower() == ".fbx" else None)
+        summary = _summarise(path, choice.apply(recording), recording.takes)
+        kind = tuple(getattr(summary.rig, field) for field in _SAME_RIG)
+        by_rig[kind].append(summary)
+
+    done = console.for_each_file(paths, "Reading", work)
+    for summaries in by_rig.values():
+        _report(summaries)
+    console.finish("Read", done, paths)
+
+
+def _summarise(path: Path, clip: MotionArrays, takes: tuple[str, ...]) -> _Summary:
+    rig = clip.skeleton
+    assert rig is not None
+    moves = [] if clip.joint_trans is None else np.ptp(clip.joint_trans, axis=0).any(axis=-1)
+    sliding = np.flatnonzero(moves).tolist()
+    return _Summary(path, rig, clip.frame_count, clip.fps, takes, sliding, find_problems(clip))
+
+
+def _report(summaries: Sequence[_Summary]) -> None:
+    first, others = summaries[0], len(summaries) - 1
+    console.say(f"{first.path}" + f" and {others} more of the same rig" * (others > 0))
+    for label, text in (*_timing(summaries), *_anatomy(first.rig), *_oddities(summaries)):
+        console.say(f"  {label:<10}{text}")
+    console.say("")
+
+
+def _timing(summaries: Sequence[_Summary]) -> Iterator[tuple[str, str]]:
+    counts = [summary.frames for summary in summaries]
+    rates = " or ".join(f"{fps:g}" for fps in sorted({x.fps or 0 for x in summaries}))
+    yield "frames", f"{' to '.join(map(str, sorted({min(counts), max(counts)})))}, at {rates} fps"
+    if takes := dict.fromkeys(take for summary in summaries for take in summary.takes):
+        yield "takes", ", ".join(takes)
+
+
+def _anatomy(rig: Skeleton) -> Iterator[tuple[str, str]]:
+    frames = "; each joint has its own reflection" if rig.reflections else ""
+    yield "joints", f"{rig.num_joints}: {_named(rig, range(rig.num_joints))}"
+    yield "axes", f"up {rig.world_up or 'unknown'}, lateral {rig.lateral_axis or 'unknown'}{frames}"
+    yield "pairs", ", ".join(_named(rig, pair, "=") for pair in rig.lr_pairs) or "none"
+    parts = get_body_partitions(rig).items()
+    yield "parts", ", ".join(f"{name} {len(joints)}" for name, joints in parts if joints)
+    try:
+        yield "feet", ", ".join(_named(rig, foot, " + ") for foot in get_feet(rig))
+    except ValueError:
+        yield "feet", "none found"
+
+
+def _oddities(summaries: Sequence[_Summary]) -> Iterator[tuple[str, str]]:
+    if sliding := sorted({joint for summary in summaries for joint in summary.sliding}):
+        yield "sliding", _named(summaries[0].rig, sliding)
+    if len({summary.fps for summary in summaries}) > 1:
+        yield "problem", "the frame rates differ, so these clips cannot share a batch"
+    for summary in summaries:
+        yield from (("problem", f"{summary.path}: {problem}") for problem in summary.problems)
+
+
+def _named(rig: Skeleton, joints: Iterable[int], separator: str = ", ") -> str:
+    return separator.join(rig.joint_names[joint] for joint in joints)

@@ -1,0 +1,32 @@
+"""The options that the commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mocax.io.load import RigChoice
+from mocax.rig.axes import AXIS_NAMES
+
+Source = Annotated[
+    Path, typer.Argument(metavar="IN", help="A BVH or FBX file, or a folder of them at any depth.")
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+Take = Annotated[
+    str | None, typer.Option(help="An FBX take's name or index. By default the first.")
+]
+Root = Annotated[str | None, typer.Option(help="Keep just this joint and those below it.")]
+UpAxis = Annotated[str | None, typer.Option(help=f"One of {', '.join(AXIS_NAMES)}.")]
+PairList = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--pair", metavar="LEFT=RIGHT", help="Two joints that swap in a mirror. Give every pair."
+    ),
+]
+
+
+def rig_choice(root: str | None, up_axis: str | None, pairs: list[str] | None) -> RigChoice:
+    if any(pair.count("=") != 1 for pair in pairs or ()):
+        raise ValueError(f"each --pair must be LEFT=RIGHT, got {pairs}")
+    lr_pairs = [pair.split("=") for pair in pairs] if pairs else None
+    return RigChoice(int(root) if root and root.isdecimal() else root, up_axis, lr_pairs)
