@@ -1,6 +1,8 @@
 """Motion-capture augmentation inside JAX training steps."""
 
 from mocax import rotations, samples
+from mocax.augment.canonical import Origin, canonicalize, find_origin, restore_origin
+from mocax.augment.length import center_crop, pad, random_crop
 from mocax.augment.mirror import mirror
 from mocax.augment.noise import (
     add_joint_position_noise,
@@ -8,11 +10,24 @@ from mocax.augment.noise import (
     add_node_position_noise,
     add_root_position_noise,
 )
+from mocax.augment.sequences import sample_temporal, sliding_window, standardize_length
 from mocax.augment.streams import handles_streams, stream_support
-from mocax.augment.temporal import dropout_arrays, speed_perturbation_arrays
+from mocax.augment.temporal import dropout_arrays, resample, speed_perturbation_arrays
 from mocax.augment.yaw import rotate_vertical
 from mocax.base.checks import debug_checks
-from mocax.features.packing import pack_to_flat
+from mocax.data.normalizer import Normalizer
+from mocax.features.align import align
+from mocax.features.describe import (
+    FeatureDescriptor,
+    GraphDescriptor,
+    describe_features,
+    describe_graph_features,
+)
+from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
+from mocax.features.humanml3d import from_humanml3d, prepare_humanml3d, to_humanml3d
+from mocax.features.packing import foot_contacts, pack_to_ctv, pack_to_flat, pack_to_tvc
+from mocax.features.spec import FeatureSpec
+from mocax.features.unpacking import unpack_from_ctv, unpack_from_flat, unpack_from_tvc
 from mocax.io.keypoints import from_keypoints
 from mocax.io.load import load
 from mocax.io.save import save
@@ -42,13 +57,19 @@ from mocax.skeleton.skeleton import Skeleton
 __version__ = "0.1.0"
 
 __all__ = [
+    "FRAME_VECTOR",
     "MIXAMO_15",
     "AugmentationPipeline",
     "AugmentationStep",
     "Choice",
+    "FeatureDescriptor",
+    "FeatureSpec",
+    "GraphDescriptor",
     "LogUniform",
     "MotionArrays",
     "Normal",
+    "Normalizer",
+    "Origin",
     "Skeleton",
     "StepRecord",
     "Uniform",
@@ -56,13 +77,22 @@ __all__ = [
     "add_joint_rotation_noise",
     "add_node_position_noise",
     "add_root_position_noise",
+    "align",
     "build_fk_topology",
+    "canonicalize",
+    "center_crop",
     "convert_arrays",
     "convert_rotations",
     "debug_checks",
+    "describe_features",
+    "describe_graph_features",
     "dropout_arrays",
     "find_mismatched_end_site_pairs",
+    "find_origin",
+    "foot_contacts",
     "forward_kinematics",
+    "from_frame_vectors",
+    "from_humanml3d",
     "from_keypoints",
     "from_smpl",
     "get_body_partitions",
@@ -76,16 +106,31 @@ __all__ = [
     "kinect_skeleton",
     "load",
     "mirror",
+    "pack_to_ctv",
     "pack_to_flat",
+    "pack_to_tvc",
+    "pad",
+    "prepare_humanml3d",
+    "random_crop",
+    "resample",
+    "restore_origin",
     "rotate_vertical",
     "rotations",
+    "sample_temporal",
     "samples",
     "save",
     "select_joints",
+    "sliding_window",
     "smpl_skeleton",
     "speed_perturbation_arrays",
     "stack",
+    "standardize_length",
     "stream_support",
+    "to_frame_vectors",
+    "to_humanml3d",
     "trim",
+    "unpack_from_ctv",
+    "unpack_from_flat",
+    "unpack_from_tvc",
     "unstack",
 ]

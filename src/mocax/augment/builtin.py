@@ -8,8 +8,10 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mocax.augment.streams import check_streams, handles_streams
+from mocax.base.arrays import namespace
 from mocax.base.checks import Rule, check_key, check_scalar
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -82,6 +84,7 @@ def augmentation(
     streams: tuple[str, ...] = STREAMS,
     requires: str | None = None,
     sizing: Sizing | None = None,
+    keeps_numpy: bool = False,
     **rules: Rule,
 ) -> Callable[
     [Callable[Concatenate[WorkingClip, P], WorkingClip]],
@@ -92,6 +95,7 @@ def augmentation(
     The body only ever sees a typed key and parameters that meet their `rules`. If it names
     `representation` and `euler_orders`, they are used here, to hand it quaternions. A pipeline
     passes its own `WorkingClip` straight through, and so converts once for many steps.
+    With `keeps_numpy`, a NumPy clip is computed on in NumPy, and nothing is compiled.
     """
 
     def decorate(body: Callable[..., WorkingClip]) -> Callable[..., Any]:
@@ -105,7 +109,8 @@ def augmentation(
             builtin.admit(clip, kwargs)
             encoding = builtin.encoding(clip, kwargs)
             check_rotations(clip, encoding)
-            work = enter(jax.tree.map(jnp.asarray, clip), encoding)
+            on_host = keeps_numpy and namespace(clip, kwargs) is np
+            work = enter(clip if on_host else jax.tree.map(jnp.asarray, clip), encoding)
             return leave(body(work.replace(valid=work.valid & valid), **kwargs), clip, encoding)
 
         step.__signature__ = _public_signature(body)  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from mocax.augment import draws
 from mocax.augment.builtin import augmentation
+from mocax.augment.rigid import move
 from mocax.base.arrays import Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import NON_NEGATIVE
@@ -59,12 +60,9 @@ def add_root_position_noise(
     world_up: str | None = None,
 ) -> WorkingClip:
     """Move the whole body by its own Gaussian offset in each frame, `sigma` along each axis."""
-    shift = _jitter(key, clip, 1, sigma)
-    moved = {"root_pos": planes.add(clip.root_pos, shift)}
-    if clip.positions:
-        frame = _frame(clip, fk_topology or clip.skeleton, world_up, "add_root_position_noise")
-        moved |= {name: place(x, shift, *frame) for name, x in clip.positions.items()}
-    return clip.replace(**moved)
+    caller, rig = "add_root_position_noise", fk_topology or clip.skeleton
+    up = _frame(clip, rig, world_up, caller)[1] if clip.positions else None
+    return move(clip, _jitter(key, clip, 1, sigma), up, caller)
 
 
 @augmentation(streams=("root_pos", "joint_pos"), requires="joint_pos", sigma=NON_NEGATIVE)

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.builtin import Sizing, augmentation
-from mocax.augment.timemap import TimeMap, resample
-from mocax.base.arrays import Array, Scalar, is_traced, namespace
-from mocax.base.backend import materialize
-from mocax.base.checks import BELOW_ONE, MAX_FRAMES, POSITIVE, check_count
+from mocax.augment.timemap import TimeMap, even_map, interpolate
+from mocax.base.arrays import Array, Scalar, is_traced, jit_unless_numpy, namespace
+from mocax.base.checks import BELOW_ONE, MAX_FRAMES, POSITIVE, check_count, check_scalar
 from mocax.motion.working import WorkingClip
 from mocax.skeleton.skeleton import Skeleton
 
-# Far beyond any capacity, yet small enough to keep `_stretch` exact in int32.
+# Far beyond any capacity, yet small enough to keep `even_map` exact in int32.
 _LONGEST_STRETCH = 2**27
 
 
@@ -69,20 +68,58 @@ def _exact_length(clip: WorkingClip, factor: float) -> Array:
     return jnp.where(clip.length == lengths, _stretched_length(lengths, factor), 0).max()
 
 
-@functools.partial(jax.jit, static_argnames="capacity")
+@jit_unless_numpy("capacity")
 def _stretch(clip: WorkingClip, length: Array, capacity: int) -> WorkingClip:
-    """Spread `length` frames evenly from the clip's first frame to its last."""
-    old_span, new_span = clip.length - 1, length - 1
-    frames = jnp.minimum(jnp.arange(capacity, dtype=np.int32), new_span)
-    # frames * old_span / new_span is too coarse in float32 and can overflow int32. The error
-    # of a float estimate is small, though, so wrapping integer arithmetic finds it exactly.
-    step = old_span.astype(np.float32) / new_span.astype(np.float32)
-    estimate = materialize((frames.astype(np.float32) * step).astype(np.int32))
-    correction, remainder = jnp.divmod(frames * old_span - estimate * new_span, new_span)
-    before = estimate + correction
-    fraction = remainder.astype(clip.dtype) / new_span.astype(clip.dtype)
-    time_map = TimeMap(before, jnp.minimum(before + 1, old_span), fraction)
-    return resample(clip, time_map, jnp.minimum(length, capacity))
+    time_map = even_map(clip.length, length, capacity, clip.dtype)
+    return interpolate(clip, time_map, namespace(clip, length).minimum(length, capacity))
+
+
+@augmentation(keeps_numpy=True)
+def resample(
+    clip: WorkingClip,
+    *,
+    num_frames: int | None = None,
+    fps: float | None = None,
+    representation: str | None = None,
+    euler_orders: Sequence[str] | None = None,
+    fk_topology: Skeleton | None = None,
+) -> WorkingClip:
+    """Interpolate the clip to the frame rate `fps`, or else to exactly `num_frames` frames.
+
+    A new rate keeps the motion's speed; `num_frames` is then the capacity. A frame count alone
+    keeps the rate, so the motion plays faster or slower.
+    """
+    capacity = None if num_frames is None else check_count("num_frames", num_frames)
+    if fps is not None:
+        if is_traced(fps):
+            raise ValueError("fps decides the output's size, so it cannot be traced")
+        return _at_rate(clip, float(check_scalar("fps", fps, POSITIVE)[0]), capacity)
+    if capacity is None:
+        raise ValueError("resample needs num_frames= or fps=")
+    return _stretch(clip, namespace(clip).full_like(clip.length, capacity), capacity)
+
+
+@jit_unless_numpy("fps", "capacity")
+def _at_rate(clip: WorkingClip, fps: float, capacity: int | None) -> WorkingClip:
+    if clip.fps is None:
+        raise ValueError("resample(fps=) needs the clip's own rate; set it with clip.replace(fps=)")
+    if capacity is None:
+        fitting = int((clip.frame_count - 1) * fps / clip.fps + 1e-6) + 1
+        capacity = check_count(f"the frame count at fps={fps}", fitting)
+    # In float64, and rounded so that a time that is a whole frame is not taken for one past it.
+    times = np.minimum(np.arange(capacity) * (clip.fps / fps), clip.frame_count).round(6)
+    before, after = np.floor(times).astype(np.int32), np.ceil(times).astype(np.int32)
+    length = (after < clip.length).sum(dtype=np.int32)
+    columns = before, after, (times - before).astype(clip.dtype)
+    return interpolate(clip, _held(TimeMap(*columns), length), length).replace(fps=fps)
+
+
+def _held(time_map: TimeMap, length: Array) -> TimeMap:
+    """A constant map, with its last real frame repeated."""
+    xp, frames = namespace(length), np.arange(len(time_map.before), dtype=np.int32)
+    # A reduction rather than an index, which an Explicit mesh would refuse under `vmap`.
+    lasts = [xp.where(frames == length - 1, column, 0).max() for column in time_map]
+    return TimeMap(*map(functools.partial(xp.where, frames < length), time_map, lasts))
 
 
 @augmentation(drop_rate=BELOW_ONE)
@@ -111,4 +148,4 @@ def _drop_frames(clip: WorkingClip, drop_rate: Scalar, key: jax.Array) -> Workin
     after = jax.lax.cummin(jnp.where(kept, frames, clip.frame_count), reverse=True)
     gap = jnp.maximum(after - before, 1).astype(clip.dtype)
     time_map = TimeMap(before, after, (frames - before).astype(clip.dtype) / gap)
-    return resample(clip, time_map, clip.length).replace(source_frame=clip.source_frame)
+    return interpolate(clip, time_map, clip.length).replace(source_frame=clip.source_frame)

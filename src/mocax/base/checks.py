@@ -84,11 +84,13 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}")
 
 
-def check_key(key: Any) -> jax.Array:
-    """`key` as a typed JAX key, or an array of them. Raw `PRNGKey` data is accepted."""
+def check_key(key: Any, *shapes: tuple[int, ...]) -> jax.Array:
+    """`key` as a typed JAX key, or an array of them in one of `shapes`. `PRNGKey`s are accepted."""
     dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        return key
     if dtype is not None and dtype == np.uint32 and key.ndim > 0:
-        return jax.random.wrap_key_data(key)
-    raise ValueError(f"key must be a JAX key, such as jax.random.key(0), got {key!r}")
+        key = jax.random.wrap_key_data(key)
+    elif dtype is None or not jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        raise ValueError(f"key must be a JAX key, such as jax.random.key(0), got {key!r}")
+    if shapes and key.shape not in shapes:
+        raise ValueError(f"key must have shape {' or '.join(map(str, shapes))}, got {key.shape}")
+    return key

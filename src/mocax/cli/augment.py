@@ -13,13 +13,12 @@ from mocax.cli import console, options
 from mocax.cli.convert import read_noting_takes
 from mocax.cli.paths import Outputs, find_inputs, relative_name
 from mocax.cli.problems import mirror_problem, up_axis_problem
+from mocax.data.buckets import bucket_size
 from mocax.io.save import save
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.extract import Extraction
 from mocax.motion.stacking import pad
 from mocax.pipeline.pipeline import AugmentationPipeline
-
-_SMALLEST_BUCKET = 512
 
 
 def augment(
@@ -48,7 +47,7 @@ def augment(
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)
         clip = Extraction().apply(read_noting_takes(path, take, choice))
-        pipeline, padded = _pipeline(clip, mirror), pad(clip, _bucket(clip.frame_count))
+        pipeline, padded = _pipeline(clip, mirror), pad(clip, bucket_size(clip.frame_count))
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):
             save(pipeline(padded, key=_key(seed, name, copy)), target, overwrite=overwrite)
@@ -62,14 +61,6 @@ def _pipeline(clip: MotionArrays, mirror: bool) -> AugmentationPipeline:
     if problem := up_axis_problem(rig) or (mirror and mirror_problem(rig)):
         raise ValueError(problem)
     return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0)
-
-
-def _bucket(frames: int) -> int:
-    """One of a few capacities, since each costs a compilation."""
-    capacity = _SMALLEST_BUCKET
-    while capacity < frames:
-        capacity *= 4
-    return capacity
 
 
 def _key(seed: int, name: Path, copy: int) -> jax.Array:

@@ -1,32 +1,59 @@
 """Packing a clip's streams into one array for a model."""
 
-from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
+from collections.abc import Sequence
+
+from mocax.base.arrays import Array, Scalar, jit_unless_numpy
+from mocax.base.checks import POSITIVE, check_scalar
+from mocax.features.derive import Derivation
+from mocax.features.spec import FeatureSpec
+from mocax.features.vocabulary import DEFAULT_STREAMS
+from mocax.kinematics.contacts import MAX_HEIGHT, MAX_SPEED
+from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.working import spoil, usable_length
+from mocax.motion.working import spoil, usable_length, zero_padding
 
 
-def pack_to_flat(clip: MotionArrays, center_root: bool = True) -> Array:
-    """(F, 3 + J * C): the root's position, then each joint's rotation. Padding frames are zero.
+def pack_to_flat(
+    clip: MotionArrays, center_root: bool = True, *, streams: Sequence[str] = DEFAULT_STREAMS
+) -> Array:
+    """(T, D): each of `streams` in turn, vertex by vertex. Padding frames are zero.
 
-    `center_root` subtracts the root's position in the first frame. The result has the wider of
-    the two streams' dtypes.
+    `center_root` subtracts the root's position in the first frame.
     """
-    resolve.require_one_clip(clip, "pack_to_flat")
-    if clip.joint_rot is None:
-        raise ValueError("pack_to_flat needs joint_rot, and this clip has none")
-    if center_root and clip.has_positions:
-        resolve.centering(clip.position_centering, "pack_to_flat(center_root=True)")
-    return _pack(clip, clip.joint_rot, bool(center_root))
+    return FeatureSpec(streams, "flat", center_root=center_root)(clip)[0]
 
 
-@jit_unless_numpy("center_root")
-def _pack(clip: MotionArrays, rotations: Array, center_root: bool) -> Array:
-    xp, wide = namespace(clip), compute_dtype(clip.root_pos, rotations)
-    root = clip.root_pos.astype(wide)
-    if center_root:
-        root = root - root[:1]
-    frames = xp.concatenate([root, rotations.reshape(len(root), -1).astype(wide)], axis=1)
-    _, valid = usable_length(clip)
-    packed = spoil(xp.where(clip.mask[:, None], frames, 0), valid)
-    return packed.astype(rotations.dtype if rotations.dtype == clip.root_pos.dtype else wide)
+def pack_to_ctv(
+    clip: MotionArrays, center_root: bool = True, *, streams: Sequence[str] = DEFAULT_STREAMS
+) -> Array:
+    """(C, T, V), as graph networks take it. The root's streams, if any, add vertex 0."""
+    return FeatureSpec(streams, "ctv", center_root=center_root)(clip)[0]
+
+
+def pack_to_tvc(
+    clip: MotionArrays, center_root: bool = True, *, streams: Sequence[str] = DEFAULT_STREAMS
+) -> Array:
+    """(T, V, C): `pack_to_ctv` with the channels last."""
+    return FeatureSpec(streams, "tvc", center_root=center_root)(clip)[0]
+
+
+def foot_contacts(
+    clip: MotionArrays, *, max_speed: Scalar = MAX_SPEED, max_height: Scalar = MAX_HEIGHT
+) -> Array:
+    """(F, K): 1 where a foot joint is planted, in the order of `get_feet`. Padding is zero.
+
+    It is planted if it moves less than `max_speed` leg lengths a second, and is less than
+    `max_height` leg lengths off the floor.
+    """
+    resolve.require_one_clip(clip, "foot_contacts")
+    posing_encoding(clip)
+    speed, speed_ok = check_scalar("max_speed", max_speed, POSITIVE)
+    height, height_ok = check_scalar("max_height", max_height, POSITIVE)
+    return _contacts(clip, (speed, height), speed_ok & height_ok)
+
+
+@jit_unless_numpy()
+def _contacts(clip: MotionArrays, limits: tuple[Scalar, Scalar], valid: bool | Array) -> Array:
+    labels = zero_padding(Derivation(clip, None, limits)("foot_contact"), clip.mask)
+    return spoil(labels, usable_length(clip)[1] & valid).astype(clip.root_pos.dtype)

@@ -99,6 +99,25 @@ def bones(rig: Skeleton | None, caller: str) -> Skeleton:
     return rig
 
 
+def rig(skeleton: Skeleton | None, caller: str) -> Skeleton:
+    if skeleton is None:
+        raise ValueError(
+            f"{caller} needs a skeleton, and this clip has none; see clip.replace(skeleton=)"
+        )
+    return skeleton
+
+
+def upright_rig(skeleton: Skeleton | None, caller: str) -> tuple[Skeleton, Axis]:
+    """A skeleton and its up axis, for a caller that has no keyword for either."""
+    skeleton = rig(skeleton, caller)
+    if skeleton.world_up is None:
+        raise ValueError(
+            f"{caller} needs the up axis, and this clip's skeleton does not know it; "
+            "load the clip with up_axis=, or call infer_rig(clip, up_axis=)"
+        )
+    return skeleton, parse_axis(skeleton.world_up)
+
+
 def centering(position_centering: str | None, caller: str) -> str:
     if position_centering is None:
         raise ValueError(

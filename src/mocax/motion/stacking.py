@@ -1,6 +1,6 @@
 """Ragged clips to a padded batch and back, in NumPy, so that no shape is ever compiled."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import jax
 import numpy as np
@@ -11,13 +11,16 @@ from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.settle import require_same, settle
 
 
-def stack(clips: Iterable[MotionArrays], num_frames: int | None = None) -> MotionArrays:
+def stack(
+    clips: Iterable[MotionArrays] | Mapping[str, MotionArrays], num_frames: int | None = None
+) -> MotionArrays:
     """One batch from clips of one rig. Each keeps its own length and its actor's bones.
 
     Clips are padded to `num_frames`, by default the longest's length, with their last frame.
-    A longer clip raises, and so does any difference that cannot be settled, by name.
+    A longer clip raises, and so does any difference that cannot be settled, by name. Errors
+    call the clips by their keys, if they come as a mapping.
     """
-    labelled = {f"clip {index}": clip for index, clip in enumerate(clips)}
+    labelled = dict(named_clips(clips))
     if not labelled:
         raise ValueError("stack needs at least one clip")
     for clip in labelled.values():
@@ -35,6 +38,14 @@ def stack(clips: Iterable[MotionArrays], num_frames: int | None = None) -> Motio
         )
     padded = [pad(clip, capacity) for clip in _on_one_rig(labelled)]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+
+
+def named_clips(
+    clips: Iterable[MotionArrays] | Mapping[str, MotionArrays],
+) -> Iterator[tuple[str, MotionArrays]]:
+    if isinstance(clips, Mapping):
+        return iter(clips.items())
+    return ((f"clip {index}", clip) for index, clip in enumerate(clips))
 
 
 def unstack(batch: MotionArrays) -> list[MotionArrays]:

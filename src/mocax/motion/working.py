@@ -40,6 +40,7 @@ class WorkingClip:
     skeleton: Skeleton | None
     valid: Array
     position_centering: str | None = dataclasses.field(metadata=STATIC)
+    fps: float | None = dataclasses.field(metadata=STATIC)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -97,6 +98,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
         skeleton=clip.skeleton,
         valid=valid,
         position_centering=clip.position_centering,
+        fps=clip.fps,
     )
 
 
@@ -115,13 +117,18 @@ def leave(work: WorkingClip, original: MotionArrays, encoding: Encoding | None) 
         length=work.length,
         source_frame=work.source_frame.astype(original.source_frame.dtype),
         skeleton=work.skeleton,
+        fps=work.fps,
     )
 
 
 def usable_length(clip: MotionArrays) -> tuple[Array, Array]:
     """`clip.length` forced within the capacity, and whether it already was."""
-    length = namespace(clip).clip(clip.length, 1, clip.frame_count)
-    valid = length == clip.length
+    return bounded_length(namespace(clip).asarray(clip.length), clip.frame_count)
+
+
+def bounded_length(given: Array, capacity: int) -> tuple[Array, Array]:
+    length = namespace(given).clip(given, 1, capacity)
+    valid = length == given
     if isinstance(valid, jax.Array):
         report(valid, "length must be between 1 and the frame count")
     return length, valid
@@ -136,6 +143,12 @@ def hold_last_frame(array: Array, length: Array) -> Array:
     is_real = xp.arange(len(array), dtype=np.int32) < length
     last = xp.take(array, xp.reshape(length - 1, 1), axis=0, mode="clip")
     return xp.where(xp.expand_dims(is_real, tuple(range(1, array.ndim))), array, last)
+
+
+def zero_padding(array: Array, mask: Array) -> Array:
+    """`array` with zeros in the frames, along its first axis, where `mask` is False."""
+    xp = namespace(array, mask)
+    return xp.where(xp.expand_dims(mask, tuple(range(1, array.ndim))), array, 0)
 
 
 def spoil(tree: Any, valid: Array) -> Any:

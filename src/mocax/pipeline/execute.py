@@ -102,8 +102,8 @@ def _bypass(name: str, apply: Callable[[Clip], Clip], clip: Clip) -> Callable[[C
 
     if _layout(jax.eval_shape(skip, clip)) != _layout(applied):
         raise ValueError(
-            f"{name} changes the clip's streams, representation or dtypes, so it cannot be "
-            "applied to some clips only; give it prob 1"
+            f"{name} changes the clip's streams, representation, frame rate or dtypes, so it "
+            "cannot be applied to some clips only; give it prob 1"
         )
     return skip
 

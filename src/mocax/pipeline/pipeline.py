@@ -8,12 +8,12 @@ import jax
 
 from mocax.augment.streams import step_name
 from mocax.base.arrays import Scalar
-from mocax.base.checks import check_choice, check_count, check_key
+from mocax.base.checks import check_choice, check_key
 from mocax.base.partition import Template, partition
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import checked_batch, map_clips
 from mocax.motion.convert import check_rotations
 from mocax.pipeline import recipes
-from mocax.pipeline.batching import map_clips
 from mocax.pipeline.execute import execute
 from mocax.pipeline.plan import Config, admit, plan
 from mocax.pipeline.recipes import Default, Range
@@ -121,7 +121,7 @@ class AugmentationPipeline:
         admit(self._config, clip)
         for run in plan(self._config, supply_rig=clip.skeleton is None)[:1]:
             check_rotations(clip, run.encoding(clip))
-        result = _augment_clip(self, clip, _checked_keys(key, ()))
+        result = _augment_clip(self, clip, check_key(key, ()))
         return result if return_params else result[0]
 
     @overload
@@ -157,11 +157,7 @@ class AugmentationPipeline:
         `key` may instead hold one key a clip. `chunk_size` is how many clips are worked on at
         a time; by default a cacheful on a lone CPU device, and all of them anywhere else.
         """
-        if not isinstance(batch, MotionArrays) or batch.root_pos.ndim != 3:
-            raise ValueError(f"pipeline.batch takes a batch from mocax.stack, got {batch!r}")
-        if chunk_size is not None:
-            chunk_size = check_count("chunk_size", chunk_size)
-        keys = _checked_keys(key, (), batch.root_pos.shape[:1])
+        keys, chunk_size = checked_batch(batch, check_key(key), chunk_size)
         result = _augment_batch(self, batch, keys, chunk_size)
         return result if return_params else result[0]
 
@@ -202,13 +198,9 @@ def _augment_clip(
 
 @functools.partial(jax.jit, static_argnames="chunk_size")
 def _augment_batch(
-    pipeline: AugmentationPipeline, batch: MotionArrays, key: jax.Array, chunk_size: int | None
+    pipeline: AugmentationPipeline,
+    batch: MotionArrays,
+    key: jax.Array | None,
+    chunk_size: int | None,
 ) -> WithRecords:
     return map_clips(functools.partial(execute, pipeline._config), batch, key, chunk_size)
-
-
-def _checked_keys(key: Any, *shapes: tuple[int, ...]) -> jax.Array:
-    keys = check_key(key)
-    if keys.shape not in shapes:
-        raise ValueError(f"key must have shape {' or '.join(map(str, shapes))}, got {keys.shape}")
-    return keys

@@ -1,8 +1,11 @@
 """Signed axis names such as "+y"."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from mocax.base.arrays import Array
 
 AXIS_NAMES = ("+x", "-x", "+y", "-y", "+z", "-z")
 
@@ -18,6 +21,10 @@ class Axis(NamedTuple):
     def vector(self) -> np.ndarray:
         return self.sign * np.eye(3)[self.dim]
 
+    def component(self, vectors: Sequence[Array]) -> Array:
+        """How far x, y and z reach along this axis."""
+        return vectors[self.dim] if self.sign > 0 else -vectors[self.dim]
+
 
 def parse_axis(name: object, keyword: str = "axis") -> Axis:
     if not isinstance(name, str) or name.lower() not in AXIS_NAMES:
@@ -27,6 +34,12 @@ def parse_axis(name: object, keyword: str = "axis") -> Axis:
 
 def horizontal_axes(up: Axis) -> list[Axis]:
     return [Axis(dim) for dim in range(3) if dim != up.dim]
+
+
+def left_and_forward(up: Axis) -> tuple[Axis, Axis]:
+    """The axes of a body with heading 0: +X and +Z if Y is up, +X and -Y if Z is."""
+    left, ahead = horizontal_axes(up)
+    return left, Axis(ahead.dim, int(np.cross(left.vector, up.vector)[ahead.dim]))
 
 
 def nearest_axis(direction: np.ndarray) -> Axis | None:

@@ -12,10 +12,9 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.rotations.trig import sincos
+from mocax.rotations.trig import sincos, wrap
 
 ORDERS = ("XYZ", "YZX", "ZXY", "XZY", "YXZ", "ZYX")
-_TURN = 2 * math.pi
 
 
 def check_orders(orders: str | Sequence[str], num_joints: int) -> tuple[str, ...]:
@@ -54,9 +53,9 @@ def from_quat(q: Planes, orders: Sequence[str]) -> Planes:
     half_sum = xp.where(sum_radius == 0, half_difference, half_sum)
     half_difference = xp.where(difference_radius == 0, half_sum, half_difference)
     return (
-        _wrap(half_sum + half_difference),
+        wrap(half_sum + half_difference),
         2 * xp.arctan2(sum_radius - difference_radius, sum_radius + difference_radius),
-        _wrap(sign * (half_sum - half_difference)),
+        wrap(sign * (half_sum - half_difference)),
     )
 
 
@@ -81,18 +80,14 @@ def _polar(x: Array, y: Array) -> tuple[Array, Array]:
     return materialize((xp.where(vanishes, 0, xp.sqrt(x * x + y * y)), xp.arctan2(y, x)))
 
 
-def _wrap(angle: Array) -> Array:
-    return angle - _TURN * namespace(angle).round(angle / _TURN)
-
-
 def _unwrap(angle: Array, step: Array) -> Array:
     xp = namespace(angle)
-    turns = planes.running_total(xp.nan_to_num(xp.round(step / _TURN)))
-    return angle - _TURN * turns.astype(angle.dtype)
+    turns = planes.running_total(xp.nan_to_num(xp.round(step / math.tau)))
+    return angle - math.tau * turns.astype(angle.dtype)
 
 
 def _distance(a: Planes, b: Planes) -> Array:
-    return planes.total(_wrap(step) ** 2 for step in planes.subtract(a, b))
+    return planes.total(wrap(step) ** 2 for step in planes.subtract(a, b))
 
 
 def _distinct(orders: Sequence[str]) -> Sequence[str]:

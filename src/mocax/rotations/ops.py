@@ -36,10 +36,7 @@ def quat_distance(a: Any, b: Any) -> Array:
     """The angle in radians, 0 to pi, of the rotation that takes `a` to `b`."""
     (first, second), dtype = _split((a, 4), (b, 4))
     w, x, y, z = quaternion.multiply(quaternion.conjugate(first), second)
-    xp, squared = namespace(w), x * x + y * y + z * z
-    # The square root has no gradient at zero.
-    sine = xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))
-    return (2 * xp.arctan2(sine, abs(w))).T.astype(dtype)
+    return (2 * namespace(w).arctan2(planes.norm((x, y, z)), abs(w))).T.astype(dtype)
 
 
 def _split(*operands: tuple[Any, int]) -> tuple[list[Planes], Any]:

@@ -56,6 +56,18 @@ def normalize(a: Planes) -> Planes:
     return scale(a, 1 / namespace(a).sqrt(dot(a, a)))
 
 
+def norm(a: Planes) -> Array:
+    """The length of `a`, with a finite gradient where it is zero."""
+    xp, squared = namespace(a), dot(a, a)
+    return xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))
+
+
+def direction(a: Planes) -> Planes:
+    """`a` at unit length, or zero if it is."""
+    xp, squared = namespace(a), dot(a, a)
+    return scale(a, 1 / xp.sqrt(xp.where(squared == 0, 1, squared)))
+
+
 def where(condition: Array, a: Planes, b: Planes) -> Planes:
     xp = namespace(condition, a, b)
     return tuple(xp.where(condition, x, y) for x, y in zip(a, b, strict=True))
@@ -63,7 +75,7 @@ def where(condition: Array, a: Planes, b: Planes) -> Planes:
 
 def take(a: Planes, indices: Array | Sequence[int], axis: int) -> Planes:
     xp = namespace(a, indices)
-    return tuple(xp.take(x, xp.asarray(indices), axis=axis, mode="clip") for x in a)
+    return tuple(xp.take(x, xp.asarray(indices, np.int32), axis=axis, mode="clip") for x in a)
 
 
 def concatenate(a: Planes, b: Planes) -> Planes:

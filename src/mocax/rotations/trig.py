@@ -1,4 +1,4 @@
-"""Sine and cosine that vectorise."""
+"""Sine and cosine that vectorise, and angles that have gradients."""
 
 import math
 from collections.abc import Sequence
@@ -25,6 +25,17 @@ def sincos(angle: Array) -> tuple[Array, Array]:
     sign = 1 - 2 * (half_turns - 2 * jnp.floor(half_turns / 2))
     squared = angle * angle
     return sign * angle * _polynomial(_SINE, squared), sign * _polynomial(_COSINE, squared)
+
+
+def angle_of(x: Array, y: Array) -> Array:
+    """The angle of the point (x, y). It is 0 at the origin, with a finite gradient."""
+    xp = namespace(x, y)
+    return xp.arctan2(y, xp.where(x * x + y * y == 0, 1, x))
+
+
+def wrap(angle: Array) -> Array:
+    """The same direction, within a half turn of zero."""
+    return angle - math.tau * namespace(angle).round(angle / math.tau)
 
 
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:

@@ -56,5 +56,6 @@ def get_feet(rig: "Skeleton | Bvh") -> list[tuple[int, ...]]:
         return list(feet)
     raise ValueError(
         "no feet were found on this rig; name them, as in "
-        "skeleton.replace(feet=[('LeftAnkle', 'LeftToe'), ('RightAnkle', 'RightToe')])"
+        "skeleton.replace(feet=[('LeftAnkle', 'LeftToe'), ('RightAnkle', 'RightToe')]), "
+        "or pass feet=[] if it has none"
     )

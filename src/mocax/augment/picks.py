@@ -1,0 +1,71 @@
+"""Which frames a fixed-length view of a clip shows. None of them is ever a padding frame."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.augment.timemap import scaled_divmod
+from mocax.base.arrays import Array, namespace
+
+
+class Picks(NamedTuple):
+    """One input frame for each output frame, and how many of those are real."""
+
+    frames: Array
+    length: Array
+
+
+def window(length: Array, count: int, start: Array | int = 0) -> Picks:
+    """`count` frames from `start`. Past the clip's end, its last frame repeats."""
+    xp = namespace(length, start)
+    frames = xp.minimum(xp.arange(count, dtype=np.int32) + start, length - 1)
+    return Picks(frames, xp.clip(length - start, 1, count))
+
+
+def central_window(length: Array, count: int) -> Picks:
+    return window(length, count, namespace(length).maximum(length - count, 0) // 2)
+
+
+def random_window(length: Array, count: int, key: jax.Array) -> Picks:
+    starts = jnp.maximum(length - count, 0) + 1
+    return window(length, count, jax.random.randint(key, (), 0, starts, np.int32))
+
+
+def even_segments(length: Array, count: int, view: int = 0, num_views: int = 1) -> Picks:
+    """The middle frame of each segment. Several views are spread evenly through the segments."""
+    xp = namespace(length)
+    starts, sizes = _segments(length, count)
+    inside = ((view + 0.5) / num_views * sizes.astype(np.float32)).astype(np.int32)
+    first = (view / num_views * length.astype(np.float32)).astype(np.int32)
+    frames = xp.where(length < count, _looped(length, count, first), starts + inside)
+    return Picks(frames, xp.full_like(length, count))
+
+
+def random_segments(length: Array, count: int, key: jax.Array) -> Picks:
+    """A random frame of each segment, by the three cases of PYSKL's `UniformSample`."""
+    starts, sizes = _segments(length, count)
+    offset_key, gap_key = jax.random.split(key)
+    # A short clip has no segments, and its first draw says where its loop starts.
+    offsets = jax.random.randint(
+        offset_key, (count,), 0, jnp.where(length < count, length, sizes), np.int32
+    )
+    # Segments of one or two frames would leave little to chance, so frames are skipped instead.
+    is_gap = jax.random.permutation(gap_key, np.arange(count + 1, dtype=np.int32)) < length - count
+    skipping = jnp.cumsum(1 + is_gap[:count].astype(np.int32)) - 1
+    frames = jnp.where(length < 2 * count, skipping, starts + offsets)
+    frames = jnp.where(length < count, _looped(length, count, offsets[0]), frames)
+    return Picks(frames, jnp.full_like(length, count))
+
+
+def _segments(length: Array, count: int) -> tuple[Array, Array]:
+    """The first frame and the size of each of `count` nearly equal parts."""
+    xp = namespace(length)
+    edges = xp.arange(count + 1, dtype=np.int32)
+    bounds, _ = scaled_divmod(edges, length, np.asarray(count, np.int32))
+    return bounds[:-1], bounds[1:] - bounds[:-1]
+
+
+def _looped(length: Array, count: int, first: Array) -> Array:
+    return (namespace(length, first).arange(count, dtype=np.int32) + first) % length

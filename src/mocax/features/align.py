@@ -1,0 +1,71 @@
+"""Making per-frame labels and audio features follow a clip's changes of timing."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.augment.timemap import TimeMap
+from mocax.base.arrays import Array, Scalar, compute_dtype, is_traced, namespace
+from mocax.base.checks import POSITIVE, check_choice, check_scalar, report
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.working import hold_last_frame, usable_length
+
+
+def align(
+    per_frame_array: Any,
+    clip: MotionArrays,
+    *,
+    method: str | None = None,
+    rows_per_frame: Scalar = 1.0,
+) -> Array:
+    """One row for each frame of `clip`, from an array with one for each frame of its original.
+
+    `method` is "linear" for floats and "nearest" for anything else, by default. For an array at
+    another rate, such as audio features, `rows_per_frame` is its rate over the original's.
+    """
+    resolve.require_one_clip(clip, "align")
+    rows = (
+        per_frame_array if isinstance(per_frame_array, jax.Array) else np.asarray(per_frame_array)
+    )
+    if rows.ndim == 0 or len(rows) == 0:
+        raise ValueError(f"per_frame_array needs a row for each frame, got shape {rows.shape}")
+    is_float = jnp.issubdtype(rows.dtype, jnp.floating)
+    method = method or ("linear" if is_float else "nearest")
+    check_choice(f"method, for {rows.dtype},", method, ("nearest", "linear")[: 1 + is_float])
+    time_map, valid = _row_map(clip, rows_per_frame, len(rows))
+    xp = namespace(rows, time_map)
+    if method == "linear":
+        aligned = time_map.blend(rows.astype(compute_dtype(rows))).astype(rows.dtype)
+    else:
+        aligned = xp.take(rows, time_map.nearest, axis=0, mode="clip")
+    return xp.where(valid, aligned, _no_value(rows.dtype)) if is_traced(valid) else aligned
+
+
+def _row_map(clip: MotionArrays, rows_per_frame: Scalar, count: int) -> tuple[TimeMap, Any]:
+    """Where each frame lies among `count` rows, and whether they all do."""
+    rate, rate_ok = check_scalar("rows_per_frame", rows_per_frame, POSITIVE)
+    length, length_ok = usable_length(clip)
+    frames = hold_last_frame(clip.source_frame.astype(compute_dtype(clip.source_frame)), length)
+    xp = namespace(frames, rate)
+    times = frames * xp.asarray(rate, frames.dtype)
+    # Rates that do not divide leave the last frame short of a row.
+    is_covered = (times.min() >= 0) & (times.max() < count)
+    message = f"per_frame_array has {count} rows, too few for the frames that the clip shows"
+    if is_traced(is_covered):
+        report(is_covered, message)
+    elif not is_covered:
+        raise ValueError(f"{message}; it must describe the original clip")
+    times = xp.clip(times, 0, count - 1)
+    before, after = xp.floor(times), xp.ceil(times)
+    time_map = TimeMap(before.astype(np.int32), after.astype(np.int32), times - before)
+    return time_map, is_covered & length_ok & rate_ok
+
+
+def _no_value(dtype: np.dtype) -> np.ndarray:
+    """NaN, or what JAX gives for an index out of range where there is none."""
+    if jnp.issubdtype(dtype, jnp.integer):
+        return np.asarray(np.iinfo(dtype).min or np.iinfo(dtype).max, dtype)
+    return np.asarray(np.nan).astype(dtype)

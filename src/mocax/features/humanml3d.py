@@ -1,0 +1,187 @@
+"""HumanML3D's 263 numbers a frame (Guo et al. 2022), with the quirks that models know."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mocax.base.arrays import Array, as_float_array, compute_dtype, jit_unless_numpy, namespace
+from mocax.base.backend import materialize
+from mocax.kinematics.chain import accumulate
+from mocax.kinematics.positions import between
+from mocax.motion.validation import as_length
+from mocax.motion.working import bounded_length, hold_last_frame, spoil, zero_padding
+from mocax.rotations import matrix, planes, quaternion
+from mocax.rotations.planes import Planes
+from mocax.rotations.trig import angle_of
+from mocax.rotations.turns import Turn
+
+_Y = 1
+_JOINTS, _COLUMNS = 22, 263
+_PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19)
+_LEFT_HIP, _RIGHT_HIP, _LEFT_SHOULDER, _RIGHT_SHOULDER = 1, 2, 16, 17
+_COLLARS, _RIGHT_LEG, _FEET = (13, 14), (5, 8), (7, 10, 8, 11)
+# The direction from which each bone's rotation is measured, by its child joint. The rest are -Y.
+_REST = {(1, 0, 0): (1, 13), (-1, 0, 0): (2, 14), (0, 1, 0): (3, 6, 9, 12), (0, 0, 1): (10, 11, 15)}
+_SMOOTHING_FRAMES = 20
+_PLANTED_SQUARED_STEP = 0.002
+
+
+def to_humanml3d(joints: Any, *, length: Any = None) -> Array:
+    """(T, 22, 3) prepared positions, in metres with Y up at 20 frames a second, as (T - 1, 263).
+
+    Of padded input, the first `length - 1` rows are real and the others are zero.
+    """
+    joints = _checked(joints, "joints", (_JOINTS, 3))
+    if len(joints) < 2:
+        raise ValueError("to_humanml3d needs at least 2 frames, since each row holds a step")
+    return _on_real_frames(_encode, joints, _length(length, joints))
+
+
+def from_humanml3d(vectors: Any, *, length: Any = None) -> Array:
+    """(T, 263) vectors as (T, 22, 3) positions. Frames past `length` repeat the last real one."""
+    vectors = _checked(vectors, "vectors", (_COLUMNS,))
+    return _on_real_frames(_decode, vectors, _length(length, vectors))
+
+
+def prepare_humanml3d(joints: Any, reference: Any, *, length: Any = None) -> Array:
+    """(T, 22, 3) positions on the floor, starting above the origin and facing +Z.
+
+    They get the bone lengths of the (22, 3) pose `reference`, such as any decoded frame of the
+    data set. With None they keep their own.
+    """
+    joints = _checked(joints, "joints", (_JOINTS, 3))
+    if reference is not None:
+        reference = as_float_array(reference, "reference")
+        if reference.shape != (_JOINTS, 3):
+            raise ValueError(f"reference must be one pose of shape (22, 3), got {reference.shape}")
+    return _on_real_frames(_prepare, joints, _length(length, joints), reference)
+
+
+def _checked(value: Any, name: str, frame_shape: tuple[int, ...]) -> Array:
+    array = as_float_array(value, name)
+    if array.shape[1:] != frame_shape or not array.size:
+        wanted = ", ".join(map(str, ("T", *frame_shape)))
+        raise ValueError(
+            f"{name} must have shape ({wanted}), got {array.shape}; map a batch with jax.vmap"
+        )
+    return array
+
+
+def _length(length: Any, array: Array) -> Array:
+    return as_length(len(array) if length is None else length, (), len(array))
+
+
+@jit_unless_numpy("fn")
+def _on_real_frames(fn: Callable[..., Array], array: Array, length: Array, *more: Any) -> Array:
+    usable, valid = bounded_length(length, len(array))
+    real = hold_last_frame(array.astype(compute_dtype(array)), usable)
+    return spoil(fn(real, usable, *more), valid).astype(array.dtype)
+
+
+def _encode(joints: Array, length: Array) -> Array:
+    xp, points = namespace(joints), planes.split(joints)
+    turn = Turn.by(-_smooth_heading(points), _Y)
+    now, then = (
+        Turn(turn.half_sine[:, frames], turn.half_cosine[:, frames], _Y)
+        for frames in (slice(-1), slice(1, None))
+    )
+    steps, points = tuple(x[:, 1:] - x[:, :-1] for x in points), tuple(x[:, :-1] for x in points)
+    half_step = then.half_sine * now.half_cosine - then.half_cosine * now.half_sine
+    # Short of 1, where the arcsine has no gradient.
+    limit = 1 - np.finfo(joints.dtype).eps
+    root_x, _, root_z = then.apply(tuple(x[:1] for x in steps))
+    feet = planes.take(steps, _FEET, axis=0)
+    squared = planes.dot(feet, feet)
+    blocks = [
+        (xp.arcsin(xp.clip(half_step, -limit, limit)), root_x, root_z, points[_Y][:1]),
+        now.apply(tuple(x[1:] if dim == _Y else x[1:] - x[:1] for dim, x in enumerate(points))),
+        matrix.quat_to_sixd(_bone_rotations(points, now)),
+        now.apply(steps),
+        (
+            xp.where(
+                xp.isnan(squared), squared, (squared < _PLANTED_SQUARED_STEP).astype(joints.dtype)
+            ),
+        ),
+    ]
+    rows = xp.concatenate([planes.join(x).reshape(len(joints) - 1, -1) for x in blocks], axis=1)
+    return zero_padding(rows, xp.arange(len(rows), dtype=np.int32) < length - 1)
+
+
+def _smooth_heading(points: Planes) -> Array:
+    """(1, T). The format takes the hips the wrong way round, and frame 0 to face +Z."""
+    xp, frames = namespace(points), points[0].shape[1]
+    across = planes.direction(_across(points, _RIGHT_HIP, _LEFT_HIP))
+    offsets = np.arange(-4 * _SMOOTHING_FRAMES, 4 * _SMOOTHING_FRAMES + 1, dtype=np.int32)
+    weights = np.exp(-0.5 * (offsets / _SMOOTHING_FRAMES) ** 2).astype(points[0].dtype)
+    near = xp.arange(frames, dtype=np.int32)[None] + offsets[:, None]
+    x, z = (
+        (xp.take(line[0], xp.maximum(near, 0), mode="clip") * weights[:, None]).sum(axis=0)[None]
+        for line in materialize((across[0], across[2]))
+    )
+    return xp.where(near[:1] == offsets[0], 0, angle_of(-x, z))
+
+
+def _across(points: Planes, from_hip: int, to_hip: int) -> Planes:
+    gaps = between(points, [from_hip, _LEFT_SHOULDER], [to_hip, _RIGHT_SHOULDER])
+    return tuple(x[:1] + x[1:] for x in gaps)
+
+
+def _bone_rotations(points: Planes, root: Turn) -> Planes:
+    """Each bone's shortest arc, relative to the bone before it. The arms start from the root."""
+    rest = np.tile([0.0, -1, 0], (_JOINTS, 1))
+    for direction, joints in _REST.items():
+        rest[list(joints)] = direction
+    arcs = materialize(_shortest_arcs(rest[1:], planes.direction(_bones(points))))
+    above = [0 if joint in _COLLARS else _PARENTS[joint] for joint in range(1, _JOINTS)]
+    previous = planes.take(planes.concatenate(root.quat, arcs), above, axis=0)
+    return materialize(quaternion.multiply(quaternion.conjugate(previous), arcs))
+
+
+def _shortest_arcs(axes: np.ndarray, directions: Planes) -> Planes:
+    """From each row of the constant `axes` to that row of `directions`."""
+    xp = namespace(directions)
+    start, other = (
+        tuple(planes.per_row(column, directions[0]) for column in rows.T)
+        for rows in (axes, np.roll(axes, 1, axis=1))
+    )
+    cosine, normal = planes.dot(start, directions), planes.cross(start, directions)
+    squared_sine = planes.dot(normal, normal)
+    # 1 + cosine would cancel near a half turn, and at one any axis at a right angle will do.
+    w = xp.where(cosine < 0, squared_sine / (1 + xp.abs(cosine)), 1 + cosine)
+    is_opposite = (cosine < 0) & (squared_sine < np.finfo(w.dtype).eps ** 2)
+    return planes.normalize((w, *planes.where(is_opposite, other, normal)))
+
+
+def _bones(points: Planes) -> Planes:
+    return between(points, _PARENTS[1:], range(1, _JOINTS))
+
+
+def _decode(vectors: Array, length: Array) -> Array:
+    xp = namespace(vectors)
+    steps = xp.pad(vectors[:-1, :3], [(1, 0), (0, 0)])
+    half_step, x, z = zero_padding(steps, xp.arange(len(steps), dtype=np.int32) < length).T[:, None]
+    turn = Turn.by(-2 * xp.cumsum(half_step, axis=1), _Y)
+    path = tuple(xp.cumsum(step, axis=1) for step in turn.apply((x, xp.zeros_like(x), z)))
+    root = xp.pad(vectors[:, 3:4], [(0, 0), (1, 1)])
+    pose = xp.concatenate([root, vectors[:, 4:67]], axis=1).reshape(-1, _JOINTS, 3)
+    return planes.join(planes.add(turn.apply(planes.split(pose)), path))
+
+
+def _prepare(joints: Array, length: Array, reference: Array | None) -> Array:
+    points = planes.split(joints)
+    if reference is not None:
+        points = _with_bones_of(planes.split(reference.astype(joints.dtype)[None]), points)
+    points = tuple(x - (x.min() if dim == _Y else x[:1, :1]) for dim, x in enumerate(points))
+    x, _, z = _across(tuple(x[:, :1] for x in points), _LEFT_HIP, _RIGHT_HIP)
+    return planes.join(Turn.by(-angle_of(-x, z), _Y).apply(points))
+
+
+def _with_bones_of(reference: Planes, points: Planes) -> Planes:
+    """The same directions with other lengths, and the root's path scaled like the legs."""
+    bones, lengths = _bones(points), planes.norm(_bones(reference))
+    leg = np.subtract(_RIGHT_LEG, 1)
+    scale = lengths[leg].sum() / planes.norm(bones)[leg, 0].sum()
+    root = tuple(x[:1] * scale for x in points)
+    steps = planes.concatenate(root, planes.scale(planes.direction(bones), lengths))
+    return accumulate(_PARENTS, steps, planes.add)

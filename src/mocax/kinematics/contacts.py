@@ -1,0 +1,108 @@
+"""Which feet are planted. Lengths are measured in legs and times in seconds, to suit any file."""
+
+import math
+
+import numpy as np
+
+from mocax.base.arrays import Array, Scalar, namespace
+from mocax.base.backend import materialize
+from mocax.kinematics.positions import between
+from mocax.motion.working import WorkingClip
+from mocax.rig.axes import Axis
+from mocax.rotations import planes
+from mocax.rotations.planes import Planes
+from mocax.skeleton.graph import get_feet
+from mocax.skeleton.landmarks import foot_joints, leg_joints, supporting_joints
+from mocax.skeleton.skeleton import Skeleton
+
+MAX_SPEED = 0.5
+MAX_HEIGHT = 0.08
+
+# Seconds to each side. The first evens out jitter; the second outlasts half of any jump.
+_SPEED_REACH = 1 / 30
+_FLOOR_REACH = 0.5
+# A flat foot's ankle is above its toe by up to this share of the distance between them.
+_ANKLE_RISE = 0.5
+
+
+def contacts(
+    clip: WorkingClip,
+    world: Planes,
+    rig: Skeleton,
+    up: Axis,
+    max_speed: Scalar = MAX_SPEED,
+    max_height: Scalar = MAX_HEIGHT,
+) -> Array:
+    """(K, F): 1 where a foot joint is slow and near the floor, 0 where not, NaN if missing."""
+    if clip.fps is None:
+        raise ValueError("foot contacts need the frame rate; set it with clip.replace(fps=)")
+    xp, points = namespace(clip), foot_joints(rig)
+    if not points:
+        return xp.zeros((0, clip.frame_count), clip.dtype)
+    leg = leg_length(world, rig)
+    speed = foot_speed(planes.take(world, points, axis=0), clip.length, clip.fps) / leg
+    height = foot_height(world, rig, up, clip.fps) / leg
+    limits = xp.asarray([max_speed, max_height], clip.dtype)
+    is_planted = (speed < limits[0]) & (height < limits[1])
+    return xp.where(xp.isnan(speed + height), np.nan, is_planted.astype(clip.dtype))
+
+
+def leg_length(joints: Planes, rig: Skeleton) -> Array:
+    """(1, F) along the bones from the pelvis to an ankle, as the mean of both sides."""
+    legs = leg_joints(rig)
+    ends = [joint for leg in legs for joint in leg]
+    if not ends:
+        raise ValueError("a foot must hang below the root; see skeleton.replace(feet=)")
+    bones = between(joints, [rig.parents[joint] for joint in ends], ends)
+    return materialize(planes.norm(bones).sum(axis=0, keepdims=True) / len(legs))
+
+
+def foot_speed(feet: Planes, length: Array, fps: float) -> Array:
+    """Distance a second, over a span of time that does not depend on the frame rate."""
+    xp, reach, feet = namespace(feet), _SPEED_REACH * fps, materialize(feet)
+    travel = tuple(_delayed(x, -reach) - _delayed(x, reach) for x in feet)
+    frames = xp.arange(feet[0].shape[-1], dtype=np.int32)[None]
+    room = (xp.maximum(x, 0).astype(feet[0].dtype) for x in (frames, length - 1 - frames))
+    span = planes.total(xp.minimum(x, reach) for x in room)
+    return planes.norm(travel) * fps / xp.where(span > 0, span, 1)
+
+
+def foot_height(world: Planes, rig: Skeleton, up: Axis, fps: float) -> Array:
+    """How far each foot joint is above where it would be if the foot lay flat on the floor."""
+    xp, heights = namespace(world), up.component(world)
+    # An ankle's partner is its toe. A toe is its own, and so gets no allowance.
+    toes = [foot[-1] for foot in get_feet(rig) for _ in foot]
+    rise = _ANKLE_RISE * planes.norm(between(world, foot_joints(rig), toes))
+    support = heights[np.array(supporting_joints(rig))]
+    lowest = xp.where(xp.isnan(support), np.inf, support).min(axis=0, keepdims=True)
+    return heights[np.array(foot_joints(rig))] - rise - _floor(materialize(lowest), fps)
+
+
+def _floor(lowest: Array, fps: float) -> Array:
+    """The level that the body comes down to both before and after a frame.
+
+    A floor for the whole clip would be wrong on stairs, on a slope and after one bad frame.
+    """
+    reach = math.ceil(_FLOOR_REACH * fps)
+    return namespace(lowest).maximum(*(_lowest_within(lowest, reach, way) for way in (1, -1)))
+
+
+def _lowest_within(values: Array, reach: int, way: int) -> Array:
+    covered = 0
+    while covered < reach:
+        step = min(covered + 1, reach - covered)
+        values = namespace(values).minimum(values, _delayed(values, way * step))
+        covered += step
+    return values
+
+
+def _delayed(values: Array, frames: float) -> Array:
+    """`values` as they were some fractional `frames` earlier. The first and the last repeat."""
+    whole = math.floor(frames)
+    if fraction := frames - whole:
+        return (1 - fraction) * _delayed(values, whole) + fraction * _delayed(values, whole + 1)
+    xp, count = namespace(values), values.shape[-1]
+    shift = min(abs(whole), count)
+    edge = xp.repeat(values[:, :1] if whole > 0 else values[:, -1:], shift, axis=1)
+    parts = [edge, values[:, : count - shift]] if whole > 0 else [values[:, shift:], edge]
+    return xp.concatenate(parts, axis=1)
