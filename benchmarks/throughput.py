@@ -24,10 +24,12 @@ from mocax.data.folder import cut_windows, find_clip_files, load_commonest_rig
 
 # The peer has white noise only, so "smooth noise" is timed against its white noise.
 WORKLOADS = {
-    "reference": {"positions": False, "correlation_frames": 0.0},
-    "positions": {"positions": True, "correlation_frames": 0.0},
-    "smooth noise": {"positions": False, "correlation_frames": 8.0},
+    "reference": {},
+    "positions": {"positions": True},
+    "smooth noise": {"correlation_frames": 8.0},
+    "model input": {"features": True},
 }
+STREAMS = ("root_pos", "joint_rot", "joint_pos", "joint_vel")
 
 
 def main(
@@ -68,9 +70,12 @@ def measure(
     windows: Sequence[mocax.MotionArrays],
     frames: int,
     rounds: int,
-    positions: bool,
-    correlation_frames: float,
+    positions: bool = False,
+    correlation_frames: float = 0.0,
+    features: bool = False,
 ) -> dict[str, float]:
+    # The peer gets positions only by carrying them through its noise step.
+    peer_windows = [x if positions or features else x.replace(joint_pos=None) for x in windows]
     if not positions:
         windows = [window.replace(joint_pos=None) for window in windows]
     rig, key = windows[0].skeleton, jax.random.key(0)
@@ -81,20 +86,30 @@ def measure(
         noise_correlation_frames=correlation_frames,
         num_frames=frames,
     )
+    step = model_input(pipeline, windows) if features else pipeline.batch
     jax.clear_caches()
     start = time.perf_counter()
-    augment = jax.jit(pipeline.batch).lower(batch, key=key).compile()
+    augment = jax.jit(step).lower(batch, key=key).compile()
     compile_seconds = time.perf_counter() - start
     multiply = jax.jit(lambda streams: jax.tree.map(lambda x: x * 1.5, streams))
     jobs = {
-        "peer": peer_job(windows),
+        "peer": peer_job(peer_windows, frames if features else None),
         "mocax": lambda: jax.block_until_ready(augment(batch, key=key)),
         "floor": lambda: jax.block_until_ready(multiply(batch.streams)),
     }
     return {"compile": compile_seconds, **median_seconds(jobs, rounds)}
 
 
-def peer_job(windows: Sequence[mocax.MotionArrays]) -> Callable[[], Any]:
+def model_input(
+    pipeline: mocax.AugmentationPipeline, windows: Sequence[mocax.MotionArrays]
+) -> Callable[..., Any]:
+    spec = mocax.FeatureSpec([*STREAMS, "foot_contact"])
+    normalizer = mocax.Normalizer.fit(windows, spec, pipeline=pipeline, key=jax.random.key(1))
+    return lambda batch, key: normalizer.normalize(*spec.batch(pipeline.batch(batch, key=key)))
+
+
+def peer_job(windows: Sequence[mocax.MotionArrays], packed_frames: int | None) -> Callable[[], Any]:
+    """With `packed_frames` it goes on to a normalised batch, but has no contacts to derive."""
     rig, random = windows[0].skeleton, np.random.default_rng(0)
     pipeline = pybvh_ml.AugmentationPipeline.standard(
         mocax.get_skeleton_info(rig),
@@ -111,7 +126,16 @@ def peer_job(windows: Sequence[mocax.MotionArrays]) -> Callable[[], Any]:
         )
         for window in windows
     ]
-    return lambda: [pipeline(clip, rng=random) for clip in clips]
+    if packed_frames is None:
+        return lambda: [pipeline(clip, rng=random) for clip in clips]
+
+    def tensor(clip: pybvh_ml.MotionArrays) -> np.ndarray:
+        flat = pybvh_ml.pack_to_flat(pipeline(clip, rng=random), streams=STREAMS)
+        return pybvh_ml.standardize_length(flat, packed_frames)
+
+    sample = np.concatenate([tensor(clip) for clip in clips])
+    stats = {"mean": sample.mean(axis=0), "std": np.maximum(sample.std(axis=0), 1e-8)}
+    return lambda: np.stack([pybvh_ml.normalize_array(tensor(clip), stats) for clip in clips])
 
 
 def median_seconds(jobs: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:

@@ -5,6 +5,11 @@ import hypothesis
 import jax
 import pytest
 
+pytest.register_assert_rewrite("support")
+
+# XLA then reads its flags at each compilation, so that `_compile_with` can change them.
+XLA_FLAGS = os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_flags_reset=true"
+
 # Strict, so that the library also works for users who run with these on.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -38,10 +43,23 @@ def tolerance(request):
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _compiler(request):
-    """Compiling is most of the suite's time, so only modules about numerics pay for all of it."""
-    optimised = request.node.get_closest_marker("optimised") is not None
-    jax.config.update("jax_disable_most_optimizations", not optimised)
+def _kernels():
+    _compile_with(optimisations=False)
     yield
     # Each kernel is a memory mapping, and Linux caps their number for a process.
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _compiler(request):
+    """Compiling is most of the suite's time, so only tests about numerics pay for all of it."""
+    _compile_with(optimisations=request.node.get_closest_marker("optimised") is not None)
+
+
+def _compile_with(optimisations):
+    # The older emitters compile four times as fast.
+    flags = f"{XLA_FLAGS} --xla_cpu_use_fusion_emitters={str(optimisations).lower()}"
+    if os.environ["XLA_FLAGS"] != flags:
+        os.environ["XLA_FLAGS"] = flags
+        jax.config.update("jax_disable_most_optimizations", not optimisations)
+        jax.clear_caches()

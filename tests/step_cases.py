@@ -63,4 +63,12 @@ CASES = [
     _noise("root_noise", mocax.add_root_position_noise),
     _noise("joint_noise", mocax.add_joint_position_noise),
     _noise("node_noise", mocax.add_node_position_noise),
+    Case("pad", mocax.pad, static={"num_frames": 20}),
+    Case("center_crop", mocax.center_crop, static={"num_frames": 12}),
+    Case("random_crop", mocax.random_crop, static={"num_frames": 12}),
+    Case("segments", mocax.sample_temporal, static={"clip_length": 10}),
+    Case("to_count", mocax.resample, static={"num_frames": 29}),
+    Case("to_rate", mocax.resample, static={"fps": 25}),
+    Case("canonicalize", mocax.canonicalize),
+    Case("restore", mocax.restore_origin, static={"origin": (np.float32([1, 0, -2]), 2.5)}),
 ]

@@ -17,7 +17,7 @@ from support import (
 
 import mocax
 
-pytestmark = pytest.mark.optimised
+SIXD = pytest.param("6d", marks=pytest.mark.optimised)
 
 # Files that pybvh reads and pairs correctly, and whose joints share one lateral axis.
 REAL = {
@@ -66,7 +66,7 @@ def run_both(bvh, name, ours, theirs, representation, **kwargs):
     return getattr(mocax, name)(ours, **kwargs), getattr(pybvh_ml, name)(theirs, **told | kwargs)
 
 
-@pytest.mark.parametrize("representation", [*REPRESENTATIONS, None])
+@pytest.mark.parametrize("representation", [SIXD, "quat", "axisangle", "rotmat", "euler", None])
 def test_deterministic_steps(bvhs, representation, tolerance):
     steps = [
         ("rotate_vertical", {"angle": 2.4}),

@@ -24,8 +24,6 @@ from support import (
 
 import mocax
 
-pytestmark = pytest.mark.optimised
-
 
 @pytest.fixture(scope="module")
 def files(mocap):
@@ -223,6 +221,7 @@ def test_from_bvh_does_not_inherit_pybvhs_wrong_guesses(mocap, name):
     assert mocax.MotionArrays.from_bvh(bvh) == mocax.load(mocap / "bvh" / name)
 
 
+@pytest.mark.optimised
 def test_a_folder_of_actors_loads_separately_stacks_and_augments(mocap):
     paths = sorted((mocap / "actions").glob("*.bvh"))
     clips = [mocax.load(path, "6d", include_positions=True) for path in paths]

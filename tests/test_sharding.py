@@ -11,7 +11,7 @@ FOUR_CPUS = {
     "JAX_PLATFORMS": "cpu",
     "JAX_NUM_CPU_DEVICES": "4",
     # Sharding is decided before LLVM runs, so its optimisations would only cost time.
-    "XLA_FLAGS": "--xla_backend_optimization_level=0",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false",
 }
 CHECKS = [
     "pipeline_on_meshes",

@@ -37,7 +37,7 @@ from mocax.pipeline.pipeline import AugmentationPipeline
 
 FORMAT_VERSION = 1
 
-_FLOOR, _MAX_Z = 0.05, 20.0
+_FLOOR, _MAX_Z = 0.05, 16.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Normalizer(FrozenPytree):
         *,
         pipeline: AugmentationPipeline | None = None,
         key: jax.Array | None = None,
-        draws: int = 4,
+        draws: int = 8,
         floor: float = _FLOOR,
         max_z: float | None = _MAX_Z,
         skip_nan: bool = False,

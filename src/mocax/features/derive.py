@@ -41,14 +41,18 @@ class Derivation:
         clip, space = self._clip, VOCABULARY[name].space
         if is_carried(name, clip, self._centering):
             return clip.streams[name].astype(compute_dtype(*clip.streams.values()))
-        values = planes.join(self._planes(name))
-        return values[:, 0] if space == "root" else values[..., 0] if space == "foot" else values
+        values = self._planes(name)
+        if space == "foot":
+            return values[0].T
+        return planes.join(values)[:, 0] if space == "root" else planes.join(values)
 
     def _planes(self, name: str) -> Planes:
         match name.split("_", 1):
             case ["foot", "contact"]:
                 rig, up = resolve.upright_rig(self._clip.skeleton, name)
-                world = self._points("joint", "world", name)
+                world = contacts.contact_points(
+                    self._work, rig, self._points("joint", "world", name)
+                )
                 return (contacts.contacts(self._work, world, rig, up, *self._contact_limits),)
             case ["root" | "facing", _]:
                 return self._facing(name)

@@ -1,18 +1,19 @@
 """Which feet are planted. Lengths are measured in legs and times in seconds, to suit any file."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import materialize
-from mocax.kinematics.positions import between
+from mocax.kinematics.positions import between, find_positions
 from mocax.motion.working import WorkingClip
 from mocax.rig.axes import Axis
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.graph import get_feet
-from mocax.skeleton.landmarks import foot_joints, leg_joints, supporting_joints
+from mocax.skeleton.landmarks import foot_joints, leg_joints, soles, supporting_joints
 from mocax.skeleton.skeleton import Skeleton
 
 MAX_SPEED = 0.5
@@ -33,18 +34,35 @@ def contacts(
     max_speed: Scalar = MAX_SPEED,
     max_height: Scalar = MAX_HEIGHT,
 ) -> Array:
-    """(K, F): 1 where a foot joint is slow and near the floor, 0 where not, NaN if missing."""
+    """(K, F): 1 where a foot joint is slow and near the floor, 0 where not, NaN if missing.
+
+    If end sites follow the joints in `world`, a foot with no toe may also stand on its tip.
+    """
     if clip.fps is None:
         raise ValueError("foot contacts need the frame rate; set it with clip.replace(fps=)")
-    xp, points = namespace(clip), foot_joints(rig)
-    if not points:
+    xp, joints = namespace(clip), foot_joints(rig)
+    if not joints:
         return xp.zeros((0, clip.frame_count), clip.dtype)
-    leg = leg_length(world, rig)
+    feet = soles(rig) if len(world[0]) > rig.num_joints else get_feet(rig)
+    points, leg = [point for foot in feet for point in foot], leg_length(world, rig)
     speed = foot_speed(planes.take(world, points, axis=0), clip.length, clip.fps) / leg
-    height = foot_height(world, rig, up, clip.fps) / leg
+    height = foot_height(world, feet, rig, up, clip.fps) / leg
     limits = xp.asarray([max_speed, max_height], clip.dtype)
     is_planted = (speed < limits[0]) & (height < limits[1])
-    return xp.where(xp.isnan(speed + height), np.nan, is_planted.astype(clip.dtype))
+    labels = xp.where(xp.isnan(speed + height), np.nan, is_planted.astype(clip.dtype))
+    if points == joints:
+        return labels
+    tips = {foot[0]: foot[-1] for foot in feet if foot[-1] >= rig.num_joints}
+    own, tip = np.array([(points.index(x), points.index(tips.get(x, x))) for x in joints]).T
+    return xp.maximum(labels[own], labels[tip])
+
+
+def contact_points(clip: WorkingClip, rig: Skeleton, joints: Planes) -> Planes:
+    """The world positions `joints`, and the end sites too if feet need them and the clip tells."""
+    if soles(rig) == get_feet(rig) or not (clip.joint_rot or clip.node_pos):
+        return joints
+    nodes = find_positions(clip, rig, "node_pos").centered("world", clip, "foot_contact")
+    return planes.take(nodes, rig.bone_nodes, axis=0)
 
 
 def leg_length(joints: Planes, rig: Skeleton) -> Array:
@@ -67,15 +85,17 @@ def foot_speed(feet: Planes, length: Array, fps: float) -> Array:
     return planes.norm(travel) * fps / xp.where(span > 0, span, 1)
 
 
-def foot_height(world: Planes, rig: Skeleton, up: Axis, fps: float) -> Array:
-    """How far each foot joint is above where it would be if the foot lay flat on the floor."""
+def foot_height(
+    world: Planes, feet: Sequence[tuple[int, ...]], rig: Skeleton, up: Axis, fps: float
+) -> Array:
+    """How far each point of `feet` is above where it would be if the foot lay flat on the floor."""
     xp, heights = namespace(world), up.component(world)
     # An ankle's partner is its toe. A toe is its own, and so gets no allowance.
-    toes = [foot[-1] for foot in get_feet(rig) for _ in foot]
-    rise = _ANKLE_RISE * planes.norm(between(world, foot_joints(rig), toes))
-    support = heights[np.array(supporting_joints(rig))]
+    points, toes = zip(*((point, foot[-1]) for foot in feet for point in foot), strict=True)
+    rise = _ANKLE_RISE * planes.norm(between(world, points, toes))
+    support = heights[np.union1d(supporting_joints(rig), points)]
     lowest = xp.where(xp.isnan(support), np.inf, support).min(axis=0, keepdims=True)
-    return heights[np.array(foot_joints(rig))] - rise - _floor(materialize(lowest), fps)
+    return heights[np.array(points)] - rise - _floor(materialize(lowest), fps)
 
 
 def _floor(lowest: Array, fps: float) -> Array:
@@ -91,7 +111,7 @@ def _lowest_within(values: Array, reach: int, way: int) -> Array:
     covered = 0
     while covered < reach:
         step = min(covered + 1, reach - covered)
-        values = namespace(values).minimum(values, _delayed(values, way * step))
+        values = materialize(namespace(values).minimum(values, _delayed(values, way * step)))
         covered += step
     return values
 
@@ -101,8 +121,6 @@ def _delayed(values: Array, frames: float) -> Array:
     whole = math.floor(frames)
     if fraction := frames - whole:
         return (1 - fraction) * _delayed(values, whole) + fraction * _delayed(values, whole + 1)
-    xp, count = namespace(values), values.shape[-1]
-    shift = min(abs(whole), count)
-    edge = xp.repeat(values[:, :1] if whole > 0 else values[:, -1:], shift, axis=1)
-    parts = [edge, values[:, : count - shift]] if whole > 0 else [values[:, shift:], edge]
-    return xp.concatenate(parts, axis=1)
+    xp = namespace(values)
+    earlier = xp.maximum(xp.arange(values.shape[-1], dtype=np.int32) - whole, 0)
+    return xp.take(values, earlier, axis=-1, mode="clip")

@@ -28,6 +28,12 @@ def foot_joints(rig: Skeleton) -> list[int]:
     return [joint for foot in get_feet(rig) for joint in foot]
 
 
+def soles(rig: Skeleton) -> list[tuple[int, ...]]:
+    """Each foot's joints. One that has no toe gets its end site, numbered after the joints."""
+    sites = list(enumerate(rig.bone_parents))[rig.num_joints :]
+    return [(*foot, *(x for x, joint in sites if joint == foot[0]))[:2] for foot in get_feet(rig)]
+
+
 def leg_joints(rig: Skeleton) -> list[list[int]]:
     """For the first two feet, the joints from the ankle up to just below where the legs meet."""
     paths = [[ankle, *ancestors(rig.parents, ankle)] for ankle, *_ in get_feet(rig)[:2]]
