@@ -28,5 +28,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,fbx]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,fbx,grain,hdf5]'
 	touch $@

@@ -5,12 +5,8 @@
 JAX uses its default device. Without a folder the clips are generated.
 """
 
-import os
-import platform
-import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
-from importlib.metadata import version
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,9 +14,10 @@ import jax
 import numpy as np
 import pybvh_ml
 import typer
+from timing import describe_machine, median_seconds
 
 import mocax
-from mocax.data.folder import cut_windows, find_clip_files, load_commonest_rig
+from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
 
 # The peer has white noise only, so "smooth noise" is timed against its white noise.
 WORKLOADS = {
@@ -136,25 +133,6 @@ def peer_job(windows: Sequence[mocax.MotionArrays], packed_frames: int | None) -
     sample = np.concatenate([tensor(clip) for clip in clips])
     stats = {"mean": sample.mean(axis=0), "std": np.maximum(sample.std(axis=0), 1e-8)}
     return lambda: np.stack([pybvh_ml.normalize_array(tensor(clip), stats) for clip in clips])
-
-
-def median_seconds(jobs: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """The jobs take turns, so that a drift in the machine's speed reaches all of them alike."""
-    timings: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(rounds + 1):
-        for name, job in jobs.items():
-            start = time.perf_counter()
-            job()
-            timings[name].append(time.perf_counter() - start)
-    return {name: statistics.median(after_warmup) for name, (_, *after_warmup) in timings.items()}
-
-
-def describe_machine() -> str:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "pybvh-ml"))
-    return (
-        f"Device: {jax.devices()[0].device_kind}; {platform.machine()}, {cores} core(s); {packages}"
-    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import corpora
 import hypothesis
 import jax
 import pytest
@@ -27,6 +28,11 @@ def mocap():
     if not folder.is_dir():
         pytest.skip("the real motion-capture files are absent; point MOCAX_TEST_DATA at them")
     return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return corpora.write_folder(tmp_path / "clips")
 
 
 @pytest.fixture

@@ -4,11 +4,14 @@ import re
 import sys
 
 import jax
+import numpy as np
+from distributed_checks import by_clip, make_dataset
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from step_cases import CASES
 from support import KEY, assert_same_leaves, tumbling
 
 import mocax
+from mocax.data.feeding import streaming
 
 COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
 BY_CLIP = PartitionSpec("data")
@@ -76,6 +79,35 @@ def steps_on_a_mesh():
         assert_sharded_like_one_device(
             jax.vmap(case), make_mesh(AxisType.Explicit), args, reference=jax.vmap(case)
         )
+
+
+def augmented(dataset):
+    pipeline = mocax.AugmentationPipeline.standard(dataset.skeleton, num_frames=12)
+    spec = mocax.FeatureSpec(mocax.FRAME_VECTOR, num_frames=8, temporal="segments")
+    return dataset.transform(pipeline).transform(spec)
+
+
+def assert_sharded(compiled, batch, sharding):
+    assert not COLLECTIVES.search(compiled.as_text())
+    for path, leaf in jax.tree.leaves_with_path(batch):
+        assert leaf.sharding.is_equivalent_to(sharding, leaf.ndim), path
+
+
+def eight_devices():
+    assert jax.device_count() == 8
+    plain = make_dataset(8)
+    dataset = augmented(plain)
+    drawn, streamed = dataset.resident().sample(KEY, 8, 10), next(iter(dataset.stream(8, 10)))
+    for sharding in map(by_clip, (AxisType.Auto, AxisType.Explicit)):
+        resident = dataset.resident(mesh=sharding.mesh)
+        sample = jax.jit(lambda x, key, s=sharding: x.sample(key, 8, 10, sharding=s))
+        compiled = sample.lower(resident, KEY).compile()
+        assert_sharded(compiled, compiled(resident, KEY), sharding)
+        assert_same_leaves(compiled(resident, KEY), drawn)
+        batch, raw = (next(iter(x.stream(8, 10, sharding=sharding))) for x in (dataset, plain))
+        arguments = resident.steps, np.uint32(0), raw, raw.index, sharding
+        assert_sharded(streaming._augment.lower(*arguments).compile(), batch, sharding)
+        assert_same_leaves(batch, streamed)
 
 
 if __name__ == "__main__":

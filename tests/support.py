@@ -1,5 +1,10 @@
 """Generated clips, and comparisons that do not rely on the code under test."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import jax
 import numpy as np
 import pybvh_ml
@@ -173,3 +178,17 @@ def equations(jaxpr):
 
 def primitives(fn, *args, **kwargs):
     return [eq.primitive.name for eq in equations(jax.make_jaxpr(fn)(*args, **kwargs))]
+
+
+def run_script(name, *arguments, devices=None):
+    """What one of this folder's scripts prints, in a process with that many CPU `devices`."""
+    # Sharding is decided before LLVM runs, so its optimisations would only cost time.
+    settings = {"XLA_FLAGS": f"{os.environ['XLA_FLAGS']} --xla_backend_optimization_level=0"}
+    if devices:
+        settings |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    command = [sys.executable, Path(__file__).with_name(name), *map(str, arguments)]
+    done = subprocess.run(
+        command, env=os.environ | settings, capture_output=True, text=True, timeout=500
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.data.folder import cut_windows
+from mocax.data.reading.folder import cut_windows
 
 SMALL = ["--batch-size", "4", "--frames", "16"]
 

@@ -15,7 +15,17 @@ from mocax.augment.streams import handles_streams, stream_support
 from mocax.augment.temporal import dropout_arrays, resample, speed_perturbation_arrays
 from mocax.augment.yaw import rotate_vertical
 from mocax.base.checks import debug_checks
-from mocax.data.normalizer import Normalizer
+from mocax.data.channels.entries import Sparse
+from mocax.data.channels.preprocessors import FramePreprocessor, SequencePreprocessor
+from mocax.data.channels.store import StaleChannelError
+from mocax.data.channels.writer import ChannelWriter
+from mocax.data.corpus.prepare import Corpus, load_preprocessed, preprocess_directory
+from mocax.data.dataset import MotionDataset
+from mocax.data.feeding.batch import Batch
+from mocax.data.feeding.resident import Resident
+from mocax.data.sample import Frame, Sample
+from mocax.data.statistics.normalizer import Normalizer
+from mocax.data.transforms import Compose, Drawn
 from mocax.features.align import align
 from mocax.features.describe import (
     FeatureDescriptor,
@@ -61,16 +71,29 @@ __all__ = [
     "MIXAMO_15",
     "AugmentationPipeline",
     "AugmentationStep",
+    "Batch",
+    "ChannelWriter",
     "Choice",
+    "Compose",
+    "Corpus",
+    "Drawn",
     "FeatureDescriptor",
     "FeatureSpec",
+    "Frame",
+    "FramePreprocessor",
     "GraphDescriptor",
     "LogUniform",
     "MotionArrays",
+    "MotionDataset",
     "Normal",
     "Normalizer",
     "Origin",
+    "Resident",
+    "Sample",
+    "SequencePreprocessor",
     "Skeleton",
+    "Sparse",
+    "StaleChannelError",
     "StepRecord",
     "Uniform",
     "add_joint_position_noise",
@@ -105,12 +128,14 @@ __all__ = [
     "infer_rig",
     "kinect_skeleton",
     "load",
+    "load_preprocessed",
     "mirror",
     "pack_to_ctv",
     "pack_to_flat",
     "pack_to_tvc",
     "pad",
     "prepare_humanml3d",
+    "preprocess_directory",
     "random_crop",
     "resample",
     "restore_origin",

@@ -79,6 +79,13 @@ def check_count(name: str, value: Any) -> int:
     return count
 
 
+def check_natural(name: str, value: Any) -> int:
+    """A seed or a counter."""
+    if not isinstance(value, int | np.integer) or not 0 <= value < 2**31:
+        raise ValueError(f"{name} must be a whole number from 0 to 2**31 - 1, got {value!r}")
+    return int(value)
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}")

@@ -2,10 +2,10 @@
 
 import typer
 
-from mocax.cli import augment, convert, demo, inspect
+from mocax.cli import augment, convert, demo, inspect, prepare
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (inspect.inspect, convert.convert, augment.augment, demo.demo):
+for command in (inspect.inspect, convert.convert, augment.augment, prepare.prepare, demo.demo):
     app.command()(command)
 
 

@@ -4,16 +4,17 @@ import contextlib
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
+from mocax.base.progress import with_progress
 from mocax.io.load import FILE_ERRORS
 
-_KEYWORD = re.compile(r"\b(root|take|up_axis)=")
+_KEYWORD = re.compile(
+    r"\b(root|take|unit|up_axis|target_\w+|file_pattern|skip_errors|overwrite)=(True)?"
+)
 
 
 def say(line: str, *, err: bool = False) -> None:
@@ -23,17 +24,12 @@ def say(line: str, *, err: bool = False) -> None:
     print(plain, file=sys.stderr if err else sys.stdout, flush=True)
 
 
-def with_progress(paths: Sequence[Path], label: str) -> Iterable[Path]:
-    console = Console(stderr=True)
-    return track(paths, label, console=console, transient=True, disable=not console.is_terminal)
-
-
 @contextlib.contextmanager
 def errors_end_the_command() -> Iterator[None]:
     try:
         yield
     except FILE_ERRORS as error:
-        say(f"error: {_in_options(error)}", err=True)
+        _say_lines(f"error: {_in_options(error)}")
         raise typer.Exit(1) from None
 
 
@@ -42,7 +38,7 @@ def warnings_as_notes() -> Iterator[None]:
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
         yield
     for note in notes:
-        say(f"note: {note.message}", err=True)
+        _say_lines(f"note: {note.message}")
 
 
 def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None]) -> int:
@@ -65,6 +61,14 @@ def finish(verb: str, done: int, paths: Sequence[Path]) -> None:
     raise typer.Exit(0 if done == len(paths) else 1)
 
 
+def _say_lines(message: str) -> None:
+    """A message that lists files has an indented line for each."""
+    for line in re.split(r"\n(?=  |the files differ)", message):
+        say(line, err=True)
+
+
 def _in_options(error: Exception) -> str:
     """The message, with Python's keywords spelt as the command's options."""
-    return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} ", str(error)).rstrip()
+    return _KEYWORD.sub(
+        lambda match: f"--{match[1].replace('_', '-')}" + " " * (not match[2]), str(error)
+    ).rstrip()

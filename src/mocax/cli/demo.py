@@ -13,7 +13,7 @@ import typer
 
 from mocax import samples
 from mocax.cli import console
-from mocax.data.folder import cut_windows, find_clip_files, load_commonest_rig
+from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.stacking import stack, unstack
 from mocax.pipeline.pipeline import AugmentationPipeline

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mocax.data.folder import find_clip_files
+from mocax.data.reading.folder import find_clip_files
 
 
 def find_inputs(source: Path, output: Path | None = None) -> list[Path]:

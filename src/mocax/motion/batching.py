@@ -42,13 +42,29 @@ def map_clips(
             lambda clip_and_key: fn(*clip_and_key), (batch, keys), batch_size=chunk_size
         )
 
-    keys = key if key is None or key.ndim else jax.random.split(key, num_clips)
-    sharding = jax.typeof(batch.root_pos).sharding
+    return over_clips(mapped, batch, None if key is None else clip_keys(key, num_clips))
+
+
+def clip_keys(key: Any, num_clips: int) -> jax.Array:
+    key = check_key(key, (), (num_clips,))
+    return key if key.ndim else jax.random.split(key, num_clips)
+
+
+def over_clips(fn: Callable[..., T], *by_clip: Any, shared: tuple[Any, ...] = ()) -> T:
+    """`fn(*by_clip, *shared)`, with its results sharded along the batch like the first argument."""
+    sharding = jax.typeof(jax.tree.leaves(by_clip)[0]).sharding
     if not sharding.mesh.explicit_axes:
-        return mapped(batch, keys)
+        return fn(*by_clip, *shared)
     # An Explicit mesh wants every intermediate's sharding spelled out; let XLA infer them.
-    by_clip = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:1]))
-    inferred = jax.sharding.auto_axes(
-        mapped, axes=sharding.mesh.explicit_axes, out_sharding=by_clip
-    )
-    return inferred(batch, jax.sharding.reshard(keys, by_clip))
+    along = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:1]))
+    inferred = jax.sharding.auto_axes(fn, axes=sharding.mesh.explicit_axes, out_sharding=along)
+    return inferred(*jax.sharding.reshard(by_clip, along), *shared)
+
+
+def sharded(tree: T, sharding: NamedSharding | None) -> T:
+    """`tree` laid out so inside `jit`, on either kind of mesh."""
+    if sharding is None:
+        return tree
+    if sharding.mesh.explicit_axes:
+        return jax.sharding.reshard(tree, sharding)
+    return jax.lax.with_sharding_constraint(tree, sharding)

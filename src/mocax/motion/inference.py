@@ -14,12 +14,20 @@ from mocax.motion.working import enter
 from mocax.rig.axes import horizontal_axes, parse_axis
 from mocax.rig.body import Body
 from mocax.rig.pairs import check_pairs
+from mocax.rig.up import find_up_axis
 from mocax.rotations import matrix, planes
-from mocax.skeleton.inference import at_rest, with_anatomy, with_mirror, with_up_axis, with_world_up
+from mocax.skeleton.inference import (
+    at_rest,
+    parts_of,
+    with_anatomy,
+    with_mirror,
+    with_up_axis,
+    with_world_up,
+)
 from mocax.skeleton.skeleton import Skeleton
 
 # Evenly spaced frames say as much about a rig as all of them do.
-_SAMPLE_FRAMES = 64
+_SAMPLE_FRAMES, _GLANCE_FRAMES = 64, 8
 
 
 def infer_rig(
@@ -60,9 +68,23 @@ def inferred_skeleton(
     return rig
 
 
-def _sample(clip: MotionArrays) -> MotionArrays:
+def observed_up_axis(clip: MotionArrays, expected: str | None) -> str | None:
+    """The up axis that this clip shows, whatever its skeleton says. None if it shows none."""
+    rig = clip.skeleton
+    assert rig is not None
+    rest, parts = at_rest(rig), parts_of(rig)
+    # A glance is enough to confirm what is expected.
+    for count in (_GLANCE_FRAMES, _SAMPLE_FRAMES):
+        body = _observe(_sample(clip, count), rig)[0]
+        axis = body and find_up_axis(body, rest, parts)
+        if axis and str(axis) == expected:
+            break
+    return str(axis) if axis else None
+
+
+def _sample(clip: MotionArrays, most: int = _SAMPLE_FRAMES) -> MotionArrays:
     clip = jax.device_get(clip)
-    count = min(int(clip.length), _SAMPLE_FRAMES)
+    count = min(int(clip.length), most)
     frames = np.linspace(0, int(clip.length) - 1, count).astype(int)
     return clip.map_frames(lambda stream: stream[frames].astype(np.float64), length=count)
 

@@ -21,13 +21,7 @@ def stack(
     call the clips by their keys, if they come as a mapping.
     """
     labelled = dict(named_clips(clips))
-    if not labelled:
-        raise ValueError("stack needs at least one clip")
-    for clip in labelled.values():
-        resolve.require_one_clip(clip, "stack")
-    if any(clip.joint_trans is not None for clip in labelled.values()):
-        labelled = {label: _with_translations(clip) for label, clip in labelled.items()}
-    _require_same_layout(labelled)
+    settled = on_common_ground(labelled)
     lengths = {label: int(clip.length) for label, clip in labelled.items()}
     longest = max(lengths, key=lambda label: lengths[label])
     capacity = lengths[longest] if num_frames is None else check_count("num_frames", num_frames)
@@ -36,8 +30,20 @@ def stack(
             f"{longest} has {lengths[longest]} frames, more than num_frames={capacity}; "
             "raise num_frames, or cut the clip first"
         )
-    padded = [pad(clip, capacity) for clip in _on_one_rig(labelled)]
+    padded = [pad(clip, capacity) for clip in settled]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *padded)
+
+
+def on_common_ground(clips: Mapping[str, MotionArrays]) -> list[MotionArrays]:
+    """The clips with one pytree structure. Raises, by label, where they cannot have one."""
+    if not clips:
+        raise ValueError("at least one clip is needed")
+    for clip in clips.values():
+        resolve.require_one_clip(clip, "stack")
+    if any(clip.joint_trans is not None for clip in clips.values()):
+        clips = {label: with_translations(clip) for label, clip in clips.items()}
+    _require_same_layout(clips)
+    return _on_one_rig(clips)
 
 
 def named_clips(
@@ -69,7 +75,7 @@ def pad(clip: MotionArrays, capacity: int) -> MotionArrays:
     return clip.map_frames(lambda stream: stream[frames], length=clip.length)
 
 
-def _with_translations(clip: MotionArrays) -> MotionArrays:
+def with_translations(clip: MotionArrays) -> MotionArrays:
     """A clip in which no bone happens to slide, with its offsets as `joint_trans`."""
     if clip.joint_trans is not None or clip.skeleton is None or clip.skeleton.offsets is None:
         return clip

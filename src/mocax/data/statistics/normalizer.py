@@ -28,8 +28,8 @@ from mocax.base.checks import (
     check_scalar,
 )
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.data import fitting
-from mocax.data.fitting import Clips, Draws
+from mocax.data.statistics import fitting
+from mocax.data.statistics.fitting import Clips, Draws
 from mocax.features.layouts import AXES, time_axis
 from mocax.features.spec import FeatureSpec
 from mocax.io.atomic import atomic_write

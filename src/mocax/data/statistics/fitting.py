@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mocax.base.text import listed
 from mocax.data.buckets import in_buckets
-from mocax.data.moments import Moments
+from mocax.data.dataset import MotionDataset
+from mocax.data.sample import MOTION
+from mocax.data.statistics.moments import Moments
 from mocax.features import layouts
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
@@ -17,9 +20,7 @@ from mocax.motion.resolve import require_one_clip
 from mocax.motion.stacking import named_clips, unstack
 from mocax.pipeline.pipeline import AugmentationPipeline
 
-Clips = MotionArrays | Iterable[MotionArrays] | Mapping[str, MotionArrays]
-
-_MOST_NAMES = 20
+Clips = MotionDataset | MotionArrays | Iterable[MotionArrays] | Mapping[str, MotionArrays]
 
 
 class Draws(NamedTuple):
@@ -30,9 +31,12 @@ class Draws(NamedTuple):
 
 
 def each_clip(clips: Clips) -> Iterator[tuple[str, MotionArrays]]:
-    """Clips by name, from a mapping of them or from any mix of clips and batches."""
+    """Clips by name, from a dataset, a mapping, or from any mix of clips and batches."""
     if isinstance(clips, MotionArrays):
         clips = [clips]
+    if isinstance(clips, MotionDataset):
+        yield from ((sample.name, sample[MOTION]) for sample in clips)
+        return
     if not isinstance(clips, Mapping):
         clips = itertools.chain.from_iterable(unstack(x) if _is_batch(x) else [x] for x in clips)
     for name, clip in named_clips(clips):
@@ -124,8 +128,7 @@ def _by_clip(tensor: Any, mask: Any, layout: str) -> list[np.ndarray]:
 def _report(bad: Sequence[str], skip_nan: bool) -> None:
     if not bad:
         return
-    more = f" and {len(bad) - _MOST_NAMES} more" if len(bad) > _MOST_NAMES and not skip_nan else ""
-    message = f"NaN or infinity in {', '.join(bad if skip_nan else bad[:_MOST_NAMES])}{more}"
+    message = f"NaN or infinity in {listed(bad, len(bad)) if skip_nan else listed(bad)}"
     if not skip_nan:
         raise ValueError(f"{message}; repair these clips, or pass skip_nan=True")
     warnings.warn(f"{message}: left out of the statistics", stacklevel=5)

@@ -1,0 +1,1 @@
+"""Derived channels, stored beside a dataset."""

@@ -1,0 +1,125 @@
+"""One clip's value of a channel, on the disk. Each write is whole or absent.
+
+It is `<directory>/<clip>.clip/<fingerprint>.npy`, or a folder of that name with a file a frame.
+The fingerprint is that of its inputs, so a stale entry is one that is no longer found.
+"""
+
+import dataclasses
+import io
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mocax.data.channels.manifest import Channel, inside
+from mocax.io.atomic import atomic_write
+
+CLIP_SUFFIX = ".clip"
+
+
+class Sparse(NamedTuple):
+    """The `values` of some `frames`, in order. Values of unequal shapes come as a list."""
+
+    frames: np.ndarray
+    values: Any
+
+    def dense(self, num_frames: int, fill: Any = 0) -> np.ndarray:
+        """A row for each frame, with `fill` where none was written."""
+        values = np.asarray(self.values)
+        rows = np.full((num_frames, *values.shape[1:]), fill, np.result_type(values, fill))
+        rows[self.frames] = values
+        return rows
+
+
+def channel_folder(home: Path, channel: Channel) -> Path:
+    return inside(home, "channels", channel.directory)
+
+
+def entry_path(home: Path, channel: Channel, clip: str, fingerprint: str) -> Path:
+    name = f"{fingerprint}.npy" if channel.loader == "npy" else fingerprint
+    return inside(channel_folder(home, channel), clip + CLIP_SUFFIX, name)
+
+
+def frame_path(entry: Path, channel: Channel, frame: int) -> Path:
+    return entry / f"{frame:08}.{'bin' if channel.loader == 'bin' else 'npy'}"
+
+
+def as_stored(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufcSU":
+        raise ValueError(f"only arrays of NumPy's numbers or of text are stored, not {array.dtype}")
+    return array
+
+
+def with_format(channel: Channel, row: np.ndarray) -> Channel:
+    """A "bin" channel with the dtype and shape of `row`, which all its rows must have."""
+    if channel.loader != "bin":
+        return channel
+    own = dataclasses.replace(channel, dtype=row.dtype.str, shape=list(row.shape))
+    if channel.dtype is not None and own != channel:
+        raise ValueError(
+            f"a frame is {row.dtype} of shape {row.shape}, and the others of this 'bin' channel "
+            f"are {np.dtype(channel.dtype)} of shape {channel.shape}; 'npys' lets them differ"
+        )
+    return own
+
+
+def encoded(channel: Channel, array: np.ndarray) -> bytes:
+    if channel.loader == "bin":
+        return array.tobytes()
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def write_file(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path, overwrite=True) as file:
+        file.write(data)
+
+
+def write_entry(entry: Path, channel: Channel, value: Any) -> None:
+    """A whole clip's value. Frames gather in a hidden folder, which then takes its name."""
+    if channel.loader == "npy":
+        write_file(entry, encoded(channel, value))
+        return
+    draft = entry.with_name(f".{entry.name}")
+    shutil.rmtree(draft, ignore_errors=True)
+    for frame, row in enumerate(value):
+        write_file(frame_path(draft, channel, frame), encoded(channel, row))
+    draft.rename(entry)
+
+
+def read_entry(entry: Path, channel: Channel, num_frames: int) -> Any:
+    try:
+        if channel.loader == "npy":
+            return np.load(entry)
+        frames = sorted(int(path.stem) for path in visible(entry))
+        rows = stacked([_read_frame(frame_path(entry, channel, x), channel) for x in frames])
+        if channel.kind == "written":
+            return Sparse(np.array(frames, np.int32), rows)
+        if frames != list(range(num_frames)):
+            raise ValueError(f"it has {len(frames)} of {num_frames} frames")
+    except (EOFError, ValueError) as error:
+        raise ValueError(f"{entry} is damaged: {error}") from None
+    return rows
+
+
+def is_written(entry: Path) -> bool:
+    return entry.is_file() or bool(visible(entry))
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, but for the drafts that a killed writer left."""
+    return [x for x in folder.iterdir() if not x.name.startswith(".")] if folder.is_dir() else []
+
+
+def stacked(rows: list[np.ndarray]) -> Any:
+    return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
+
+
+def _read_frame(path: Path, channel: Channel) -> np.ndarray:
+    if channel.loader == "bin":
+        return np.fromfile(path, channel.dtype).reshape(channel.shape or ())
+    return np.load(path)

@@ -1,0 +1,136 @@
+"""What derives a channel from a clip."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mocax.base.checks import check_choice
+from mocax.data.buckets import bucket_size
+from mocax.data.channels.entries import as_stored, stacked
+from mocax.data.channels.manifest import LOADERS, check_channel_name
+from mocax.data.sample import MOTION, Frames, Sample
+from mocax.motion.stacking import pad
+
+
+class Preprocessor(abc.ABC):
+    """Declares its channels in class or instance attributes.
+
+    Attributes:
+        output_key: The channel that it gives.
+        output_keys: In place of that, the keys of the dict that it returns.
+        output_loader: "npy" for a file a clip; "npys" or "bin" for a file a frame.
+        input_keys: The channels that it sees. A change to any makes its output stale.
+        timestamps_from: The per-frame channel, such as "motion", that its rows line up with.
+        sources: Provenance, for the manifest. By default `input_keys`.
+    """
+
+    output_key: str | None = None
+    output_keys: Sequence[str] | None = None
+    output_loader: str = "npy"
+    input_keys: Sequence[str] = (MOTION,)
+    timestamps_from: str | None = None
+    sources: Sequence[str] | None = None
+
+    @abc.abstractmethod
+    def __call__(self, sample: Any) -> Any: ...
+
+
+class FramePreprocessor(Preprocessor):
+    """Called on the `Sample` of each frame, whose "motion" is a `Frame`.
+
+    If it returns JAX arrays and can be traced, it runs on a whole clip at once under `vmap`.
+    Setting `vmap` to True or False decides that instead.
+    """
+
+    vmap: bool | None = None
+
+
+class SequencePreprocessor(Preprocessor):
+    """Called on the `Sample` of a whole clip, which also iterates over those of its frames."""
+
+
+def output_names(preprocessor: Preprocessor) -> list[str]:
+    """Its channels, once all its declarations are found good."""
+    one, many, name = preprocessor.output_key, preprocessor.output_keys, type(preprocessor).__name__
+    if (one is None) == (many is None):
+        raise ValueError(f"{name} must set either output_key or output_keys")
+    for field in ("output_keys", "input_keys", "sources"):
+        if isinstance(getattr(preprocessor, field), str):
+            raise ValueError(f"{name}.{field} must be a list of names")
+    check_choice("output_loader", preprocessor.output_loader, LOADERS)
+    names = [check_channel_name(key) for key in ([one] if many is None else many)]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"{name}.output_keys must name at least one channel, and none twice")
+    return names
+
+
+def timed_by(preprocessor: Preprocessor) -> str | None:
+    """The channel whose frames its rows follow, or None if it describes the clip as a whole."""
+    by_frame = isinstance(preprocessor, FramePreprocessor) or preprocessor.output_loader != "npy"
+    return preprocessor.timestamps_from or (MOTION if by_frame else None)
+
+
+def derive(preprocessor: Preprocessor, sample: Sample) -> dict[str, Any]:
+    """Each output for a whole clip, as an array, or as a list if its rows differ in shape."""
+    if preprocessor.timestamps_from not in (None, MOTION, *sample.per_frame):
+        raise ValueError(f"timestamps_from={preprocessor.timestamps_from!r} has no row a frame")
+    data = {name: sample[name] for name in preprocessor.input_keys}
+    frames = Frames(data, sample.name, sample.index, set(sample.per_frame), motion=sample[MOTION])
+    if isinstance(preprocessor, FramePreprocessor):
+        outputs = _frame_by_frame(preprocessor, frames)
+    else:
+        outputs = _named(preprocessor, preprocessor(frames))
+    if timed_by(preprocessor) is None:
+        return {name: as_stored(value) for name, value in outputs.items()}
+    return {name: _rows(name, value, len(frames)) for name, value in outputs.items()}
+
+
+def _frame_by_frame(preprocessor: FramePreprocessor, frames: Frames) -> dict[str, Any]:
+    if preprocessor.vmap:
+        return _all_at_once(preprocessor, frames)
+    results = [_named(preprocessor, preprocessor(frames.at(0)))]
+    if preprocessor.vmap is None and all(isinstance(x, jax.Array) for x in results[0].values()):
+        try:
+            return _all_at_once(preprocessor, frames)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            # It branches on values, or mixes NumPy in.
+            pass
+    results += [_named(preprocessor, preprocessor(frames.at(i))) for i in range(1, len(frames))]
+    return {name: [result[name] for result in results] for name in results[0]}
+
+
+def _all_at_once(preprocessor: FramePreprocessor, frames: Frames) -> dict[str, Any]:
+    """Padded to a bucket, so that not every clip length is compiled for."""
+    count, capacity = len(frames), bucket_size(len(frames))
+    rows = np.minimum(np.arange(capacity, dtype=np.int32), count - 1)
+    data = {x: np.asarray(y)[rows] if x in frames.per_frame else y for x, y in frames.data.items()}
+    padded = Frames(
+        data, frames.name, frames.index, frames.per_frame, motion=pad(frames.motion, capacity)
+    )
+    outputs = jax.vmap(lambda frame: _named(preprocessor, preprocessor(padded.at(frame))))(rows)
+    return {name: np.array(value)[:count] for name, value in outputs.items()}
+
+
+def _named(preprocessor: Preprocessor, result: Any) -> dict[str, Any]:
+    if preprocessor.output_keys is None:
+        return {str(preprocessor.output_key): result}
+    if not isinstance(result, Mapping) or set(result) != set(preprocessor.output_keys):
+        got = list(result) if isinstance(result, Mapping) else type(result).__name__
+        raise ValueError(
+            f"{type(preprocessor).__name__} must return a dict with exactly the keys "
+            f"{list(preprocessor.output_keys)}, got {got}"
+        )
+    return dict(result)
+
+
+def _rows(name: str, value: Any, count: int) -> Any:
+    rows = stacked([*map(as_stored, value)]) if isinstance(value, list) else as_stored(value)
+    if getattr(rows, "ndim", 1) == 0 or len(rows) != count:
+        raise ValueError(
+            f"{name} must have a row for each of the {count} frames; for one value a clip, "
+            "use output_loader='npy' and no timestamps_from"
+        )
+    return rows

@@ -1,0 +1,136 @@
+"""Reading a clip's channels, and telling when a stored one is stale."""
+
+import copy
+import hashlib
+import shutil
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mocax.data.channels import entries
+from mocax.data.channels.manifest import Channel, locked, publish, read_manifest
+from mocax.data.sample import MOTION, Sample
+from mocax.data.source import Source
+
+
+class StaleChannelError(ValueError):
+    """A stored channel was derived from something that has changed since."""
+
+
+class Store:
+    """A source's clips with their labels and stored channels. Every value is the caller's own."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.refresh()
+
+    @property
+    def home(self) -> Path:
+        if self.source.home is None:
+            raise ValueError("channels are stored beside files, and these clips came from memory")
+        return self.source.home
+
+    def refresh(self) -> None:
+        self.channels = read_manifest(self.home) if self.source.home else {}
+
+    def base_sample(self, index: int) -> Sample:
+        source = self.source
+        labels = {channel: values[index] for channel, values in source.labels.items()}
+        extras = source.extras(index) if source.extras else {}
+        data = {MOTION: source.clips[index], **copy.deepcopy(labels), **extras}
+        return Sample(data, source.names[index], index, set(extras))
+
+    def checked_names(self, keys: Iterable[str] | None) -> list[str] | None:
+        if keys is None:
+            return None
+        names, known = [keys] if isinstance(keys, str) else list(keys), self.known_names()
+        if unknown := [name for name in names if name not in known]:
+            raise KeyError(f"there is no channel {unknown[0]!r}, only {known}")
+        return names
+
+    def known_names(self) -> list[str]:
+        return [*self.base_sample(0).data, *self.channels]
+
+    def sample(self, index: int, keys: Sequence[str] | None) -> Sample:
+        """A stale channel raises if it is among `keys`, and by default is left out and reported."""
+        sample = self.base_sample(index)
+        if keys is not None:
+            own = set(sample.data)
+            self.add(sample, keys)
+            sample.data = {x: value for x, value in sample.data.items() if x in own or x in keys}
+            return sample
+        for name in list(self.channels):
+            try:
+                self.add(sample, [name])
+            except StaleChannelError as error:
+                warnings.warn(f"left out {name!r}, since {error}", stacklevel=5)
+        return sample
+
+    def add(self, sample: Sample, names: Iterable[str], needed_by: tuple[str, ...] = ()) -> None:
+        """Put these stored channels, and their inputs, into `sample`, where it has an entry."""
+        for name in names:
+            if name in sample.data or name not in self.channels or name in needed_by:
+                continue
+            channel = self.channels[name]
+            if not entries.channel_folder(self.home, channel).exists():
+                # Another run has replaced it since the manifest was read.
+                self.refresh()
+                channel = self.channels.get(name, channel)
+            self._add(sample, name, channel, needed_by)
+
+    def entry(self, sample: Sample, channel: Channel) -> Path:
+        """Where the value that follows from the inputs in `sample` belongs."""
+        digest = hashlib.sha256(self.source.digests[sample.index].encode())
+        for name in channel.inputs:
+            if name != MOTION:
+                digest.update(_content(name, sample.data.get(name)))
+        return entries.entry_path(self.home, channel, sample.name, digest.hexdigest()[:16])
+
+    def has_any(self, name: str, clip: str) -> bool:
+        """Whether the clip has an entry, stale or not."""
+        if name not in self.channels:
+            return False
+        folder = entries.entry_path(self.home, self.channels[name], clip, "any").parent
+        return any(map(entries.is_written, entries.visible(folder)))
+
+    def is_stale(self, name: str, index: int) -> bool:
+        try:
+            self.add(self.base_sample(index), [name])
+        except StaleChannelError:
+            return True
+        return False
+
+    def remove(self, name: str) -> None:
+        with locked(self.home, name):
+            self.refresh()
+            if name not in self.channels:
+                raise KeyError(f"{name!r} is not among the stored channels {list(self.channels)}")
+            folder = entries.channel_folder(self.home, self.channels[name])
+            publish(self.home, {name: None})
+            shutil.rmtree(folder, ignore_errors=True)
+            self.refresh()
+
+    def _add(self, sample: Sample, name: str, channel: Channel, needed_by: tuple[str, ...]) -> None:
+        if not self.has_any(name, sample.name):
+            return
+        self.add(sample, channel.inputs, (*needed_by, name))
+        entry = self.entry(sample, channel)
+        if not entries.is_written(entry):
+            raise StaleChannelError(
+                f"the channel {name!r} of {sample.name} is stale: the clip's file, how it is read "
+                f"or one of the inputs {channel.inputs} has changed. Write it again, as with "
+                "run_preprocess(overwrite='stale')"
+            )
+        sample.data[name] = entries.read_entry(entry, channel, self.source.lengths[sample.index])
+        if channel.timestamps_from and not isinstance(sample.data[name], entries.Sparse):
+            sample.per_frame.add(name)
+
+
+def _content(name: str, value: Any) -> bytes:
+    arrays = [np.asarray(leaf) for leaf in jax.tree.leaves(value)]
+    parts = [repr(x.tolist()).encode() if x.dtype.hasobject else x.tobytes() for x in arrays]
+    return repr((name, [x.shape for x in arrays])).encode() + b"".join(parts)

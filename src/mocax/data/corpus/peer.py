@@ -1,0 +1,137 @@
+"""Reading the `.npz` and `.hdf5` files that pybvh-ml 0.6.0 wrote."""
+
+import hashlib
+import json
+import warnings
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mocax.base.arrays import default_float
+from mocax.base.extras import import_extra
+from mocax.data.source import Source
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.extract import frame_rate
+from mocax.motion.inference import infer_rig
+from mocax.motion.validation import STREAMS
+from mocax.skeleton.info import build_fk_topology, get_skeleton_info
+from mocax.skeleton.skeleton import Skeleton
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+
+_EXTRAS = ("joint_quats", "velocities", "foot_contacts")
+_STATISTICS = ("mean", "std", "constant_channels")
+
+
+class PeerFile:
+    """Either kind of file, behind the flat keys of the `.npz` kind."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._is_zip = path, path.suffix.lower() not in HDF5_SUFFIXES
+        if self._is_zip:
+            self._file: Any = np.lib.npyio.NpzFile(path.open("rb"), own_fid=True)
+        else:
+            self._file = import_extra("h5py", "hdf5").File(path, "r")
+        weakref.finalize(self, self._file.close)
+
+    def get(self, key: str) -> Any:
+        if not self._is_zip and key in self._file.attrs:
+            return self._file.attrs[key]
+        if (item := self._file.get(key)) is None:
+            return None
+        return item.asstr()[()] if item.dtype.hasobject else item[()]
+
+    def arrays(self, index: int, names: Sequence[str]) -> dict[str, np.ndarray]:
+        found = {x: self.get(f"clip_{index}{'_' if self._is_zip else '/'}{x}") for x in names}
+        return {name: array for name, array in found.items() if array is not None}
+
+    def extras(self, index: int) -> dict[str, np.ndarray]:
+        return self.arrays(index, _EXTRAS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PeerFile, (self._path,)
+
+
+class PeerClips(Sequence[MotionArrays]):
+    def __init__(self, file: PeerFile, count: int, fields: dict[str, Any]) -> None:
+        self._file, self._count, self._fields, self._dtype = file, count, fields, default_float()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        streams = self._file.arrays(range(len(self))[index], STREAMS)
+        narrow: dict[str, Any] = {
+            name: stream.astype(self._dtype) for name, stream in streams.items()
+        }
+        return MotionArrays(**narrow, **self._fields)
+
+
+def read_peer(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
+    file = PeerFile(path)
+    if file.get("skeleton_info_json") is None:
+        raise ValueError("it was written by neither mocax nor pybvh-ml")
+    header, names = _header(file), [str(name) for name in file.get("filenames")]
+    fields = {key: header[key] for key in ("representation", "position_centering", "fps")}
+    rig = jax.tree.map(
+        lambda x: x.astype(default_float()), build_fk_topology(header["skeleton_info"])
+    )
+    rig = _with_all_pairs(PeerClips(file, 1, {**fields, "skeleton": rig})[0])
+    header["skeleton_info"] |= get_skeleton_info(rig)
+    paths = (file.arrays(index, ["root_pos"])["root_pos"] for index in range(len(names)))
+    lengths, digests = zip(
+        *((len(x), hashlib.sha256(x.tobytes()).hexdigest()[:32]) for x in paths), strict=True
+    )
+    labels = file.get("labels")
+    source = Source(
+        names=names,
+        clips=PeerClips(file, len(names), {**fields, "skeleton": rig}),
+        lengths=np.array(lengths),
+        skeleton=rig,
+        labels={} if labels is None else {"label": labels.tolist()},
+        digests=digests,
+        home=home,
+        extras=file.extras,
+    )
+    return source, header
+
+
+def _header(file: PeerFile) -> dict[str, Any]:
+    uniformity = json.loads(file.get("uniformity_json") or "{}")
+    centering = file.get("position_centering")
+    return {
+        "skeleton_info": json.loads(file.get("skeleton_info_json")),
+        "representation": str(file.get("representation")),
+        "position_centering": centering and str(centering),
+        "center_root": bool(file.get("center_root")),
+        "fps": _frame_rate(uniformity),
+        "uniformity": uniformity,
+        **{key: file.get(key) for key in _STATISTICS},
+        "position_stats": centering and {key: file.get(f"position_{key}") for key in _STATISTICS},
+    }
+
+
+def _frame_rate(uniformity: dict[str, Any]) -> float | None:
+    applied = uniformity.get("applied_targets") or uniformity.get("harmonized_to", {})
+    target = applied.get("target_fps") or applied.get("targets", {}).get("target_fps")
+    rates = {frame_rate(1 / float(x)) for x in ([target] if target else uniformity.get("fps", ()))}
+    if len(rates) > 1:
+        warnings.warn(
+            f"its clips mix the frame rates {sorted(rates)}, so fps is None", stacklevel=5
+        )
+    return rates.pop() if len(rates) == 1 else None
+
+
+def _with_all_pairs(clip: MotionArrays) -> Skeleton:
+    """pybvh misses the pairs of some rigs, which would then mirror wrongly."""
+    assert clip.skeleton is not None
+    blank = clip.skeleton.replace(lr_pairs=(), reflections=None, lateral_axis=None)
+    found = infer_rig(clip.replace(skeleton=blank)).skeleton
+    assert found is not None
+    return found if set(found.lr_pairs) >= set(clip.skeleton.lr_pairs) else clip.skeleton

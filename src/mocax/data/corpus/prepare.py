@@ -1,0 +1,89 @@
+"""`preprocess_directory` and `load_preprocessed`."""
+
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mocax.data.corpus.file import HEADER, read_corpus, write_corpus
+from mocax.data.corpus.peer import HDF5_SUFFIXES, read_peer
+from mocax.data.reading.labels import Labels
+from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.survey import HOME, Survey
+from mocax.data.source import Source
+from mocax.io.atomic import atomic_write, sole_writer
+from mocax.io.load import SUFFIXES
+
+_DESCRIPTIONS = (
+    *("skeleton_info", "representation", "position_centering", "fps", "center_root"),
+    *("uniformity", "mean", "std", "constant_channels", "position_stats"),
+)
+
+
+class Corpus(dict[str, Any]):
+    """A prepared file's contents by key. `corpus["clips"]` reads each clip when asked for it."""
+
+    def __init__(self, source: Source, header: dict[str, Any]) -> None:
+        labels = source.labels.get("label")
+        super().__init__(
+            {key: header[key] for key in _DESCRIPTIONS if key in header},
+            clips=source.clips,
+            num_clips=len(source.names),
+            filenames=list(source.names),
+            labels=None if labels is None else _as_array(labels),
+            skipped=dict(source.skipped),
+        )
+        self.source = source
+
+
+def preprocess_directory(
+    folder: str | os.PathLike[str],
+    output_path: str | os.PathLike[str],
+    representation: str | None = "6d",
+    *,
+    labels: Labels | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Corpus:
+    """Read a folder into one file, which is written whole or not at all, and open that.
+
+    `labels` and `options` are those of `MotionDataset`. Memory does not grow with the folder.
+    """
+    path, reading = Path(output_path), ReadOptions(representation=representation, **options)
+    if path.suffix.lower() in (*HDF5_SUFFIXES, *SUFFIXES, ".csv") or path.is_dir():
+        raise ValueError(f"{path} does not suit a prepared file; use a name such as train.npz")
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
+    survey = Survey(Path(folder), labels, reading)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with sole_writer(path), atomic_write(path, overwrite=overwrite) as file:
+        write_corpus(file, survey, {"center_root": reading.center_root})
+    return load_preprocessed(path)
+
+
+def load_preprocessed(path: str | os.PathLike[str]) -> Corpus:
+    """Open a file from `preprocess_directory`, ours or pybvh-ml's. No clip is read yet."""
+    path = Path(path).resolve(strict=True)
+    home = path.with_name(path.name + HOME)
+    try:
+        source, header = (read_corpus if _is_ours(path) else read_peer)(path, home)
+    except (zipfile.BadZipFile, KeyError, OSError, ValueError) as error:
+        raise ValueError(f"{path} cannot be opened as a prepared dataset: {error}") from error
+    for space in ("joint", "node"):
+        if f"{space}_pos" in source.clips[0].streams:
+            header["skeleton_info"]["position_space"] = space
+    return Corpus(source, header)
+
+
+def _is_ours(path: Path) -> bool:
+    if path.suffix.lower() in HDF5_SUFFIXES:
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return HEADER in archive.namelist()
+
+
+def _as_array(labels: Any) -> np.ndarray:
+    is_ragged = len({len(label) if isinstance(label, list) else -1 for label in labels}) > 1
+    return np.array(labels, object if is_ragged else None)

@@ -1,0 +1,313 @@
+"""`MotionDataset`."""
+
+import copy
+import dataclasses
+import functools
+import math
+import operator
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from mocax.base.checks import check_count, check_natural
+from mocax.data.channels.preprocessors import Preprocessor
+from mocax.data.channels.run import run_preprocess
+from mocax.data.channels.store import Store
+from mocax.data.corpus.prepare import Corpus, load_preprocessed
+from mocax.data.feeding.batch import Batch
+from mocax.data.feeding.collate import collate
+from mocax.data.feeding.device_steps import clip_key
+from mocax.data.feeding.resident import Resident, make_resident
+from mocax.data.feeding.streaming import Windows, stream
+from mocax.data.reading.labels import Labels
+from mocax.data.reading.memory import source_of_clips
+from mocax.data.reading.survey import HOME, read_folder
+from mocax.data.sample import MOTION, Sample
+from mocax.data.source import Source
+from mocax.data.splits import split_groups
+from mocax.data.transforms import Drawn, Transforms
+from mocax.features.spec import FeatureSpec
+from mocax.features.vocabulary import DEFAULT_STREAMS
+from mocax.motion.arrays import MotionArrays
+from mocax.pipeline.pipeline import AugmentationPipeline
+from mocax.skeleton.skeleton import Skeleton
+
+_PEER_TEMPORAL = {"resample": "segments", "resample_deterministic": "segments_test"}
+
+
+class MotionDataset:
+    """The clips of a folder of BVH and FBX files, on one rig, held in memory. It is a Grain source.
+
+    Args:
+        folder: It is searched at any depth.
+        labels: A CSV file; or a function of a clip's name, or a mapping, that gives its label or
+            a dict of them.
+        keys: The stored channels to serve. By default all that there are.
+        seed: With the epoch and a clip's index, it decides what random transforms draw.
+        options: Those of `mocax.load`, with "6d" by default, and those for a folder.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        labels: Labels | None = None,
+        keys: Iterable[str] | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        self._open(read_folder(Path(folder), labels, options), keys, seed)
+
+    @classmethod
+    def from_clips(
+        cls,
+        clips: Iterable[MotionArrays] | Mapping[str, MotionArrays],
+        *,
+        labels: Labels | Sequence[Any] | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """A dataset of clips that are in memory, by name or in order. So may `labels` be."""
+        return object.__new__(cls)._open(source_of_clips(clips, labels), None, seed)
+
+    @classmethod
+    def from_preprocessed(
+        cls,
+        data: Corpus | str | os.PathLike[str],
+        *,
+        layout: str | None = None,
+        streams: Sequence[str] | None = None,
+        augmentation: AugmentationPipeline | None = None,
+        temporal: str = "pad",
+        target_length: int | None = None,
+        center_root: bool = True,
+        channels_from: str | os.PathLike[str] | None = None,
+        keys: Iterable[str] | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """A dataset that reads a prepared file a clip at a time.
+
+        `augmentation` is its first transform. Any of `layout`, `streams`, `temporal` and
+        `target_length` adds a `FeatureSpec`, and so the channels "features" and "mask".
+        `channels_from` is a folder whose stored channels to use, such as the one prepared.
+        """
+        source = (data if isinstance(data, Corpus) else load_preprocessed(data)).source
+        if channels_from is not None:
+            source = dataclasses.replace(source, home=Path(channels_from).resolve(True) / HOME)
+        dataset = object.__new__(cls)._open(source, keys, seed)
+        if augmentation is not None:
+            dataset = dataset.transform(augmentation)
+        if (layout, streams, temporal, target_length) == (None, None, "pad", None):
+            return dataset
+        spec = FeatureSpec(
+            DEFAULT_STREAMS if streams is None else streams,
+            layout or "flat",
+            num_frames=target_length,
+            temporal=_PEER_TEMPORAL.get(temporal, temporal),
+            center_root=center_root,
+        )
+        return dataset.transform(spec)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, item: Any) -> Any:
+        """A sample by its place or name, or a dataset of a slice."""
+        return self._subset(self._indices[item]) if isinstance(item, slice) else self.get(item)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.get, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"MotionDataset({len(self)} clips, seed={self.seed})"
+
+    def get(self, item: int | str, epoch: int | None = None) -> Sample:
+        """The transformed sample, in `epoch` or else the current one."""
+        return self._transformed(item, epoch)[0]
+
+    def drawn(self, item: int | str, epoch: int | None = None) -> list[Drawn]:
+        """What each random transform draws for that sample, found by drawing it again."""
+        return self._transformed(item, epoch)[1]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Have random transforms draw afresh. A stream counts its epochs on from here."""
+        self.epoch = check_natural("epoch", epoch)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.store.source.names[index] for index in self._indices]
+
+    @property
+    def skeleton(self) -> Skeleton | None:
+        """The rig of every clip, with the bones of one of them."""
+        return self.store.source.skeleton
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Why each file was left out, by name."""
+        return dict(self.store.source.skipped)
+
+    def classes(self, channel: str = "label") -> list[Any]:
+        """A label's values in the whole dataset, sorted. In a batch, a text is its place here."""
+        if channel not in self.store.source.labels:
+            raise KeyError(f"{channel!r} is not among the labels {list(self.store.source.labels)}")
+        return sorted(set(self.store.source.labels[channel]))
+
+    def filter(self, keep: Callable[[Sample], Any]) -> Self:
+        """The clips whose sample passes `keep`."""
+        return self._subset([x for i, x in enumerate(self._indices) if keep(self.get(i))])
+
+    def split(
+        self,
+        fractions: Sequence[float],
+        *,
+        by: str | Callable[[str], Hashable] | None,
+        seed: int = 0,
+    ) -> list[Self]:
+        """Datasets with about these shares of the clips, and each group in just one of them.
+
+        `by` is a label such as "subject", a function of a clip's name, or None for no groups.
+        """
+        if isinstance(by, str):
+            self.classes(by)
+            groups = [self.store.source.labels[by][index] for index in self._indices]
+        else:
+            groups = [by(name) if by else name for name in self.names]
+        splits = split_groups(groups, fractions, seed)
+        return [self._subset([self._indices[place] for place in split]) for split in splits]
+
+    def transform(
+        self,
+        channel_or_fn: Any,
+        fn: Callable[..., Any] | None = None,
+        output: str | None = None,
+        keep: bool = True,
+        *,
+        per_frame: bool = False,
+        in_place: bool = False,
+    ) -> Self:
+        """A dataset that also applies `fn` to a channel, or with no channel to the whole sample.
+
+        The result goes to `output`, which `keep=False` drops at the end and `per_frame` marks
+        as having a row a frame. A function that names a `key` gets one.
+        """
+        channel, fn = (
+            (channel_or_fn, fn) if isinstance(channel_or_fn, str) else (None, channel_or_fn)
+        )
+        dataset = self if in_place else copy.copy(self)
+        dataset._transforms = self._transforms.then(fn, channel, output, keep, per_frame)
+        return dataset
+
+    def run_preprocess(self, preprocessor: Preprocessor, *, overwrite: bool | str = False) -> None:
+        """Store what `preprocessor` derives from each clip as it is read, before any transform.
+
+        `overwrite="stale"` computes just what is stale or missing. A killed run resumes.
+        """
+        run_preprocess(self.store, preprocessor, self._indices, overwrite)
+
+    def stale_channels(self) -> dict[str, list[str]]:
+        """For each stored channel that is stale somewhere, the names of those clips."""
+        self.store.refresh()
+        names = self.store.source.names
+        stale = {
+            channel: [names[i] for i in self._indices if self.store.is_stale(channel, i)]
+            for channel in list(self.store.channels)
+        }
+        return {channel: clips for channel, clips in stale.items() if clips}
+
+    def remove_channel(self, channel: str) -> None:
+        """Delete a stored channel, for all clips."""
+        self.store.remove(channel)
+
+    def collate(self, samples: Sequence[Sample], num_frames: int | None = None) -> Batch:
+        """A NumPy batch of the first `num_frames` of each sample, for a loader of your own."""
+        return collate(samples, num_frames, [0.0] * len(samples), self.store.source.class_ids)
+
+    def resident(self, *, keys: Iterable[str] | None = None, mesh: Any = None) -> Resident:
+        """The channels `keys`, by default all, on the device or on each device of a `mesh`."""
+        host, device = self._for_feeding(keys)
+        if host._transforms.num_random:
+            raise ValueError("a random function would be drawn only once; put it in a pipeline")
+        resident = make_resident(list(host), self.store.source.class_ids, device)
+        return jax.device_put(resident, mesh and NamedSharding(mesh, PartitionSpec()))
+
+    def stream(
+        self,
+        batch_size: int,
+        num_frames: int | None = None,
+        *,
+        num_epochs: int | None = 1,
+        shuffle: bool = True,
+        crop: str = "random",
+        drop_remainder: bool = False,
+        num_workers: int = 0,
+        sharding: NamedSharding | None = None,
+        keys: Iterable[str] | None = None,
+    ) -> Any:
+        """A `grain.IterDataset` of `Batch`es on the device. `batch_size` is that of all processes.
+
+        A batch holds a window of `num_frames` of each clip, by default as many as the longest has.
+        """
+        host, device = self._for_feeding(keys)
+        windows = Windows(
+            read=host.get,
+            num_clips=len(self),
+            num_draws=len(self)
+            * (math.inf if num_epochs is None else check_count("num_epochs", num_epochs)),
+            first_epoch=self.epoch,
+            seed=self.seed,
+            num_frames=host._longest() if num_frames is None else num_frames,
+            crop=crop,
+            class_ids=self.store.source.class_ids,
+        )
+        return stream(
+            windows,
+            device,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_remainder=drop_remainder,
+            num_workers=num_workers,
+            sharding=sharding,
+        )
+
+    def _open(self, source: Source, keys: Iterable[str] | None, seed: int) -> Self:
+        self.store, self.seed, self.epoch = Store(source), check_natural("seed", seed), 0
+        self._indices: Sequence[int] = range(len(source.names))
+        self._transforms = Transforms()
+        self._keys = self.store.checked_names(keys)
+        return self
+
+    def _subset(self, indices: Sequence[int]) -> Self:
+        dataset = copy.copy(self)
+        dataset._indices = indices
+        return dataset
+
+    def _transformed(self, item: int | str, epoch: int | None) -> tuple[Sample, list[Drawn]]:
+        index = self._index(item)
+        epoch = self.epoch if epoch is None else check_natural("epoch", epoch)
+        key = functools.partial(clip_key, epoch, index, np.uint32(self.seed))
+        return self._transforms(self.store.sample(index, self._keys), key)
+
+    def _index(self, item: int | str) -> int:
+        if not isinstance(item, str):
+            return self._indices[operator.index(item)]
+        index = self.store.source.indices.get(item)
+        if index is None or index not in self._indices:
+            raise KeyError(f"this dataset has no clip called {item!r}")
+        return index
+
+    def _for_feeding(self, keys: Iterable[str] | None) -> tuple[Self, Any]:
+        if not len(self):
+            raise ValueError("this dataset has no clips")
+        host = copy.copy(self)
+        host._transforms, device = self._transforms.split(keys)
+        return host, device
+
+    def _longest(self) -> int:
+        if self._transforms.steps:
+            return max(int(sample[MOTION].length) for sample in self)
+        return int(self.store.source.lengths[list(self._indices)].max())

@@ -1,0 +1,37 @@
+"""A dataset's source from clips that are already in memory."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mocax.base.text import listed
+from mocax.data.reading.labels import Labels, label_columns, label_rows
+from mocax.data.source import Source
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.stacking import named_clips, on_common_ground, trim
+
+
+def source_of_clips(
+    clips: Iterable[MotionArrays] | Mapping[str, MotionArrays],
+    labels: Labels | Sequence[Any] | None,
+) -> Source:
+    named = {name: trim(clip) for name, clip in named_clips(clips)}
+    names, settled = list(named), on_common_ground(named)
+    if not (labels is None or callable(labels) or isinstance(labels, str | os.PathLike | Mapping)):
+        if len(labels) != len(names):
+            raise ValueError(f"there are {len(labels)} labels for {len(names)} clips")
+        plain = (x.tolist() if isinstance(x, np.generic | jax.Array) else x for x in labels)
+        labels = dict(zip(names, plain, strict=True))
+    rows = label_rows(labels, names)
+    if lacking := [name for name in names if name not in rows]:
+        raise ValueError(f"there is no label for {listed(lacking)}")
+    return Source(
+        names=names,
+        clips=settled,
+        lengths=np.array([clip.frame_count for clip in settled]),
+        skeleton=settled[0].skeleton,
+        labels=label_columns(rows, names),
+    )

@@ -1,0 +1,58 @@
+"""Refusing a folder whose files differ in what they were not brought to agree on."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from mocax.base.text import listed
+
+# People differ by less than this, and inches from centimetres by more.
+_UNIT_GAP = 2.0
+
+
+class Facts(NamedTuple):
+    """A clip's rate and size as it is served, and the up axis of its file if that shows."""
+
+    fps: float | None
+    up: str | None
+    size: float
+
+
+def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
+    ups = _grouped({name: fact.up for name, fact in facts.items()})
+    unclear = ups.pop(None, [])
+    if is_stood_up:
+        # A clip that shows no up axis takes the others', which they must then agree on.
+        ups = {**ups, "unknown": unclear} if unclear and len(ups) > 1 else {}
+    kinds = {
+        "frame rate (pass target_fps=)": _grouped({x: f"{y.fps} fps" for x, y in facts.items()}),
+        "up axis (pass target_world_up= to turn them, or up_axis= to say what they have)": ups,
+        "unit (pass target_unit=, and unit= if need be)": _grouped(_size_classes(facts)),
+    }
+    if mixed := [_described(kind, groups) for kind, groups in kinds.items() if len(groups) > 1]:
+        raise ValueError("\n".join(mixed))
+
+
+def _size_classes(facts: Mapping[str, Facts]) -> dict[str, str]:
+    names = sorted(facts, key=lambda name: facts[name].size)
+    classes, smallest = {}, facts[names[0]].size
+    for before, name in itertools.pairwise([names[0], *names]):
+        if facts[name].size > _UNIT_GAP * facts[before].size:
+            smallest = facts[name].size
+        classes[name] = f"bones that add up to {smallest:.3g} or a little more"
+    return classes
+
+
+def _grouped(values: Mapping[str, Hashable]) -> dict[Hashable, list[str]]:
+    groups = defaultdict(list)
+    for name in sorted(values):
+        groups[values[name]].append(name)
+    return groups
+
+
+def _described(kind: str, groups: Mapping[Hashable, list[str]]) -> str:
+    commonest, *others = sorted(groups, key=lambda value: -len(groups[value]))
+    lines = [f"  {commonest}: {listed(groups[commonest], 3)}"]
+    lines += [f"  {value}: {listed(groups[value], 100)}" for value in others]
+    return "\n".join([f"the files differ in {kind}", *lines])

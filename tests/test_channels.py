@@ -1,0 +1,248 @@
+"""Stored channels."""
+
+import concurrent.futures
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+from corpora import LENGTHS, NAMES, Height, actor, contents, labelled, save
+from support import assert_close
+
+import mocax
+
+LOADERS = ["npy", "npys", "bin"]
+
+
+class Peak(mocax.SequencePreprocessor):
+    output_keys = ("peak", "when")
+    input_keys = ("height",)
+
+    def __call__(self, frames):
+        highest = max(frames, key=lambda frame: frame.data["height"])
+        return {"peak": frames.data["height"].max(), "when": highest.timestamp}
+
+
+def assert_heights(dataset, scale=1.0):
+    for sample in dataset:
+        assert_close(sample["height"], sample["motion"].root_pos[:, 1] * scale, 1e-6)
+
+
+def manifest(folder):
+    return yaml.safe_load((folder / ".mocax/channels.yaml").read_bytes())
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_a_stored_channel_equals_its_preview_and_is_found_on_the_next_load(folder, loader):
+    raw, dataset = contents(folder), labelled(folder)
+    preview = [sample["height"] for sample in dataset.transform(Height(loader))]
+    dataset.transform("motion", mocax.mirror).run_preprocess(Height(loader))
+    for source in (dataset, labelled(folder), labelled(folder, keys=["height"])):
+        for sample, expected in zip(source, preview, strict=True):
+            np.testing.assert_array_equal(sample["height"], expected, strict=True)
+    assert "height" not in labelled(folder, keys=[])[0]
+    stored = manifest(folder)
+    assert stored["version"] == 1
+    wanted = {"kind": "preprocess", "loader": loader, "sources": ["motion"]}
+    wanted |= {"dtype": "<f4", "shape": []} if loader == "bin" else {}
+    assert wanted.items() <= stored["channels"]["height"].items()
+    shutil.rmtree(folder / ".mocax")
+    assert contents(folder) == raw
+
+
+def test_a_sequence_preprocessor_with_several_outputs_and_a_stored_input(folder):
+    dataset = labelled(folder)
+    dataset.run_preprocess(Height())
+    dataset.run_preprocess(Peak())
+    sample, heights = labelled(folder, keys=["when"])[3], dataset[3]["height"]
+    assert (set(sample.data), sample["when"]) == (
+        {"motion", "label", "subject", "when"},
+        heights.argmax() / 30,
+    )
+    assert (dataset[3]["peak"], dataset[3].per_frame) == (heights.max(), {"height"})
+
+
+def test_frames_of_unequal_shapes_need_npys(folder):
+    class Growing(Height):
+        def __call__(self, sample):
+            return np.arange(round(sample.timestamp * 30))
+
+    dataset = labelled(folder)[:1]
+    for loader in ("npy", "bin"):
+        with pytest.raises(ValueError, match="'npys'"):
+            dataset.run_preprocess(Growing(loader))
+    dataset.run_preprocess(Growing("npys"))
+    assert [len(row) for row in dataset[0]["height"]] == list(range(LENGTHS[0]))
+    assert len(list((folder / ".mocax/channels").iterdir())) == 1
+
+
+def test_overwriting_is_asked_for_and_loses_no_other_clip(folder):
+    dataset, opened_before = labelled(folder), labelled(folder)
+    dataset[:2].run_preprocess(Height("bin"))
+    dataset[2:].run_preprocess(Height("bin"))
+    opened_before.stale_channels()
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        dataset.run_preprocess(Height("bin"))
+    with pytest.raises(ValueError, match="another loader"):
+        dataset[:2].run_preprocess(Height("npy"), overwrite=True)
+    dataset[:2].run_preprocess(Height("bin", 2.0), overwrite=True)
+    for source in (dataset, opened_before):
+        assert_heights(source[:2], 2)
+        assert_heights(source[2:])
+    dataset.remove_channel("height")
+    assert "height" not in labelled(folder)[0]
+    assert not any((folder / ".mocax/channels").iterdir())
+
+
+def test_a_changed_source_makes_a_channel_and_those_derived_from_it_stale(folder):
+    labelled(folder).run_preprocess(Height())
+    labelled(folder).run_preprocess(Peak())
+    save(actor(0).replace(root_pos=actor(0).root_pos + 1), folder / "01_01.bvh")
+    (folder / "01_02.bvh").touch()
+    dataset = labelled(folder)
+    assert dataset.stale_channels() == {name: ["01_01"] for name in ("height", "peak", "when")}
+    with pytest.warns(UserWarning, match="of 01_01 is stale"):
+        assert set(dataset[0].data) == {"motion", "label", "subject"}
+    with pytest.raises(mocax.StaleChannelError):
+        labelled(folder, keys=["peak"])[0]
+    dataset.run_preprocess(Height(), overwrite="stale")
+    assert list(dataset.stale_channels()) == ["peak", "when"]
+    dataset.run_preprocess(Peak(), overwrite="stale")
+    assert_heights(dataset)
+    assert labelled(folder, representation="quat").stale_channels() == {}
+    assert labelled(folder, target_fps=60).stale_channels()["height"] == NAMES
+
+
+@pytest.mark.parametrize(("change", "redone"), [(None, 4), ("setting", 6), ("helper", 7)])
+def test_an_interrupted_run_resumes_unless_the_preprocessor_changed(folder, change, redone):
+    calls, outside = [], {"fails": True, "factor": 1}
+
+    class Fragile(mocax.SequencePreprocessor):
+        output_key, timestamps_from = "height", "motion"
+
+        def __init__(self, scale):
+            self.scale = scale
+
+        def __call__(self, sample):
+            if outside["fails"] and sample.index == 3:
+                raise KeyboardInterrupt
+            calls.append(sample.index)
+            return sample.data["motion"].root_pos[:, 1] * self.scale * outside["factor"]
+
+    with pytest.raises(KeyboardInterrupt):
+        labelled(folder).run_preprocess(Fragile(1))
+    assert "height" not in labelled(folder)[0]
+    calls.clear()
+    outside.update(fails=False, factor=1 + (change == "helper"))
+    labelled(folder).run_preprocess(Fragile(1 + (change == "setting")))
+    assert len(calls) == redone
+    assert_heights(labelled(folder), 2 if change else 1)
+
+
+@pytest.mark.parametrize("name", ["../up", "/tmp/x", "a/b", "a\\b", "..", "", "motion", "x" * 51])
+def test_a_name_cannot_lead_outside(folder, name):
+    dataset, preprocessor, before = labelled(folder), Height(), contents(folder.parent)
+    preprocessor.output_key = name
+    with pytest.raises(ValueError, match="channel's name"):
+        dataset.run_preprocess(preprocessor)
+    with pytest.raises(ValueError, match="channel's name"):
+        mocax.ChannelWriter(dataset, name)
+    with pytest.raises(ValueError, match="no clip called"):
+        mocax.ChannelWriter(dataset, "fine").add(1, name, frame=0)
+    assert {x: y for x, y in contents(folder.parent).items() if y} == before
+
+
+def test_a_link_or_a_manifest_cannot_lead_outside(folder, tmp_path):
+    (folder / ".mocax").mkdir()
+    (folder / ".mocax/channels").symlink_to(tmp_path)
+    with pytest.raises(ValueError, match="leads outside"):
+        labelled(folder).run_preprocess(Height())
+    entry = {"kind": "preprocess", "loader": "npy", "directory": "../..", "inputs": []}
+    for stored, message in [
+        ({"version": 1, "channels": {"x": entry}}, "not the directory of a channel"),
+        ({"version": 2}, "newer mocax"),
+        ([], "damaged"),
+    ]:
+        (folder / ".mocax/channels.yaml").write_text(yaml.safe_dump(stored))
+        with pytest.raises(ValueError, match=message):
+            labelled(folder)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"output_keys": ["a"]}, "either output_key or output_keys"),
+        ({"output_key": None, "output_keys": ["a"]}, "exactly the keys"),
+        ({"output_loader": "pt"}, "output_loader"),
+        ({"input_keys": "motion"}, "list of names"),
+        ({"input_keys": ["height"]}, "from itself"),
+        ({"output_key": "label"}, "already has a label"),
+        ({"timestamps_from": "label"}, "no row a frame"),
+    ],
+)
+def test_a_wrong_declaration_is_refused(folder, attributes, message):
+    preprocessor = Height()
+    vars(preprocessor).update(attributes)
+    with pytest.raises(ValueError, match=message):
+        labelled(folder).run_preprocess(preprocessor)
+
+
+@pytest.mark.parametrize("loader", ["npys", "bin"])
+def test_a_writer_is_sparse_and_resumable(folder, loader):
+    with mocax.ChannelWriter(folder, "truth", loader) as writer:
+        writer.add(np.int8([1, 2]), "a/wave", frame=11)
+        assert "truth" not in labelled(folder)["a/wave"]
+    with mocax.ChannelWriter(folder, "truth", loader) as writer:
+        assert writer.has("a/wave", frame=11)
+        writer.add(np.int8([1, 2]), "a/wave.bvh", frame=11)
+        with pytest.raises(FileExistsError):
+            writer.add(np.int8([0, 0]), "a/wave", frame=11)
+        with pytest.raises(ValueError, match="none at 16"):
+            writer.add(np.int8([0, 0]), "a/wave", frame=16)
+        writer.add(np.int8([3, 4]), stem="a/wave", timestamp=0.1)
+    dataset = labelled(folder)
+    assert ["truth" in sample for sample in dataset] == [name == "a/wave" for name in NAMES]
+    truth = dataset["a/wave"]["truth"]
+    assert (truth.frames.tolist(), truth.values.dtype) == ([3, 11], np.int8)
+    assert truth.dense(16, -1)[2:5].tolist() == [[-1, -1], [3, 4], [-1, -1]]
+
+
+def test_what_was_written_is_neither_overwritten_by_a_run_nor_lost_when_stale(folder):
+    with mocax.ChannelWriter(folder, "height", "npy") as writer:
+        writer.add("tall", "01_01")
+    with pytest.raises(ValueError, match="ChannelWriter"):
+        labelled(folder).run_preprocess(Height(), overwrite=True)
+    with pytest.raises(ValueError, match="exists with"):
+        mocax.ChannelWriter(folder, "height", "bin")
+    save(actor(1), folder / "01_01.bvh")
+    assert labelled(folder).stale_channels() == {"height": ["01_01"]}
+    save(actor(0), folder / "01_01.bvh")
+    assert labelled(folder)[0]["height"] == "tall"
+
+
+def test_writers_side_by_side_lose_nothing(folder):
+    def write(number):
+        dataset = labelled(folder)
+        for key in ("shared", f"own {number}"):
+            with mocax.ChannelWriter(dataset, key, "bin") as writer:
+                writer.add(number, "01_01", frame=number)
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(8)))
+    sample = labelled(folder)[0]
+    assert sample["shared"].values.tolist() == list(range(8))
+    assert all(sample[f"own {number}"].values == [number] for number in range(8))
+
+
+def test_format_version_1_opens(tmp_path):
+    """The files are spelt out, so that a change of layout or of fingerprint shows here."""
+    text = "HIERARCHY\nROOT a\n{\nOFFSET 0 0 0\nCHANNELS 1 Xposition\n}\nMOTION\nFrames: 1\n"
+    (tmp_path / "a.bvh").write_text(text + "Frame Time: 0.5\n1\n", newline="\n")
+    entry = tmp_path / ".mocax/channels/x.0123456789abcdef/a.clip/1f1a63968fb1a746"
+    entry.mkdir(parents=True)
+    (entry / "00000000.bin").write_bytes(b"\x07\x00")
+    (tmp_path / ".mocax/channels.yaml").write_text(
+        "version: 1\nchannels:\n  x: {kind: preprocess, loader: bin, inputs: [motion],\n"
+        "    directory: x.0123456789abcdef, timestamps_from: motion, dtype: <i2, shape: [1]}"
+    )
+    assert mocax.MotionDataset(tmp_path)[0]["x"].tolist() == [[7]]
