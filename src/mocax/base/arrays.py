@@ -18,6 +18,9 @@ T = TypeVar("T")
 
 def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
+    # NumPy code asks this thousands of times a file, and mostly of plain arrays.
+    if all(type(tree) is np.ndarray for tree in trees):
+        return np
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 

@@ -1,6 +1,7 @@
 """A base for frozen dataclasses that are pytrees and validate themselves when built."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ class FrozenPytree:
         jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
     @classmethod
+    @functools.cache
     def _field_names(cls, *, static: bool) -> list[str]:
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         return [f.name for f in fields if f.metadata.get("static", False) == static]

@@ -47,7 +47,7 @@ class _Tokens:
     def _scan(self, lines: Sequence[str], start: int) -> Iterator[str]:
         for index in range(start, len(lines)):
             self.line = index + 1
-            yield from (match[0] for match in _TOKEN.finditer(lines[index]))
+            yield from _TOKEN.findall(lines[index])
 
     def fail(self, cause: str) -> BvhSyntaxError:
         return BvhSyntaxError(self.line, cause)

@@ -39,7 +39,7 @@ def reencode(clip: MotionArrays, source: Encoding, target: Encoding) -> MotionAr
     rotations, skeleton = clip.joint_rot, clip.skeleton
     if rotations is not None and source != target:
         rotations = _convert_track(rotations, clip.length, source, target)
-    if skeleton is not None and target.euler_orders:
+    if skeleton is not None and target.euler_orders not in ((), skeleton.euler_orders):
         skeleton = skeleton.replace(euler_orders=target.euler_orders)
     return clip.replace(
         joint_rot=rotations, representation=target.representation, skeleton=skeleton

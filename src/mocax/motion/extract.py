@@ -75,9 +75,11 @@ def on_rig(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = None) ->
     recorded = _in_order_of(recorded, rig)
     assert recorded.skeleton is not None
     orders = recorded.skeleton.euler_orders or ()
-    adopted = adopt(recorded.skeleton, rig.replace(euler_orders=rig.euler_orders or orders))
+    adopted = adopt(
+        recorded.skeleton, rig if rig.euler_orders else rig.replace(euler_orders=orders)
+    )
     clip = recorded.replace(skeleton=adopted)
-    if clip.representation != "euler":
+    if clip.representation != "euler" or adopted.euler_orders == orders:
         return clip
     return reencode(clip, Encoding("euler", orders), Encoding("euler", rig.euler_orders or orders))
 

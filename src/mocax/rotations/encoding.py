@@ -74,6 +74,8 @@ class Encoding:
         if is_traced(rotations):
             return
         values = np.asarray(rotations).astype(compute_dtype(rotations))
+        if self.representation == "euler" and np.isfinite(values).all():
+            return
         with np.errstate(all="ignore"):
             bad = ~np.isfinite(self.decode(planes.split(values))[0]).T
         if bad.any():

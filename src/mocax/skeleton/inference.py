@@ -1,5 +1,7 @@
 """Filling in what a file does not say about its rig: pairs, parts, feet, axes and reflections."""
 
+import functools
+
 import numpy as np
 
 from mocax.rig.axes import horizontal_axes, parse_axis
@@ -29,8 +31,15 @@ def rest_positions(skeleton: Skeleton) -> np.ndarray:
 
 def parts_of(skeleton: Skeleton) -> tuple[str, ...]:
     """Each joint's part: as the skeleton says, or else as its names do."""
-    names = Body(skeleton.joint_names, skeleton.parents)
-    return skeleton.body_parts or parts_by_name(names, skeleton.lr_pairs)
+    return skeleton.body_parts or _named_parts(
+        skeleton.joint_names, skeleton.parents, skeleton.lr_pairs
+    )
+
+
+# Every file of a folder asks for the same ones.
+@functools.lru_cache
+def _named_parts(names: tuple[str, ...], parents: tuple[int, ...], pairs: Pairs) -> tuple[str, ...]:
+    return parts_by_name(Body(names, parents), pairs)
 
 
 def with_anatomy(skeleton: Skeleton, body: Body, pairs: Pairs | None) -> Skeleton:

@@ -36,13 +36,15 @@ def adopt(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
         require_same(
             field, {"skeleton=": getattr(rig, field), "the clip": getattr(skeleton, field)}
         )
-    return skeleton.replace(**{field: getattr(rig, field) for field in DECISIONS})
+    # Both are known to be good, and to have one hierarchy.
+    return skeleton._unchecked_replace(**{field: getattr(rig, field) for field in DECISIONS})
 
 
 def _tips_ordered_like(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
     """A file lists its end sites depth first, and a rig that was built by hand need not."""
     ours, theirs = ([site.joint for site in x.end_sites] for x in (skeleton, rig))
-    if skeleton.num_joints != rig.num_joints or sorted(ours) != sorted(theirs):
+    is_alike = skeleton.num_joints == rig.num_joints and sorted(ours) == sorted(theirs)
+    if not is_alike or skeleton.end_sites == rig.end_sites:
         return skeleton
     order = np.argsort(ours, stable=True)[np.argsort(np.argsort(theirs, stable=True))]
     return skeleton.replace(

@@ -67,7 +67,7 @@ def channel_names(samples: Sequence[Sample]) -> list[str]:
 
 
 def same_clips(samples: Sequence[Sample], name: str) -> list[MotionArrays]:
-    clips = jax.device_get([sample[name] for sample in samples])
+    clips = [sample[name] for sample in samples]
     if len({jax.tree.structure(clip) for clip in clips}) == 1:
         return clips
     return on_common_ground({f"{x.name} ({i})": x[name] for i, x in enumerate(samples)})
@@ -113,13 +113,14 @@ def _numbers(sample: Sample, name: str, ids: Mapping[str, int]) -> np.ndarray:
 
 
 def _frames(clip: MotionArrays, count: int, place: float) -> Array:
-    return window_frames(clip.length, count, np.float32(place))[0]
+    return window_frames(np.asarray(clip.length), count, np.float32(place))[0]
 
 
 def _clip_windows(clips: Sequence[MotionArrays], count: int, places: Sequence[float]) -> Any:
     windows = []
     for clip, place in zip(clips, places, strict=True):
-        frames, length = window_frames(clip.length, count, np.float32(place))
+        clip = jax.device_get(clip) if isinstance(clip.root_pos, jax.Array) else clip
+        frames, length = window_frames(np.asarray(clip.length), count, np.float32(place))
         tracks = {**clip.streams, "source_frame": clip.source_frame}
         window = clip._unchecked_replace(**{x: y[frames] for x, y in tracks.items()}, length=length)
         windows.append(recentered(window, clip.root_pos[0]))
