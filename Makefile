@@ -4,13 +4,16 @@ BIN := .venv/bin
 FOLDER ?=
 export FOLDER
 
-.PHONY: demo test lint bench
+.PHONY: demo test notebooks lint bench
 
 demo: .venv/runtime-installed
 	$(BIN)/mocax demo $${FOLDER:+"$$FOLDER"}
 
 test: .venv/dev-installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+notebooks: .venv/dev-installed
+	$(BIN)/python notebooks/run.py notebooks/*.ipynb
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

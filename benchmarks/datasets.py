@@ -25,7 +25,8 @@ from timing import describe_machine, median_seconds
 
 import mocax
 
-BATCH, FRAMES = 240, 64
+# As many batches at every size, so that only the corpus differs.
+BATCH, FRAMES, BATCHES = 240, 64, 60
 
 
 def main(
@@ -49,7 +50,7 @@ def compare(corpus: Path, count: int) -> None:
     for stages in ((peer_prepare, prepare), (peer_feed, feed)):
         theirs, ours = (in_new_process(stage, corpus) for stage in stages)
         for measure, value in ours.items():
-            print(f"| {measure} | {theirs[measure]:,.2f} | {value:,.2f} |", flush=True)
+            print(f"| {measure} | {theirs[measure]:,.3f} | {value:,.3f} |", flush=True)
     print(f"| Resident sampling adds, % | | {in_new_process(resident_overhead, corpus):.1f} |")
 
 
@@ -90,7 +91,7 @@ def feed(corpus: Path) -> dict[str, float]:
     dataset, opening = timed(lambda: mocax.MotionDataset.from_preprocessed(corpus / "ours.npz"))
     dataset = dataset.transform(standard(dataset)).transform(mocax.FeatureSpec())
     jax.block_until_ready(next(iter(dataset.stream(BATCH, FRAMES))))
-    batches = dataset.stream(BATCH, FRAMES, drop_remainder=True)
+    batches = itertools.islice(dataset.stream(BATCH, FRAMES, num_epochs=None), BATCHES)
     count, seconds = timed(lambda: sum(len(x["features"].block_until_ready()) for x in batches))
     return feeding_figures(opening, count / seconds)
 

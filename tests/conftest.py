@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,9 @@ pytest.register_assert_rewrite("support")
 
 # XLA then reads its flags at each compilation, so that `_compile_with` can change them.
 XLA_FLAGS = os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_flags_reset=true"
+
+# Tracing makes many objects that live long, and looking for cycles among them is slow.
+gc.set_threshold(100_000, 20, 100)
 
 # Strict, so that the library also works for users who run with these on.
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -25,19 +25,57 @@ class Case:
     def is_random(self):
         return "key" in inspect.signature(self.fn).parameters
 
+    @property
+    def turns_joints(self):
+        takes = inspect.signature(self.fn).parameters.keys() & {"representation", "other"}
+        return bool(takes) and "joint_rot" in mocax.stream_support(self.fn)
+
     def clip(self, representation="6d", seed=0, frames=FRAMES):
         """A clip with every stream that the step handles."""
-        clip = with_sliding_joints(with_every_stream(representation, seed, frames, "first"))
+        clip = with_every_stream(representation, seed, frames, "first")
+        if self.fn is mocax.plant_feet:
+            # Tumbling feet are never planted.
+            walk = mocax.samples.walk(frames, height=1.7 + seed / 10, representation=representation)
+            clip = clip.replace(
+                root_pos=walk.root_pos, joint_rot=walk.joint_rot, skeleton=walk.skeleton
+            )
+        clip = with_sliding_joints(clip)
         return clip.replace(**dict.fromkeys(clip.present_streams - mocax.stream_support(self.fn)))
 
     def __call__(self, clip, key=KEY, numbers=None):
         kwargs = self.numbers | (numbers or {}) | self.static
-        return self.fn(clip, **kwargs, **({"key": key} if self.is_random else {}))
+        result = self.fn(
+            clip, **kwargs, **self.partner(clip), **({"key": key} if self.is_random else {})
+        )
+        return result.clip if isinstance(result, tuple) else result
+
+    def partner(self, clip):
+        """The second clip of a step that takes one, made from the first."""
+        parameters = inspect.signature(self.fn).parameters
+        if clip.root_pos.ndim != 2:
+            return {name: clip for name in ("other", "reference") if name in parameters}
+        if "other" in parameters:
+            return {"other": mocax.reverse_time(clip)}
+        if "reference" in parameters:
+            return {"reference": clip.replace(root_pos=clip.root_pos * np.float32(0.98))}
+        return {}
 
 
 def _noise(name, fn, **more):
     bad = {"sigma": [-0.1, np.nan, np.inf]} | {key: [-1.0, np.nan] for key in more}
     return Case(name, fn, {"sigma": 0.05, **more}, {"sigma": 0.0}, bad)
+
+
+def _each(name, fn, neutral, static=(), **numbers):
+    bad = {key: [np.nan, np.inf] for key in numbers}
+    return Case(
+        name,
+        fn,
+        numbers,
+        {} if neutral is None else dict.fromkeys(numbers, neutral),
+        bad,
+        dict(static),
+    )
 
 
 CASES = [
@@ -69,6 +107,27 @@ CASES = [
     Case("segments", mocax.sample_temporal, static={"clip_length": 10}),
     Case("to_count", mocax.resample, static={"num_frames": 29}),
     Case("to_rate", mocax.resample, static={"fps": 25}),
+    _each("rotate_3d", mocax.rotate_3d, 0.0, x=0.3, y=-2.0, z=0.2),
+    _each("translate", mocax.translate, 0.0, x=0.3, y=-2.0),
+    _each("scale", mocax.scale, 1.0, factor=1.2),
+    _each("scale_axes", mocax.scale_axes, 1.0, x=1.2, y=0.7),
+    _each("shear", mocax.shear, 0.0, xy=0.4, zx=-0.3, yz=0.2),
+    _each("scale_bones", mocax.scale_bones, 0.0, amount=0.2),
+    _each("crop_resize", mocax.random_crop_resize, None, {"num_frames": 20}, fraction=0.6),
+    _each("trim", mocax.random_trim, 0.0, {"unit": 4}, spare_units=1.0),
+    _each("warp", mocax.time_warp, 0.0, strength=0.5),
+    Case("reverse", mocax.reverse_time),
+    _each("shift", mocax.shift_time, 0.0, {"edge": "reflect"}, frames=2.5, fraction=0.1),
+    _each("smooth", mocax.smooth_time, 0.0, {"radius": 4}, sigma=1.5),
+    _noise("smooth_joint_noise", mocax.add_joint_position_noise, correlation_frames=3.0),
+    _each("mask_joints", mocax.mask_joints, 0.0, rate=0.3),
+    Case("mask_parts", mocax.mask_body_parts),
+    _each("mask_frames", mocax.mask_frames, 0.0, {"span": 3}, rate=0.4),
+    _each("mask_between", mocax.mask_between, 0.0, gap=5.0),
+    _each("mixup", mocax.mixup, 1.0, weight=0.7),
+    Case("swap_parts", mocax.swap_body_parts),
+    _each("swap_span", mocax.swap_time_span, 0.0, fraction=0.3),
+    _each("plant_feet", mocax.plant_feet, None, blend_seconds=0.15),
     Case("canonicalize", mocax.canonicalize),
     Case("restore", mocax.restore_origin, static={"origin": (np.float32([1, 0, -2]), 2.5)}),
 ]

@@ -1,5 +1,6 @@
 """Generated clips, and comparisons that do not rely on the code under test."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -36,6 +37,11 @@ def tumbling_bvh(seed=0, frames=FRAMES):
 
 
 def tumbling(representation="quat", seed=0, frames=FRAMES, **options):
+    return _tumbling(representation, seed, frames, jax.config.jax_enable_x64, **options)
+
+
+@functools.cache
+def _tumbling(representation, seed, frames, is_x64, **options):
     bvh = tumbling_bvh(seed, frames)
     return mocax.MotionArrays.from_bvh(bvh, representation, **options)
 
@@ -192,3 +198,20 @@ def run_script(name, *arguments, devices=None):
     )
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def world(clip):
+    """The joint positions that a clip carries, in the world's frame."""
+    root = np.asarray(clip.root_pos)[:, None]
+    origins = {"world": 0, "skeleton": root, "first": root[:1] * (1, 0, 1)}
+    return np.asarray(clip.joint_pos) + origins[clip.position_centering]
+
+
+def assert_consistent(clip):
+    """Its positions are those of its rotations and bones."""
+    clip = jax.device_get(clip)
+    assert_close(world(clip), mocax.forward_kinematics(clip), 1e-5)
+    if clip.node_pos is not None:
+        nodes = mocax.forward_kinematics(clip, position_space="node")
+        assert_close(clip.node_pos - clip.node_pos[:, :1], nodes - nodes[:, :1], 1e-5)
+        assert_close(clip.node_pos[:, 0], clip.joint_pos[:, 0], 1e-5)

@@ -86,6 +86,7 @@ def test_a_csv_file_as_people_save_it(folder, rewrite):
         (lambda text: text.replace("subject", "label"), "same title"),
         (lambda text: text.replace("subject", "motion"), "cannot be called"),
         (lambda text: text.partition("\n")[2], "needs a header"),
+        (lambda text: text.replace("walk,", "1.5,").replace("wave,", "n/a,"), "'n/a' is not"),
         (lambda text: "a,b\n1,2\n", "no column names the clips"),
     ],
 )

@@ -196,7 +196,7 @@ def test_stream_support_is_checked_before_any_step_runs():
         ((mocax.dropout_arrays, 1, {"drop_rate": Uniform(0, 2)}), ValueError, "drop_rate"),
         ((mocax.dropout_arrays, 1, {"drop_rate": 0.1, "key": KEY}), ValueError, "fresh key"),
         ((SPEED, 1, {"factor": Uniform(0, 2)}), ValueError, "factor"),
-        (mocax.mirror, ValueError, "a step is"),
+        ("mirror", ValueError, "a step is"),
     ],
 )
 def test_mistakes_are_caught_when_the_pipeline_is_built(step, error, message):

@@ -1,13 +1,15 @@
 """The docs run and are complete, and the source keeps its layers."""
 
 import ast
-import json
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pybvh_ml
 import pytest
+from corpora import save
+from step_cases import CASES
 
 import mocax
 
@@ -22,39 +24,28 @@ LAYERS = [
     {"pipeline"},
     {"io", "samples"},
     {"data"},
-    {"cli", "plot"},
+    {"cli", "pictures"},
 ]
 
 
-def code_in(path):
-    if path.suffix == ".ipynb":
-        cells = json.loads(path.read_text("utf-8"))["cells"]
-        return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    return re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
+def code_in(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "path",
-    [path for path in [*PAGES, *sorted(ROOT.glob("notebooks/*.ipynb"))] if code_in(path)],
-    ids=lambda path: path.name,
-)
-def test_the_examples_run(path, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [*filter(code_in, PAGES)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("clips").mkdir()
-    for name, clip in {
-        "walk.bvh": mocax.samples.walk(),
-        "wave.bvh": mocax.samples.wave(70),
-    }.items():
+    for name, clip in {"walk": mocax.samples.walk(), "wave": mocax.samples.wave(70)}.items():
         for folder in (Path(), Path("clips")):
-            clip.to_bvh().write(folder / name)
+            save(clip, folder / f"{name}.bvh")
     scope = {}
-    exec("\n".join(code_in(path)), scope)
+    exec("\n".join(code_in(page)), scope)
     assert scope["mocax"] is mocax
 
 
 def test_every_public_name_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    for module in (mocax, mocax.rotations, mocax.samples):
+    for module in (mocax, mocax.recipes, mocax.rotations, mocax.samples):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
             assert re.search(rf"[`.]{name}\b", text), name
@@ -64,6 +55,16 @@ def test_links_between_pages_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_gallery_shows_every_step():
+    text = (ROOT / "docs/gallery.md").read_text("utf-8")
+    assert {case.fn.__name__ for case in CASES} <= set(re.findall(r"gallery/(\w+)\.png", text))
+
+
+def test_every_name_of_the_peer_has_its_counterpart():
+    text = (ROOT / "docs/pybvh-ml.md").read_text("utf-8")
+    assert set(pybvh_ml.__all__) - {"__version__"} <= set(re.findall(r"`(\w+)`", text))
 
 
 def test_imports_point_down_the_layers():
@@ -84,7 +85,7 @@ import sys, jax, mocax
 jax.config.update("jax_platforms", "none-of-them")
 clip = mocax.load("walk.bvh", "6d", include_positions=True)
 mocax.unstack(mocax.stack([clip, clip]))
-assert not {"matplotlib", "pybvh", "typer"} & set(sys.modules)
+assert not {"grain", "joblib", "matplotlib", "pybvh", "rich", "typer", "yaml"} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()

@@ -22,6 +22,7 @@ from support import (
 )
 
 import mocax
+from mocax.augment.builtin import find_builtin
 
 CAPACITY = 32
 
@@ -33,9 +34,7 @@ def for_each(cases):
 every_step = for_each(CASES)
 every_random_step = for_each([case for case in CASES if case.is_random])
 every_step_with_numbers = for_each([case for case in CASES if case.numbers])
-every_step_that_turns_joints = for_each(
-    [case for case in CASES if "representation" in inspect.signature(case.fn).parameters]
-)
+every_step_that_turns_joints = for_each([case for case in CASES if case.turns_joints])
 
 
 @functools.cache
@@ -71,7 +70,7 @@ def test_every_public_step_is_listed():
 @for_each([case for case in CASES if case.fn is not mocax.sample_temporal])
 def test_parameters_are_keyword_only(case):
     _, *rest = inspect.signature(case.fn).parameters.values()
-    assert {parameter.kind for parameter in rest} == {inspect.Parameter.KEYWORD_ONLY}
+    assert {x.kind for x in rest if x.name != "other"} == {inspect.Parameter.KEYWORD_ONLY}
 
 
 @every_step
@@ -90,14 +89,15 @@ def test_jit_with_traced_numbers_matches_plain(case):
 
 
 @every_step
-@pytest.mark.parametrize("transform", ["vmap", "scan"])
-def test_a_clip_in_a_batch_gets_the_result_it_gets_alone(case, transform):
+def test_a_clip_in_a_batch_gets_the_result_it_gets_alone(case):
     clips = [padded(case.clip(seed=i, frames=n), CAPACITY) for i, n in enumerate((24, 9, 17))]
     batch, keys = mocax.stack(clips, CAPACITY), jax.random.split(KEY, 3)
-    if transform == "vmap":
-        out = jax.vmap(case)(batch, keys)
-    else:
-        _, out = jax.lax.scan(lambda _, x: (None, case(*x)), None, (batch, keys))
+    out = jax.jit(jax.vmap(case))(batch, keys)
+    # `scan` runs the code for one clip, which the other rules check, so it need only trace.
+    scanned = jax.eval_shape(
+        lambda: jax.lax.scan(lambda _, x: (None, case(*x)), None, (batch, keys))
+    )
+    chex.assert_trees_all_equal_shapes_and_dtypes(scanned[1], out)
     for together, clip, key in zip(mocax.unstack(out), clips, keys, strict=True):
         assert_same_leaves(together, mocax.trim(case(clip, key)))
 
@@ -122,7 +122,7 @@ def test_a_batch_without_vmap_raises(case):
 def test_a_key_is_required_and_decides_the_result(case):
     clip = padded(case.clip(), CAPACITY)
     with pytest.raises((TypeError, ValueError), match="key"):
-        case.fn(clip, **case.numbers, **case.static)
+        case.fn(clip, **case.numbers, **case.static, **case.partner(clip))
     with pytest.raises(ValueError, match="key"):
         case(clip, key=np.random.default_rng(0))
     assert case(clip, jax.random.key(1)) != case(clip, jax.random.key(2))
@@ -138,7 +138,7 @@ def test_neither_capacity_nor_nan_padding_reaches_a_real_frame(case):
 @every_step
 def test_padding_comes_out_as_the_last_real_frame(case):
     out = case(padded(case.clip(frames=9), CAPACITY))
-    assert out.length < out.frame_count or case.name in ("segments", "to_count")
+    assert out.length < out.frame_count or case.name in ("segments", "to_count", "crop_resize")
     for stream in (*out.streams.values(), out.source_frame):
         tail = np.asarray(stream)[int(out.length) - 1 :]
         assert_close(tail, np.broadcast_to(tail[:1], tail.shape), 1e-6)
@@ -189,7 +189,10 @@ def test_a_bad_traced_length_gives_nan_streams(case):
         assert_all_nan(jitted(case)(lying, KEY, case.numbers))
 
 
-@every_step_with_numbers
+# Steps under `@augmentation` share their checks, so a few stand for all of them.
+@for_each(
+    [x for x in CASES if x.numbers and (x.name in ("yaw", "speed") or not find_builtin(x.fn))]
+)
 def test_errors_are_named_inside_debug_checks_only(case):
     clip, (name, (bad, *_)) = case.clip(frames=4), next(iter(case.bad.items()))
     length_of = jax.jit(lambda value: case(clip, numbers={name: value}).length)

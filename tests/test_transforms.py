@@ -125,8 +125,7 @@ def test_a_frame_preprocessor_is_vmapped_when_it_is_jax(body, calls):
             return body(sample.data["motion"], sample.timestamp)
 
     clip = mocax.samples.walk(30)
-    with jax.numpy_dtype_promotion("standard"):
-        sample = mocax.MotionDataset.from_clips([clip]).transform(Wobble(), output="renamed")[0]
+    sample = mocax.MotionDataset.from_clips([clip]).transform(Wobble(), output="renamed")[0]
     assert_close(sample["renamed"], np.sin(clip.root_pos[:, 2]) + np.arange(30) / 30, 1e-6)
     assert (len(seen), sample.per_frame) == (calls, {"renamed"})
 

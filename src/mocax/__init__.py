@@ -1,16 +1,29 @@
 """Motion-capture augmentation inside JAX training steps."""
 
 from mocax import rotations, samples
+from mocax.augment.bones import scale_bones
 from mocax.augment.canonical import Origin, canonicalize, find_origin, restore_origin
 from mocax.augment.length import center_crop, pad, random_crop
 from mocax.augment.mirror import mirror
+from mocax.augment.mixing import Mixed, mixup, swap_body_parts, swap_time_span
 from mocax.augment.noise import (
     add_joint_position_noise,
     add_joint_rotation_noise,
     add_node_position_noise,
     add_root_position_noise,
 )
+from mocax.augment.occlusion import Masked, mask_between, mask_body_parts, mask_frames, mask_joints
+from mocax.augment.planting import plant_feet
+from mocax.augment.retime import (
+    random_crop_resize,
+    random_trim,
+    reverse_time,
+    shift_time,
+    smooth_time,
+    time_warp,
+)
 from mocax.augment.sequences import sample_temporal, sliding_window, standardize_length
+from mocax.augment.space import rotate_3d, scale, scale_axes, shear, translate
 from mocax.augment.streams import handles_streams, stream_support
 from mocax.augment.temporal import dropout_arrays, resample, speed_perturbation_arrays
 from mocax.augment.yaw import rotate_vertical
@@ -35,6 +48,7 @@ from mocax.features.describe import (
 )
 from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
 from mocax.features.humanml3d import from_humanml3d, prepare_humanml3d, to_humanml3d
+from mocax.features.measures import bone_length_drift, floor_penetration, foot_sliding, jerk
 from mocax.features.packing import foot_contacts, pack_to_ctv, pack_to_flat, pack_to_tvc
 from mocax.features.spec import FeatureSpec
 from mocax.features.unpacking import unpack_from_ctv, unpack_from_flat, unpack_from_tvc
@@ -48,6 +62,9 @@ from mocax.motion.convert import convert_arrays
 from mocax.motion.inference import infer_rig
 from mocax.motion.selection import select_joints
 from mocax.motion.stacking import stack, trim, unstack
+from mocax.pictures.plot import plot
+from mocax.pipeline import recipes
+from mocax.pipeline.control import one_of, some_of, views, visibility, was_mirrored
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.samplers import Choice, LogUniform, Normal, Uniform
 from mocax.pipeline.step import AugmentationStep, StepRecord
@@ -83,6 +100,8 @@ __all__ = [
     "FramePreprocessor",
     "GraphDescriptor",
     "LogUniform",
+    "Masked",
+    "Mixed",
     "MotionArrays",
     "MotionDataset",
     "Normal",
@@ -101,6 +120,7 @@ __all__ = [
     "add_node_position_noise",
     "add_root_position_noise",
     "align",
+    "bone_length_drift",
     "build_fk_topology",
     "canonicalize",
     "center_crop",
@@ -112,7 +132,9 @@ __all__ = [
     "dropout_arrays",
     "find_mismatched_end_site_pairs",
     "find_origin",
+    "floor_penetration",
     "foot_contacts",
+    "foot_sliding",
     "forward_kinematics",
     "from_frame_vectors",
     "from_humanml3d",
@@ -126,36 +148,64 @@ __all__ = [
     "get_skeleton_info",
     "handles_streams",
     "infer_rig",
+    "jerk",
     "kinect_skeleton",
     "load",
     "load_preprocessed",
+    "mask_between",
+    "mask_body_parts",
+    "mask_frames",
+    "mask_joints",
     "mirror",
+    "mixup",
+    "one_of",
     "pack_to_ctv",
     "pack_to_flat",
     "pack_to_tvc",
     "pad",
+    "plant_feet",
+    "plot",
     "prepare_humanml3d",
     "preprocess_directory",
     "random_crop",
+    "random_crop_resize",
+    "random_trim",
+    "recipes",
     "resample",
     "restore_origin",
+    "reverse_time",
+    "rotate_3d",
     "rotate_vertical",
     "rotations",
     "sample_temporal",
     "samples",
     "save",
+    "scale",
+    "scale_axes",
+    "scale_bones",
     "select_joints",
+    "shear",
+    "shift_time",
     "sliding_window",
+    "smooth_time",
     "smpl_skeleton",
+    "some_of",
     "speed_perturbation_arrays",
     "stack",
     "standardize_length",
     "stream_support",
+    "swap_body_parts",
+    "swap_time_span",
+    "time_warp",
     "to_frame_vectors",
     "to_humanml3d",
+    "translate",
     "trim",
     "unpack_from_ctv",
     "unpack_from_flat",
     "unpack_from_tvc",
     "unstack",
+    "views",
+    "visibility",
+    "was_mirrored",
 ]

@@ -45,7 +45,7 @@ def canonicalize(
     return _canonicalize(clip, rig, resolve.up_axis(up_axis, rig, "up_axis"))
 
 
-@augmentation(keeps_numpy=True)
+@augmentation(keeps_numpy=True, is_compiled=False)
 def restore_origin(
     clip: WorkingClip,
     *,
@@ -70,16 +70,16 @@ def restore_origin(
 @jit_unless_numpy("up", "encoding")
 def _find_origin(clip: MotionArrays, rig: Skeleton, up: Axis, encoding: Encoding | None) -> Origin:
     work = enter(clip, encoding)
-    return spoil(_origin(work, rig, up), work.valid)
+    return spoil(origin_of(work, rig, up), work.valid)
 
 
 @jit_unless_numpy("up")
 def _canonicalize(clip: WorkingClip, rig: Skeleton, up: Axis) -> WorkingClip:
-    place, angle = _origin(clip, rig, up)
+    place, angle = origin_of(clip, rig, up)
     return turn_about(move(clip, as_shift(-place, clip), up, "canonicalize"), -angle, up)
 
 
-def _origin(clip: WorkingClip, rig: Skeleton, up: Axis) -> Origin:
+def origin_of(clip: WorkingClip, rig: Skeleton, up: Axis) -> Origin:
     xp = namespace(clip)
     first = clip.map_frames(lambda x: x[..., :1], length=xp.ones_like(clip.length))
     root = xp.stack([x[0, 0] for x in first.root_pos])

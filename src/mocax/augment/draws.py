@@ -6,6 +6,7 @@ They are drawn frame by frame, so a real frame's noise does not depend on the ca
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +23,38 @@ from mocax.rotations.trig import sincos
 _REACH = 3
 
 
-def gaussian(key: jax.Array, clip: WorkingClip, vertices: int) -> Planes:
-    """Vectors with independent standard normal components."""
-    return _as_planes(_normals(key, clip.frame_count * vertices * 3).astype(clip.dtype), clip, 3)
+def gaussian(
+    key: jax.Array, clip: WorkingClip, vertices: int, correlation_frames: Scalar
+) -> Planes:
+    """Vectors with independent standard normal components, white or smooth in time."""
+
+    def white() -> Planes:
+        return _as_planes(
+            _normals(key, clip.frame_count * vertices * 3).astype(clip.dtype), clip, 3
+        )
+
+    def smooth() -> Planes:
+        return planes.scale(_smooth_vectors(key, clip, vertices, correlation_frames), math.sqrt(3))
+
+    return _white_or_smooth(white, smooth, correlation_frames)
+
+
+def turns(key: jax.Array, clip: WorkingClip, correlation_frames: Scalar) -> Planes:
+    """Each joint's rotation vector, whose RMS angle is 1 at every frame."""
+    smooth = functools.partial(_smooth_vectors, key, clip, clip.num_joints, correlation_frames)
+    return _white_or_smooth(lambda: _white_turns(key, clip), smooth, correlation_frames)
+
+
+def _white_or_smooth(
+    white: Callable[[], Planes], smooth: Callable[[], Planes], correlation_frames: Scalar
+) -> Planes:
+    if is_traced(correlation_frames):
+        return planes.where(jnp.equal(correlation_frames, 0), white(), smooth())
+    return white() if correlation_frames == 0 else smooth()
 
 
 @jax.jit
-def white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
+def _white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
     """Each joint's rotation vector: a standard normal angle about a uniformly random axis.
 
     Random bits are the main cost on a CPU, so each vector is made from two words.
@@ -39,26 +65,28 @@ def white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
     height = _symmetric_uniform(axis_bits >> 16, 16)
     sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16))
     radius = jnp.sqrt(1 - height * height)
-    turns = planes.scale((radius * cosine, radius * sine, height), materialize(angle))
-    return tuple(x.astype(clip.dtype) for x in turns)
+    vectors = planes.scale((radius * cosine, radius * sine, height), materialize(angle))
+    return tuple(x.astype(clip.dtype) for x in vectors)
 
 
-def smooth_turns(key: jax.Array, clip: WorkingClip, correlation_frames: Scalar) -> Planes:
-    """Each joint's Gaussian rotation vector, whose RMS angle is 1 at every frame.
+def _smooth_vectors(
+    key: jax.Array, clip: WorkingClip, vertices: int, correlation_frames: Scalar
+) -> Planes:
+    """Gaussian vectors whose RMS length is 1 at every frame.
 
     Frames d apart correlate by about exp(-d**2 / (2 * correlation_frames**2)). Each blends the
     nearest few knots, which lie `correlation_frames` apart, so the cost does not grow with it.
     """
     least_spacing = 1 if is_traced(correlation_frames) else max(float(correlation_frames), 1)
     num_knots = math.ceil(clip.frame_count / least_spacing) + 2 * _REACH
-    return _blend_knots(key, clip, jnp.asarray(correlation_frames, clip.dtype), num_knots)
+    return _blend_knots(key, clip, jnp.asarray(correlation_frames, clip.dtype), num_knots, vertices)
 
 
-@functools.partial(jax.jit, static_argnames="num_knots")
+@functools.partial(jax.jit, static_argnames=("num_knots", "vertices"))
 def _blend_knots(
-    key: jax.Array, clip: WorkingClip, correlation_frames: Array, num_knots: int
+    key: jax.Array, clip: WorkingClip, correlation_frames: Array, num_knots: int, vertices: int
 ) -> Planes:
-    knots = _normals(key, num_knots * clip.num_joints * 3).astype(clip.dtype).reshape(num_knots, -1)
+    knots = _normals(key, num_knots * vertices * 3).astype(clip.dtype).reshape(num_knots, -1)
     indices, weights = materialize(_knot_weights(clip.frame_count, correlation_frames))
     blend = planes.total(
         jnp.take(knots, indices[i], axis=0, mode="clip") * weights[i, :, None]

@@ -29,8 +29,17 @@ def central_window(length: Array, count: int) -> Picks:
 
 
 def random_window(length: Array, count: int, key: jax.Array) -> Picks:
-    starts = jnp.maximum(length - count, 0) + 1
-    return window(length, count, jax.random.randint(key, (), 0, starts, np.int32))
+    return window(length, count, random_start(length, count, key))
+
+
+def random_start(length: Array, count: Array | int, key: jax.Array) -> Array:
+    """Any start alike that leaves room for `count` frames, or 0 if none does."""
+    return jax.random.randint(key, (), 0, jnp.maximum(length - count, 0) + 1, np.int32)
+
+
+def random_subset(size: int, count: Array | int, key: jax.Array) -> Array:
+    """`size` flags, of which any `count` alike are True."""
+    return jax.random.permutation(key, np.arange(size, dtype=np.int32)) < count
 
 
 def even_segments(length: Array, count: int, view: int = 0, num_views: int = 1) -> Picks:
@@ -52,7 +61,7 @@ def random_segments(length: Array, count: int, key: jax.Array) -> Picks:
         offset_key, (count,), 0, jnp.where(length < count, length, sizes), np.int32
     )
     # Segments of one or two frames would leave little to chance, so frames are skipped instead.
-    is_gap = jax.random.permutation(gap_key, np.arange(count + 1, dtype=np.int32)) < length - count
+    is_gap = random_subset(count + 1, length - count, gap_key)
     skipping = jnp.cumsum(1 + is_gap[:count].astype(np.int32)) - 1
     frames = jnp.where(length < 2 * count, skipping, starts + offsets)
     frames = jnp.where(length < count, _looped(length, count, offsets[0]), frames)

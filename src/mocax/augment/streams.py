@@ -12,8 +12,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _UNDECLARED = frozenset({"root_pos", "joint_rot"})
 _ALTERNATIVES = {
-    "joint_rot": "moved positions cannot be turned back into rotations, "
-    "so use add_joint_rotation_noise",
+    "joint_rot": "no rotation can express what it does, "
+    "so use a step for rotations such as add_joint_rotation_noise",
     "joint_pos": "use add_joint_position_noise",
     "node_pos": "use add_node_position_noise",
 }

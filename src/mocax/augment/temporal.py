@@ -32,7 +32,7 @@ def _capacity(frame_count: int, factor: float) -> int:
     return int(_stretched_length(frame_count, factor))
 
 
-@augmentation(factor=POSITIVE, sizing=Sizing("factor", _capacity))
+@augmentation(is_compiled=False, factor=POSITIVE, sizing=Sizing("factor", _capacity))
 def speed_perturbation_arrays(
     clip: WorkingClip,
     *,
@@ -74,7 +74,7 @@ def _stretch(clip: WorkingClip, length: Array, capacity: int) -> WorkingClip:
     return interpolate(clip, time_map, namespace(clip, length).minimum(length, capacity))
 
 
-@augmentation(keeps_numpy=True)
+@augmentation(keeps_numpy=True, is_compiled=False)
 def resample(
     clip: WorkingClip,
     *,

@@ -40,6 +40,15 @@ def even_map(old_length: Array, new_length: Array, capacity: int, dtype: np.dtyp
     return TimeMap(before, before + (remainder > 0).astype(np.int32), fraction)
 
 
+def displaced_map(lead: Array, length: Array) -> TimeMap:
+    """Each real frame shows the time that is its own `lead` ahead of it."""
+    xp, lead = namespace(lead, length), materialize(lead)
+    own, whole = xp.minimum(xp.arange(len(lead), dtype=np.int32), length - 1), xp.floor(lead)
+    before = own + whole.astype(np.int32)
+    after = before + (lead > whole).astype(np.int32)
+    return TimeMap(xp.clip(before, 0, length - 1), xp.clip(after, 0, length - 1), lead - whole)
+
+
 def scaled_divmod(frames: Array, numerator: Array, denominator: Array) -> tuple[Array, Array]:
     """`divmod(frames * numerator, denominator)`, exactly.
 

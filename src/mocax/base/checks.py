@@ -31,6 +31,7 @@ FINITE = Rule("finite", lambda x: abs(x) < math.inf, 0.0)
 NON_NEGATIVE = Rule("finite and >= 0", lambda x: (x >= 0) & (x < math.inf), 0.0)
 POSITIVE = Rule("finite and > 0", lambda x: (x > 0) & (x < math.inf), 1.0)
 PROBABILITY = Rule("in [0, 1]", lambda x: (x >= 0) & (x <= 1), 0.0)
+SHARE = Rule("in (0, 1]", lambda x: (x > 0) & (x <= 1), 1.0)
 BELOW_ONE = Rule("in [0, 1)", lambda x: (x >= 0) & (x < 1), 0.0)
 
 

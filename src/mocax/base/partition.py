@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from mocax.base.arrays import is_traced
+
 
 class Template:
     """A tree with holes where its arrays were. Equal templates share a `jit` compilation."""
@@ -30,6 +32,12 @@ def partition(tree: Any) -> tuple[tuple[Any, ...], Template]:
     arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray)}
     rest = [None if i in arrays else x for i, x in enumerate(leaves)]
     return tuple(arrays.values()), Template(rest, structure, list(arrays))
+
+
+def as_plain(leaf: Any) -> Any:
+    """A concrete array as Python numbers, which stay static."""
+    is_array = isinstance(leaf, jax.Array | np.ndarray)
+    return leaf.tolist() if is_array and not is_traced(leaf) else leaf
 
 
 def _identity(leaf: Any) -> object:

@@ -2,10 +2,17 @@
 
 import typer
 
-from mocax.cli import augment, convert, demo, inspect, prepare
+from mocax.cli import augment, convert, demo, inspect, prepare, preview
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (inspect.inspect, convert.convert, augment.augment, prepare.prepare, demo.demo):
+for command in (
+    inspect.inspect,
+    convert.convert,
+    augment.augment,
+    prepare.prepare,
+    preview.preview,
+    demo.demo,
+):
     app.command()(command)
 
 

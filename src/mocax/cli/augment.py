@@ -25,7 +25,7 @@ def augment(
     source: options.Source,
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for the copies.")],
     copies: Annotated[int, typer.Option(min=1, max=100_000, help="Copies of each clip.")] = 1,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
+    seed: options.Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the copies.")] = True,
     take: options.Take = None,
     root: options.Root = None,
@@ -47,7 +47,7 @@ def augment(
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)
         clip = Extraction().apply(read_noting_takes(path, take, choice))
-        pipeline, padded = _pipeline(clip, mirror), pad(clip, bucket_size(clip.frame_count))
+        pipeline, padded = standard_for(clip, mirror), pad(clip, bucket_size(clip.frame_count))
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):
             save(pipeline(padded, key=_key(seed, name, copy)), target, overwrite=overwrite)
@@ -55,7 +55,7 @@ def augment(
     console.finish("Augmented", console.for_each_file(paths, "Augmenting", work), paths)
 
 
-def _pipeline(clip: MotionArrays, mirror: bool) -> AugmentationPipeline:
+def standard_for(clip: MotionArrays, mirror: bool) -> AugmentationPipeline:
     rig = clip.skeleton
     assert rig is not None
     if problem := up_axis_problem(rig) or (mirror and mirror_problem(rig)):

@@ -1,7 +1,5 @@
 """`mocax demo`: from a folder to augmented batches and a picture."""
 
-import itertools
-import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +10,12 @@ import numpy as np
 import typer
 
 from mocax import samples
-from mocax.cli import console
+from mocax.cli import console, options
+from mocax.cli.pictures import caption, picture_path
 from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.stacking import stack, unstack
+from mocax.pictures.plot import plot
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import StepRecord
 
@@ -37,28 +37,16 @@ def demo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the picture.")] = False,
     batch_size: Annotated[int, typer.Option(min=1, max=16384, help="Clips in a batch.")] = 256,
     frames: Annotated[int, typer.Option(min=2, max=4096, help="Frames in a clip.")] = 64,
-    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")] = 0,
+    seed: options.Seed = 0,
 ) -> None:
     """Augment batches in one compiled call, print the speed, and save a before/after picture."""
     with console.errors_end_the_command():
-        path = _picture_path(output, overwrite)
+        path = picture_path(output, "mocax-demo", overwrite)
         clips = _load_folder(folder) if folder else _generate()
         batch = stack(cut_windows(list(clips.values()), batch_size, frames), num_frames=frames)
         augmented, records = _augment(batch, jax.random.key(seed))
         _save_picture(path, list(clips), batch, augmented, records)
     typer.echo(f"Saved {path}")
-
-
-def _picture_path(output: Path | None, overwrite: bool) -> Path:
-    if output is None:
-        names = (Path(f"mocax-demo{f'-{n}' if n > 1 else ''}.png") for n in itertools.count(1))
-        return next(path for path in names if overwrite or not path.exists())
-    if output.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"{output} must end in .png, .pdf or .svg")
-    if output.exists() and not overwrite:
-        raise ValueError(f"{output} exists; pass --overwrite to replace it")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    return output
 
 
 def _generate() -> dict[str, MotionArrays]:
@@ -114,23 +102,9 @@ def _save_picture(
     augmented: MotionArrays,
     records: Sequence[StepRecord],
 ) -> None:
-    from mocax.plot import Comparison, plot_comparisons
-
     before, after = unstack(batch), unstack(augmented)
     distinct = min(len(names), len(before))
     rows = np.linspace(0, distinct - 1, min(distinct, _ROWS_PICTURED)).astype(int)
-    comparisons = [
-        Comparison(before[i], after[i], f"before: {names[i]}", f"after: {_caption(records, i)}")
-        for i in rows
-    ]
-    plot_comparisons(comparisons).savefig(path, dpi=110)
-
-
-def _caption(records: Sequence[StepRecord], index: int) -> str:
-    by_name = {record.name: record.to_dict() for record in records}
-    angle = by_name["rotate_vertical"]["params"]["angle"][index]
-    factor = by_name["speed_perturbation_arrays"]["params"]["factor"][index]
-    mirrored = "mirror" in by_name and by_name["mirror"]["applied"][index]
-    return (
-        f"turned {math.degrees(angle):.0f}°, {'mirrored, ' * mirrored}noise, {factor:.2f} x speed"
-    )
+    clips = [clip for i in rows for clip in (before[i], after[i])]
+    titles = [x for i in rows for x in (f"before: {names[i]}", f"after: {caption(records, i)}")]
+    plot(*clips, titles=titles, columns=2, path=path, overwrite=True)

@@ -12,6 +12,7 @@ Source = Annotated[
     Path, typer.Argument(metavar="IN", help="A BVH or FBX file, or a folder of them at any depth.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")]
 Take = Annotated[
     str | None, typer.Option(help="An FBX take's name or index. By default the first.")
 ]

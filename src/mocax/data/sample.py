@@ -73,7 +73,10 @@ class Frames(Sample):
         if MOTION in data:
             clip = self.motion.map_frames(lambda x: _row(x, frame)[None], length=1)
             data[MOTION] = Frame(clip)
-        time = None if self.motion.fps is None else frame / self.motion.fps
+        count = (
+            frame.astype(self.motion.source_frame.dtype) if isinstance(frame, jax.Array) else frame
+        )
+        time = None if self.motion.fps is None else count / self.motion.fps
         return Sample(data, self.name, self.index, timestamp=time)
 
 

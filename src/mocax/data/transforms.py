@@ -142,7 +142,11 @@ class Transforms:
                 "register it first, make it a step of the pipeline, or apply it to the batch"
             )
         needed = [MOTION, *(step.channel for step in device if step.channel)]
-        made = {"features", "mask", *(step.output for step in device)} if device else set()
+        made = (
+            {"features", "mask", "mirrored", "visible", *(step.output for step in device)}
+            if device
+            else set()
+        )
         chosen = None if keys is None else tuple(x for x in (*needed, *keys) if x not in made)
         first = Transforms(host, tuple(x for x in self.dropped if x not in needed), chosen)
         return first, DeviceSteps(device, first.num_random, self.dropped)

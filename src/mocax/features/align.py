@@ -38,6 +38,7 @@ def align(
     time_map, valid = _row_map(clip, rows_per_frame, len(rows))
     xp = namespace(rows, time_map)
     if method == "linear":
+        rows = xp.asarray(rows)
         aligned = time_map.blend(rows.astype(compute_dtype(rows))).astype(rows.dtype)
     else:
         aligned = xp.take(rows, time_map.nearest, axis=0, mode="clip")

@@ -9,7 +9,7 @@ from mocax.base.backend import materialize
 from mocax.features.vocabulary import VOCABULARY
 from mocax.kinematics import contacts
 from mocax.kinematics.facing import heading
-from mocax.kinematics.positions import Positions, between, find_positions, posing_encoding
+from mocax.kinematics.positions import Positions, bone_vectors, find_positions, posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.working import WorkingClip, enter
@@ -107,10 +107,9 @@ class Derivation:
         return self._positions(space).centered(centering, self._work, caller)
 
     def _bones(self, space: str) -> Planes:
-        """From each vertex's parent to it. The root's is zero."""
         rig = resolve.rig(self._clip.skeleton, f"{space}_bone")
         parents = rig.parents if space == "joint" else node_parents(rig)
-        return between(self._positions(space).points, [0, *parents[1:]], range(len(parents)))
+        return bone_vectors(self._positions(space).points, parents)
 
 
 def is_carried(name: str, clip: MotionArrays, centering: str | None) -> bool:

@@ -23,6 +23,13 @@ def root_relative_positions(parents: Sequence[int], rotations: Planes, bones: Pl
     return accumulate(parents, tuple(xp.where(is_root, 0, x) for x in turned), planes.add)
 
 
+def with_bones(points: Planes, parents: Sequence[int], bones: Planes) -> Planes:
+    """The root of `points`, with other `bones`, given along the world's axes, hanging from it."""
+    return accumulate(
+        parents, planes.where(np.less(parents, 0)[:, None], points, bones), planes.add
+    )
+
+
 def bone_planes(offsets: Array, like: Array) -> Planes:
     """(V, 3) offsets as planes with the frames and dtype of the plane `like`."""
     xp = namespace(offsets, like)

@@ -51,6 +51,11 @@ def posing_encoding(clip: MotionArrays) -> Encoding | None:
     return encoding
 
 
+def bone_vectors(points: Planes, parents: Sequence[int]) -> Planes:
+    """From each vertex's parent to it. The root's is zero."""
+    return between(points, [0, *parents[1:]], range(len(parents)))
+
+
 def between(points: Planes, starts: Sequence[int], ends: Sequence[int]) -> Planes:
     """The vector from each of the rows `starts` to its row in `ends`."""
     return planes.subtract(planes.take(points, ends, axis=0), planes.take(points, starts, axis=0))

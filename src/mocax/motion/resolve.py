@@ -1,6 +1,7 @@
 """The one place where a keyword is weighed against what a clip carries. Nothing is assumed."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import check_rig_fits
@@ -12,6 +13,15 @@ from mocax.skeleton import nodes
 from mocax.skeleton.skeleton import Skeleton
 
 PairList = Sequence[Sequence[int | str]]
+
+
+class RigKeywords(TypedDict, total=False):
+    """What a step may be told about a clip that does not carry it."""
+
+    representation: str | None
+    euler_orders: Sequence[str] | None
+    fk_topology: Skeleton | None
+    world_up: str | None
 
 
 def require_one_clip(clip: object, caller: str) -> None:

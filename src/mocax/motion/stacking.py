@@ -46,6 +46,14 @@ def on_common_ground(clips: Mapping[str, MotionArrays]) -> list[MotionArrays]:
     return _on_one_rig(clips)
 
 
+def require_alike(clips: Mapping[str, MotionArrays]) -> None:
+    """Raise unless the labelled clips have the same streams, of one rig. They may be traced."""
+    _require_same_layout(clips)
+    for field in ("parents", "end_sites", "world_up"):
+        rigs = {label: getattr(clip.skeleton, field, None) for label, clip in clips.items()}
+        require_same(field, rigs)
+
+
 def named_clips(
     clips: Iterable[MotionArrays] | Mapping[str, MotionArrays],
 ) -> Iterator[tuple[str, MotionArrays]]:

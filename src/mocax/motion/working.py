@@ -67,6 +67,18 @@ class WorkingClip:
     def positions(self) -> dict[str, Planes]:
         return {name: x for name, x in self.streams.items() if name in ("joint_pos", "node_pos")}
 
+    @property
+    def frames(self) -> Array:
+        """0 to F - 1."""
+        return namespace(self.length).arange(self.frame_count, dtype=np.int32)
+
+    def mean(self, plane: Array) -> Array:
+        """Each row's mean over the real frames that are not NaN, as a column."""
+        xp = namespace(self.length, plane)
+        counts = (self.frames < self.length)[None] & ~xp.isnan(plane)
+        total = xp.where(counts, plane, 0).sum(axis=1, keepdims=True)
+        return total / counts.sum(axis=1, keepdims=True).astype(plane.dtype)
+
     def materialized(self) -> Self:
         """Store the per-joint streams before reading them many times. The root is too small."""
         return self.replace(
@@ -151,6 +163,6 @@ def zero_padding(array: Array, mask: Array) -> Array:
     return xp.where(xp.expand_dims(mask, tuple(range(1, array.ndim))), array, 0)
 
 
-def spoil(tree: Any, valid: Array) -> Any:
+def spoil(tree: Any, valid: Array | bool) -> Any:
     """`tree` as it is if `valid`, else all NaN."""
     return jax.tree.map(lambda x: namespace(x, valid).where(valid, x, np.nan), tree)

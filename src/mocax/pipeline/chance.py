@@ -1,54 +1,96 @@
 """Every random decision of one pipeline call, made before any step runs."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from mocax.augment.builtin import find_builtin
+from mocax.augment.picks import random_subset
 from mocax.augment.streams import step_name
-from mocax.base.arrays import is_traced
-from mocax.pipeline.samplers import Sampler, unit_draw
+from mocax.base.arrays import Array, is_traced
+from mocax.base.checks import PROBABILITY, check_scalar
+from mocax.pipeline.plan import Config, Nested
+from mocax.pipeline.samplers import Choice, Sampler, unit_draw
 from mocax.pipeline.step import AugmentationStep, StepRecord
 
 _GATE, _OWN, _SAMPLERS = 0, 1, 2
+# A key follows from its step and slot alone, so adding a step or a sampler shifts no other.
+_MOST_SLOTS = 2**16
 
 
 class Draw(NamedTuple):
-    """Whether a step applies and with which parameters, and the key for its own noise."""
+    """A step's parameters and own key, and whether it is `chosen` and passes its `gate`.
 
-    record: StepRecord
+    `chosen` is None where all steps are, and `gate` where its probability is 0 or 1. A nested
+    pipeline's draws are `inner`.
+    """
+
+    step: AugmentationStep
+    chosen: Array | None
+    gate: Array | None
+    params: dict[str, Any]
     key: jax.Array
+    inner: list["Draw"]
+    valid: Any
+
+    def record(self, is_reached: Array | bool = True) -> StepRecord:
+        applied = jnp.asarray(self.step.prob == 1 if self.gate is None else self.gate) & is_reached
+        applied = applied if self.chosen is None else applied & self.chosen
+        steps = [draw.record(applied) for draw in self.inner]
+        return StepRecord(step_name(self.step.fn), applied, self.params, steps)
 
 
-def draw_steps(steps: Sequence[AugmentationStep], key: jax.Array) -> list[Draw]:
-    """The gate, the step's own noise and each sampler all get different subkeys."""
+def draw_steps(config: Config, key: jax.Array, person: Array | None = None) -> list[Draw]:
+    """The gate, the step's own noise and each sampler all get different subkeys.
+
+    The people of a scene differ only in the keys of the steps that perturb a body.
+    """
+    steps, count = config.steps, len(config.steps)
     slots = _SAMPLERS + max((len(_sampled(step)) for step in steps), default=0)
+    chosen, valid = [None] * count, True
+    if config.choice is not None:
+        key, choice_key = jax.random.split(key)
+        chosen, valid = _choose(config.choice, count, choice_key)
     # Each call to the generator takes long to compile, so there are just these two.
-    keys = jax.random.split(key, slots * len(steps))
+    labels = (np.arange(count)[:, None] * _MOST_SLOTS + np.arange(slots)).astype(np.uint32)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, labels.ravel())
     units = jax.vmap(unit_draw)(keys)
-    # Slot by slot, so that turning a constant into a sampler shifts no other step's keys.
-    return [
-        _draw(step, keys[i :: len(steps)], units[i :: len(steps)]) for i, step in enumerate(steps)
-    ]
+    own = (slice(i * slots, (i + 1) * slots) for i in range(count))
+    draws = [_draw(step, keys[x], units[x], person) for step, x in zip(steps, own, strict=True)]
+    return [x._replace(chosen=y, valid=x.valid & valid) for x, y in zip(draws, chosen, strict=True)]
 
 
-def is_gated(step: AugmentationStep) -> bool:
-    """Whether chance decides at run time. Probabilities 0 and 1 are settled while tracing."""
-    return is_traced(step.prob) or bool(0 < step.prob < 1)
+def _choose(choice: Choice | int, count: int, key: jax.Array) -> tuple[Any, Any]:
+    if isinstance(choice, int):
+        return list(random_subset(count, choice, key)), True
+    drawn = choice(key)
+    return [drawn == number for number in range(count)], ~jnp.isnan(drawn)
 
 
-def _draw(step: AugmentationStep, keys: jax.Array, units: jax.Array) -> Draw:
+def _draw(step: AugmentationStep, keys: jax.Array, units: jax.Array, person: Array | None) -> Draw:
     params: dict[str, Any] = {}
     for slot, name in enumerate(_sampled(step), _SAMPLERS):
         source = step.kwargs[name]
         params[name] = (
             source.quantile(units[slot]) if isinstance(source, Sampler) else source(keys[slot])
         )
-    applied = (
-        units[_GATE] < jnp.float32(step.prob) if is_gated(step) else jnp.asarray(step.prob == 1)
+    is_gated = is_traced(step.prob) or bool(0 < step.prob < 1)
+    gate = units[_GATE] < jnp.asarray(step.prob, np.float32) if is_gated else None
+    key, builtin = keys[_OWN], find_builtin(step.fn)
+    inner: list[Draw] = (
+        draw_steps(step.fn.config, key, person) if isinstance(step.fn, Nested) else []
     )
-    return Draw(StepRecord(step_name(step.fn), applied, params), keys[_OWN])
+    if person is not None and builtin is not None and builtin.perturbs:
+        key = jax.random.fold_in(key, person)
+    # Checked here, so that a bad value shows even where its step is skipped.
+    valid = check_scalar(f"the prob of {step_name(step.fn)}", step.prob, PROBABILITY)[1]
+    if builtin is not None:
+        valid = valid & builtin.checked({**step.kwargs, **params})[1]
+    for draw in inner:
+        valid = valid & draw.valid
+    return Draw(step, None, gate, params, key, inner, valid)
 
 
 def _sampled(step: AugmentationStep) -> list[str]:

@@ -1,83 +1,144 @@
 """Running a pipeline on one clip."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from mocax.augment.builtin import find_builtin
-from mocax.augment.streams import check_streams
-from mocax.base.arrays import is_traced
-from mocax.base.checks import PROBABILITY, check_scalar
+from mocax.augment.occlusion import Masked
+from mocax.augment.streams import step_name
+from mocax.base.arrays import Array, is_traced
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.working import WorkingClip, enter, hold_last_frame, leave, spoil, usable_length
-from mocax.pipeline.chance import Draw, draw_steps, is_gated
-from mocax.pipeline.plan import Config, Run, admit, plan
-from mocax.pipeline.samplers import Sampler
+from mocax.motion.working import enter, hold_last_frame, leave, spoil, usable_length
+from mocax.pipeline import branches
+from mocax.pipeline.branches import Outcome
+from mocax.pipeline.chance import Draw, draw_steps
+from mocax.pipeline.plan import Config, Nested, Run, admit, plan, wants_reference
+from mocax.pipeline.samplers import Choice, Sampler
 from mocax.pipeline.step import AugmentationStep, StepRecord, open_keywords
 
-Clip = TypeVar("Clip", MotionArrays, WorkingClip)
+Masks = list[Array | None]
 
 
 def execute(
-    config: Config, clip: MotionArrays, key: jax.Array
+    config: Config, clip: MotionArrays, key: jax.Array, person: Array | None = None
 ) -> tuple[MotionArrays, list[StepRecord]]:
     admit(config, clip)
-    draws = draw_steps(config.steps, key)
-    pending = iter(draws)
+    draws = draw_steps(config, key, person)
+    clip, masks = _run(config, clip, draws, perturbs=True)
+    # A step that is certain to run reports its own bad values.
+    unseen = [draw.valid for draw in draws if draw.inner or _condition(draw) is not None]
+    if is_traced(valid := functools.reduce(operator.and_, unseen, True)):
+        clip = clip.replace(**spoil(clip.streams, valid))
+    records = zip(draws, masks, strict=True)
+    return clip, [dataclasses.replace(draw.record(), visible=mask) for draw, mask in records]
+
+
+def _run(
+    config: Config, clip: MotionArrays, draws: Sequence[Draw], *, perturbs: bool
+) -> tuple[MotionArrays, Masks]:
+    """Without `perturbs`, the steps that add noise or change bones are left out."""
+    if isinstance(config.choice, Choice):
+        return _run_one(config, clip, draws, perturbs)
+    original, masks = clip, Masks()
+    draws = [
+        _with_reference(config, original, draws, i) if perturbs else x for i, x in enumerate(draws)
+    ]
     for run in plan(config, supply_rig=clip.skeleton is None):
-        clip = (_run_builtin if run.is_builtin else _run_custom)(run, clip, pending)
-    for step, draw in zip(config.steps, draws, strict=True):
-        if is_gated(step) and is_traced(valid := _settings_are_valid(step, draw)):
-            clip = clip.replace(**spoil(clip.streams, valid))
-    return clip, [draw.record for draw in draws]
+        own = draws[len(masks) : len(masks) + len(run.steps)]
+        if run.is_builtin:
+            clip = _run_builtin(run, clip, own, perturbs)
+            masks += [None] * len(own)
+            continue
+        for step, draw in zip(run.steps, own, strict=True):
+            # An earlier custom step may have added a stream since the clip was admitted.
+            admit(config._replace(steps=(step,)), clip)
+            clip, mask = _run_step(step, _with_clean_padding(clip), draw, config, perturbs)
+            masks.append(mask)
+    return clip, masks
 
 
-def _settings_are_valid(step: AugmentationStep, draw: Draw) -> Any:
-    """Checked outside the gate, so that a bad value shows even where its step is skipped."""
-    valid = check_scalar(f"the prob of {draw.record.name}", step.prob, PROBABILITY)[1]
-    if builtin := find_builtin(step.fn):
-        valid = valid & builtin.checked({**step.kwargs, **draw.record.params})[1]
-    return valid
+def _run_one(
+    config: Config, clip: MotionArrays, draws: Sequence[Draw], perturbs: bool
+) -> tuple[MotionArrays, Masks]:
+    def branch(step: AugmentationStep, draw: Draw, clip: MotionArrays) -> Outcome:
+        alone = config._replace(steps=(step,), choice=None)
+        out, (mask,) = _run(alone, clip, [draw._replace(chosen=None)], perturbs=perturbs)
+        return out, mask
+
+    options = [functools.partial(branch, *pair) for pair in zip(config.steps, draws, strict=True)]
+    clip, mask = branches.switch(jnp.asarray([x.chosen for x in draws]).argmax(), options, clip)
+    return clip, [mask] * len(draws)
 
 
-def _run_builtin(run: Run, clip: MotionArrays, draws: Iterator[Draw]) -> MotionArrays:
-    for step in run.steps:
+def _with_reference(config: Config, clip: MotionArrays, draws: Sequence[Draw], index: int) -> Draw:
+    """Give a step that wants one the clip as the steps before it would leave it, unperturbed."""
+    draw = draws[index]
+    if not wants_reference(draw.step):
+        return draw
+    before = config._replace(steps=config.steps[:index])
+    reference = _run(before, clip, draws[:index], perturbs=False)[0]
+    return draw._replace(params={**draw.params, "reference": reference})
+
+
+def _run_builtin(
+    run: Run, clip: MotionArrays, draws: Sequence[Draw], perturbs: bool
+) -> MotionArrays:
+    wanted = []
+    for step, draw in zip(run.steps, draws, strict=True):
         builtin = find_builtin(step.fn)
         assert builtin is not None
         builtin.admit(clip, step.kwargs)
+        if perturbs or not (builtin.perturbs or wants_reference(step)):
+            wanted.append((step, draw))
     encoding = run.encoding(clip)
     work = enter(clip, encoding)
-    for step in run.steps:
-        work = _run_step(_with_capacity(step, work.frame_count), work, next(draws))
+    for step, draw in wanted:
+        step = _with_capacity(step, work.frame_count)
+        work = branches.gated(step, _condition(draw), _call(step, draw), work)[0]
     return leave(work, clip, encoding)
 
 
-def _run_custom(run: Run, clip: MotionArrays, draws: Iterator[Draw]) -> MotionArrays:
-    for step in run.steps:
-        # An earlier custom step may have added a stream since the clip was admitted.
-        check_streams(step.fn, clip)
-        clip = _run_step(step, _with_clean_padding(clip), next(draws))
-    return clip
+def _run_step(
+    step: AugmentationStep, clip: MotionArrays, draw: Draw, outer: Config, perturbs: bool
+) -> Outcome:
+    if not isinstance(step.fn, Nested):
+        return branches.gated(step, _condition(draw), _call(step, draw), clip)
+    config = step.fn.config.within(outer)
+
+    def nested(clip: MotionArrays) -> Outcome:
+        admit(config, clip)
+        out, masks = _run(config, clip, draw.inner, perturbs=perturbs)
+        given = [mask for mask in masks if mask is not None]
+        return out, functools.reduce(operator.and_, given) if given else None
+
+    return branches.gated(step, _condition(draw), nested, clip)
 
 
-def _run_step(step: AugmentationStep, clip: Clip, draw: Draw) -> Clip:
+def _call(step: AugmentationStep, draw: Draw) -> Callable[[Any], Outcome]:
     own_key = {"key": draw.key} if "key" in open_keywords(step.fn) else {}
-    name, kwargs = draw.record.name, {**step.kwargs, **draw.record.params, **own_key}
 
-    def apply(clip: Clip) -> Clip:
-        result = step.fn(clip, **kwargs)
-        if not isinstance(result, type(clip)):
+    def apply(clip: Any) -> Outcome:
+        result = step.fn(clip, **{**step.kwargs, **draw.params, **own_key})
+        out, mask = result if isinstance(result, Masked) else (result, None)
+        if not isinstance(out, type(clip)):
+            name = step_name(step.fn)
             raise TypeError(f"{name} must return a MotionArrays, got {type(result).__name__}")
-        return result
+        return out, mask
 
-    if is_gated(step):
-        return jax.lax.cond(draw.record.applied, apply, _bypass(name, apply, clip), clip)
-    if step.prob == 1:
-        return apply(clip)
-    return _resized(clip, jax.eval_shape(apply, clip).frame_count)
+    return apply
+
+
+def _condition(draw: Draw) -> Array | None:
+    """Whether the step runs, if chance decides that. 0 and 1 are settled while tracing."""
+    if draw.gate is None:
+        return draw.chosen if draw.step.prob == 1 else None
+    return draw.gate if draw.chosen is None else draw.gate & draw.chosen
 
 
 def _with_capacity(step: AugmentationStep, frame_count: int) -> AugmentationStep:
@@ -91,35 +152,6 @@ def _with_capacity(step: AugmentationStep, frame_count: int) -> AugmentationStep
         return step
     capacity = builtin.sizing.capacity(frame_count, lowest)
     return step._replace(kwargs={**step.kwargs, "num_frames": capacity})
-
-
-def _bypass(name: str, apply: Callable[[Clip], Clip], clip: Clip) -> Callable[[Clip], Clip]:
-    """What happens instead of `apply`. Both sides of a `cond` must give the same shapes."""
-    applied = jax.eval_shape(apply, clip)
-
-    def skip(clip: Clip) -> Clip:
-        return _resized(clip, applied.frame_count)
-
-    if _layout(jax.eval_shape(skip, clip)) != _layout(applied):
-        raise ValueError(
-            f"{name} changes the clip's streams, representation, frame rate or dtypes, so it "
-            "cannot be applied to some clips only; give it prob 1"
-        )
-    return skip
-
-
-def _layout(tree: Any) -> tuple[Any, list[tuple[Any, Any]]]:
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, [(leaf.shape, leaf.dtype) for leaf in leaves]
-
-
-def _resized(clip: Clip, capacity: int) -> Clip:
-    if capacity == clip.frame_count:
-        return clip
-    frames = jnp.minimum(jnp.arange(capacity, dtype=np.int32), clip.length - 1)
-    axis = -1 if isinstance(clip, WorkingClip) else 0
-    length = jnp.minimum(clip.length, capacity)
-    return clip.map_frames(lambda x: jnp.take(x, frames, axis, mode="clip"), length=length)
 
 
 def _with_clean_padding(clip: MotionArrays) -> MotionArrays:

@@ -5,18 +5,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
+from mocax.augment.canonical import canonicalize
 from mocax.augment.streams import step_name
-from mocax.base.arrays import Scalar
+from mocax.base.arrays import Scalar, is_traced
 from mocax.base.checks import check_choice, check_key
 from mocax.base.partition import Template, partition
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import checked_batch, map_clips
 from mocax.motion.convert import check_rotations
-from mocax.pipeline import recipes
+from mocax.motion.working import spoil
+from mocax.pipeline import standard
 from mocax.pipeline.execute import execute
-from mocax.pipeline.plan import Config, admit, plan
-from mocax.pipeline.recipes import Default, Range
+from mocax.pipeline.plan import Config, Nested, admit, check_order, plan
+from mocax.pipeline.standard import Default, Range
 from mocax.pipeline.step import AugmentationStep, StepRecord, checked_step
 from mocax.rotations.encoding import CHANNELS
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
@@ -28,8 +32,8 @@ WithRecords = tuple[MotionArrays, list[StepRecord]]
 
 
 @jax.tree_util.register_pytree_node_class
-class AugmentationPipeline:
-    """Steps `(fn, prob, kwargs)`, applied in order in one compiled call.
+class AugmentationPipeline(Nested):
+    """Steps `(fn, prob, kwargs)`, applied in order in one compiled call. `fn` may be a pipeline.
 
     It is a pytree: probabilities, kwargs and sampler bounds that are arrays are its leaves, and
     may change without a new compilation. Everything else is static.
@@ -50,11 +54,8 @@ class AugmentationPipeline:
             check_choice("representation", representation, CHANNELS)
         if skeleton is not None:
             require_skeleton(skeleton, "skeleton")
-        config = Config(
-            tuple(map(checked_step, augmentations)), representation, euler_orders, skeleton
-        )
-        plan(config, supply_rig=False)
-        self._arrays, self._template = partition(config)
+        steps = tuple(map(checked_step, augmentations))
+        self.__setstate__(Config(steps, representation, euler_orders, skeleton))
 
     @classmethod
     def standard(
@@ -79,7 +80,7 @@ class AugmentationPipeline:
         `representation=None` is for clips with positions alone: it drops the rotation noise
         and allows `position_noise_sigma`. `degrees` applies to the angles that you pass.
         """
-        skeleton, keywords = recipes.describe_rig(skeleton_info)
+        skeleton, keywords = standard.describe_rig(skeleton_info)
         if isinstance(skeleton_info, Mapping):
             position_space = position_space or skeleton_info.get("position_space")
         if skeleton is not None and up_axis is not None:
@@ -89,11 +90,11 @@ class AugmentationPipeline:
         has_rotations = representation is not None
         sigma = noise_sigma if has_rotations else None
         steps = [
-            *recipes.yaw_steps(rotate_angle_range, degrees, up_axis),
-            *recipes.mirror_steps(mirror_prob, skeleton, keywords),
-            *recipes.rotation_noise_steps(sigma, noise_correlation_frames, degrees, up_axis),
-            *recipes.keypoint_noise_steps(position_noise_sigma, position_space, has_rotations),
-            *recipes.speed_steps(speed_factor_range, num_frames),
+            *standard.yaw_steps(rotate_angle_range, degrees, up_axis),
+            *standard.mirror_steps(mirror_prob, skeleton, keywords),
+            *standard.rotation_noise_steps(sigma, noise_correlation_frames, degrees, up_axis),
+            *standard.keypoint_noise_steps(position_noise_sigma, position_space, has_rotations),
+            *standard.speed_steps(speed_factor_range, num_frames),
         ]
         name = None if isinstance(representation, Default) else representation
         return cls(
@@ -102,7 +103,7 @@ class AugmentationPipeline:
 
     @property
     def augmentations(self) -> tuple[AugmentationStep, ...]:
-        return self._config.steps
+        return self.config.steps
 
     @overload
     def __call__(
@@ -118,8 +119,8 @@ class AugmentationPipeline:
         self, clip: MotionArrays, *, key: jax.Array, return_params: bool = False
     ) -> MotionArrays | WithRecords:
         """Augment one clip. `return_params` adds one record a step, and changes nothing else."""
-        admit(self._config, clip)
-        for run in plan(self._config, supply_rig=clip.skeleton is None)[:1]:
+        admit(self.config, clip)
+        for run in plan(self.config, supply_rig=clip.skeleton is None)[:1]:
             check_rotations(clip, run.encoding(clip))
         result = _augment_clip(self, clip, check_key(key, ()))
         return result if return_params else result[0]
@@ -161,6 +162,30 @@ class AugmentationPipeline:
         result = _augment_batch(self, batch, keys, chunk_size)
         return result if return_params else result[0]
 
+    def then(self, *steps: Any) -> Self:
+        """This pipeline with more steps. Those that it has draw what they did before."""
+        config = self.config
+        if config.choice is not None:
+            return type(self)([self, *steps])
+        return self._built(config._replace(steps=(*config.steps, *map(checked_step, steps))))
+
+    def scene(self, people: MotionArrays, *, key: jax.Array, present: Any = None) -> WithRecords:
+        """One draw for a batch of people who share a scene and its length; only noise differs.
+
+        It gives their records too. Anyone who is not `present`, like NTU's absent second body,
+        comes out as zeros. Map it over scenes with `vmap`.
+        """
+        checked_batch(people, None, None)
+        if canonicalize in self.config.functions():
+            raise ValueError("canonicalize would move each person to one place; leave it out")
+        if not is_traced(people.length, present):
+            lengths = np.asarray(people.length)[
+                ... if present is None else np.asarray(present, bool)
+            ]
+            if len(set(lengths)) > 1:
+                raise ValueError(f"the people of a scene must have one length, got {lengths}")
+        return _augment_scene(self, people, check_key(key, ()), present)
+
     def __len__(self) -> int:
         return len(self.augmentations)
 
@@ -169,10 +194,18 @@ class AugmentationPipeline:
         return f"AugmentationPipeline([{steps}])"
 
     def __getstate__(self) -> Config:
-        return self._config
+        return self.config
 
     def __setstate__(self, config: Config) -> None:
+        plan(config, supply_rig=False)
+        check_order(config)
         self._arrays, self._template = partition(config)
+
+    @classmethod
+    def _built(cls, config: Config) -> Self:
+        pipeline = object.__new__(cls)
+        pipeline.__setstate__(config)
+        return pipeline
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], Template]:
         return self._arrays, self._template
@@ -184,7 +217,7 @@ class AugmentationPipeline:
         return pipeline
 
     @property
-    def _config(self) -> Config:
+    def config(self) -> Config:
         return self._template.fill(self._arrays)
 
 
@@ -193,7 +226,25 @@ class AugmentationPipeline:
 def _augment_clip(
     pipeline: AugmentationPipeline, clip: MotionArrays, key: jax.Array
 ) -> WithRecords:
-    return execute(pipeline._config, clip, key)
+    return execute(pipeline.config, clip, key)
+
+
+@jax.jit
+def _augment_scene(
+    pipeline: AugmentationPipeline, people: MotionArrays, key: jax.Array, present: Any
+) -> WithRecords:
+    def augment(clip: MotionArrays, person: jax.Array, is_present: jax.Array) -> WithRecords:
+        clip, records = execute(pipeline.config, clip, key, person)
+        streams = {name: jnp.where(is_present, x, 0) for name, x in clip.streams.items()}
+        # People of different lengths would each be cropped and resampled in their own way.
+        in_step = ~is_present | (
+            people.length[person] == jnp.where(present, people.length, 0).max()
+        )
+        return clip.replace(**spoil(streams, in_step)), records
+
+    count = len(people.length)
+    present = jnp.ones(count, bool) if present is None else jnp.asarray(present, bool)
+    return jax.vmap(augment)(people, jnp.arange(count), present)
 
 
 @functools.partial(jax.jit, static_argnames="chunk_size")
@@ -203,4 +254,4 @@ def _augment_batch(
     key: jax.Array | None,
     chunk_size: int | None,
 ) -> WithRecords:
-    return map_clips(functools.partial(execute, pipeline._config), batch, key, chunk_size)
+    return map_clips(functools.partial(execute, pipeline.config), batch, key, chunk_size)

@@ -1,13 +1,15 @@
 """Arranging a pipeline's steps into runs that share one conversion to quaternions."""
 
+import abc
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mocax.augment.builtin import ENCODING_KEYWORDS, find_builtin
 from mocax.augment.streams import check_streams, step_name
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.pipeline.samplers import Choice
 from mocax.pipeline.step import AugmentationStep, open_keywords
 from mocax.rotations.encoding import Encoding
 from mocax.skeleton.settle import require_same
@@ -21,6 +23,29 @@ class Config(NamedTuple):
     representation: str | None
     euler_orders: Sequence[str] | None
     skeleton: Skeleton | None
+    # Which step to run, for `one_of`; or how many, for `some_of`.
+    choice: Choice | int | None = None
+
+    def within(self, outer: "Config") -> "Config":
+        """With the defaults of the pipeline that it is a step of."""
+        return self._replace(
+            representation=self.representation or outer.representation,
+            euler_orders=self.euler_orders or outer.euler_orders,
+            skeleton=self.skeleton or outer.skeleton,
+        )
+
+    def functions(self) -> Iterator[Callable[..., Any]]:
+        """Those of its steps, and of the steps of any pipeline among them."""
+        for step in self.steps:
+            yield from step.fn.config.functions() if isinstance(step.fn, Nested) else [step.fn]
+
+
+class Nested(abc.ABC):
+    """A pipeline, as the pipeline that it is a step of sees it."""
+
+    @property
+    @abc.abstractmethod
+    def config(self) -> Config: ...
 
 
 class Run(NamedTuple):
@@ -62,8 +87,8 @@ def plan(config: Config, *, supply_rig: bool) -> list[Run]:
 def admit(config: Config, clip: MotionArrays) -> None:
     """Refuse a clip before any step runs, however unlikely the step that cannot handle it."""
     resolve.require_one_clip(clip, "a pipeline")
-    for step in config.steps:
-        check_streams(step.fn, clip, is_builtin=find_builtin(step.fn) is not None)
+    for fn in config.functions():
+        check_streams(fn, clip, is_builtin=find_builtin(fn) is not None)
     mine, theirs = config.skeleton, clip.skeleton
     if mine is None or theirs is None or mine.joint_names != theirs.joint_names:
         return
@@ -72,6 +97,32 @@ def admit(config: Config, clip: MotionArrays) -> None:
         if getattr(mine, field):
             both = {"the pipeline's skeleton": mine, "the clip's; see load(skeleton=)": theirs}
             require_same(field, {label: getattr(rig, field) for label, rig in both.items()})
+
+
+def wants_reference(step: AugmentationStep) -> bool:
+    is_open = "reference" in open_keywords(step.fn) - step.kwargs.keys()
+    return is_open and find_builtin(step.fn) is not None
+
+
+def check_order(config: Config) -> None:
+    """Refuse a step that would undo a mask, or that has nothing before it to correct."""
+    earlier: list[Callable[..., Any]] = []
+    for step in config.steps:
+        if isinstance(step.fn, Nested) and step.kwargs:
+            raise ValueError("a pipeline that is a step takes no kwargs")
+        own = list(config._replace(steps=(step,)).functions())
+        if any(map(_gives_mask, earlier)) and not all(map(_gives_mask, own)):
+            raise ValueError(f"{step_name(step.fn)} would outdate a mask, so masks must come last")
+        if wants_reference(step) and not any(x and x.perturbs for x in map(find_builtin, earlier)):
+            raise ValueError(
+                f"{step_name(step.fn)} needs a built-in noise or bone step before it in its own "
+                "pipeline, or else reference="
+            )
+        earlier += [] if isinstance(config.choice, Choice) else own
+
+
+def _gives_mask(fn: Callable[..., Any]) -> bool:
+    return getattr(getattr(fn, "func", fn), "gives_mask", False)
 
 
 def _with_defaults(step: AugmentationStep, defaults: Mapping[str, Any]) -> AugmentationStep:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mocax.augment.builtin import Builtin, find_builtin
+from mocax.augment.builtin import TREE_KEYWORDS, Builtin, find_builtin
 from mocax.augment.streams import step_name
-from mocax.base.arrays import Array, Scalar, is_traced
+from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY, check_scalar
+from mocax.base.partition import as_plain
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.pipeline.samplers import Sampler
 
@@ -30,22 +31,30 @@ class AugmentationStep(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StepRecord(FrozenPytree):
-    """What one step did to a clip. `params` holds its draws, made even if it was skipped."""
+    """What one step did to a clip. `params` holds its draws, made even if it was skipped.
+
+    A nested pipeline's own records are its `steps`, and a masking step says what is `visible`.
+    """
 
     name: str = dataclasses.field(metadata=STATIC)
     applied: Array
     params: dict[str, Any]
+    steps: list["StepRecord"] = dataclasses.field(default_factory=list)
+    visible: Array | None = None
 
     def __getitem__(self, field: str) -> Any:
         return vars(self)[field]
 
     def to_dict(self) -> dict[str, Any]:
         """The record in plain Python values, ready for `json.dumps`. A batch gives lists."""
-        return jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), dict(vars(self)))
+        fields = {name: self[name] for name in ("name", "applied", "params")}
+        plain = jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), fields)
+        return plain | ({"steps": [step.to_dict() for step in self.steps]} if self.steps else {})
 
 
 def checked_step(spec: Any) -> AugmentationStep:
     """`spec` as a step, with every mistake caught that can be before a clip is seen."""
+    spec = (spec,) if callable(spec) else spec
     if not isinstance(spec, tuple | list) or not 1 <= len(spec) <= 3 or not callable(spec[0]):
         raise ValueError(f"a step is (fn, prob, kwargs), got {spec!r}")
     fn, prob, kwargs = AugmentationStep(*spec)
@@ -73,18 +82,13 @@ def _checked_kwargs(builtin: Builtin, kwargs: Mapping[str, Any]) -> dict[str, An
         for value in _known_values(kwargs[name]):
             check_scalar(name, value, builtin.rules[name])
     # Arrays become traced leaves, which what decides a shape or an index must not.
-    tunable = {*builtin.rules, "fk_topology"}
+    tunable = {*builtin.rules, *TREE_KEYWORDS}
     if builtin.sizing is not None and kwargs.get("num_frames") is None:
         tunable.remove(builtin.sizing.parameter)
-    return {name: x if name in tunable else jax.tree.map(_plain, x) for name, x in kwargs.items()}
+    return {name: x if name in tunable else jax.tree.map(as_plain, x) for name, x in kwargs.items()}
 
 
 def _known_values(value: Any) -> list[Any]:
     if isinstance(value, Sampler):
         return [limit for limit in value.limits() if limit is not None]
     return [] if callable(value) else [value]
-
-
-def _plain(leaf: Any) -> Any:
-    is_array = isinstance(leaf, jax.Array | np.ndarray)
-    return leaf.tolist() if is_array and not is_traced(leaf) else leaf

@@ -24,7 +24,7 @@ def to_quat(vector: Planes) -> Planes:
 
 def from_quat(q: Planes) -> Planes:
     """The shortest rotation vector: its angle is at most a half turn."""
-    return _log(quaternion.make_positive(q))
+    return log(quaternion.make_positive(q))
 
 
 def from_quat_track(q: Planes) -> Planes:
@@ -32,10 +32,11 @@ def from_quat_track(q: Planes) -> Planes:
     q = materialize(quaternion.make_continuous(q))
     # The vector jumps where w reaches -1, so take the sign that stays further from there.
     lowest, highest = q[0].min(axis=-1, keepdims=True), q[0].max(axis=-1, keepdims=True)
-    return _log(quaternion.negate_where(lowest + highest < 0, q))
+    return log(quaternion.negate_where(lowest + highest < 0, q))
 
 
-def _log(q: Planes) -> Planes:
+def log(q: Planes) -> Planes:
+    """The rotation vector of `q` with the sign that it has, so up to a full turn."""
     xp = namespace(q)
     squared = planes.dot(q[1:], q[1:])
     small = squared < np.finfo(squared.dtype).eps ** 2

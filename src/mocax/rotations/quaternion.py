@@ -35,6 +35,12 @@ def rotate(q: Planes, vector: Planes) -> Planes:
     return planes.add(vector, turn)
 
 
+def turn_root(turn: Planes, rotations: Planes) -> Planes:
+    """Parent-local `rotations` of a body that is turned as a whole."""
+    is_root = np.arange(len(rotations[0]))[:, None] == 0
+    return planes.where(is_root, multiply(turn, rotations), rotations)
+
+
 def negate_where(condition: Array, q: Planes) -> Planes:
     """The same rotations, with the other sign where `condition` holds."""
     return planes.where(condition, planes.scale(q, -1), q)

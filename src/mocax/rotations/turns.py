@@ -2,11 +2,9 @@
 
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
-from mocax.rotations import planes, quaternion
+from mocax.rotations import quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import sincos
 
@@ -38,6 +36,4 @@ class Turn(NamedTuple):
         return tuple(moved.get(i, x) for i, x in enumerate(vectors))
 
     def apply_to_root(self, rotations: Planes) -> Planes:
-        """Parent-local `rotations` of a body that is turned as a whole."""
-        is_root = np.arange(len(rotations[0]))[:, None] == 0
-        return planes.where(is_root, quaternion.multiply(self.quat, rotations), rotations)
+        return quaternion.turn_root(self.quat, rotations)

@@ -1,6 +1,7 @@
 """The joints by which a pose is measured. They follow from a rig's topology alone."""
 
 import itertools
+import re
 
 from mocax.rig.body import Body
 from mocax.rig.parts import limb_tops
@@ -8,6 +9,8 @@ from mocax.rig.tree import ancestors
 from mocax.skeleton.graph import get_feet
 from mocax.skeleton.inference import parts_of
 from mocax.skeleton.skeleton import Skeleton
+
+_TWIST = re.compile("twist|roll", re.IGNORECASE)
 
 
 def girdles(rig: Skeleton) -> list[tuple[list[int], list[int]]]:
@@ -39,6 +42,18 @@ def leg_joints(rig: Skeleton) -> list[list[int]]:
     paths = [[ankle, *ancestors(rig.parents, ankle)] for ankle, *_ in get_feet(rig)[:2]]
     shared = set(paths[0]) & set(paths[-1]) if len(paths) > 1 else {0}
     return [list(itertools.takewhile(lambda joint: joint not in shared, path)) for path in paths]
+
+
+def two_bone_legs(rig: Skeleton) -> list[tuple[int, int, int]]:
+    """The hip, the knee and the ankle of each foot. Twist joints between them do not bend."""
+    legs = []
+    for ankle, *_ in get_feet(rig):
+        above = [x for x in ancestors(rig.parents, ankle) if not _TWIST.search(rig.joint_names[x])]
+        legs.append((*above[1::-1], ankle))
+    joints = [joint for leg in legs for joint in leg]
+    if 0 in joints or len(set(joints)) < 3 * len(legs):
+        raise ValueError("each foot needs a knee and a hip of its own; see skeleton.replace(feet=)")
+    return [(hip, knee, ankle) for hip, knee, ankle in legs]
 
 
 def supporting_joints(rig: Skeleton) -> list[int]:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.mirror import mirror
 from mocax.base.arrays import Array
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.data.sample import MOTION
@@ -15,6 +16,7 @@ from mocax.features.align import align
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import clip_keys, over_clips
+from mocax.pipeline.control import visibility, was_mirrored
 from mocax.pipeline.pipeline import AugmentationPipeline
 
 
@@ -47,9 +49,22 @@ class Batch(FrozenPytree):
     def augment(
         self, pipeline: AugmentationPipeline, *, key: jax.Array, return_params: bool = False
     ) -> Any:
-        """`pipeline.batch` on the motion, with the per-frame channels following its timing."""
-        result = self._retimed(lambda clips: pipeline.batch(clips, key=key, return_params=True))
-        return result if return_params else result[0]
+        """`pipeline.batch` on the motion, with the per-frame channels following its timing.
+
+        A mirror adds the channel "mirrored", and masking steps the per-frame channel "visible".
+        """
+        batch, records = self._retimed(lambda x: pipeline.batch(x, key=key, return_params=True))
+        if mirror in pipeline.config.functions():
+            batch = batch.with_channels(
+                {"mirrored": was_mirrored(records) ^ batch.data.get("mirrored", False)}
+            )
+        if (visible := visibility(records)) is not None:
+            visible = visible & batch.data.get("visible", True)
+            per_frame = tuple(sorted({*batch.per_frame, "visible"}))
+            batch = dataclasses.replace(
+                batch, data={**batch.data, "visible": visible}, per_frame=per_frame
+            )
+        return (batch, records) if return_params else batch
 
     def with_features(self, spec: FeatureSpec, *, key: jax.Array | None = None) -> Self:
         """Add "features" and "mask". The motion and the per-frame channels show the same frames."""

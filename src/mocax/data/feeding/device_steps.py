@@ -51,6 +51,10 @@ class DeviceStep(FrozenPytree):
         batch, records = jax.device_get(_on_lone_clip(step, batch, key))
         data = self._unbatched(batch)
         data[self.output or self.channel or MOTION] = data.pop(MOTION)
+        if self.channel is None:
+            if "mirrored" in batch.data:
+                data["mirrored"] = bool(batch["mirrored"][0]) != sample.data.get("mirrored", False)
+            sample.per_frame.update(batch.per_frame)
         sample.data.update(data)
         return sample, jax.tree.map(lambda x: x[0], records)
 

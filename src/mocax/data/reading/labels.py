@@ -134,3 +134,8 @@ def _parse_numbers(rows: Sequence[dict[str, Any]], title: str, delimiter: str) -
             for row, cell in zip(rows, cells, strict=True):
                 row[title] = kind(cell)
             return
+    numbers = [cell for cell in cells if _DECIMAL.fullmatch(cell)]
+    # Read as text, a column of measurements would silently become classes.
+    if 2 * len(numbers) >= len(cells) and not all(map(_WHOLE.fullmatch, numbers)):
+        odd = next(row[title] for row, x in zip(rows, cells, strict=True) if x not in numbers)
+        raise ValueError(f"the column {title!r} holds numbers, and {odd!r} is not a plain one")

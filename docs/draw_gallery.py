@@ -1,0 +1,118 @@
+"""Draw the gallery's pictures, and the README's: python docs/draw_gallery.py"""
+
+import io
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+import mocax
+from mocax.pictures import figures
+from mocax.pictures.plot import make_scenes
+from mocax.pictures.scene import Scene
+
+HERE, KEY = Path(__file__).parent, jax.random.key(3)
+WALK, WAVE = mocax.samples.walk(60), mocax.samples.wave(60)
+POINTS = mocax.samples.walk(60, representation=None, include_positions=True)
+NODES = mocax.samples.walk(60, representation=None, include_positions=True, position_space="node")
+ASIDE = mocax.translate(mocax.rotate_vertical(WALK, angle=2.2), x=-0.6, z=0.5)
+NOISY = mocax.add_joint_rotation_noise(WALK, sigma=0.06, correlation_frames=8, key=KEY)
+ROUGH = mocax.add_joint_rotation_noise(WALK, sigma=0.1, key=KEY)
+
+# Each step with the clip that shows it best. Amounts are larger than usual, so that they show.
+STEPS: list[tuple[mocax.MotionArrays, Any]] = [
+    (WALK, partial(mocax.rotate_vertical, angle=2.2)),
+    (WALK, partial(mocax.rotate_3d, x=-0.2, z=0.3)),
+    (WAVE, partial(mocax.translate, x=0.7, y=0.3)),
+    (WALK, partial(mocax.scale, factor=0.7)),
+    (POINTS, partial(mocax.scale_axes, y=0.7, z=1.2)),
+    (POINTS, partial(mocax.shear, zy=0.5)),
+    (WAVE, partial(mocax.mirror)),
+    (ASIDE, partial(mocax.canonicalize)),
+    (WALK, partial(mocax.restore_origin, origin=mocax.find_origin(ASIDE))),
+    (WALK, partial(mocax.scale_bones, amount=0.4, key=KEY)),
+    (NOISY, partial(mocax.plant_feet, reference=WALK)),
+    (WALK, partial(mocax.add_joint_rotation_noise, sigma=0.15, correlation_frames=8, key=KEY)),
+    (WALK, partial(mocax.add_root_position_noise, sigma=0.05, key=KEY)),
+    (POINTS, partial(mocax.add_joint_position_noise, sigma=0.05, correlation_frames=4, key=KEY)),
+    (NODES, partial(mocax.add_node_position_noise, sigma=0.03, key=KEY)),
+    (WALK, partial(mocax.speed_perturbation_arrays, factor=1.5)),
+    (WALK, partial(mocax.dropout_arrays, drop_rate=0.85, key=KEY)),
+    (WALK, partial(mocax.random_crop_resize, fraction=0.5, num_frames=60, key=KEY)),
+    (WALK, partial(mocax.time_warp, strength=0.9, key=KEY)),
+    (WAVE, partial(mocax.reverse_time)),
+    (WAVE, partial(mocax.shift_time, frames=15)),
+    (ROUGH, partial(mocax.smooth_time, sigma=2)),
+    (WALK, partial(mocax.pad, num_frames=30)),
+    (WALK, partial(mocax.center_crop, num_frames=30)),
+    (WALK, partial(mocax.random_crop, num_frames=30, key=KEY)),
+    (WALK, partial(mocax.random_trim, unit=25, key=KEY)),
+    (WALK, partial(mocax.resample, fps=10)),
+    (WALK, partial(mocax.sample_temporal, clip_length=20, key=KEY)),
+    (WALK, partial(mocax.mask_joints, rate=0.15, key=KEY)),
+    (WALK, partial(mocax.mask_body_parts, count=2, key=KEY)),
+    (WALK, partial(mocax.mask_frames, rate=0.4, span=6, key=KEY)),
+    (WALK, partial(mocax.mask_between, gap=30, before=10, key=KEY)),
+    (WALK, partial(mocax.mixup, other=WAVE, weight=0.5)),
+    (WALK, partial(mocax.swap_body_parts, other=WAVE, parts=["right_arm"], key=KEY)),
+    (WALK, partial(mocax.swap_time_span, other=WAVE, fraction=0.4, key=KEY)),
+]
+
+
+def step_picture(clip: mocax.MotionArrays, step: Any) -> Figure:
+    out = step(clip)
+    scenes = make_scenes([clip, out.clip if isinstance(out, mocax.Mixed) else out])
+    figure = Figure(figsize=(9, 2.3), layout="constrained")
+    *panels, chart = figure.subplots(1, 3)
+    figures.set_stage(panels, scenes, ["before", step.func.__name__])
+    for axes, scene in zip(panels, scenes, strict=True):
+        figures.draw_poses(axes, scene)
+    if isinstance(out, mocax.Masked):
+        chart.imshow(np.transpose(out.visible), cmap="gray", aspect="auto", interpolation="none")
+        chart.set(xlabel="frame", ylabel="joint", title="hidden, in black")
+    else:
+        draw_heights(chart, scenes, "RightToe" if step.func is mocax.plant_feet else "RightHand")
+    chart.title.set_fontsize(10)
+    return figure
+
+
+def draw_heights(chart: Axes, scenes: list[Scene], joint: str) -> None:
+    for scene, label, colour in zip(scenes, ("before", "after"), ("#aaaaaa", "black"), strict=True):
+        heights = scene.points[:, WALK.skeleton.joint_index(joint), 1]
+        chart.plot(heights, ".-", color=colour, label=label, markersize=3, linewidth=1)
+    chart.set(xlabel="frame", title=f"height of {joint}, m")
+    chart.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    chart.spines[["top", "right"]].set_visible(False)
+
+
+def banner() -> Figure:
+    clip = mocax.swap_body_parts(WALK, WAVE, parts=["right_arm"], key=KEY).clip
+    steps = [
+        mocax.scale_bones,
+        mocax.AugmentationPipeline.standard(clip.skeleton),
+        mocax.plant_feet,
+    ]
+    draws = mocax.AugmentationPipeline(steps).batch(mocax.stack([clip] * 3), key=KEY)
+    figure = mocax.plot(clip, *mocax.unstack(draws), titles=["a clip", *["a draw"] * 3], columns=4)
+    figure.set_size_inches(13, 2.7)
+    return figure
+
+
+def save_small(figure: Figure, path: Path) -> None:
+    """With a palette, which takes a third of the bytes."""
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
+    path.parent.mkdir(exist_ok=True)
+    Image.open(buffer).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(
+        path, optimize=True
+    )
+
+
+if __name__ == "__main__":
+    save_small(banner(), HERE / "banner.png")
+    for clip, step in STEPS:
+        save_small(step_picture(clip, step), HERE / "gallery" / f"{step.func.__name__}.png")

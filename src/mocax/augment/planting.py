@@ -1,0 +1,158 @@
+"""Putting planted feet back where they were."""
+
+import functools
+from typing import NamedTuple, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.augment.builtin import augmentation
+from mocax.augment.refresh import posed, rig_of
+from mocax.base.arrays import Array, Scalar, is_traced
+from mocax.base.backend import materialize
+from mocax.base.checks import POSITIVE
+from mocax.kinematics import contacts
+from mocax.kinematics.chain import accumulate
+from mocax.kinematics.forward import pose
+from mocax.kinematics.positions import between
+from mocax.kinematics.two_bone import reach
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.resolve import RigKeywords
+from mocax.motion.working import WorkingClip, enter, hold_last_frame
+from mocax.rig.axes import Axis
+from mocax.rotations import planes, quaternion
+from mocax.rotations.planes import Planes
+from mocax.rotations.quaternion import conjugate, multiply
+from mocax.skeleton.graph import get_feet
+from mocax.skeleton.landmarks import two_bone_legs
+from mocax.skeleton.skeleton import Skeleton
+
+
+class _Posed(NamedTuple):
+    """A clip with each joint's place and rotation in the world."""
+
+    clip: WorkingClip
+    points: Planes
+    turns: Planes
+
+
+@augmentation(requires="joint_rot", is_compiled=False, blend_seconds=POSITIVE)
+def plant_feet(
+    clip: WorkingClip,
+    *,
+    reference: MotionArrays,
+    blend_seconds: Scalar = 0.15,
+    **given: Unpack[RigKeywords],
+) -> WorkingClip:
+    """Wherever a foot is planted in `reference`, bend the leg to put it back there.
+
+    `reference` is the same clip without its noise or bone scaling; a pipeline supplies it. The
+    correction fades over `blend_seconds` before and after each contact.
+    """
+    rig = resolve.bones(rig_of(clip, given), "plant_feet")
+    up = resolve.up_axis(given.get("world_up"), rig, "world_up")
+    clean = _entered(reference, clip, given)
+    if not get_feet(rig):
+        return clip
+    rigs = rig, rig_of(clean, given) or rig
+    return posed(_planted(clip, clean, *rigs, up, blend_seconds), given, "plant_feet")
+
+
+@functools.partial(jax.jit, static_argnames="up")
+def _planted(
+    clip: WorkingClip,
+    clean: WorkingClip,
+    rig: Skeleton,
+    clean_rig: Skeleton,
+    up: Axis,
+    blend: Scalar,
+) -> WorkingClip:
+    now, then = _pose(clip, rig), _pose(clean, clean_rig)
+    weights = _weights(then, clean_rig, up, jnp.asarray(blend, clip.dtype))
+    rotations = _solved(now, *_foot_targets(now, then, rig, up, weights), rig)
+    valid = clip.valid & clean.valid & (clip.length == clean.length)
+    return clip.replace(joint_rot=rotations, valid=valid)
+
+
+def _entered(reference: MotionArrays, clip: WorkingClip, given: RigKeywords) -> WorkingClip:
+    resolve.require_one_clip(reference, "plant_feet")
+    encoding = resolve.encoding(reference, given.get("representation"), given.get("euler_orders"))
+    clean = enter(reference.replace(joint_pos=None, node_pos=None), encoding)
+    if clean.joint_rot is None or clean.num_joints != clip.num_joints:
+        raise ValueError("reference must hold rotations of the same joints")
+    if not is_traced(clean.length, clip.length) and clean.length != clip.length:
+        raise ValueError(f"reference has length {clean.length}, and the clip {clip.length}")
+    if clean.frame_count == clip.frame_count:
+        return clean
+    return clean.map_frames(
+        lambda x: jnp.take(x, clip.frames, -1, mode="clip"), length=clean.length
+    )
+
+
+def _pose(clip: WorkingClip, rig: Skeleton) -> _Posed:
+    assert clip.joint_rot is not None
+    points = planes.add(pose(clip, rig, ["joint_pos"])["joint_pos"], clip.root_pos)
+    return _Posed(clip, materialize(points), accumulate(rig.parents, clip.joint_rot, multiply))
+
+
+def _weights(then: _Posed, rig: Skeleton, up: Axis, blend_seconds: Scalar) -> Array:
+    """(feet, F): 1 while any of a foot is planted and a frame beyond, then easing to 0."""
+    clip, feet = then.clip, get_feet(rig)
+    labels = contacts.contacts(clip, contacts.contact_points(clip, rig, then.points), rig, up)
+    lasts = np.cumsum([len(foot) for foot in feet]) - 1
+    firsts, frames = lasts - [len(foot) - 1 for foot in feet], clip.frames[None]
+    is_down = (labels[firsts] + labels[lasts] > 0) & (frames < clip.length)
+    far = 2**26
+    since = frames - jax.lax.cummax(jnp.where(is_down, frames, -far), axis=1)
+    until = jax.lax.cummin(jnp.where(is_down, frames, far), axis=1, reverse=True) - frames
+    distance = hold_last_frame(jnp.minimum(since, until).T, clip.length).T.astype(clip.dtype)
+    nearness = jnp.clip(1 - (distance - 1) / (blend_seconds * (clip.fps or 0)), 0, 1)
+    return materialize(nearness * nearness * (3 - 2 * nearness))
+
+
+def _foot_targets(
+    now: _Posed, then: _Posed, rig: Skeleton, up: Axis, weights: Array
+) -> tuple[Planes, Planes]:
+    """Where each ankle is to be, and how each foot is to turn. It is the toe that is put back."""
+    ankles, toes = ([foot[end] for foot in get_feet(rig)] for end in (0, -1))
+    own, wanted = (planes.take(x.turns, ankles, axis=0) for x in (now, then))
+    turn = materialize(multiply(quaternion.slerp(own, wanted, weights), conjugate(own)))
+    toe = planes.take(now.points, toes, axis=0)
+    gap = planes.subtract(
+        _in_stride(planes.take(then.points, toes, axis=0), now, then, rig, up), toe
+    )
+    to_ankle = quaternion.rotate(turn, between(now.points, toes, ankles))
+    return materialize(planes.add(planes.add(toe, planes.scale(gap, weights)), to_ankle)), turn
+
+
+def _in_stride(points: Planes, now: _Posed, then: _Posed, rig: Skeleton, up: Axis) -> Planes:
+    """Places in the reference, for legs that may since have grown, and their path with them."""
+    mean = now.clip.mean
+    growth = mean(contacts.leg_length(now.points, rig)) / mean(
+        contacts.leg_length(then.points, rig)
+    )
+    paths = zip(points, now.clip.root_pos, then.clip.root_pos, strict=True)
+    return tuple(
+        x if dim == up.dim else mean(new) + growth * (x - mean(old))
+        for dim, (x, new, old) in enumerate(paths)
+    )
+
+
+def _solved(now: _Posed, ankle_targets: Planes, foot_turns: Planes, rig: Skeleton) -> Planes:
+    assert now.clip.joint_rot is not None
+    hips, knees, ankles = map(list, zip(*two_bone_legs(rig), strict=True))
+    target = planes.subtract(ankle_targets, planes.take(now.points, hips, axis=0))
+    bend, swing = reach(
+        between(now.points, hips, knees), between(now.points, knees, ankles), target
+    )
+    # The foot has turned with the leg, which it must undo.
+    rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
+    joints, turns = hips + knees + ankles, planes.concatenate(planes.concatenate(swing, bend), rest)
+    frames = planes.take(now.turns, joints, axis=0)
+    local = materialize(multiply(conjugate(frames), multiply(materialize(turns), frames)))
+    rows = [joints.index(joint) if joint in joints else 0 for joint in range(rig.num_joints)]
+    is_solved = np.isin(np.arange(rig.num_joints), joints)[:, None]
+    own = materialize(now.clip.joint_rot)
+    return planes.where(is_solved, multiply(own, planes.take(local, rows, axis=0)), own)

@@ -1,0 +1,101 @@
+"""How plausible a clip is. Each measure is one number, in the clip's units and in seconds."""
+
+from typing import Any
+
+import numpy as np
+
+from mocax.base.arrays import Array, Scalar, as_float_array, jit_unless_numpy, namespace
+from mocax.base.checks import FINITE, check_scalar
+from mocax.features.derive import Derivation
+from mocax.features.packing import foot_contacts
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.working import hold_last_frame, spoil, usable_length
+from mocax.rig.axes import Axis
+from mocax.rotations import planes
+from mocax.skeleton.landmarks import foot_joints, supporting_joints
+
+
+def foot_sliding(clip: MotionArrays, *, contacts: Any = None) -> Array:
+    """The mean speed over the ground of the foot joints that are planted.
+
+    A foot that slides fast no longer counts as planted, so to judge an augmentation or a model,
+    pass the `contacts` of the clean clip.
+    """
+    fps = _rate(clip, "foot_sliding")
+    rig, up = resolve.upright_rig(clip.skeleton, "foot_sliding")
+    labels = foot_contacts(clip) if contacts is None else as_float_array(contacts, "contacts")
+    if labels.shape != (shape := (clip.frame_count, len(foot_joints(rig)))):
+        raise ValueError(f"contacts must have shape {shape}, got {labels.shape}")
+    return _sliding(clip, labels, tuple(foot_joints(rig)), up) * fps
+
+
+def floor_penetration(clip: MotionArrays, *, floor: Scalar = 0.0) -> Array:
+    """The mean depth of the lowest joint below the height `floor`, which is 0 while above it."""
+    resolve.require_one_clip(clip, "floor_penetration")
+    rig, up = resolve.upright_rig(clip.skeleton, "floor_penetration")
+    floor, valid = check_scalar("floor", floor, FINITE)
+    return spoil(_penetration(clip, floor, tuple(supporting_joints(rig)), up), valid)
+
+
+def bone_length_drift(clip: MotionArrays) -> Array:
+    """How far the bones are from their own mean lengths, as a share of those lengths."""
+    resolve.require_one_clip(clip, "bone_length_drift")
+    return _drift(clip)
+
+
+def jerk(clip: MotionArrays) -> Array:
+    """The mean size of the joints' third derivative in time. It is 0 below four frames."""
+    return _rate(clip, "jerk") ** 3 * _third_difference(clip)
+
+
+@jit_unless_numpy("feet", "up")
+def _sliding(clip: MotionArrays, labels: Array, feet: tuple[int, ...], up: Axis) -> Array:
+    steps = _stream(clip, "joint_vel")[:, np.array(feet, np.int32)]
+    speed = planes.norm(tuple(steps[..., dim] for dim in range(3) if dim != up.dim))
+    xp = namespace(speed, labels)
+    # A step counts if the foot is planted at both of its ends.
+    is_planted = (labels > 0.5) & xp.pad(labels[:-1] > 0.5, [(1, 0), (0, 0)])
+    return _mean(speed, is_planted, clip)
+
+
+@jit_unless_numpy("joints", "up")
+def _penetration(clip: MotionArrays, floor: Scalar, joints: tuple[int, ...], up: Axis) -> Array:
+    heights = up.sign * _stream(clip, "joint_pos")[:, np.array(joints), up.dim]
+    xp = namespace(heights, floor)
+    depth = xp.asarray(floor, heights.dtype) - heights.min(axis=1, keepdims=True)
+    return _mean(xp.maximum(depth, 0), True, clip)
+
+
+@jit_unless_numpy()
+def _drift(clip: MotionArrays) -> Array:
+    lengths = planes.norm(tuple(_stream(clip, "joint_bone").T)).T
+    xp, count = namespace(lengths), usable_length(clip)[0].astype(lengths.dtype)
+    usual = xp.where(clip.mask[:, None], lengths, 0).sum(axis=0, keepdims=True) / count
+    return _mean(xp.abs(lengths - usual), True, clip) / usual.mean()
+
+
+@jit_unless_numpy()
+def _third_difference(clip: MotionArrays) -> Array:
+    accelerations = tuple(_stream(clip, "joint_acc").T)
+    sizes = planes.norm(planes.subtract(accelerations, planes.previous_frame(accelerations))).T
+    return _mean(sizes, np.arange(clip.frame_count)[:, None] >= 3, clip)
+
+
+def _stream(clip: MotionArrays, name: str) -> Array:
+    return hold_last_frame(Derivation(clip, "world")(name), usable_length(clip)[0])
+
+
+def _mean(values: Array, counts: Any, clip: MotionArrays) -> Array:
+    """Over the real frames of (F, K) `values`, where they count."""
+    xp = namespace(values, counts)
+    counts = xp.broadcast_to(counts & clip.mask[:, None], values.shape)
+    mean = xp.where(counts, values, 0).sum() / xp.maximum(counts.sum(), 1).astype(values.dtype)
+    return spoil(mean, usable_length(clip)[1])
+
+
+def _rate(clip: MotionArrays, caller: str) -> float:
+    resolve.require_one_clip(clip, caller)
+    if clip.fps is None:
+        raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
+    return clip.fps

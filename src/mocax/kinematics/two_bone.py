@@ -1,0 +1,38 @@
+"""Inverse kinematics for a limb of two bones, in closed form, on planes in the world's frame."""
+
+import jax.numpy as jnp
+
+from mocax.base.arrays import Array
+from mocax.base.backend import materialize
+from mocax.rotations import axis_angle, planes, quaternion
+from mocax.rotations.planes import Planes
+from mocax.rotations.trig import angle_of
+
+# A knee within about this many radians of straight takes only part of its turn: there its axis is unsure, and
+# a small change of reach would make it pop.
+_STIFF_BEND = 0.3
+# The share of a knee's bend, as 1 - cos, that straightening it may use up.
+_SLACK = 0.9
+
+
+def reach(upper: Planes, lower: Planes, target: Planes) -> tuple[Planes, Planes]:
+    """The turns that take the end of two bones to `target`: the knee's, and then the hip's."""
+    bend = materialize(_knee_turn(upper, lower, planes.dot(target, target)))
+    start = planes.direction(planes.add(upper, quaternion.rotate(bend, lower)))
+    start, end = materialize((start, planes.direction(target)))
+    # Just above zero for opposite directions, which then get no turn rather than NaN.
+    w = jnp.maximum(1 + planes.dot(start, end), 1e-6)
+    return bend, materialize(planes.normalize((w, *planes.cross(start, end))))
+
+
+def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:
+    lengths = jnp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
+    normal, whole = planes.scale(planes.cross(upper, lower), 1 / lengths), planes.add(upper, lower)
+    sine, cosine = materialize((planes.norm(normal), planes.dot(upper, lower) / lengths))
+    slack = jnp.maximum(1 - cosine, 1e-6)
+    more = (planes.dot(whole, whole) - squared_reach) / (2 * lengths)
+    more = jnp.where(more < 0, _SLACK * slack * jnp.tanh(more / (_SLACK * slack)), more)
+    wanted = jnp.minimum(slack + more, 1.999)
+    change = angle_of(1 - wanted, jnp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
+    gain = sine / (sine * sine + _STIFF_BEND**2)
+    return axis_angle.to_quat(planes.scale(normal, materialize(change * gain)))

@@ -1,0 +1,1 @@
+"""Stick-figure pictures of clips. Only `figures` imports matplotlib."""

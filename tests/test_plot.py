@@ -1,0 +1,64 @@
+import numpy as np
+import PIL.Image
+import pytest
+from scipy.spatial.transform import Rotation
+from support import KEY, assert_close, tipped
+from typer.testing import CliRunner
+
+import mocax
+from mocax.cli import app
+from mocax.pictures.scene import COLOURS, make_scene
+
+
+@pytest.mark.parametrize("options", [{}, {"representation": None, "include_positions": True}])
+def test_a_scene_stands_on_the_floor_with_a_colour_a_side(options):
+    clip = mocax.samples.wave(40, **options)
+    scene, names = make_scene(clip), clip.skeleton.joint_names
+    assert_close(
+        scene.points[:, :21, 1], mocax.forward_kinematics(mocax.samples.wave(40))[..., 1], 1e-5
+    )
+    for (joint, _), colour in zip(scene.edges[:20], scene.colours, strict=False):
+        assert (
+            colour
+            == COLOURS[next((x for x in ("left", "right") if x in names[joint].lower()), "midline")]
+        )
+
+
+def test_any_up_axis_is_drawn_upright_and_what_is_hidden_is_not_drawn():
+    clip = mocax.samples.walk(10)
+    turned = tipped(clip, Rotation.from_euler("x", 90, degrees=True))
+    turned = turned.replace(skeleton=clip.skeleton.replace(world_up="+z"))
+    assert_close(make_scene(turned).points[..., 1], make_scene(clip).points[..., 1], 1e-5)
+    masked = mocax.mask_body_parts(clip, key=KEY, fill="keep")
+    assert_close(np.isfinite(make_scene(*masked).points[:, :21, 0]), masked.visible, 0)
+
+
+def test_a_pair_is_saved_still_or_animated_and_replaces_nothing(tmp_path):
+    pair = mocax.samples.walk(7), mocax.samples.wave(4)
+    figure = mocax.plot(*pair, path=tmp_path / "pair.png")
+    assert [axes.get_title() for axes in figure.axes] == ["before", "after"]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    mocax.plot(*pair, path=tmp_path / "pair.gif")
+    with PIL.Image.open(tmp_path / "pair.gif") as gif:
+        assert (gif.n_frames, gif.info["duration"]) == (5, 50)
+    with pytest.raises(FileExistsError):
+        mocax.plot(*pair, path=tmp_path / "pair.png")
+    with pytest.raises(ValueError, match=r"must end in \.gif"):
+        mocax.plot(*pair, animate=True, path=tmp_path / "other.png")
+
+
+def test_preview(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mocax.save(mocax.samples.walk(6), "$a$.bvh")
+    for options, name in [
+        ([], "$a$-preview.png"),
+        ([], "$a$-preview-2.png"),
+        (["--output", "a.gif"], "a.gif"),
+    ]:
+        assert (
+            CliRunner().invoke(app, ["preview", "$a$.bvh", "--draws", "2", *options]).output
+            == f"Saved {name}\n"
+        )
+        assert (tmp_path / name).stat().st_size > 5000
+    missing = CliRunner().invoke(app, ["preview", "absent.bvh"])
+    assert (missing.exit_code, missing.output.count("\n")) == (1, 1)
