@@ -38,6 +38,7 @@ def main(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
     seeds: Annotated[int, typer.Option(min=2)] = 5,
     steps: Annotated[int, typer.Option(min=1)] = 600,
+    only: Annotated[str, typer.Option(help="Just the trainings whose name holds this.")] = "",
 ) -> None:
     dataset = open_dataset(folder)
     clips = {sample.name: at_one_length(sample["motion"]) for sample in dataset}
@@ -52,7 +53,8 @@ def main(
     print(
         f"\n| Training | {' | '.join(TESTS)} | Share of step time |\n{'|---' * (len(TESTS) + 2)}|"
     )
-    for name, pipeline in trainings.items():
+    for name in (name for name in trainings if only in name):
+        pipeline = trainings[name]
         scores = defaultdict(list)
         for seed, split in zip(range(seeds), splits(dataset), strict=False):
             for test, score in train_and_test(dataset, *split, pipeline, seed, steps).items():

@@ -20,13 +20,13 @@ HERE, KEY = Path(__file__).parent, jax.random.key(3)
 WALK, WAVE = mocax.samples.walk(60), mocax.samples.wave(60)
 POINTS = mocax.samples.walk(60, representation=None, include_positions=True)
 NODES = mocax.samples.walk(60, representation=None, include_positions=True, position_space="node")
-ASIDE = mocax.translate(mocax.rotate_vertical(WALK, angle=2.2), x=-0.6, z=0.5)
+ASIDE = mocax.translate(mocax.rotate_vertical(WALK, angle=3.6), x=-0.6, z=0.5)
 NOISY = mocax.add_joint_rotation_noise(WALK, sigma=0.06, correlation_frames=8, key=KEY)
 ROUGH = mocax.add_joint_rotation_noise(WALK, sigma=0.1, key=KEY)
 
 # Each step with the clip that shows it best. Amounts are larger than usual, so that they show.
 STEPS: list[tuple[mocax.MotionArrays, Any]] = [
-    (WALK, partial(mocax.rotate_vertical, angle=2.2)),
+    (WALK, partial(mocax.rotate_vertical, angle=3.6)),
     (WALK, partial(mocax.rotate_3d, x=-0.2, z=0.3)),
     (WAVE, partial(mocax.translate, x=0.7, y=0.3)),
     (WALK, partial(mocax.scale, factor=0.7)),
@@ -54,7 +54,7 @@ STEPS: list[tuple[mocax.MotionArrays, Any]] = [
     (WALK, partial(mocax.random_trim, unit=25, key=KEY)),
     (WALK, partial(mocax.resample, fps=10)),
     (WALK, partial(mocax.sample_temporal, clip_length=20, key=KEY)),
-    (WALK, partial(mocax.mask_joints, rate=0.15, key=KEY)),
+    (WALK, partial(mocax.mask_joints, rate=0.15, fill="keep", key=KEY)),
     (WALK, partial(mocax.mask_body_parts, count=2, key=KEY)),
     (WALK, partial(mocax.mask_frames, rate=0.4, span=6, key=KEY)),
     (WALK, partial(mocax.mask_between, gap=30, before=10, key=KEY)),
@@ -107,7 +107,7 @@ def save_small(figure: Figure, path: Path) -> None:
     """With a palette, which takes a third of the bytes."""
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
     path.parent.mkdir(exist_ok=True)
-    Image.open(buffer).convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE).save(
+    Image.open(buffer).convert("RGB").quantize(128, Image.Quantize.MEDIANCUT).save(
         path, optimize=True
     )
 

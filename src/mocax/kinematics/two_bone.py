@@ -8,8 +8,8 @@ from mocax.rotations import axis_angle, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import angle_of
 
-# A knee within about this many radians of straight takes only part of its turn: there its axis is unsure, and
-# a small change of reach would make it pop.
+# A knee within about this many radians of straight takes only part of its turn: there its axis
+# is unsure, and a small change of reach would make it pop.
 _STIFF_BEND = 0.3
 # The share of a knee's bend, as 1 - cos, that straightening it may use up.
 _SLACK = 0.9
