@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.base import hashing
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.motion.working import WorkingClip, hold_last_frame
@@ -59,8 +60,7 @@ def _white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
 
     Random bits are the main cost on a CPU, so each vector is made from two words.
     """
-    words = _word_pairs(key, clip.frame_count * clip.num_joints)
-    angle_bits, axis_bits = _as_planes(words, clip, 2)
+    angle_bits, axis_bits = hashing.words(key, _counters(clip, clip.num_joints))
     angle = math.sqrt(2) * jax.lax.erf_inv(_symmetric_uniform(angle_bits >> 9, 23))
     height = _symmetric_uniform(axis_bits >> 16, 16)
     sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16))
@@ -118,12 +118,10 @@ def _normals(key: jax.Array, count: int) -> Array:
     return materialize(jax.random.normal(key, (count,), np.float32))
 
 
-def _word_pairs(key: jax.Array, count: int) -> Array:
-    """(count, 2) random 32-bit words."""
-    if jax.random.key_impl(key) == "threefry2x32":
-        # Each hash gives two words. `split` keeps both, where `bits` folds them into one.
-        return jax.random.key_data(jax.random.split(key, count))
-    return jax.random.bits(key, (count, 2), np.uint32)
+def _counters(clip: WorkingClip, vertices: int) -> Array:
+    """A plane that numbers its entries frame by frame. Padding repeats the last real frame."""
+    frames = jnp.minimum(clip.frames, clip.length - 1).astype(np.uint32)
+    return frames[None] * vertices + jnp.arange(vertices, dtype=np.uint32)[:, None]
 
 
 def _symmetric_uniform(bits: Array, num_bits: int) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
+from mocax.base import hashing
 from mocax.base.backend import default_chunk_size
 from mocax.base.checks import check_count, check_key
 from mocax.motion.arrays import MotionArrays
@@ -47,7 +48,7 @@ def map_clips(
 
 def clip_keys(key: Any, num_clips: int) -> jax.Array:
     key = check_key(key, (), (num_clips,))
-    return key if key.ndim else jax.random.split(key, num_clips)
+    return key if key.ndim else hashing.split(key, num_clips)
 
 
 def over_clips(fn: Callable[..., T], *by_clip: Any, shared: tuple[Any, ...] = ()) -> T:

@@ -9,6 +9,7 @@ import numpy as np
 from mocax.augment.builtin import find_builtin
 from mocax.augment.picks import random_subset
 from mocax.augment.streams import step_name
+from mocax.base import hashing
 from mocax.base.arrays import Array, is_traced
 from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.pipeline.plan import Config, Nested
@@ -53,10 +54,9 @@ def draw_steps(config: Config, key: jax.Array, person: Array | None = None) -> l
     if config.choice is not None:
         key, choice_key = jax.random.split(key)
         chosen, valid = _choose(config.choice, count, choice_key)
-    # Each call to the generator takes long to compile, so there are just these two.
     labels = (np.arange(count)[:, None] * _MOST_SLOTS + np.arange(slots)).astype(np.uint32)
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, labels.ravel())
-    units = jax.vmap(unit_draw)(keys)
+    keys = hashing.fold_in(key, labels.ravel())
+    units = hashing.uniforms(keys)
     own = (slice(i * slots, (i + 1) * slots) for i in range(count))
     draws = [_draw(step, keys[x], units[x], person) for step, x in zip(steps, own, strict=True)]
     return [x._replace(chosen=y, valid=x.valid & valid) for x, y in zip(draws, chosen, strict=True)]
