@@ -47,6 +47,20 @@ def pipeline_on_meshes():
         assert_sharded_like_one_device(augment, make_mesh(axis_type), (batch,), (KEY,))
 
 
+def gradients_on_a_mesh():
+    _, batch = make_pipeline()
+
+    @jax.jit
+    @jax.grad
+    def slope(most, batch):
+        steps = [(mocax.translate, 1.0, {"x": mocax.Uniform(0.0, most)})]
+        return mocax.AugmentationPipeline(steps).batch(batch, key=KEY).root_pos.mean()
+
+    expected, mesh = slope(1.0, batch), make_mesh(AxisType.Explicit)
+    with jax.set_mesh(mesh):
+        assert_same_leaves(slope(1.0, jax.device_put(batch, BY_CLIP)), expected)
+
+
 def pipeline_under_set_mesh():
     pipeline, batch = make_pipeline()
     expected = pipeline.batch(batch, key=KEY)
@@ -108,6 +122,10 @@ def eight_devices():
         arguments = resident.steps, np.uint32(0), raw, raw.index, sharding
         assert_sharded(streaming._augment.lower(*arguments).compile(), batch, sharding)
         assert_same_leaves(batch, streamed)
+        backwards = mocax.AugmentationPipeline([mocax.reverse_time])
+        assert_same_leaves(
+            raw.augment(backwards, key=KEY), jax.device_get(raw).augment(backwards, key=KEY)
+        )
 
 
 if __name__ == "__main__":

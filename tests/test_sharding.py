@@ -5,6 +5,7 @@ from support import run_script
 
 CHECKS = [
     "pipeline_on_meshes",
+    "gradients_on_a_mesh",
     "pipeline_under_set_mesh",
     "pipeline_inside_shard_map",
     "steps_on_a_mesh",

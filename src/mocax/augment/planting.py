@@ -107,7 +107,7 @@ def _weights(then: _Posed, rig: Skeleton, up: Axis, blend_seconds: Scalar) -> Ar
     far = 2**26
     since = frames - jax.lax.cummax(jnp.where(is_down, frames, -far), axis=1)
     until = jax.lax.cummin(jnp.where(is_down, frames, far), axis=1, reverse=True) - frames
-    distance = hold_last_frame(jnp.minimum(since, until).T, clip.length).T.astype(clip.dtype)
+    distance = hold_last_frame(jnp.minimum(since, until), clip.length, 1).astype(clip.dtype)
     nearness = jnp.clip(1 - (distance - 1) / (blend_seconds * (clip.fps or 0)), 0, 1)
     return materialize(nearness * nearness * (3 - 2 * nearness))
 

@@ -31,19 +31,16 @@ def map_clips(
     chunk_size: int | None,
 ) -> T:
     """`vmap(fn)(batch, split(key, B))`. `key` may also hold one key a clip already."""
-    num_clips = len(batch.root_pos)
-    if chunk_size is None:
-        vertices = max(x.shape[2] if x.ndim == 4 else 1 for x in batch.streams.values())
-        chunk_size = default_chunk_size(num_clips, vertices * batch.frame_count)
+    vertices = max(x.shape[2] if x.ndim == 4 else 1 for x in batch.streams.values())
 
     def mapped(batch: MotionArrays, keys: jax.Array | None) -> Any:
-        if chunk_size >= num_clips:
+        count = len(batch.root_pos)
+        size = chunk_size or default_chunk_size(count, vertices * batch.frame_count)
+        if size >= count:
             return jax.vmap(fn)(batch, keys)
-        return jax.lax.map(
-            lambda clip_and_key: fn(*clip_and_key), (batch, keys), batch_size=chunk_size
-        )
+        return jax.lax.map(lambda pair: fn(*pair), (batch, keys), batch_size=size)
 
-    return over_clips(mapped, batch, None if key is None else clip_keys(key, num_clips))
+    return over_clips(mapped, batch, None if key is None else clip_keys(key, len(batch.root_pos)))
 
 
 def clip_keys(key: Any, num_clips: int) -> jax.Array:
@@ -56,10 +53,20 @@ def over_clips(fn: Callable[..., T], *by_clip: Any, shared: tuple[Any, ...] = ()
     sharding = jax.typeof(jax.tree.leaves(by_clip)[0]).sharding
     if not sharding.mesh.explicit_axes:
         return fn(*by_clip, *shared)
-    # An Explicit mesh wants every intermediate's sharding spelled out; let XLA infer them.
-    along = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:1]))
-    inferred = jax.sharding.auto_axes(fn, axes=sharding.mesh.explicit_axes, out_sharding=along)
-    return inferred(*jax.sharding.reshard(by_clip, along), *shared)
+    # An Explicit mesh wants every intermediate's sharding spelled out, and one shard has none.
+    mesh, along = sharding.mesh, PartitionSpec(*sharding.spec[:1])
+    specs = (*[along] * len(by_clip), *[PartitionSpec()] * len(shared))
+    by_shard = jax.shard_map(
+        fn,
+        mesh=mesh,
+        in_specs=specs,
+        out_specs=along,
+        axis_names=set(mesh.explicit_axes),
+        check_vma=False,
+    )
+    return jax.jit(
+        lambda own, shared: by_shard(*sharded(own, NamedSharding(mesh, along)), *shared)
+    )(by_clip, shared)
 
 
 def sharded(tree: T, sharding: NamedSharding | None) -> T:

@@ -81,8 +81,9 @@ class WorkingClip:
 
     def materialized(self) -> Self:
         """Store the per-joint streams before reading them many times. The root is too small."""
+        # Each apart, so that XLA drops one that a later step derives again.
         return self.replace(
-            **materialize({k: x for k, x in self.streams.items() if k != "root_pos"})
+            **{k: materialize(x) for k, x in self.streams.items() if k != "root_pos"}
         )
 
     def map_frames(self, fn: Callable[[Array], Array], *, length: Array) -> Self:
@@ -100,7 +101,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
     for name, stream in clip.streams.items():
         if name != "joint_rot" or encoding is not None:
             by_vertex = stream.astype(dtype).reshape(clip.frame_count, -1, stream.shape[-1])
-            streams[name] = planes.split(hold_last_frame(by_vertex, length))
+            streams[name] = tuple(hold_last_frame(x, length, 1) for x in planes.split(by_vertex))
     if encoding is not None:
         streams["joint_rot"] = encoding.decode(streams["joint_rot"])
     return WorkingClip(
@@ -146,15 +147,16 @@ def bounded_length(given: Array, capacity: int) -> tuple[Array, Array]:
     return length, valid
 
 
-def hold_last_frame(array: Array, length: Array) -> Array:
+def hold_last_frame(array: Array, length: Array, axis: int = 0) -> Array:
     """Overwrite the padding with the last real frame.
 
     Masking results instead would not do: NaN in the padding would still reach gradients.
     """
     xp = namespace(array, length)
-    is_real = xp.arange(len(array), dtype=np.int32) < length
-    last = xp.take(array, xp.reshape(length - 1, 1), axis=0, mode="clip")
-    return xp.where(xp.expand_dims(is_real, tuple(range(1, array.ndim))), array, last)
+    is_real = xp.arange(array.shape[axis], dtype=np.int32) < length
+    last = xp.take(array, xp.reshape(length - 1, 1), axis=axis, mode="clip")
+    others = tuple(dim for dim in range(array.ndim) if dim != axis)
+    return xp.where(xp.expand_dims(is_real, others), array, last)
 
 
 def zero_padding(array: Array, mask: Array) -> Array:

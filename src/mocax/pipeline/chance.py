@@ -13,7 +13,7 @@ from mocax.base import hashing
 from mocax.base.arrays import Array, is_traced
 from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.pipeline.plan import Config, Nested
-from mocax.pipeline.samplers import Choice, Sampler, unit_draw
+from mocax.pipeline.samplers import Choice, Sampler
 from mocax.pipeline.step import AugmentationStep, StepRecord
 
 _GATE, _OWN, _SAMPLERS = 0, 1, 2

@@ -37,8 +37,9 @@ def rotate(q: Planes, vector: Planes) -> Planes:
 
 def turn_root(turn: Planes, rotations: Planes) -> Planes:
     """Parent-local `rotations` of a body that is turned as a whole."""
+    xp, root = namespace(turn, rotations), multiply(turn, tuple(x[:1] for x in rotations))
     is_root = np.arange(len(rotations[0]))[:, None] == 0
-    return planes.where(is_root, multiply(turn, rotations), rotations)
+    return planes.where(is_root, tuple(materialize(xp.stack(root))), rotations)
 
 
 def negate_where(condition: Array, q: Planes) -> Planes:
