@@ -8,7 +8,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pybvh_ml
 from scipy.spatial.transform import Rotation
 
 import mocax
@@ -131,6 +130,9 @@ def body_height(clip):
 
 
 def to_peer(clip):
+    # Here, so that the core tests also run where the peer cannot be installed.
+    import pybvh_ml
+
     streams = mocax.trim(clip).streams
     return pybvh_ml.MotionArrays(**streams, position_centering=clip.position_centering)
 

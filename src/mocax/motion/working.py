@@ -101,7 +101,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
     for name, stream in clip.streams.items():
         if name != "joint_rot" or encoding is not None:
             by_vertex = stream.astype(dtype).reshape(clip.frame_count, -1, stream.shape[-1])
-            streams[name] = tuple(hold_last_frame(x, length, 1) for x in planes.split(by_vertex))
+            streams[name] = _clean_planes(by_vertex, length)
     if encoding is not None:
         streams["joint_rot"] = encoding.decode(streams["joint_rot"])
     return WorkingClip(
@@ -132,6 +132,14 @@ def leave(work: WorkingClip, original: MotionArrays, encoding: Encoding | None) 
         skeleton=work.skeleton,
         fps=work.fps,
     )
+
+
+def _clean_planes(array: Array, length: Array) -> Planes:
+    """`split` of `hold_last_frame`. Choosing inside the transpose would make that far slower."""
+    xp = namespace(array, length)
+    is_real = xp.arange(len(array), dtype=np.int32)[None] < length
+    last = xp.take(array, xp.reshape(length - 1, 1), axis=0, mode="clip")
+    return planes.where(is_real, planes.split(array), tuple(last.T))
 
 
 def usable_length(clip: MotionArrays) -> tuple[Array, Array]:

@@ -1,0 +1,102 @@
+"""Compile time, scaling, temporary memory, import time, and the gain from more cores.
+
+    python benchmarks/limits.py
+
+The clips are generated. Counting cores needs Linux.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from rigs import centipede, standard
+from timing import describe_machine, median_seconds
+
+import mocax
+
+SIZES = {"clips": 128, "frames": 64, "joints": 31}
+
+
+class Job(NamedTuple):
+    run: Callable[[], Any]
+    compile_seconds: float
+    data_bytes: int
+    temporary_bytes: int
+
+
+def job(clips: int, frames: int, joints: int, positions: bool = False, **options: Any) -> Job:
+    clip, key = centipede(joints, frames, positions), jax.random.key(0)
+    mesh = jax.make_mesh((jax.device_count(),), ("data",))
+    where = jax.NamedSharding(mesh, jax.P("data")) if mesh.size > 1 else None
+    batch = jax.device_put(mocax.stack([clip] * clips), where)
+    jax.clear_caches()
+    start = time.perf_counter()
+    step = jax.jit(standard(clip, **options).batch).lower(batch, key=key).compile()
+    seconds, memory = time.perf_counter() - start, step.memory_analysis()
+    data = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    return Job(
+        lambda: jax.block_until_ready(step(batch, key=key)),
+        seconds,
+        data,
+        memory.temp_size_in_bytes,
+    )
+
+
+def scaling() -> None:
+    jobs = {"none": job(**SIZES)} | {x: job(**SIZES | {x: 10 * SIZES[x]}) for x in SIZES}
+    seconds, base = median_seconds({name: x.run for name, x in jobs.items()}, 15), jobs["none"]
+    print(
+        "\n| Ten times the | Time | Memory | Temporary, over input and output |\n|---|---|---|---|"
+    )
+    for name, x in jobs.items():
+        memory = (x.data_bytes + x.temporary_bytes) / (base.data_bytes + base.temporary_bytes)
+        ratios = seconds[name] / seconds["none"], memory, x.temporary_bytes / x.data_bytes
+        print("| {} | {:.1f} | {:.1f} | {:.2f} |".format(name, *ratios))
+    for positions in (False, True):
+        lone = job(**SIZES | {"clips": 1}, positions=positions)
+        print(f"One clip, {positions=}: temporary is {lone.temporary_bytes / lone.data_bytes:.2f}")
+
+
+def in_new_process(code: str, cores: int | None = None, devices: int = 1) -> float:
+    pin = f"import os; os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[:cores]})\n"
+    settings = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": sys.path[0]}
+    return float(
+        subprocess.check_output([sys.executable, "-c", pin + code], env=os.environ | settings)
+    )
+
+
+def reference_seconds() -> float:
+    return median_seconds({"": job(256, 64, 31, noise_correlation_frames=0).run}, 100)[""]
+
+
+def cores() -> None:
+    code, ratios = "import limits; print(limits.reference_seconds())", []
+    for _ in range(3):
+        one, *two = (in_new_process(code, *layout) for layout in ((1, 1), (2, 1), (2, 2)))
+        ratios.append([one / seconds for seconds in two])
+    plain, sharded = map(statistics.median, zip(*ratios, strict=True))
+    print(f"Two cores: {plain:.2f} times one as one device, and {sharded:.2f} times as two")
+
+
+def main() -> None:
+    print(describe_machine())
+    for joints, positions in ((31, False), (75, True)):
+        seconds = statistics.median(
+            job(256, 64, joints, positions).compile_seconds for _ in range(3)
+        )
+        print(f"Compiling standard() at {joints} joints, {positions=}: {seconds:.1f} s")
+    code = "import jax, time; t = time.perf_counter(); import mocax; print(time.perf_counter() - t)"
+    print(
+        f"Importing, beyond JAX: {statistics.median(in_new_process(code) for _ in range(5)):.2f} s"
+    )
+    scaling()
+    cores()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""Small versions of what benchmarks/stress.py runs."""
+
+import jax
+import pytest
+import stress
+from support import KEY
+
+import mocax
+
+
+@pytest.mark.parametrize("name", stress.EXTREMES)
+def test_an_extreme_clip_comes_out_finite_with_true_rotations_and_bones(name):
+    rotation, bones, allowed = stress.errors(stress.EXTREMES[name]())
+    assert rotation < allowed
+    assert bones < 1
+
+
+def test_a_pipeline_applied_to_its_own_output_keeps_unit_rotations():
+    assert stress.drift_after(1000, "quat") < 1e-6
+
+
+def test_many_batches_need_no_new_compilation():
+    clips, nans, _, compilations = stress.run_rig(mocax.samples.walk(), 16, batch_size=4)
+    assert (clips, nans, compilations) == (16, 0, 0)
+
+
+@pytest.mark.optimised
+def test_temporary_memory_is_within_four_times_input_and_output():
+    batch = mocax.stack([mocax.samples.walk(64, representation="6d", include_positions=True)] * 12)
+    pipeline = mocax.AugmentationPipeline.standard(mocax.samples.walk().skeleton, num_frames=64)
+    memory = jax.jit(pipeline.batch).lower(batch, key=KEY).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 4 * (
+        memory.argument_size_in_bytes + memory.output_size_in_bytes
+    )

@@ -1,0 +1,29 @@
+"""The written-out hash gives JAX's own keys and numbers."""
+
+import jax
+import numpy as np
+import pytest
+
+import mocax
+from mocax.base import hashing
+
+COUNTERS = np.uint32([0, 1, 7, 2**16, 2**32 - 1])
+
+
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+@pytest.mark.parametrize("seed", [0, 2**31 - 1])
+def test_bit_for_bit(impl, seed):
+    key = jax.random.fold_in(jax.random.key(seed, impl=impl), 3)
+    keys = hashing.split(key, 50)
+    assert (keys == jax.random.split(key, 50)).all()
+    assert (
+        hashing.fold_in(key, COUNTERS) == jax.vmap(jax.random.fold_in, (None, 0))(key, COUNTERS)
+    ).all()
+    assert (hashing.uniforms(keys) == jax.vmap(jax.random.uniform)(keys)).all()
+
+
+def test_white_noise_works_with_another_kind_of_key():
+    clip = mocax.samples.walk(200)
+    noisy = mocax.add_joint_rotation_noise(clip, sigma=0.1, key=jax.random.key(0, impl="rbg"))
+    angles = mocax.rotations.quat_distance(noisy.joint_rot, clip.joint_rot)
+    assert np.sqrt(np.square(angles).mean()) == pytest.approx(0.1, rel=0.05)
