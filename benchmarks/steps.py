@@ -63,6 +63,8 @@ def speedup(ours: Callable[[Any], Any], clips: Clips, *peers: Job) -> float:
     batch, step = jax.device_put(mocax.stack(clips)), jax.jit(ours)
     jobs = {"ours": lambda: jax.block_until_ready(step(batch))} | dict(enumerate(peers))
     seconds = median_seconds(jobs, 3)
+    if max(seconds.values()) < 0.2:
+        seconds = median_seconds(jobs, 15)
     return min(seconds[number] for number in range(len(peers))) / seconds["ours"]
 
 
@@ -114,7 +116,7 @@ def fk_ratio(clips: Clips) -> float:
         np.maximum(rig.parents, 0),
     )
     return speedup(
-        jax.vmap(mocax.forward_kinematics),
+        partial(mocax.map_batch, mocax.forward_kinematics),
         clips,
         lambda: pybvh.frames_to_node_positions(bvh, root, angles()),
         lambda: fk(quats(), root, rig.offsets, parents),
@@ -125,7 +127,7 @@ def convert_ratio(clips: Clips) -> float:
     """To quaternions, or from them to 6D."""
     is_quat, quats = clips[0].representation == "quat", quats_by_pymotion(clips)
     target, pymotion = ("6d", lambda: ortho6d.from_quat(quats())) if is_quat else ("quat", quats)
-    ours = jax.vmap(partial(mocax.convert_arrays, to_repr=target))
+    ours = partial(mocax.map_batch, partial(mocax.convert_arrays, to_repr=target))
     return speedup(ours, clips, by_pybvh(clips, target), pymotion)
 
 

@@ -49,7 +49,7 @@ def main(
     clips: Annotated[int, typer.Option(min=1)] = 1_000_000,
 ) -> None:
     print(describe_machine())
-    print("\n| Clip | Rotations off by | Positions off by, in roundings allowed |\n|---|---|---|")
+    print("\n| Clip | Rotations off by | Positions off by, of what is allowed |\n|---|---|---|")
     for name, make in EXTREMES.items():
         print("| {} | {:.1e} | {:.2f} |".format(name, *errors(make())[:2]), flush=True)
     for representation in ("quat", "6d"):
@@ -109,10 +109,11 @@ def errors(clip: mocax.MotionArrays) -> tuple[float, float, float]:
     *others, speed = standard(clip).augmentations
     out = jax.device_get(mocax.AugmentationPipeline([speed, *others])(clip, key=KEY))
     wide = out.replace(**{name: x.astype(np.float64) for name, x in out.streams.items()})
-    rounding = max(float(jnp.finfo(clip.root_pos.dtype).eps), 1e-6)
-    gap = np.abs(mocax.forward_kinematics(wide) - wide.joint_pos).max()
-    size = max(np.abs(wide.joint_pos).max(), 1)
-    return off_unit(wide), gap / (2 * rounding * size), 2 * rounding
+    rounding, points = float(jnp.finfo(clip.root_pos.dtype).eps), wide.joint_pos
+    gap = np.abs(mocax.forward_kinematics(wide) - points).max()
+    # Computing is held to 1e-5 of the body's size, and storing adds roundings of each position.
+    allowed = 1e-5 * np.ptp(points, axis=1).max() + 2 * rounding * max(np.abs(points).max(), 1)
+    return off_unit(wide), gap / allowed, max(2 * rounding, 2e-6)
 
 
 def drift_after(rounds: int, representation: str) -> float:

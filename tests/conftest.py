@@ -67,9 +67,13 @@ def _compiler(request):
 
 
 def _compile_with(optimisations):
-    # The older emitters compile four times as fast.
-    flags = f"{XLA_FLAGS} --xla_cpu_use_fusion_emitters={str(optimisations).lower()}"
-    if os.environ["XLA_FLAGS"] != flags:
+    # The older emitters compile four times as fast, where XLA still has them.
+    emitters = f"--xla_cpu_use_fusion_emitters={str(optimisations).lower()}"
+    flags = f"{XLA_FLAGS} {emitters if jax.__version_info__ < (0, 11) else ''}"
+    if (os.environ["XLA_FLAGS"], jax.config.read("jax_disable_most_optimizations")) != (
+        flags,
+        not optimisations,
+    ):
         os.environ["XLA_FLAGS"] = flags
         jax.config.update("jax_disable_most_optimizations", not optimisations)
         jax.clear_caches()

@@ -87,7 +87,7 @@ def test_a_caller_can_read_whether_a_clip_ended_up_mirrored():
     )
     dataset = mocax.MotionDataset.from_clips([clip] * 40).transform(pipeline)
     out, records = pipeline.batch(mocax.stack([clip] * 40), key=KEY, return_params=True)
-    batch, sample = next(iter(dataset.stream(40))), dataset[3]
+    batch, sample = dataset.resident().sample(KEY, 40), dataset[3]
     left, right = (clip.skeleton.joint_index(f"{side}Hand") for side in ("Left", "Right"))
     for clips, flags in [
         (out, mocax.was_mirrored(records)),

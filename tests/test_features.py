@@ -176,6 +176,12 @@ def test_a_compiled_batch_matches_its_clips_whatever_the_padding(temporal):
         assert_same_leaves((tensors[i], masks[i]), spec(alone, key=key), 2e-5)
 
 
+def test_map_batch_is_vmap_in_chunks():
+    clips = [tumbling("6d", seed) for seed in range(3)]
+    chunked = jax.jit(lambda batch: mocax.map_batch(mocax.forward_kinematics, batch, chunk_size=2))
+    assert_close(chunked(mocax.stack(clips)), [*map(mocax.forward_kinematics, clips)], 1e-5)
+
+
 def test_gradients_are_finite_and_ignore_padding():
     spec = mocax.FeatureSpec(MANY)
     gradient = jax.jit(jax.grad(lambda clip: jnp.sin(spec(clip)[0]).sum(), allow_int=True))

@@ -58,6 +58,7 @@ from mocax.io.save import save
 from mocax.io.smpl import from_smpl
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import map_batch
 from mocax.motion.convert import convert_arrays
 from mocax.motion.inference import infer_rig
 from mocax.motion.selection import select_joints
@@ -152,6 +153,7 @@ __all__ = [
     "kinect_skeleton",
     "load",
     "load_preprocessed",
+    "map_batch",
     "mask_between",
     "mask_body_parts",
     "mask_frames",

@@ -141,7 +141,7 @@ def _blend(first: WorkingClip, second: WorkingClip, weight: Array) -> tuple[Work
 def _steady_slerp(a: planes.Planes, b: planes.Planes, share: Array) -> planes.Planes:
     """Along the arc that is shorter at the start: choosing anew in each frame would jump."""
     apart = quaternion.multiply(quaternion.conjugate(a), b)
-    apart = quaternion.start_positive(quaternion.make_continuous(apart))
+    apart = quaternion.make_continuous(apart, from_positive=True)
     return quaternion.multiply(a, axis_angle.to_quat(planes.scale(axis_angle.log(apart), share)))
 
 

@@ -14,12 +14,20 @@ from mocax.motion.arrays import MotionArrays
 T = TypeVar("T")
 
 
+def map_batch(
+    fn: Callable[[MotionArrays], T], batch: MotionArrays, *, chunk_size: int | None = None
+) -> T:
+    """`vmap(fn)(batch)`, with the chunks and sharding of `pipeline.batch`. Use it inside `jit`."""
+    chunk_size = checked_batch(batch, None, chunk_size)[1]
+    return map_clips(lambda clip, _: fn(clip), batch, None, chunk_size)
+
+
 def checked_batch(
     batch: MotionArrays, key: jax.Array | None, chunk_size: int | None
 ) -> tuple[jax.Array | None, int | None]:
     """The `key` and `chunk_size` for `map_clips`, if they suit `batch`."""
     if not isinstance(batch, MotionArrays) or batch.root_pos.ndim != 3:
-        raise ValueError(f"batch() takes a batch from mocax.stack, got {batch!r}")
+        raise ValueError(f"this takes a batch from mocax.stack, got {batch!r}")
     keys = None if key is None else check_key(key, (), batch.root_pos.shape[:1])
     return keys, None if chunk_size is None else check_count("chunk_size", chunk_size)
 

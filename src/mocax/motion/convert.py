@@ -7,7 +7,7 @@ import numpy as np
 from mocax.base.arrays import Array, compute_dtype, is_traced, jit_unless_numpy
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.working import hold_last_frame
+from mocax.motion.working import clean_planes
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding, make_encoding
 
@@ -54,6 +54,9 @@ def check_rotations(clip: MotionArrays, encoding: Encoding | None) -> None:
 
 @jit_unless_numpy("source", "target")
 def _convert_track(rotations: Array, length: Array, source: Encoding, target: Encoding) -> Array:
-    real = hold_last_frame(rotations.astype(compute_dtype(rotations)), length)
-    quats = quaternion.start_positive(source.decode(planes.split(real)))
-    return planes.join(target.encode_track(quats)).astype(rotations.dtype)
+    quats = source.decode(clean_planes(rotations.astype(compute_dtype(rotations)), length))
+    if target.representation == "quat":
+        values = quaternion.make_continuous(quats, from_positive=True)
+    else:
+        values = target.encode_track(quaternion.start_positive(quats))
+    return planes.join(values).astype(rotations.dtype)

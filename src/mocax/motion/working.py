@@ -101,7 +101,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
     for name, stream in clip.streams.items():
         if name != "joint_rot" or encoding is not None:
             by_vertex = stream.astype(dtype).reshape(clip.frame_count, -1, stream.shape[-1])
-            streams[name] = _clean_planes(by_vertex, length)
+            streams[name] = clean_planes(by_vertex, length)
     if encoding is not None:
         streams["joint_rot"] = encoding.decode(streams["joint_rot"])
     return WorkingClip(
@@ -134,7 +134,7 @@ def leave(work: WorkingClip, original: MotionArrays, encoding: Encoding | None) 
     )
 
 
-def _clean_planes(array: Array, length: Array) -> Planes:
+def clean_planes(array: Array, length: Array) -> Planes:
     """`split` of `hold_last_frame`. Choosing inside the transpose would make that far slower."""
     xp = namespace(array, length)
     is_real = xp.arange(len(array), dtype=np.int32)[None] < length

@@ -85,8 +85,11 @@ def _sine_ratio(multiple: Array, cosine: Array) -> Array:
     return multiple * series
 
 
-def make_continuous(q: Planes) -> Planes:
-    """Choose signs so that no quaternion flips from one frame (the last axis) to the next."""
+def make_continuous(q: Planes, *, from_positive: bool = False) -> Planes:
+    """Choose signs so that no quaternion flips from one frame (the last axis) to the next.
+
+    `from_positive` does the work of `start_positive` in the same pass.
+    """
     q = materialize(q)
-    flips = planes.dot(q, planes.previous_frame(q)) < 0
-    return negate_where(planes.running_total(flips) % 2 == 1, q)
+    flips = planes.running_total(planes.dot(q, planes.previous_frame(q)) < 0) & 1 == 1
+    return negate_where(materialize(flips != (q[0][..., :1] < 0) if from_positive else flips), q)
