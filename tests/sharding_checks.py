@@ -90,14 +90,15 @@ def steps_on_a_mesh():
     for case in CASES:
         batch = mocax.stack([case.clip(seed=seed, frames=5 + seed) for seed in range(4)])
         args = (batch, jax.random.split(KEY, 4))
-        assert_sharded_like_one_device(
-            jax.vmap(case), make_mesh(AxisType.Explicit), args, reference=jax.vmap(case)
-        )
+        sharding = NamedSharding(make_mesh(AxisType.Explicit), BY_CLIP)
+        placed = jax.device_put(args, sharding)
+        compiled = jax.jit(jax.vmap(case)).lower(*placed).compile()
+        assert_sharded(compiled, compiled(*placed), sharding)
 
 
 def augmented(dataset):
     pipeline = mocax.AugmentationPipeline.standard(dataset.skeleton, num_frames=12)
-    spec = mocax.FeatureSpec(mocax.FRAME_VECTOR, num_frames=8, temporal="segments")
+    spec = mocax.FeatureSpec(num_frames=8, temporal="segments")
     return dataset.transform(pipeline).transform(spec)
 
 

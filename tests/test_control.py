@@ -149,7 +149,7 @@ def test_the_people_of_a_scene_share_all_but_their_noise():
         (mocax.recipes.ctr_gcn(), {64}),
         (mocax.recipes.pyskl(), {100}),
         (mocax.recipes.aimclr()[0], {70}),
-        pytest.param(mocax.recipes.aimclr()[1], {70}, marks=pytest.mark.optimised),
+        (mocax.recipes.aimclr()[1], {70}),
         (mocax.recipes.motion_generation(), {64, 68}),
     ],
     ids=["ctr_gcn", "pyskl", "aimclr_normal", "aimclr_extreme", "motion_generation"],

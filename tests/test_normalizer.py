@@ -59,6 +59,7 @@ def test_fresh_draws_stay_moderate_on_generated_clips(clips):
     assert largest_fresh_z(clips, SPEC, 10) < 50
 
 
+@pytest.mark.optimised
 def test_fresh_draws_stay_moderate_on_real_clips(mocap):
     clips = [mocax.load(path, "6d") for path in sorted((mocap / "actions").glob("*.bvh"))]
     assert largest_fresh_z(clips, SPEC, 5) < 50

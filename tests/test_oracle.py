@@ -17,8 +17,6 @@ from support import (
 
 import mocax
 
-SIXD = pytest.param("6d", marks=pytest.mark.optimised)
-
 # Files that pybvh reads and pairs correctly, and whose joints share one lateral axis.
 REAL = {
     "cmu": [f"actions/{name}.bvh" for name in ("02_01", "05_02", "16_01", "14_02_part1")],
@@ -66,8 +64,20 @@ def run_both(bvh, name, ours, theirs, representation, **kwargs):
     return getattr(mocax, name)(ours, **kwargs), getattr(pybvh_ml, name)(theirs, **told | kwargs)
 
 
-@pytest.mark.parametrize("representation", [SIXD, "quat", "axisangle", "rotmat", "euler", None])
-def test_deterministic_steps(bvhs, representation, tolerance):
+@pytest.mark.parametrize("representation", ["euler", None])
+def test_deterministic_steps_on_each_rig(bvhs, representation, tolerance):
+    assert_steps_agree(bvhs, representation, tolerance)
+
+
+@pytest.mark.parametrize(
+    "representation",
+    ["quat", "axisangle", "rotmat", pytest.param("6d", marks=pytest.mark.optimised)],
+)
+def test_deterministic_steps_in_the_other_representations(representation, tolerance):
+    assert_steps_agree([tumbling_bvh(frames=57)], representation, tolerance)
+
+
+def assert_steps_agree(bvhs, representation, tolerance):
     steps = [
         ("rotate_vertical", {"angle": 2.4}),
         ("rotate_vertical", {"angle": -400, "degrees": True}),

@@ -56,7 +56,6 @@ def test_generated_feet_stay_planted_and_knees_do_not_pop():
     assert_planted([mocax.samples.walk(60, height=1.5 + i / 20) for i in range(8)])
 
 
-@pytest.mark.optimised
 def test_real_feet_stay_planted_and_knees_do_not_pop(mocap):
     with (mocap / "actions/labels.csv").open() as file:
         walks = [row["file"] for row in csv.DictReader(file) if row["label"] == "walk"]

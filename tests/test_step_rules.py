@@ -248,6 +248,9 @@ def test_output_is_continuous_in_time_and_the_same_rotation_in_any_representatio
     out = case(clip)
     assert_close(matrices_of(out), matrices_of(case(case.clip())), 1e-5)
     jumps = np.abs(np.diff(out.joint_rot, axis=0)).max(axis=-1)
+    if case.fn is mocax.swap_time_span:
+        # Its two cuts are meant.
+        jumps[np.argsort(jumps.sum(axis=1))[-2:]] = 0
     if representation == "euler":
         near_lock = np.abs(np.cos(out.joint_rot[..., 1])) < 0.4
         jumps = jumps[~(near_lock[1:] | near_lock[:-1])]

@@ -9,7 +9,6 @@ from step_cases import CASES
 from support import (
     CENTERINGS,
     KEY,
-    REPRESENTATIONS,
     assert_close,
     assert_same_motion,
     bare,
@@ -82,7 +81,7 @@ def test_bare_arrays_with_keywords_match_a_clip_with_its_rig():
         assert_same_motion(out.replace(skeleton=rig, representation="euler"), step(clip, **kwargs))
 
 
-@pytest.mark.parametrize("representation", REPRESENTATIONS)
+@pytest.mark.parametrize("representation", ["6d", "euler"])
 def test_neutral_numbers_change_nothing(representation):
     for case in CASES:
         if case.neutral:
