@@ -3,6 +3,7 @@
 import jax
 import pytest
 import stress
+from rigs import centipede
 from support import KEY
 
 import mocax
@@ -17,6 +18,13 @@ def test_an_extreme_clip_comes_out_finite_with_true_rotations_and_bones(name):
 
 def test_a_pipeline_applied_to_its_own_output_keeps_unit_rotations():
     assert stress.drift_after(1000, "quat") < 1e-6
+
+
+@pytest.mark.parametrize("chunk_size", [2, 3])
+def test_a_rig_with_no_end_sites_is_chunked(chunk_size):
+    clip = centipede(9, 8)
+    batch, pipeline = mocax.stack([clip] * 4), mocax.AugmentationPipeline([(mocax.mirror, 0.5)])
+    assert pipeline.batch(batch, key=KEY, chunk_size=chunk_size) == pipeline.batch(batch, key=KEY)
 
 
 def test_many_batches_need_no_new_compilation():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from mocax.base import hashing
@@ -46,9 +47,22 @@ def map_clips(
         size = chunk_size or default_chunk_size(count, vertices * batch.frame_count)
         if size >= count:
             return jax.vmap(fn)(batch, keys)
-        return jax.lax.map(lambda pair: fn(*pair), (batch, keys), batch_size=size)
+        return _in_chunks(jax.vmap(fn), (batch, keys), count, size)
 
     return over_clips(mapped, batch, None if key is None else clip_keys(key, len(batch.root_pos)))
+
+
+def _in_chunks(fn: Callable[..., T], arguments: tuple[Any, ...], count: int, size: int) -> T:
+    """Unlike `lax.map(batch_size=)`, it takes empty leaves, such as a rig's with no end sites."""
+    chunks = -(-count // size)
+
+    def cut(leaf: jax.Array) -> jax.Array:
+        if count % size:
+            leaf = leaf[np.minimum(np.arange(chunks * size), count - 1)]
+        return leaf.reshape(chunks, size, *leaf.shape[1:])
+
+    results = jax.lax.map(lambda chunk: fn(*chunk), jax.tree.map(cut, arguments))
+    return jax.tree.map(lambda x: x.reshape(chunks * size, *x.shape[2:])[:count], results)
 
 
 def clip_keys(key: Any, num_clips: int) -> jax.Array:
