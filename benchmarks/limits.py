@@ -19,7 +19,7 @@ from timing import describe_machine, median_seconds
 
 import mocax
 
-SIZES = {"clips": 128, "frames": 64, "joints": 31}
+SIZES = {"clips": 256, "frames": 64, "joints": 31}
 
 
 class Job(NamedTuple):
@@ -49,7 +49,7 @@ def job(clips: int, frames: int, joints: int, positions: bool = False, **options
 
 def scaling() -> None:
     jobs = {"none": job(**SIZES)} | {x: job(**SIZES | {x: 10 * SIZES[x]}) for x in SIZES}
-    seconds, base = median_seconds({name: x.run for name, x in jobs.items()}, 15), jobs["none"]
+    seconds, base = median_seconds({name: x.run for name, x in jobs.items()}, 9), jobs["none"]
     print(
         "\n| Ten times the | Time | Memory | Temporary, over input and output |\n|---|---|---|---|"
     )
@@ -62,12 +62,11 @@ def scaling() -> None:
         print(f"One clip, {positions=}: temporary is {lone.temporary_bytes / lone.data_bytes:.2f}")
 
 
-def in_new_process(code: str, cores: int | None = None, devices: int = 1) -> float:
+def in_new_process(code: str, cores: int | None = None, devices: int = 1) -> str:
     pin = f"import os; os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[:cores]})\n"
     settings = {"JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": sys.path[0]}
-    return float(
-        subprocess.check_output([sys.executable, "-c", pin + code], env=os.environ | settings)
-    )
+    command = [sys.executable, "-c", pin + code]
+    return subprocess.check_output(command, env=os.environ | settings, text=True)
 
 
 def reference_seconds() -> float:
@@ -77,7 +76,7 @@ def reference_seconds() -> float:
 def cores() -> None:
     code, ratios = "import limits; print(limits.reference_seconds())", []
     for _ in range(3):
-        one, *two = (in_new_process(code, *layout) for layout in ((1, 1), (2, 1), (2, 2)))
+        one, *two = (float(in_new_process(code, *layout)) for layout in ((1, 1), (2, 1), (2, 2)))
         ratios.append([one / seconds for seconds in two])
     plain, sharded = map(statistics.median, zip(*ratios, strict=True))
     print(f"Two cores: {plain:.2f} times one as one device, and {sharded:.2f} times as two")
@@ -91,10 +90,9 @@ def main() -> None:
         )
         print(f"Compiling standard() at {joints} joints, {positions=}: {seconds:.1f} s")
     code = "import jax, time; t = time.perf_counter(); import mocax; print(time.perf_counter() - t)"
-    print(
-        f"Importing, beyond JAX: {statistics.median(in_new_process(code) for _ in range(5)):.2f} s"
-    )
-    scaling()
+    seconds = statistics.median(float(in_new_process(code)) for _ in range(9))
+    print(f"Importing, beyond JAX: {seconds:.2f} s")
+    print(in_new_process("import limits; limits.scaling()", cores=1))
     cores()
 
 

@@ -1,5 +1,8 @@
 """Motion-capture augmentation inside JAX training steps."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from mocax import rotations, samples
 from mocax.augment.bones import scale_bones
 from mocax.augment.canonical import Origin, canonicalize, find_origin, restore_origin
@@ -28,17 +31,6 @@ from mocax.augment.streams import handles_streams, stream_support
 from mocax.augment.temporal import dropout_arrays, resample, speed_perturbation_arrays
 from mocax.augment.yaw import rotate_vertical
 from mocax.base.checks import debug_checks
-from mocax.data.channels.entries import Sparse
-from mocax.data.channels.preprocessors import FramePreprocessor, SequencePreprocessor
-from mocax.data.channels.store import StaleChannelError
-from mocax.data.channels.writer import ChannelWriter
-from mocax.data.corpus.prepare import Corpus, load_preprocessed, preprocess_directory
-from mocax.data.dataset import MotionDataset
-from mocax.data.feeding.batch import Batch
-from mocax.data.feeding.resident import Resident
-from mocax.data.sample import Frame, Sample
-from mocax.data.statistics.normalizer import Normalizer
-from mocax.data.transforms import Compose, Drawn
 from mocax.features.align import align
 from mocax.features.describe import (
     FeatureDescriptor,
@@ -81,6 +73,38 @@ from mocax.skeleton.graph import (
 from mocax.skeleton.info import build_fk_topology, get_skeleton_info
 from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton
+
+if TYPE_CHECKING:
+    from mocax.data.public import (
+        Batch,
+        ChannelWriter,
+        Compose,
+        Corpus,
+        Drawn,
+        Frame,
+        FramePreprocessor,
+        MotionDataset,
+        Normalizer,
+        Resident,
+        Sample,
+        SequencePreprocessor,
+        Sparse,
+        StaleChannelError,
+        load_preprocessed,
+        preprocess_directory,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        # The data layer is nearly half of the time that importing takes.
+        if name not in __all__:
+            raise AttributeError(f"module 'mocax' has no attribute {name!r}")
+        return getattr(importlib.import_module("mocax.data.public"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 __version__ = "0.1.0"
 

@@ -43,7 +43,8 @@ def default_chunk_size(num_clips: int, elements_per_clip: int) -> int:
         return num_clips
     # XLA shares a kernel among cores only if it is several caches large.
     caches = 1 if _cores() <= devices else 4
-    fits_cache = max(1, caches * _CHUNK_ELEMENTS // elements_per_clip)
+    # With chunks of one clip, XLA copies the whole result once more.
+    fits_cache = max(2, caches * _CHUNK_ELEMENTS // elements_per_clip)
     # A remainder would need a padded copy of the batch.
     return max(size for size in range(1, fits_cache + 1) if num_clips % size == 0)
 
