@@ -11,7 +11,7 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.paths import Outputs, find_inputs, relative_name
 from mocax.io.atomic import atomic_write
-from mocax.io.load import RigChoice, read
+from mocax.io.load import RigChoice, read, take_for
 from mocax.io.save import save
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion.arrays import MotionArrays
@@ -70,8 +70,8 @@ def convert(
 
 
 def read_noting_takes(path: Path, take: str | None, choice: RigChoice) -> MotionArrays:
-    """The clip in float64. `take` does not concern the BVH files of a mixed folder."""
-    recording = read(path, take if path.suffix.lower() == ".fbx" else None)
+    """The clip in float64."""
+    recording = read(path, take_for(path, take))
     if take is None and len(recording.takes) > 1:
         takes = list(recording.takes)
         console.say(f"note: {path}: read the first of {takes}; --take picks another", err=True)

@@ -12,7 +12,7 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.paths import find_inputs
 from mocax.cli.problems import find_problems
-from mocax.io.load import read
+from mocax.io.load import read, take_for
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.graph import get_body_partitions, get_feet
 from mocax.skeleton.settle import HIERARCHY
@@ -47,7 +47,7 @@ def inspect(
     by_rig: dict[Hashable, list[_Summary]] = defaultdict(list)
 
     def work(path: Path) -> None:
-        recording = read(path, take if path.suffix.lower() == ".fbx" else None)
+        recording = read(path, take_for(path, take))
         summary = _summarise(path, choice.apply(recording), recording.takes)
         kind = tuple(getattr(summary.rig, field) for field in _SAME_RIG)
         by_rig[kind].append(summary)

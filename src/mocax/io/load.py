@@ -94,12 +94,21 @@ def load(
         raise ValueError(f"{path}: {error}") from None
 
 
+def is_fbx(path: Path) -> bool:
+    return path.suffix.lower() == ".fbx"
+
+
+def take_for(path: Path, take: str | int | None) -> str | int | None:
+    """A folder's `take` does not concern its BVH files."""
+    return take if is_fbx(path) else None
+
+
 def read(path: Path, take: str | int | None) -> Recording:
     """What the file holds. Every error names it."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
-        if path.suffix.lower() == ".fbx":
+        if is_fbx(path):
             return read_fbx(path, take if isinstance(take, str | None) else operator.index(take))
         if path.suffix.lower() in (".npz", ".npy", ".pkl"):
             raise ValueError("load reads BVH and FBX; for arrays, use from_smpl or from_keypoints")

@@ -15,6 +15,7 @@ from mocax.data.reading.survey import HOME, Survey
 from mocax.data.source import Source
 from mocax.io.atomic import atomic_write, sole_writer
 from mocax.io.load import SUFFIXES
+from mocax.motion.validation import SPACES
 
 _DESCRIPTIONS = (
     *("skeleton_info", "representation", "position_centering", "fps", "center_root"),
@@ -64,15 +65,16 @@ def preprocess_directory(
 
 
 def load_preprocessed(path: str | os.PathLike[str]) -> Corpus:
-    """Open a file from `preprocess_directory`, ours or pybvh-ml's. No clip is read yet."""
+    """Open a file from `preprocess_directory`, ours or pybvh-ml's. Clips are read on demand."""
     path = Path(path).resolve(strict=True)
     home = path.with_name(path.name + HOME)
     try:
         source, header = (read_corpus if _is_ours(path) else read_peer)(path, home)
     except (zipfile.BadZipFile, KeyError, OSError, ValueError) as error:
         raise ValueError(f"{path} cannot be opened as a prepared dataset: {error}") from error
-    for space in ("joint", "node"):
-        if f"{space}_pos" in source.clips[0].streams:
+    streams = source.clips[0].streams
+    for space in SPACES:
+        if f"{space}_pos" in streams:
             header["skeleton_info"]["position_space"] = space
     return Corpus(source, header)
 

@@ -11,7 +11,7 @@ from mocax.augment.temporal import resample
 from mocax.data.reading import unify
 from mocax.data.reading.mixes import Facts
 from mocax.data.reading.options import ReadOptions
-from mocax.io.load import FILE_ERRORS, read
+from mocax.io.load import FILE_ERRORS, is_fbx, read, take_for
 from mocax.io.recording import Recording, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
@@ -48,7 +48,7 @@ def read_entry(name: str, path: Path, rig: FolderRig, options: ReadOptions) -> E
 
 
 def read_take(path: Path, options: ReadOptions) -> Recording:
-    return read(path, options.take if _is_fbx(path) else None)
+    return read(path, take_for(path, options.take))
 
 
 def for_clip(option: Any, name: str) -> Any:
@@ -70,7 +70,7 @@ def _entry(name: str, path: Path, rig: FolderRig, options: ReadOptions) -> Entry
     clip = _at_rate(clip if factor == 1 else unify.rescaled(clip, factor), options.target_fps)
     if options.center_root:
         clip = clip.replace(root_pos=clip.root_pos - clip.root_pos[0])
-    take = options.take if _is_fbx(path) else None
+    take = take_for(path, options.take)
     joints = rig.skeleton.num_joints
     digest.update(repr((take, joints, clip.fps, turn, factor, options.center_root)).encode())
     facts = Facts(clip.fps, up, size * factor)
@@ -88,7 +88,7 @@ def _on_folder_rig(clip: MotionArrays, rig: FolderRig) -> MotionArrays:
 def _unit_factor(name: str, path: Path, rig: Skeleton, options: ReadOptions) -> float:
     if options.target_unit is None:
         return 1.0
-    if _is_fbx(path):
+    if is_fbx(path):
         metres = 1.0
     elif (unit := for_clip(options.unit, name)) is not None:
         metres = unify.metres_in(unit, "unit")
@@ -102,7 +102,3 @@ def _at_rate(clip: MotionArrays, fps: float | None) -> MotionArrays:
     if fps is None or fps == clip.fps:
         return clip
     return resample(convert_arrays(clip, to_repr="quat"), fps=fps).replace(source_frame=None)
-
-
-def _is_fbx(path: Path) -> bool:
-    return path.suffix.lower() == ".fbx"
