@@ -1,8 +1,13 @@
 """The rigs of well-known bodies and sensors."""
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from mocax.skeleton.skeleton import Skeleton
+import numpy as np
+
+from mocax.base.checks import check_choice
+from mocax.skeleton.skeleton import EndSite, Skeleton
 
 # Each entry is "joint:parent", in the order in which the data stores the joints.
 _SMPL = """
@@ -27,6 +32,61 @@ _KINECT = """
     HandTipLeft:HandLeft  ThumbLeft:HandLeft  HandTipRight:HandRight  ThumbRight:HandRight
 """
 
+# The bones below are an adult's of about 1.7 m, in centimetres, on the left side. The body stands
+# in a T-pose with Y up, and faces +Z.
+_Bone = tuple[int, int, int]
+
+# By the last word of each joint's name. SMPL's origin lies in the chest, above the pelvis.
+_SMPL_BONES: dict[str, _Bone] = {
+    "pelvis": (0, -28, 2),
+    "hip": (7, -9, 0),
+    "knee": (3, -38, 0),
+    "ankle": (0, -40, -4),
+    "foot": (2, -5, 12),
+    "spine1": (0, 11, -3),
+    "spine2": (0, 14, 0),
+    "spine3": (0, 5, 2),
+    "neck": (0, 21, -4),
+    "head": (0, 8, 5),
+    "collar": (8, 12, -3),
+    "shoulder": (10, 3, -1),
+    "elbow": (26, 0, -2),
+    "wrist": (25, 0, 0),
+    "hand": (8, -1, 0),
+}
+
+# A chain lists its joints from the trunk outwards. The name "tip" stands for an end site.
+_Chain = dict[str, _Bone]
+_MIXAMO_TRUNK: _Chain = {
+    "Hips": (0, 0, 0),
+    "Spine": (0, 10, -1),
+    "Spine1": (0, 11, 0),
+    "Spine2": (0, 13, 0),
+    "Neck": (0, 16, -1),
+    "Head": (0, 9, 2),
+    "tip": (0, 18, 0),
+}
+_MIXAMO_ARM: _Chain = {
+    "Shoulder": (5, 11, 0),
+    "Arm": (12, -1, -1),
+    "ForeArm": (28, 0, 0),
+    "Hand": (25, 0, 0),
+}
+_MIXAMO_FINGERS = {
+    "Thumb": [(3, -1, 3), (3, -1, 2), (3, -1, 1), (2, 0, 1)],
+    "Index": [(9, 0, 3), (4, 0, 0), (2, 0, 0), (2, 0, 0)],
+    "Middle": [(9, 0, 1), (4, 0, 0), (3, 0, 0), (2, 0, 0)],
+    "Ring": [(9, 0, -1), (4, 0, 0), (2, 0, 0), (2, 0, 0)],
+    "Pinky": [(8, 0, -3), (3, 0, 0), (2, 0, 0), (2, 0, 0)],
+}
+_MIXAMO_LEG: _Chain = {
+    "UpLeg": (9, -6, 0),
+    "Leg": (0, -41, 0),
+    "Foot": (0, -40, -2),
+    "ToeBase": (0, -7, 13),
+    "tip": (0, 0, 7),
+}
+
 MIXAMO_15 = (
     *("Head", "Neck"),
     *("RightArm", "RightForeArm", "RightHand"),
@@ -35,6 +95,27 @@ MIXAMO_15 = (
     *("RightUpLeg", "RightLeg", "RightFoot"),
     *("LeftUpLeg", "LeftLeg", "LeftFoot"),
 )
+
+
+def ready_skeleton(name: str, *, up_axis: str | None = "+y") -> Skeleton:
+    """Return a well-known rig with an average adult's bones, in metres.
+
+    The bones are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
+    character. With no joint rotated, the body stands in a T-pose along +Y and faces +Z.
+
+    Args:
+        name: "smpl22" (also HumanML3D's rig), "smpl24" or "mixamo".
+        up_axis: The world axis that points up in the motion, such as "+z" for AMASS. The bones
+            stay as they are. With None, `from_keypoints` infers the axis from the motion.
+
+    Raises:
+        ValueError: If there is no rig of that name.
+
+    Example:
+        `mocax.ready_skeleton("smpl22")`
+    """
+    check_choice("name", name, READY_SKELETONS)
+    return _built(name, up_axis)
 
 
 def smpl_skeleton(
@@ -60,3 +141,64 @@ def _rig(entries: list[str], world_up: str | None) -> Skeleton:
     names, parents = zip(*(entry.split(":") for entry in entries), strict=True)
     above = [parent or None for parent in parents]
     return Skeleton.from_parents(names, above, world_up=world_up, lateral_axis="+x")
+
+
+@functools.cache
+def _built(name: str, up_axis: str | None) -> Skeleton:
+    return READY_SKELETONS[name](up_axis)
+
+
+def _average_smpl(num_joints: int, world_up: str | None) -> Skeleton:
+    rig = smpl_skeleton(num_joints, world_up=world_up)
+    bones = [_metres(_SMPL_BONES[x.split("_")[-1]], x.startswith("right")) for x in rig.joint_names]
+    return rig.replace(offsets=np.array(bones))
+
+
+def _average_mixamo(world_up: str | None) -> Skeleton:
+    names: list[str] = []
+    parents, offsets, sites, tips = [], [], [], []
+    for start, side, chain in _mixamo_chains():
+        parent = names.index(start) if start else -1
+        for name, bone in chain.items():
+            if name == "tip":
+                sites.append(EndSite(len(names) + len(sites), parent))
+                tips.append(_metres(bone, side == "Right"))
+                continue
+            parents.append(parent)
+            parent = len(names)
+            names.append(side + name)
+            offsets.append(_metres(bone, side == "Right"))
+    return Skeleton.from_parents(
+        [f"mixamorig:{name}" for name in names],
+        parents,
+        np.array(offsets),
+        end_sites=sites,
+        end_site_offsets=np.array(tips),
+        world_up=world_up,
+        lateral_axis="+x",
+    )
+
+
+def _mixamo_chains() -> Iterator[tuple[str | None, str, _Chain]]:
+    """Yield each chain, after the joint that it hangs from and its side, in depth-first order."""
+    yield None, "", _MIXAMO_TRUNK
+    for side in ("Left", "Right"):
+        yield "Spine2", side, _MIXAMO_ARM
+        for finger, bones in _MIXAMO_FINGERS.items():
+            names = [*(f"Hand{finger}{number}" for number in (1, 2, 3)), "tip"]
+            yield f"{side}Hand", side, dict(zip(names, bones, strict=True))
+    for side in ("Left", "Right"):
+        yield "Hips", side, _MIXAMO_LEG
+
+
+def _metres(bone: _Bone, is_right: bool) -> np.ndarray:
+    x, y, z = bone
+    return np.array([-x if is_right else x, y, z], np.float32) / 100
+
+
+# Each builds its rig for an up axis.
+READY_SKELETONS: dict[str, Callable[[str | None], Skeleton]] = {
+    "smpl22": functools.partial(_average_smpl, 22),
+    "smpl24": functools.partial(_average_smpl, 24),
+    "mixamo": _average_mixamo,
+}
