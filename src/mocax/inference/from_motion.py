@@ -3,26 +3,26 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 
+from mocax.base.arrays import Array
 from mocax.inference.anatomy import with_parts_and_feet
 from mocax.inference.mirror import with_mirror, with_world_up
 from mocax.inference.pairs import find_pairs, with_correct_sides
 from mocax.inference.posture import at_rest
 from mocax.inference.up_axis import find_up_axis, with_up_axis
-from mocax.kinematics.forward import pose
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
+from mocax.motion.missing import filled
 from mocax.motion.tracks import CONFIDENCE
-from mocax.motion.working import enter
 from mocax.rotations import matrix, planes
 from mocax.skeleton.axes import horizontal_axes, parse_axis
 from mocax.skeleton.body import Body
 from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import Pairs, check_pairs
+from mocax.skeleton.tree import depth_first
 
 # A sample of evenly spaced frames says as much about a rig as the whole clip does.
 _SAMPLE_FRAMES, _QUICK_FRAMES = 64, 8
@@ -69,7 +69,8 @@ def inferred_skeleton(
     With `pairs_are_final`, no pairs are searched for even if the rig has none. `fallback_up` is the
     up axis for a rig that has no legs and shows none.
     """
-    body, mean_pose = _observe(_sample_frames(clip), rig)
+    body, turns = _observe(clip, rig, _SAMPLE_FRAMES)
+    mean_pose = None if turns is None else turns.mean(axis=0)
     shape, pairs = body or at_rest(rig), rig.lr_pairs
     if not pairs and not pairs_are_final:
         pairs = find_pairs(shape)
@@ -101,7 +102,7 @@ def observed_up_axis(clip: MotionArrays, expected: str | None) -> str | None:
 def observed_body(clip: MotionArrays, max_frames: int = _SAMPLE_FRAMES) -> Body | None:
     """Return the world positions in a sample of the frames, or None if there are none."""
     assert clip.skeleton is not None
-    return _observe(_sample_frames(clip, max_frames), clip.skeleton)[0]
+    return _observe(clip, clip.skeleton, max_frames)[0]
 
 
 def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
@@ -110,25 +111,52 @@ def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
     return rig.replace(lr_pairs=pairs, reflections=rig.reflections if must_keep else None)
 
 
-def _sample_frames(clip: MotionArrays, max_frames: int = _SAMPLE_FRAMES) -> MotionArrays:
-    clip = jax.device_get(clip)
-    count = min(int(clip.length), max_frames)
-    frames = np.linspace(0, int(clip.length) - 1, count).astype(int)
-    return clip.map_frames(lambda stream: stream[frames].astype(np.float64), length=count)
+def _sample_frames(clip: MotionArrays, max_frames: int) -> MotionArrays:
+    """Evenly spaced frames in float64, with no track but the confidence."""
+    length = int(clip.length)
+    frames = np.linspace(0, length - 1, min(length, max_frames)).astype(int)
+
+    def pick(values: Array) -> np.ndarray:
+        return np.asarray(values)[frames].astype(np.float64)
+
+    return clip._unchecked_replace(
+        **{name: pick(stream) for name, stream in clip.streams.items()},
+        tracks={name: x.map(pick) for name, x in clip.tracks.items() if name == CONFIDENCE},
+        length=np.array(len(frames)),
+        source_frame=frames,
+    )
 
 
-def _observe(clip: MotionArrays, rig: Skeleton) -> tuple[Body | None, np.ndarray | None]:
-    """Return the world positions and each joint's mean rotation. Each is None if unknown."""
-    encoding = resolve.encoding(clip)
+def _observe(
+    clip: MotionArrays, rig: Skeleton, max_frames: int
+) -> tuple[Body | None, np.ndarray | None]:
+    """Return a sample's world positions and (F, J, 3, 3) rotations. Each is None if unknown."""
+    clip, encoding = _sample_frames(clip, max_frames), resolve.encoding(clip)
     if encoding is None or rig.offsets is None:
         return _observe_keypoints(clip, rig), None
     check_rotations(clip, encoding)
-    work = enter(clip, encoding)
-    assert work.joint_rot is not None
-    nodes = planes.join(planes.add(pose(work, rig, ["node_pos"])["node_pos"], work.root_pos))
-    mean_pose = np.mean(planes.join(matrix.quat_to_rotmat(work.joint_rot)), axis=0)
-    body = Body(rig.joint_names, rig.bone_parents, np.asarray(nodes)[:, rig.bone_nodes])
-    return body, mean_pose.reshape(-1, 3, 3)
+    clip, rest = filled(clip), at_rest(rig)
+    assert clip.joint_rot is not None
+    rows = planes.join(matrix.quat_to_rotmat(encoding.decode(planes.split(clip.joint_rot))))
+    turns = np.asarray(rows).reshape(clip.frame_count, -1, 3, 3)
+    positions = _world_positions(clip, rest, turns)
+    if clip.joint_trans is None:
+        return rest.posed(positions), turns
+    return Body(rest.names, rest.parents, positions), turns
+
+
+def _world_positions(clip: MotionArrays, rest: Body, turns: np.ndarray) -> np.ndarray:
+    """Return (F, V, 3) positions. For a few frames, matrices take far fewer calls than planes."""
+    count = turns.shape[1]
+    placements = np.zeros((clip.frame_count, len(rest.parents), 4, 4))
+    placements[:, :count, :3, :3], placements[..., :3, 3] = turns, rest.offsets
+    if clip.joint_trans is not None:
+        placements[:, :count, :3, 3] = clip.joint_trans
+    placements[:, 0, :3, 3], placements[..., 3, 3] = clip.root_pos, 1
+    vertices = list(placements.swapaxes(0, 1))
+    for vertex in depth_first(rest.parents)[1:]:
+        vertices[vertex] = vertices[rest.parents[vertex]] @ vertices[vertex]
+    return np.array(vertices)[..., :3, 3].swapaxes(0, 1)
 
 
 def _observe_keypoints(clip: MotionArrays, rig: Skeleton) -> Body | None:

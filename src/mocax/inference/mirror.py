@@ -6,11 +6,11 @@ chosen here keep the mirrored bones close to the rig's own, and the mirrored rot
 mirror image on the original rig too.
 """
 
-from collections.abc import Sequence
+import functools
 
 import numpy as np
 
-from mocax.inference.posture import at_rest, find_rest_up, host_offsets
+from mocax.inference.posture import at_rest, find_rest_up
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.body import Body
 from mocax.skeleton.landmarks import parts_of
@@ -18,12 +18,12 @@ from mocax.skeleton.nodes import bone_pairs
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import (
     REFLECTIONS,
-    Symmetry,
+    Pairs,
     axis_reflection,
     find_symmetry,
     format_reflection,
 )
-from mocax.skeleton.tree import children_of, depth_first, path_sums
+from mocax.skeleton.tree import depth_first, path_sums
 
 _IS_DIAGONAL = np.count_nonzero(np.diagonal(REFLECTIONS, axis1=1, axis2=2), axis=1) == 3
 _IS_OWN_INVERSE = (REFLECTIONS.swapaxes(1, 2) == REFLECTIONS).all(axis=(1, 2))
@@ -60,39 +60,70 @@ def _lateral_axis(skeleton: Skeleton, up: Axis, root_reflection: np.ndarray) -> 
 def _reflection_matrices(skeleton: Skeleton, mean_pose: np.ndarray | None) -> np.ndarray:
     if mean_pose is None:
         mean_pose = np.broadcast_to(np.eye(3), (skeleton.num_joints, 3, 3))
-    parents, pairs = skeleton.bone_parents, bone_pairs(skeleton, skeleton.lr_pairs)
-    offsets = host_offsets(skeleton)
-    # IK controls may be placed anywhere, so they say nothing about their parent's frame.
-    offsets[list(Body(skeleton.joint_names, parents).controls)] = 0
-    symmetry = find_symmetry(pairs, len(parents), parents)
-    return _choose_reflections(parents, offsets, symmetry, mean_pose)
+    bones = _fit_of(at_rest(skeleton), bone_pairs(skeleton, skeleton.lr_pairs))
+    return _with_fitting_root(bones, mean_pose, _choose_reflections(bones, mean_pose))
 
 
-def _choose_reflections(
-    parents: Sequence[int], offsets: np.ndarray, symmetry: Symmetry, mean_pose: np.ndarray
-) -> np.ndarray:
-    """Return (J, 3, 3) reflections. All joints flip one axis if that fits about as well as any.
+class _BoneFit:
+    """How well reflections fit a rig's bones, whatever its motion. End sites count as bones."""
 
-    `parents`, `offsets` and `symmetry` cover the joints and then the end sites.
-    """
-    own = _per_joint_reflections(parents, offsets, symmetry, mean_pose)
-    shared = [np.broadcast_to(axis_reflection(dim), own.shape) for dim in range(3)]
-    own_errors, *errors = (_chain_errors(parents, offsets, symmetry, s) for s in (own, *shared))
-    best = int(np.argmin(np.sum(errors, axis=1)))
-    reach = path_sums(parents, np.linalg.norm(offsets, axis=1)).max()
-    fits = errors[best].max() <= 1.5 * own_errors.max() + 0.02 * reach
-    return _with_fitting_root(parents, offsets, mean_pose, shared[best] if fits else own)
+    def __init__(self, rest: Body, pairs: Pairs) -> None:
+        assert rest.offsets is not None
+        self.parents, self.children = rest.parents, rest.children
+        self.offsets = rest.offsets.copy()
+        # IK controls may be placed anywhere, so they say nothing about their parent's frame.
+        self.offsets[list(rest.controls)] = 0
+        self.symmetry = find_symmetry(pairs, len(rest.parents), rest.parents)
+        self.reach = path_sums(rest.parents, np.linalg.norm(self.offsets, axis=1)).max()
+        flips = [np.broadcast_to(axis_reflection(x), (len(rest.names), 3, 3)) for x in range(3)]
+        errors = [self.chain_errors(flip) for flip in flips]
+        best = int(np.argmin(np.sum(errors, axis=1)))
+        # The one axis that is best for all joints to flip, and the largest error that it leaves.
+        self.shared, self.shared_error = flips[best], errors[best].max()
+
+    def chain_errors(self, reflections: np.ndarray) -> np.ndarray:
+        """Bound each vertex's distance from its mirror image if the bones were left unmirrored."""
+        partners = self.offsets[self.symmetry.partner, None]
+        mirrored = (partners @ reflections[list(self.parents)])[:, 0]
+        errors = np.linalg.norm(mirrored - self.offsets, axis=1)
+        return path_sums(self.parents, np.where(self.symmetry.is_attachment, 0, errors))
+
+    @functools.cached_property
+    def candidates(self) -> dict[int, np.ndarray]:
+        """Flags for the `REFLECTIONS` that fit each joint, or one of each pair, from the top."""
+        partner, is_attachment = self.symmetry.partner, self.symmetry.is_attachment
+        fits: dict[int, np.ndarray] = {}
+        for joint in depth_first(self.parents[: len(self.shared)]):
+            if partner[joint] not in fits:
+                bones = [child for child in self.children[joint] if not is_attachment[child]]
+                allowed = _IS_OWN_INVERSE | (partner[joint] != joint)
+                fits[joint] = _best_fitting(
+                    self.offsets[bones], self.offsets[partner[bones]], allowed
+                )
+        return fits
+
+
+_fit_of = functools.lru_cache(maxsize=64)(_BoneFit)
+
+
+def _choose_reflections(bones: _BoneFit, mean_pose: np.ndarray) -> np.ndarray:
+    """Return (J, 3, 3) reflections. All joints flip one axis if that fits about as well as any."""
+    excess = bones.shared_error - 0.02 * bones.reach
+    if excess <= 0:
+        return bones.shared
+    own = _per_joint_reflections(bones, mean_pose)
+    return bones.shared if excess <= 1.5 * bones.chain_errors(own).max() else own
 
 
 def _with_fitting_root(
-    parents: Sequence[int], offsets: np.ndarray, mean_pose: np.ndarray, reflections: np.ndarray
+    bones: _BoneFit, mean_pose: np.ndarray, reflections: np.ndarray
 ) -> np.ndarray:
     """Choose the root's reflection so that mirroring keeps a constant quarter turn below it.
 
     A Biped's root has one child, the pelvis, at no distance, so its bones fit any reflection. A
     root that never turns is left alone, since the turn below it is then the body's heading.
     """
-    below = children_of(parents)[0]
+    below, offsets = bones.children[0], bones.offsets
     if len(below) != 1 or below[0] >= len(mean_pose) or np.allclose(mean_pose[0], np.eye(3)):
         return reflections
     turn, bone = mean_pose[below[0]].round(), offsets[below[0]]
@@ -103,19 +134,11 @@ def _with_fitting_root(
     return np.array([root, *reflections[1:]]) if fits else reflections
 
 
-def _per_joint_reflections(
-    parents: Sequence[int], offsets: np.ndarray, symmetry: Symmetry, mean_pose: np.ndarray
-) -> np.ndarray:
+def _per_joint_reflections(bones: _BoneFit, mean_pose: np.ndarray) -> np.ndarray:
     """Choose the best reflection for each joint by itself, from the root down."""
-    children, is_attachment = children_of(parents), symmetry.is_attachment
     chosen: dict[int, np.ndarray] = {}
-    for joint in depth_first(parents[: len(mean_pose)]):
-        partner, above = symmetry.partner[joint], chosen.get(parents[joint])
-        if joint in chosen:
-            continue
-        bones = [child for child in children[joint] if not is_attachment[child]]
-        allowed = _IS_OWN_INVERSE if partner == joint else np.ones(len(REFLECTIONS), bool)
-        fits = _best_fitting(offsets[bones], offsets[symmetry.partner[bones]], allowed)
+    for joint, fits in bones.candidates.items():
+        partner, above = bones.symmetry.partner[joint], chosen.get(bones.parents[joint])
         preference = _tie_break_scores(above, mean_pose[joint], mean_pose[partner])
         chosen[joint] = REFLECTIONS[np.argmax(np.where(fits, preference, -np.inf))]
         chosen[partner] = chosen[joint].T
@@ -143,15 +166,6 @@ def _tie_break_scores(
         return plain + (np.trace(REFLECTIONS, axis1=1, axis2=2) == 1)
     similarity = (above.T @ partner_pose @ REFLECTIONS * pose).sum(axis=(1, 2))
     return similarity + plain + 0.5 * (above == REFLECTIONS).all(axis=(1, 2))
-
-
-def _chain_errors(
-    parents: Sequence[int], offsets: np.ndarray, symmetry: Symmetry, reflections: np.ndarray
-) -> np.ndarray:
-    """Bound each vertex's distance from its mirror image if the bones were left unmirrored."""
-    mirrored = (offsets[symmetry.partner, None] @ reflections[list(parents)])[:, 0]
-    errors = np.linalg.norm(mirrored - offsets, axis=1)
-    return path_sums(parents, np.where(symmetry.is_attachment, 0, errors))
 
 
 def with_world_up(skeleton: Skeleton, up: str | None) -> Skeleton:

@@ -5,6 +5,7 @@ down the tree and matching branches: by their names without the side, or else by
 their bones.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -23,13 +24,30 @@ _MAX_DIFFERENCE = 0.25
 # Comparing all with all is quadratic, and a joint with more children holds markers, not limbs.
 _MAX_BRANCHES = 256
 
+_sides_match_at_rest = functools.lru_cache(maxsize=64)(sides_match_shape)
+
 
 def find_pairs(body: Body) -> Pairs:
     """Return the pairs in joint order, leaving out those whose sides cannot be told apart."""
-    pairs = _extend_pairs(body, pairs_by_name(body.names, body.joint_parents), None)
+    pairs, is_complete = _named_pairs(body.names, body.joint_parents)
+    if is_complete:
+        return pairs
+    pairs = _extend_pairs(body, pairs, None)
     if (leftward := _leftward(body, pairs)) is not None:
         pairs = _extend_pairs(body, pairs, leftward)
     return tuple(sorted(pairs, key=min))
+
+
+@functools.lru_cache(maxsize=64)
+def _named_pairs(names: tuple[str, ...], parents: tuple[int, ...]) -> tuple[Pairs, bool]:
+    """Return the pairs that the names give, and whether they leave no joints to be matched."""
+    body, pairs = Body(names, parents), pairs_by_name(names, parents)
+    paired = {joint for pair in pairs for joint in pair}
+    # A joint on the midline may have one child that continues it.
+    return pairs, all(
+        len({*body.children[joint]} - paired) <= on_midline
+        for joint, on_midline in _top_down(body, dict(pairs), paired)
+    )
 
 
 def with_correct_sides(pairs: Pairs, body: Body, rest: Body) -> Pairs:
@@ -37,7 +55,7 @@ def with_correct_sides(pairs: Pairs, body: Body, rest: Body) -> Pairs:
 
     The `rest` pose is checked first, so that all clips of one rig get the same answer.
     """
-    if sides_match_shape(rest, pairs) or sides_match_shape(body, pairs) is not False:
+    if _sides_match_at_rest(rest, pairs) or sides_match_shape(body, pairs) is not False:
         return pairs
     return tuple((right, left) for left, right in pairs)
 

@@ -3,6 +3,7 @@
 The rest pose is the pose with no joint rotated. `parts` always holds each joint's body part.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,9 +19,22 @@ from mocax.skeleton.tree import path_sums
 
 
 def at_rest(skeleton: Skeleton) -> Body:
-    """Return the rest pose as a `Body`. It has no positions if the skeleton has no offsets."""
-    positions = None if skeleton.offsets is None else rest_positions(skeleton)[None]
-    return Body(skeleton.joint_names, skeleton.bone_parents, positions)
+    """Return the rest pose as a `Body`. It has no positions if the skeleton has no offsets.
+
+    Equal bones give the same read-only object, so it serves as a key to remember results by.
+    """
+    bones = None if skeleton.offsets is None else host_offsets(skeleton).tobytes()
+    return _rest_body(skeleton.joint_names, skeleton.bone_parents, bones)
+
+
+@functools.lru_cache(maxsize=64)
+def _rest_body(names: tuple[str, ...], parents: tuple[int, ...], bones: bytes | None) -> Body:
+    if bones is None:
+        return Body(names, parents)
+    offsets = np.frombuffer(bones).reshape(-1, 3)
+    positions = path_sums(parents, offsets)[None]
+    positions.flags.writeable = False
+    return Body(names, parents, positions, offsets)
 
 
 def rest_positions(skeleton: Skeleton) -> np.ndarray:

@@ -5,6 +5,7 @@ axes are tested, and one is chosen only if the evidence rules out the rest. Chec
 with `benchmarks/up_axis.py`, which counts the right, undecided and wrong answers.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -71,24 +72,34 @@ class Evidence(NamedTuple):
     faces_camera: bool
 
 
-def measure_evidence(body: Body, parts: Sequence[str]) -> Evidence:
-    vertices = _contact_vertices(body, parts)
-    points, hips = _in_body_sizes(body, vertices, hips_of(body, parts))
-    top = body_up(body, parts)
-    ahead = body_forward(body, parts, top)
-    heights, hip_heights, along = (
-        points @ AXIS_VECTORS.T,
-        hips @ AXIS_VECTORS.T,
-        top @ AXIS_VECTORS.T,
-    )
-    lowest, stands = heights.min(axis=1), along > STANDING_COSINE
-    is_down = _is_balanced(points, heights, top) | (hip_heights - lowest < 0.1)
+class _Stance:
+    """How a body stands towards each of the six axes, in each frame. Lengths are in body sizes."""
+
+    def __init__(self, body: Body, parts: Sequence[str]) -> None:
+        vertices = _contact_vertices(body.parents, tuple(parts))
+        self.points, self.hips = _in_body_sizes(body, vertices, hips_of(body, parts))
+        self.top = body_up(body, parts)
+        self.heights, self.along = self.points @ AXIS_VECTORS.T, self.top @ AXIS_VECTORS.T
+        self.lowest, self.hip_heights = self.heights.min(axis=1), self.hips @ AXIS_VECTORS.T
+        self.stands = self.along > STANDING_COSINE
+        # End sites are drawn at any length, so they may go through the floor.
+        lowest_joint = self.heights[:, vertices < len(parts)].min(axis=1)
+        # Quantiles keep jumps and bad frames out of each range.
+        levels = np.stack([self.lowest, lowest_joint, self.hip_heights], axis=1)
+        self.lows, self.highs = _quantiles(levels, 0.1, 0.7)
+
+    @property
+    def rests_at_zero(self) -> np.ndarray:
+        (low, _, hips_low), high = self.lows, self.highs[0]
+        return (low > -0.06) & (low < 0.08) & (high < 0.15) & (hips_low > 0.025)
+
+
+def _measure_evidence(body: Body, parts: Sequence[str], stance: _Stance) -> Evidence:
+    points, hips, top = stance.points, stance.hips, stance.top
+    stands, along, hips_low = stance.stands, stance.along, stance.lows[2]
+    ahead, is_steady = body_forward(body, parts, top), stance.highs - stance.lows < _STEADY_RANGE
+    is_down = _is_balanced(points, stance.heights, top) | (stance.hip_heights - stance.lowest < 0.1)
     rests = stands | (is_down & (along > -STANDING_COSINE))
-    # End sites are drawn at any length, so they may go through the floor.
-    lowest_joint = heights[:, vertices < len(parts)].min(axis=1)
-    # Quantiles keep jumps and bad frames out of each range.
-    lows, highs = np.quantile([lowest, lowest_joint, hip_heights], [0.1, 0.7], axis=1)
-    (low, _, hips_low), high, is_steady = lows, highs[0], highs - lows < _STEADY_RANGE
     return Evidence(
         stands=stands.mean(axis=0) >= 0.5,
         ever_stands=stands.any(axis=0),
@@ -96,31 +107,39 @@ def measure_evidence(body: Body, parts: Sequence[str]) -> Evidence:
         hips_are_steady=is_steady[2] & (along.mean(axis=0) > -STANDING_COSINE),
         hips_at_zero=np.abs(hips_low) < 0.1,
         hips_are_raised=(hips_low > 0.15) & (hips_low < 0.55),
-        rests_at_zero=(low > -0.06) & (low < 0.08) & (high < 0.15) & (hips_low > 0.025),
+        rests_at_zero=stance.rests_at_zero,
         points_toes=toes_are_pointed(body, parts, top),
         walks=_walks(hips, ahead),
         faces_camera=_faces_camera(points, hips, ahead),
     )
 
 
-def _contact_vertices(body: Body, parts: Sequence[str]) -> np.ndarray:
+def _quantiles(values: np.ndarray, *shares: float) -> list[np.ndarray]:
+    """`np.quantile` along the first axis, which takes ten times as long for so few values."""
+    ordered, last = np.sort(values, axis=0), len(values) - 1
+    places = [divmod(share * last, 1) for share in shares]
+    return [(1 - t) * ordered[int(i)] + t * ordered[min(int(i) + 1, last)] for i, t in places]
+
+
+@functools.lru_cache(maxsize=64)
+def _contact_vertices(parents: tuple[int, ...], parts: tuple[str, ...]) -> np.ndarray:
     """Return the vertices that can touch a floor: all but the root, props and IK controls."""
     joints = {joint for joint, part in enumerate(parts) if joint and part != "other"}
-    return np.array([v for v, parent in enumerate(body.parents) if {v, parent} & joints] or [0])
+    return np.array([v for v, parent in enumerate(parents) if {v, parent} & joints] or [0])
 
 
 def _in_body_sizes(body: Body, vertices: np.ndarray, hips: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the positions of `vertices` and of the hips, divided by the body's size."""
     assert body.positions is not None
     points = body.positions[:, vertices]
-    size = np.median(np.linalg.norm(np.ptp(points, axis=1), axis=-1)) or 1
+    size = _quantiles(np.linalg.norm(np.ptp(points, axis=1), axis=-1), 0.5)[0] or 1
     return points / size, body.positions[:, hips] / size
 
 
 def _walks(hips: np.ndarray, ahead: np.ndarray) -> bool:
     progress = (np.diff(hips, axis=0) * (ahead[1:] + ahead[:-1]) / 2).sum()
     # A tracker's jitter adds up too, but gets nowhere.
-    extent = np.linalg.norm(np.ptp(np.quantile(hips, [0.05, 0.95], axis=0), axis=0))
+    extent = np.linalg.norm(np.ptp(_quantiles(hips, 0.05, 0.95), axis=0))
     return bool(abs(progress) > 0.5 and extent > 0.35)
 
 
@@ -175,9 +194,11 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
 
     `body` holds world positions, and `rest` the rest pose if the rig has bones.
     """
-    evidence, rest_up = measure_evidence(body, parts), _NO_AXES
-    if rest is not None and is_natural_pose(rest, parts):
-        rest_up = body_up(rest, parts)[0] @ AXIS_VECTORS.T > STANDING_COSINE
+    stance, rest_up = _Stance(body, parts), _rest_up(rest, tuple(parts))
+    # Most clips stand on a floor at zero as their rest pose does, and no other evidence beats that.
+    if (flags := rest_up & _TOOL_AXES & stance.rests_at_zero & stance.stands.any(axis=0)).any():
+        return _flagged(flags)
+    evidence = _measure_evidence(body, parts, stance)
     if rest is None and evidence.faces_camera:
         # Depth is not height. The camera may be tilted, so only standing tells which way Y points.
         is_upright = not (evidence.stands & ~_CAMERA_AXES).any()
@@ -186,7 +207,19 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
         flags = _on_any_floor(evidence, rest_up)
     if flags.sum() != 1 and rest is not None and _has_no_floor(body, rest, parts, evidence):
         flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ AXIS_VECTORS.T > 0.5)
+    return _flagged(flags)
+
+
+def _flagged(flags: np.ndarray) -> list[Axis]:
     return [parse_axis(AXIS_NAMES[index]) for index in np.flatnonzero(flags)]
+
+
+@functools.lru_cache(maxsize=64)
+def _rest_up(rest: Body | None, parts: tuple[str, ...]) -> np.ndarray:
+    """Flag the axis along which the rest pose stands, if it looks like a body at all."""
+    if rest is None or not is_natural_pose(rest, parts):
+        return _NO_AXES
+    return body_up(rest, parts)[0] @ AXIS_VECTORS.T > STANDING_COSINE
 
 
 def _on_a_floor_at_zero(evidence: Evidence, rest_up: np.ndarray) -> np.ndarray:

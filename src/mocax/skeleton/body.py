@@ -9,7 +9,7 @@ from mocax.skeleton.names import bare_names, find_controls
 from mocax.skeleton.tree import children_of, depth_first
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Body:
     """A rig as plain NumPy data, with the measurements that inference takes of it.
 
@@ -17,11 +17,20 @@ class Body:
         names: The names of the joints.
         parents: The parent of each vertex. The vertices are the joints, then any end sites.
         positions: (F, V, 3) positions in any right-handed frame, or None if they are unknown.
+        offsets: (V, 3) position of each vertex in its parent's frame, if no bone slides.
     """
 
     names: tuple[str, ...]
     parents: tuple[int, ...]
     positions: np.ndarray | None = None
+    offsets: np.ndarray | None = None
+
+    def posed(self, positions: np.ndarray) -> "Body":
+        """The body with its bones in other poses. It shares what was measured of the bones."""
+        body = Body(self.names, self.parents, positions, self.offsets)
+        shared = ("joint_parents", "children", "lengths", "reach", "_chains")
+        vars(body).update({name: getattr(self, name) for name in shared})
+        return body
 
     @cached_property
     def bare_names(self) -> tuple[str, ...]:
@@ -32,7 +41,7 @@ class Body:
         return self.parents[: len(self.names)]
 
     @cached_property
-    def controls(self) -> set[int]:
+    def controls(self) -> frozenset[int]:
         """The IK controls and their descendants."""
         return find_controls(self.names, self.joint_parents)
 
@@ -63,10 +72,16 @@ class Body:
 
     def chain(self, vertex: int) -> list[int]:
         """Return the vertices on the longest path from `vertex` down to a tip."""
-        chain = [vertex]
-        while children := self.children[chain[-1]]:
-            chain.append(max(children, key=lambda child: self.reach[child]))
-        return chain
+        if vertex not in self._chains:
+            chain = [vertex]
+            while children := self.children[chain[-1]]:
+                chain.append(max(children, key=lambda child: self.reach[child]))
+            self._chains[vertex] = chain
+        return list(self._chains[vertex])
+
+    @cached_property
+    def _chains(self) -> dict[int, list[int]]:
+        return {}
 
     def between(self, start: int, end: int) -> np.ndarray:
         """Return the (F, 3) vector from `start` to `end`."""
@@ -86,7 +101,7 @@ class Body:
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale `vectors` to unit length. Zero vectors stay zero."""
-    length = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    length = np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True))
     return vectors / np.where(length > 0, length, 1)
 
 

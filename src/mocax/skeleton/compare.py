@@ -9,13 +9,11 @@ import numpy as np
 
 from mocax.base.arrays import is_traced
 from mocax.skeleton.names import find_controls
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import HIERARCHY, Skeleton
 from mocax.skeleton.symmetry import Pairs, find_symmetry
 from mocax.skeleton.tree import ancestors
 
-# The fields of `Skeleton` that must be equal for two clips to be of one rig.
-HIERARCHY = ("joint_names", "parents", "end_sites")
-# Its other static fields, which may come out differently for each file of one rig.
+# The static fields besides `HIERARCHY`, which may come out differently for each file of one rig.
 INFERRED = (
     *("lr_pairs", "euler_orders", "world_up", "lateral_axis", "reflections"),
     *("body_parts", "feet"),
@@ -55,9 +53,10 @@ def with_fields_of(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
 
 def _reorder_end_sites(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
     """Put the end sites in the order of `rig`, which may differ from a file's if built in code."""
+    if skeleton.end_sites == rig.end_sites:
+        return skeleton
     ours, theirs = ([site.joint for site in x.end_sites] for x in (skeleton, rig))
-    has_same_tips = skeleton.num_joints == rig.num_joints and sorted(ours) == sorted(theirs)
-    if not has_same_tips or skeleton.end_sites == rig.end_sites:
+    if skeleton.num_joints != rig.num_joints or sorted(ours) != sorted(theirs):
         return skeleton
     order = np.argsort(ours, stable=True)[np.argsort(np.argsort(theirs, stable=True))]
     return skeleton.replace(
@@ -108,7 +107,16 @@ def frame_difference(a: Skeleton, b: Skeleton) -> str | None:
     ):
         return None
     bones = np.array([a.bone_offsets, b.bone_offsets], np.float64)
-    bones[:, _ignored_bones(a.joint_names, a.bone_parents, a.lr_pairs)] = 0
+    return _bone_difference(a.joint_names, a.bone_parents, a.lr_pairs, bones.tobytes())
+
+
+# All of an actor's clips have the same bones.
+@functools.lru_cache(maxsize=64)
+def _bone_difference(
+    names: tuple[str, ...], bone_parents: tuple[int, ...], pairs: Pairs, both_bones: bytes
+) -> str | None:
+    bones = np.frombuffer(both_bones).reshape(2, -1, 3).copy()
+    bones[:, _ignored_bones(names, bone_parents, pairs)] = 0
     lengths = np.linalg.norm(bones, axis=-1, keepdims=True)
     directions = bones / np.where(lengths > 0, lengths, 1)
     longest = lengths.max(axis=1, keepdims=True)
@@ -117,7 +125,7 @@ def frame_difference(a: Skeleton, b: Skeleton) -> str | None:
     if gaps[bone := gaps.argmax()] <= _MAX_DIRECTION_GAP:
         return None
     degrees = np.degrees(np.arccos(np.clip(directions[0, bone] @ directions[1, bone], -1, 1)))
-    joint = a.joint_names[a.bone_parents[bone]]
+    joint = names[bone_parents[bone]]
     return f"at rest, their bones below {joint!r} point {degrees:.0f} degrees apart"
 
 

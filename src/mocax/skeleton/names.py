@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from mocax.skeleton.tree import depth_first
@@ -45,6 +45,8 @@ def find_joint(joint: Any, names: tuple[str, ...]) -> int:
         if not 0 <= index < len(names):
             raise ValueError(f"there is no joint {index}: the rig has {len(names)} joints")
         return index
+    if names.count(joint) == 1:
+        return names.index(joint)
     bare = [name.casefold() for name in bare_names(names)]
     wanted = _without_namespace(joint).casefold()
     local = [_without_namespace(name).casefold() for name in names]
@@ -78,13 +80,14 @@ def name_without_side(name: str) -> str:
     return "".join(filter(str.isalpha, marker.sub("", name))).casefold()
 
 
-def find_controls(names: tuple[str, ...], parents: Sequence[int]) -> set[int]:
+@functools.lru_cache(maxsize=64)
+def find_controls(names: tuple[str, ...], parents: tuple[int, ...]) -> frozenset[int]:
     """Find the IK controls, such as Unreal's "ik_foot_l", and their descendants."""
     bare, controls = bare_names(names), set[int]()
     for joint in depth_first(parents)[1:]:
         if parents[joint] in controls or _CONTROL.search(bare[joint]):
             controls.add(joint)
-    return controls
+    return frozenset(controls)
 
 
 def _without_namespace(name: str) -> str:

@@ -3,6 +3,7 @@
 A foot is its ankle and, if the rig has one, its toe.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -35,7 +36,10 @@ def parts_by_name(body: Body, pairs: Pairs) -> tuple[str, ...]:
 
 def group_parts(parts: Sequence[str]) -> dict[str, list[int]]:
     """List the joints of each of `PARTS`."""
-    return {name: [joint for joint, part in enumerate(parts) if part == name] for name in PARTS}
+    groups: dict[str, list[int]] = {name: [] for name in PARTS}
+    for joint, part in enumerate(parts):
+        groups[part].append(joint)
+    return groups
 
 
 def limb_roots(body: Body, parts: Sequence[str], limb: str) -> list[int]:
@@ -81,6 +85,14 @@ def _named_part(word: str, side: str | None) -> str | None:
 
 def feet_by_name(body: Body, pairs: Pairs, parts: Sequence[str]) -> Feet:
     """Find the feet, left then right, of each pair of limbs with a joint named like a foot."""
+    return _named_feet(body.names, body.parents, tuple(pairs), tuple(parts))
+
+
+@functools.lru_cache(maxsize=64)
+def _named_feet(
+    names: tuple[str, ...], parents: tuple[int, ...], pairs: Pairs, parts: tuple[str, ...]
+) -> Feet:
+    body = Body(names, parents)
     tops = [*limb_roots(body, parts, "left_leg"), *limb_roots(body, parts, "left_arm")]
     return feet_from_left_ankles(body, pairs, [find_in_limb(body, top, _ANKLE) for top in tops])
 

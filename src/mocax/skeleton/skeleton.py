@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,6 +23,9 @@ from mocax.skeleton.symmetry import (
     parse_reflection,
 )
 from mocax.skeleton.tree import check_tree
+
+# The fields of `Skeleton` that must be equal for two clips to be of one rig.
+HIERARCHY = ("joint_names", "parents", "end_sites")
 
 
 class EndSite(NamedTuple):
@@ -68,11 +71,7 @@ class Skeleton(FrozenPytree):
     feet: Feet | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
-        self._validate_hierarchy()
-        self._validate_bones()
-        self._validate_axes()
-        self._validate_reflections()
-        self._validate_anatomy()
+        self._validate(vars(self).keys())
 
     @classmethod
     def from_parents(
@@ -96,7 +95,8 @@ class Skeleton(FrozenPytree):
         `lateral_axis` is an axis of the world. If it changes, the joints keep their reflections,
         unless you pass `reflections` too or the bones fit the new axis much better than the old.
         """
-        new = dataclasses.replace(self, **changes)
+        new = self._unchecked_replace(**changes)
+        new._validate({name for name, x in changes.items() if x is not getattr(self, name)})
         if "reflections" in changes or self.reflections or self.lateral_axis is None:
             return new
         old_dim = parse_axis(self.lateral_axis).dim
@@ -171,6 +171,21 @@ class Skeleton(FrozenPytree):
         error, other_error = (np.abs(left @ axis_reflection(x) - right).sum() for x in (dim, over))
         return bool(error < other_error / 2)
 
+    def _validate(self, changed: Set[str]) -> None:
+        """Run the checks that read a `changed` field. All of them read the hierarchy."""
+        checks = (
+            (self._validate_hierarchy, ()),
+            (self._validate_pairs, ("lr_pairs",)),
+            (self._validate_orders, ("euler_orders",)),
+            (self._validate_bones, ("offsets", "end_site_offsets")),
+            (self._validate_axes, ("world_up", "lateral_axis")),
+            (self._validate_reflections, ("reflections", "lr_pairs")),
+            (self._validate_anatomy, ("body_parts", "feet")),
+        )
+        for check, fields in checks:
+            if not changed.isdisjoint(HIERARCHY + fields):
+                check()
+
     def _validate_hierarchy(self) -> None:
         self._assign(
             joint_names=tuple(map(str, self.joint_names)),
@@ -179,9 +194,13 @@ class Skeleton(FrozenPytree):
         )
         check_tree(self.parents)
         _check_one_per_joint("joint_names", self.joint_names, self.num_joints)
+        _check_end_sites(self.end_sites, self.num_joints)
+
+    def _validate_pairs(self) -> None:
         pairs = check_pairs(self.lr_pairs, self.num_joints, "lr_pairs", self.joint_names)
         self._assign(lr_pairs=pairs)
-        _check_end_sites(self.end_sites, self.num_joints)
+
+    def _validate_orders(self) -> None:
         if self.euler_orders is not None:
             self._assign(euler_orders=check_orders(self.euler_orders, self.num_joints))
 

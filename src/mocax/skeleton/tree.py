@@ -1,5 +1,6 @@
 """Walk a tree that is given as each vertex's parent index, with -1 for the root."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,11 +16,16 @@ def children_of(parents: Sequence[int]) -> list[list[int]]:
 
 def depth_first(parents: Sequence[int], top: int = 0) -> list[int]:
     """List `top` and its descendants, parents before children, in the order of a BVH file."""
+    return list(_depth_first(tuple(parents), top))
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _depth_first(parents: tuple[int, ...], top: int) -> tuple[int, ...]:
     children, order, pending = children_of(parents), [], [top]
     while pending:
         order.append(pending.pop())
         pending.extend(reversed(children[order[-1]]))
-    return order
+    return tuple(order)
 
 
 def ancestors(parents: Sequence[int], vertex: int) -> Iterator[int]:
