@@ -1,9 +1,12 @@
 """What a BVH file's channels mean, whoever produced it."""
 
 import dataclasses
+import functools
+import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,27 +15,48 @@ from mocax.io.bvh_syntax import BvhText, Node, parse
 from mocax.io.recording import Recording, Request
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import frame_rate
+from mocax.skeleton.skeleton import Skeleton
 
 # `save` puts a sliding joint's rest offset on a still parent, named after it with this suffix.
 ANCHOR_SUFFIX = "_mocax_offset"
 
 
+class _Layout(NamedTuple):
+    """What a header says. Columns are (J, 3), with -1 where a joint has no such channel."""
+
+    skeleton: Skeleton
+    has_world_root: bool
+    rotation_columns: np.ndarray
+    position_columns: np.ndarray
+    adds_to_offset: np.ndarray
+    scale_columns: list[tuple[str | None, list[int]]]
+
+
 def read_bvh(path: Path, request: Request) -> Recording:
-    text = parse(path.read_text(encoding="utf-8-sig", errors="backslashreplace"))
+    data = io.BytesIO(request.bytes_of(path))
+    text = parse(io.TextIOWrapper(data, encoding="utf-8-sig", errors="backslashreplace").read())
     if len(text.rows) > text.declared_frames:
         message = f"{path} declares {text.declared_frames} frames; read all {len(text.rows)} rows"
         warnings.warn(message, stacklevel=5)
-    _refuse_scaling(text)
-    text = _without_anchors(text)
-    if sum(node.parent < 0 for node in text.nodes) == 1:
-        return Recording(_as_recorded(text))
-    below = (dataclasses.replace(node, parent=node.parent + 1) for node in text.nodes)
-    world = text._replace(nodes=[Node("", -1, [0.0] * 3), *below])
-    return Recording(_as_recorded(world), has_world_root=True)
+    layout = _layout(_without_anchors(text))
+    _refuse_scaling(text.rows, layout)
+    translations = _translations(text.rows, layout)
+    clip = MotionArrays(
+        root_pos=translations[:, 0],
+        # The product that `np.radians` gives, in a fraction of its time.
+        joint_rot=_values(text.rows, layout.rotation_columns) * (np.pi / 180),
+        joint_trans=translations,
+        skeleton=layout.skeleton,
+        representation="euler",
+        fps=frame_rate(text.frame_time),
+    )
+    return Recording(clip, layout.has_world_root)
 
 
-def _without_anchors(text: BvhText) -> BvhText:
+def _without_anchors(text: BvhText) -> tuple[Node, ...]:
     """Merge each anchor that `save` wrote back into the sliding joint below it."""
+    if not any(node.name and node.name.endswith(ANCHOR_SUFFIX) for node in text.nodes):
+        return text.nodes
     nodes: list[Node] = []
     new_index = {-1: -1}
     for index, node in enumerate(text.nodes):
@@ -43,7 +67,7 @@ def _without_anchors(text: BvhText) -> BvhText:
             node = Node(node.name, new_index[node.parent], node.offset, node.channels)
         new_index[index] = len(nodes)
         nodes.append(node)
-    return text._replace(nodes=nodes)
+    return tuple(nodes)
 
 
 def _is_anchored(text: BvhText, index: int) -> bool:
@@ -58,34 +82,37 @@ def _is_anchored(text: BvhText, index: int) -> bool:
     )
 
 
-def _refuse_scaling(text: BvhText) -> None:
+def _refuse_scaling(rows: np.ndarray, layout: _Layout) -> None:
     """Scale channels are fine at 1. Producers disagree on what other values apply to."""
-    for node in text.nodes:
-        columns = [column for name, column in node.channels.items() if name.endswith("scale")]
-        if columns and not np.allclose(text.rows[:, columns], 1, atol=1e-4):
-            raise ValueError(f"{node.name!r} has scale channels other than 1; export without them")
+    for name, columns in layout.scale_columns:
+        if not np.allclose(rows[:, columns], 1, atol=1e-4):
+            raise ValueError(f"{name!r} has scale channels other than 1; export without them")
 
 
-def _as_recorded(text: BvhText) -> MotionArrays:
-    is_joint = np.array([node.name is not None for node in text.nodes])
-    joints = [node for node in text.nodes if node.name is not None]
+@functools.lru_cache(maxsize=64)
+def _layout(nodes: tuple[Node, ...]) -> _Layout:
+    has_world_root = sum(node.parent < 0 for node in nodes) > 1
+    if has_world_root:
+        below = (dataclasses.replace(node, parent=node.parent + 1) for node in nodes)
+        nodes = (Node("", -1, [0.0] * 3), *below)
+    is_joint = np.array([node.name is not None for node in nodes])
+    joints = [node for node in nodes if node.name is not None]
     orders = [_euler_order(joint) for joint in joints]
     skeleton = skeleton_of_nodes(
-        [node.offset for node in text.nodes],
-        [node.parent for node in text.nodes],
+        [node.offset for node in nodes],
+        [node.parent for node in nodes],
         np.where(is_joint, np.cumsum(is_joint) - 1, -1).tolist(),
         joint_names=[joint.name for joint in joints],
         euler_orders=orders,
     )
-    degrees, _ = _columns(text.rows, joints, orders, "rotation")
-    translations = _translations(text.rows, joints, np.asarray(skeleton.offsets))
-    return MotionArrays(
-        root_pos=translations[:, 0],
-        joint_rot=np.radians(degrees),
-        joint_trans=translations,
-        skeleton=skeleton,
-        representation="euler",
-        fps=frame_rate(text.frame_time),
+    scales = ([x for name, x in node.channels.items() if name.endswith("scale")] for node in joints)
+    return _Layout(
+        skeleton,
+        has_world_root,
+        rotation_columns=_columns(joints, orders, "rotation"),
+        position_columns=_columns(joints, ["xyz"] * len(joints), "position"),
+        adds_to_offset=np.array([joint.adds_to_offset for joint in joints])[:, None],
+        scale_columns=[(joint.name, x) for joint, x in zip(joints, scales, strict=True) if x],
     )
 
 
@@ -95,23 +122,33 @@ def _euler_order(joint: Node) -> str:
     return "".join(dict.fromkeys([*axes, *"zyx"])).upper()
 
 
-def _columns(
-    rows: np.ndarray, joints: Sequence[Node], axes: Sequence[str], kind: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """(F, J, 3) values of each joint's `axes`, zero where absent, and which ones are present."""
-    columns = np.array(
+def _columns(joints: Sequence[Node], axes: Sequence[str], kind: str) -> np.ndarray:
+    return np.array(
         [
             [joint.channels.get(axis + kind, -1) for axis in order.lower()]
             for joint, order in zip(joints, axes, strict=True)
         ]
     )
-    return np.where(columns >= 0, rows[:, columns], 0), columns >= 0
 
 
-def _translations(rows: np.ndarray, joints: Sequence[Node], offsets: np.ndarray) -> np.ndarray:
+def _values(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The (F, J, 3) values in `columns`, and zero where a channel is absent."""
+    values = rows[:, columns]
+    values[:, columns < 0] = 0
+    return values
+
+
+def _translations(rows: np.ndarray, layout: _Layout) -> np.ndarray:
     """Position channels replace OFFSET, unless most are about zero beside it: then they add."""
-    values, present = _columns(rows, joints, ["xyz"] * len(joints), "position")
-    adds = np.array([joint.adds_to_offset for joint in joints])[:, None]
+    offsets, columns = np.asarray(layout.skeleton.offsets), layout.position_columns
+    present, adds = columns >= 0, layout.adds_to_offset
+    if not present[1:].any():
+        translations = np.tile(offsets, (len(rows), 1, 1))
+        translations[:, 0] = np.where(
+            present[0], rows[:, columns[0]] + offsets[0] * adds[0], offsets[0]
+        )
+        return translations
+    values = _values(rows, columns)
     if _look_added(values[:, 1:], (offsets * (present & ~adds))[1:]):
         return offsets + values
     return np.where(present, values + offsets * adds, offsets)

@@ -1,6 +1,7 @@
 """Parsing BVH text into what it literally says. Errors name the line and the cause."""
 
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -13,11 +14,18 @@ from mocax.io.recording import MAX_NODES, LineError
 _TOKEN = re.compile(r"[{}]|[^\s{}]+")
 _CHANNEL = re.compile("[xyz](position|rotation|scale)")
 _COMMA_IN_FRAME_TIME = re.compile(r"Time\s*:\s*0,\d", re.IGNORECASE)
+_HIERARCHY = re.compile(r"^[^\S\n]*HIERARCHY\b", re.IGNORECASE | re.MULTILINE)
+_MOTION_LINE = re.compile(r"\n[ \t]*+MOTION[ \t]*\n", re.IGNORECASE)
+# A header with a thousand joints is shorter. A longer one is not kept in memory.
+_LONGEST_REMEMBERED = 2**18
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Node:
-    """A joint, or with no `name` an end site. `channels` maps names like "xrotation" to columns."""
+    """A joint, or with no `name` an end site. `channels` maps names like "xrotation" to columns.
+
+    Files with the same header share their nodes, so none may change once it is parsed.
+    """
 
     name: str | None
     parent: int
@@ -28,7 +36,7 @@ class Node:
 
 
 class BvhText(NamedTuple):
-    nodes: list[Node]
+    nodes: tuple[Node, ...]
     declared_frames: int
     frame_time: float
     rows: np.ndarray
@@ -77,18 +85,18 @@ class _Tokens:
 
 def parse(text: str) -> BvhText:
     """The nodes in file order. Each ROOT has the parent -1."""
-    if _COMMA_IN_FRAME_TIME.search(text):
+    if "," in text and _COMMA_IN_FRAME_TIME.search(text):
         # An exporter followed its user's locale, and 0,0333 can only be a decimal.
         text = re.sub(r"(?<=\d),(?=\d)", ".", text)
     # DOS tools end a file with Ctrl-Z, and some writers pad it with zeros.
-    lines = text.rstrip("\x1a\0").split("\n")
-    start = next((i for i, x in enumerate(lines) if re.match(r"(?i)\s*HIERARCHY\b", x)), None)
-    if start is None:
+    text = text.rstrip("\x1a\0")
+    if (start := _HIERARCHY.search(text)) is None:
         raise LineError(1, "no HIERARCHY was found, so this is not BVH text in UTF-8")
-    tokens = _Tokens(lines, start)
-    tokens.expect("HIERARCHY")
-    nodes, num_columns = _hierarchy(tokens)
-    body = [(n, x) for n, x in enumerate(lines[tokens.line :], tokens.line + 1) if x.strip()]
+    motion = _MOTION_LINE.search(text, start.end(), _LONGEST_REMEMBERED)
+    read_header, header = (_remembered_header, text[: motion.end()]) if motion else (_header, text)
+    nodes, num_columns, last_line = read_header(header, text.count("\n", 0, start.start()))
+    lines = text.split("\n")
+    body = [(n, x) for n, x in enumerate(lines[last_line:], last_line + 1) if x.strip()]
     frames = _setting(body, 0, "Frames", len(lines))
     frame_time = _setting(body, 1, "Frame Time", len(lines))
     if len(body) - 2 < frames:
@@ -97,14 +105,20 @@ def parse(text: str) -> BvhText:
     return BvhText(nodes, int(frames), frame_time, _rows(body[2:], num_columns))
 
 
-def _hierarchy(tokens: _Tokens) -> tuple[list[Node], int]:
-    """Every tree up to MOTION, and the number of channels."""
+def _header(text: str, first_line: int) -> tuple[tuple[Node, ...], int, int]:
+    """Every tree up to MOTION, the number of channels, and the line that MOTION is on."""
+    tokens = _Tokens(text.split("\n"), first_line)
+    tokens.expect("HIERARCHY")
     nodes: list[Node] = []
     num_columns, keyword = 0, tokens.expect("ROOT")
     while keyword == "ROOT":
         num_columns = _tree(tokens, nodes, num_columns)
         keyword = tokens.expect("MOTION", "ROOT")
-    return nodes, num_columns
+    return tuple(nodes), num_columns, tokens.line
+
+
+# All of an actor's files have the same header.
+_remembered_header = functools.lru_cache(maxsize=64)(_header)
 
 
 def _tree(tokens: _Tokens, nodes: list[Node], num_columns: int) -> int:

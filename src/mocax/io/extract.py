@@ -116,16 +116,19 @@ def _in_order_of(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
 def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
     """A NumPy clip in `dtype`, by default the one that JAX computes in."""
 
-    def cast(array: Array, dtype: np.dtype) -> Array:
-        if (np.abs(array) > float(jnp.finfo(dtype).max)).any():
-            raise ValueError(f"the clip holds values too large for {dtype}")
-        return np.ascontiguousarray(array, dtype)
-
-    streams = {name: cast(stream, _float_type(dtype)) for name, stream in clip.streams.items()}
+    narrow = _float_type(dtype)
+    streams = {name: _cast(stream, narrow) for name, stream in clip.streams.items()}
     # Half types cannot count frames, and would coarsen every position derived from the bones.
     wide = compute_dtype(*streams.values())
-    skeleton = jax.tree.map(lambda bones: cast(bones, wide), clip.skeleton)
-    return clip.replace(**streams, source_frame=cast(clip.source_frame, wide), skeleton=skeleton)
+    skeleton = jax.tree.map(lambda bones: _cast(bones, wide), clip.skeleton)
+    return clip.replace(**streams, source_frame=_cast(clip.source_frame, wide), skeleton=skeleton)
+
+
+def _cast(array: Array, dtype: np.dtype) -> Array:
+    """Always a copy, since files with one header share the bones that were read from it."""
+    if (np.abs(array) > float(jnp.finfo(dtype).max)).any():
+        raise ValueError(f"the clip holds values too large for {dtype}")
+    return np.array(array, dtype, order="C")
 
 
 def _float_type(dtype: DTypeLike | None) -> np.dtype:

@@ -43,7 +43,7 @@ class _Placement(NamedTuple):
 
 
 def read_fbx(path: Path, request: Request) -> Recording:
-    data = path.read_bytes()
+    data = request.bytes_of(path)
     is_binary = data.startswith(b"Kaydara FBX Binary")
     header, samples = _sample_take(data if is_binary else _whole_text(data), request.take)
     if not np.isfinite(samples).all():

@@ -107,11 +107,22 @@ def load(
         raise ValueError(f"{path}: {error}") from None
 
 
-def read(path: Path, options: LoadOptions) -> Recording:
-    """The chosen take, with `options.fps` in place of the file's rate. Errors name the file."""
+def read_bytes(path: Path) -> bytes:
+    """The file's content, for a caller that needs it besides what `read` makes of it."""
+    _refuse_large(path)
+    return path.read_bytes()
+
+
+def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recording:
+    """The chosen take, with `options.fps` in place of the file's rate. Errors name the file.
+
+    `data` is what `read_bytes` gave, if it was called.
+    """
+    if data is None:
+        _refuse_large(path)
     fps = rounded_rate(options.fps)
     try:
-        recording = _read_in_its_format(path, options.take, fps)
+        recording = _read_in_its_format(path, options.take, fps, data)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{path}: {error}", name=error.name) from None
     except LineError as error:
@@ -121,9 +132,14 @@ def read(path: Path, options: LoadOptions) -> Recording:
     return recording if fps is None else recording._replace(clip=recording.clip.replace(fps=fps))
 
 
-def _read_in_its_format(path: Path, take: str | int | None, fps: float | None) -> Recording:
+def _refuse_large(path: Path) -> None:
     if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
+        raise ValueError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+
+
+def _read_in_its_format(
+    path: Path, take: str | int | None, fps: float | None, data: bytes | None
+) -> Recording:
     if path.suffix.lower() in {".npz", ".npy", ".pkl"} - SUFFIXES:
         raise ValueError(
             f"load reads {format_names()} files; for arrays, use from_smpl or from_keypoints"
@@ -135,4 +151,4 @@ def _read_in_its_format(path: Path, take: str | int | None, fps: float | None) -
             f"and {file_format.name} files hold just one"
         )
     take = take if isinstance(take, str | None) else operator.index(take)
-    return file_format.read(path, Request(take, fps))
+    return file_format.read(path, Request(take, fps, data))

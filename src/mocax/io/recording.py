@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,15 @@ class Request(NamedTuple):
         take: A name or an index, or None for the first. Always None if the format has no takes.
         fps: The rate that the clip will be given, or None for the file's own. It matters only to
             a reader that must choose the times at which it samples curves.
+        data: The file's content, if the caller has read it already.
     """
 
     take: str | int | None = None
     fps: float | None = None
+    data: bytes | None = None
+
+    def bytes_of(self, path: Path) -> bytes:
+        return path.read_bytes() if self.data is None else self.data
 
 
 class Recording(NamedTuple):
@@ -117,6 +123,8 @@ def _is_a_character(rig: Skeleton, top: int, main: int) -> bool:
 def _travelling_hips(recording: Recording, top: int) -> int:
     """The joint that carries the body's path, if all above it stand still; else `top`."""
     rig, moves = recording.rig, moving_joints(recording.clip)
+    if moves[top]:
+        return top
     turns = np.ptp(np.asarray(recording.clip.joint_rot), axis=0).max(axis=-1) > 1e-6
     sizes, children = subtree_sizes(rig.parents), children_of(rig.parents)
     is_hips = [bool(_HIPS.search(name)) for name in bare_names(rig.joint_names)]
@@ -155,9 +163,10 @@ def _constant_translations_as_offsets(
 ) -> MotionArrays:
     """Constant translations become offsets. `joint_trans` stays if one below the root moves."""
     assert clip.skeleton is not None
-    translations, offsets = np.array(clip.joint_trans), np.asarray(clip.skeleton.offsets)
-    moves = moving_joints(clip)
-    translations[:, 0], moves[0] = offsets[0] * keep_root_offset, False
-    translations[:, ~moves] = translations[0, ~moves]
-    skeleton = clip.skeleton.replace(offsets=np.where(moves[:, None], offsets, translations[0]))
-    return clip.replace(joint_trans=translations if moves.any() else None, skeleton=skeleton)
+    translations, offsets = np.asarray(clip.joint_trans), np.asarray(clip.skeleton.offsets)
+    moves, first = moving_joints(clip)[:, None], translations[0].copy()
+    first[0], moves[0] = offsets[0] * keep_root_offset, False
+    skeleton = clip.skeleton.replace(offsets=np.where(moves, offsets, first))
+    if not moves.any():
+        return clip._unchecked_replace(joint_trans=None, skeleton=skeleton)
+    return clip.replace(joint_trans=np.where(moves, translations, first), skeleton=skeleton)

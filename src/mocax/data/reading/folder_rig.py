@@ -9,9 +9,9 @@ from pathlib import Path
 
 from mocax.data.reading import unify
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.reader import FolderRig, unified
+from mocax.data.reading.reader import FolderRig, Parsed, parse_file, unified
 from mocax.inference.from_motion import infer_rig
-from mocax.io.load import FILE_ERRORS, read
+from mocax.io.load import FILE_ERRORS
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.compare import INFERRED
@@ -23,20 +23,29 @@ from mocax.skeleton.voting import group_by, group_by_rig, have_same_frames
 _SAMPLE_FILES = 15
 
 
-def choose_folder_rig(files: Mapping[str, Path], options: ReadOptions) -> FolderRig:
-    """The sample's commonest rig, with its commonest pairs, axes and feet, and one clip's bones."""
+def choose_folder_rig(
+    files: Mapping[str, Path], options: ReadOptions
+) -> tuple[FolderRig, dict[str, Parsed]]:
+    """The sample's commonest rig, with its commonest pairs, axes and feet, and one clip's bones.
+
+    The sample's files come with it, by name, so that they need not be read again.
+    """
     with warnings.catch_warnings(action="ignore"):
-        sample = dict(itertools.islice(_readable(files, options), _SAMPLE_FILES))
-        sample = _clips_of_commonest_rig(sample, options)
+        readable = _readable(files, options)
+        first = list(itertools.islice(readable, _SAMPLE_FILES))
+        parsed = {name: file for name, _, file in first}
+        everyone = {name: clip for name, clip, _ in first}
+        sample = _clips_of_commonest_rig(everyone, options)
         rig = _elect_rig(list(sample.values()), options)
         winner_first = sorted(sample.items(), key=lambda x: _rig(x[1]) is not rig.skeleton)
-        spares = _readable(files, options) if options.skip_errors else ()
+        others = itertools.chain(everyone.items(), ((name, clip) for name, clip, _ in readable))
+        spares = others if options.skip_errors else ()
         for name, clip in itertools.chain(winner_first, spares):
             # A file that fails here fails again when it is read, and is reported then.
             with contextlib.suppress(ValueError):
                 served = unified(name, files[name], clip, rig, options).clip
-                return rig._replace(skeleton=_rig(served))
-    return rig
+                return rig._replace(skeleton=_rig(served)), parsed
+    return rig, parsed
 
 
 def _clips_of_commonest_rig(
@@ -79,7 +88,7 @@ def _elect_rig(clips: Sequence[MotionArrays], options: ReadOptions) -> FolderRig
 
 def _readable(
     files: Mapping[str, Path], options: ReadOptions
-) -> Iterator[tuple[str, MotionArrays]]:
+) -> Iterator[tuple[str, MotionArrays, Parsed]]:
     """The files that load, in an order that spreads the first few over the folder."""
     names, stride, errors = list(files), max(len(files) // _SAMPLE_FILES, 1), []
     # Leave out the given rig's axes and bones, so that each file's own are inferred.
@@ -89,11 +98,12 @@ def _readable(
     for name in itertools.chain.from_iterable(names[start::stride] for start in range(stride)):
         try:
             loading = dataclasses.replace(options.for_clip(name, files[name]), skeleton=like)
-            clip = loading.rigged_body(read(files[name], loading))
+            parsed = parse_file(files[name], loading)
+            clip = loading.rigged_body(parsed.recording)
         except FILE_ERRORS as error:
             errors.append(f"{name}: {error}")
         else:
-            yield name, infer_rig(clip) if like else clip
+            yield name, infer_rig(clip) if like else clip, parsed
     if len(errors) == len(names):
         raise ValueError("\n".join(["no file could be read:", *errors[:20]]))
 

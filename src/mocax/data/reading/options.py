@@ -57,6 +57,9 @@ class ReadOptions(LoadOptions):
         """The options with which to load one clip."""
         return self._load_options(lambda function: function(name)).for_file(path)
 
+    def up_axis_of(self, name: str) -> str | None:
+        return self.up_axis(name) if callable(self.up_axis) else self.up_axis
+
     def unit_of(self, name: str) -> str | float | None:
         return self.unit(name) if callable(self.unit) else self.unit
 

@@ -16,8 +16,8 @@ from mocax.data.reading.options import ReadOptions
 from mocax.inference.from_motion import observed_up_axis
 from mocax.io.extract import on_hierarchy, with_root_at_origin
 from mocax.io.formats import format_of
-from mocax.io.load import FILE_ERRORS, read
-from mocax.io.recording import body_of
+from mocax.io.load import FILE_ERRORS, LoadOptions, read, read_bytes
+from mocax.io.recording import Recording, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.skeleton.axes import parse_axis
@@ -53,14 +53,31 @@ class Entry(NamedTuple):
     notes: list[str]
 
 
-def read_entry(name: str, path: Path, rig: FolderRig, options: ReadOptions) -> Entry | str:
-    """Read one file. If that fails, return the error message."""
+class Parsed(NamedTuple):
+    """A file's content, what it records, and the warnings that parsing it gave."""
+
+    data: bytes
+    recording: Recording
+    notes: list[str]
+
+
+def parse_file(path: Path, loading: LoadOptions) -> Parsed:
+    data = read_bytes(path)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        recording = read(path, loading, data)
+    return Parsed(data, recording, [str(note.message) for note in notes])
+
+
+def read_entry(
+    name: str, path: Path, rig: FolderRig, options: ReadOptions, parsed: Parsed | None
+) -> Entry | str:
+    """Read one file, unless it is `parsed` already. If that fails, return the error message."""
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
-            entry = _entry(name, path, rig, options)
+            entry = _entry(name, path, rig, options, parsed)
     except FILE_ERRORS as error:
         return str(error) if str(path) in str(error) else f"{path}: {error}"
-    return entry._replace(notes=[str(note.message) for note in notes])
+    return entry._replace(notes=entry.notes + [str(note.message) for note in notes])
 
 
 def unified(
@@ -70,7 +87,7 @@ def unified(
     with _errors_as_rig_mismatch():
         clip = on_hierarchy(clip, rig.skeleton)
     assert clip.skeleton is not None
-    declared = options.for_clip(name, path).up_axis
+    declared = options.up_axis_of(name)
     up = str(parse_axis(declared, "up_axis")) if declared else observed_up_axis(clip, rig.usual_up)
     factor = _unit_factor(name, path, clip.skeleton, options)
     old, new = (
@@ -90,11 +107,12 @@ def unified(
     return Unified(clip if factor == 1 else unify.rescaled(clip, factor), up, turn, factor)
 
 
-def _entry(name: str, path: Path, rig: FolderRig, options: ReadOptions) -> Entry:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
+def _entry(
+    name: str, path: Path, rig: FolderRig, options: ReadOptions, parsed: Parsed | None
+) -> Entry:
     loading = options.for_clip(name, path)
-    body = body_of(read(path, loading), options.root, rig.skeleton)
+    data, recording, notes = parsed or parse_file(path, loading)
+    digest, body = hashlib.sha256(data), body_of(recording, options.root, rig.skeleton)
     clip, up, turn, factor = unified(name, path, body, rig, options)
     clip = _at_rate(clip, options.target_fps)
     if options.center_root:
@@ -109,7 +127,7 @@ def _entry(name: str, path: Path, rig: FolderRig, options: ReadOptions) -> Entry
         digest.update(repr(body.fps).encode())
     assert clip.skeleton is not None
     facts = Facts(clip.fps, up, unify.body_size(clip.skeleton))
-    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, [])
+    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, notes)
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ class Survey:
         self._files = {name: path for name, path in self._files.items() if name in self._rows}
         # Bad labels are refused before the files are read, which may take long.
         self._labels(list(self._files))
-        self._rig = choose_folder_rig(self._files, options)
+        self._rig, self._parsed = choose_folder_rig(self._files, options)
 
     def __iter__(self) -> Iterator[MotionArrays]:
         entries = with_progress(self._entries(), "Reading", len(self._files))
@@ -81,7 +81,10 @@ class Survey:
         return classify(label_columns(self._rows, names), self._rows.values(), self._classes)
 
     def _entries(self) -> Iterable[Entry | str]:
-        jobs = [(name, path, self._rig, self._options) for name, path in self._files.items()]
+        jobs = (
+            (name, path, self._rig, self._options, self._parsed.pop(name, None))
+            for name, path in self._files.items()
+        )
         size = sum(path.stat().st_size for path in self._files.values() if path.exists())
         workers = self._options.max_workers or (-1 if size > _PARALLEL_BYTES else 1)
         if workers == 1:
