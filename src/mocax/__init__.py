@@ -88,7 +88,7 @@ from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.samplers import Choice, LogUniform, Normal, Uniform
 from mocax.pipeline.step import AugmentationStep, StepRecord
 from mocax.rotations import convert_rotations
-from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, smpl_skeleton
+from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, ready_skeleton, smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton
 
 if TYPE_CHECKING:
@@ -214,6 +214,7 @@ __all__ = [
     "random_crop",
     "random_crop_resize",
     "random_trim",
+    "ready_skeleton",
     "recipes",
     "resample",
     "restore_origin",
