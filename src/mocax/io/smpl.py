@@ -1,6 +1,5 @@
 """Clips from SMPL poses and translations, as AMASS and AIST++ store them."""
 
-import functools
 import os
 import zipfile
 import zlib
@@ -20,28 +19,10 @@ from mocax.motion.rates import rounded_rate
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.ready import smpl_skeleton
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.ready import ready_skeleton, smpl_skeleton
 
 # After the first 22, SMPL-H and SMPL-X go on with fingers and a face in place of SMPL's hands.
 _BODY_JOINTS = {22: 22, 24: 24, 52: 22, 55: 22}
-# A rough adult in metres, by the last word of each joint's name, on the left side.
-_ROUGH_BONES = {
-    "pelvis": (0, -0.28, 0.02),
-    "hip": (0.07, -0.09, 0),
-    "knee": (0.03, -0.38, 0),
-    "ankle": (0, -0.4, -0.04),
-    "foot": (0.02, -0.05, 0.12),
-    "spine1": (0, 0.11, -0.03),
-    "spine2": (0, 0.14, 0),
-    "spine3": (0, 0.05, 0.02),
-    "neck": (0, 0.21, -0.04),
-    "head": (0, 0.08, 0.05),
-    "collar": (0.08, 0.12, -0.03),
-    "shoulder": (0.1, 0.03, -0.01),
-    "elbow": (0.26, 0, -0.02),
-    "wrist": (0.25, 0, 0),
-}
 _SMPL_AXES = ("+y", "+z", "-y")
 
 
@@ -172,8 +153,8 @@ def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> s
 
     Other datasets borrow AMASS's keys for Y-up motion, so the keys alone do not decide.
     """
-    rig = _rough_rig()
-    pelvis, parts = trans + _ROUGH_BONES["pelvis"], parts_of(rig)
+    rig = ready_skeleton("smpl22", up_axis=None)
+    pelvis, parts = trans + rig.bone_offsets[0], parts_of(rig)
     clip = MotionArrays(
         root_pos=pelvis, joint_rot=poses[:, :22], skeleton=rig, representation="axisangle"
     )
@@ -197,11 +178,3 @@ def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> s
 def _stays_between(path: np.ndarray, axis: str, low: float, high: float) -> bool:
     heights = np.quantile(path @ parse_axis(axis).vector, [0.1, 0.9])
     return bool(low < heights[0] and heights[1] < high)
-
-
-@functools.cache
-def _rough_rig() -> Skeleton:
-    rig = smpl_skeleton(22)
-    offsets = np.array([_ROUGH_BONES[name.split("_")[-1]] for name in rig.joint_names])
-    offsets[[right for _, right in rig.lr_pairs], 0] *= -1
-    return rig.replace(offsets=offsets)
