@@ -1,0 +1,175 @@
+"""`mocax.fit_rotations`."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
+from mocax.base.backend import materialize
+from mocax.kinematics.chain import known_to_root
+from mocax.kinematics.forward import pose
+from mocax.kinematics.positions import Positions, zero_unless
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.missing import node_joints
+from mocax.motion.people import per_person
+from mocax.motion.scene import Scene
+from mocax.motion.tracks import CONFIDENCE
+from mocax.motion.working import WorkingClip, enter, leave
+from mocax.ops.centering import centering_axis, place
+from mocax.ops.missing import known_joints
+from mocax.retargeting.fit_plan import plan_for
+from mocax.retargeting.fit_rest import with_measured_bones
+from mocax.retargeting.fit_solve import Observed, solve
+from mocax.retargeting.fit_time import around_gaps
+from mocax.rotations import planes, quaternion
+from mocax.rotations.encoding import Encoding, make_encoding
+from mocax.rotations.planes import Planes
+from mocax.skeleton.skeleton import Skeleton
+
+M = TypeVar("M", MotionArrays, Scene)
+
+# A body this many times the size of its skeleton is in another unit. Inches are the nearest.
+_OTHER_UNIT = 2.4
+
+
+def fit_rotations(clip: M, *, representation: str = "quat") -> M:
+    """Find the joint rotations that give a clip's positions, in closed form.
+
+    A hip or a shoulder takes its twist from the bend of its knee or elbow, and keeps it through a
+    straight limb. A joint with no child moves with its parent. Where a joint is missing, the
+    rotations that need it are interpolated from other frames. NumPy input gives NumPy output;
+    JAX input works under `jit`, `vmap` and `grad`.
+
+    Args:
+        clip: A clip or a scene with `joint_pos` or `node_pos`, and a skeleton. If the skeleton has
+            no bones, they are measured from the positions.
+        representation: How to store the rotations: "quat", "6d", "axisangle", "rotmat" or "euler".
+
+    Returns:
+        The clip with (F, J, C) `joint_rot`, a skeleton with bones, and the positions that those
+        give. Any earlier `joint_rot` or `joint_trans` is dropped. Tracks stay as they are.
+
+    Raises:
+        ValueError: If the clip has no positions or no skeleton, or if its positions and its
+            skeleton's bones are in different units.
+
+    Example:
+        `mocax.fit_rotations(mocax.from_keypoints(joints, mocax.smpl_skeleton(22), fps=20))`
+    """
+    resolve.require_one(clip, "fit_rotations")
+    rig = resolve.rig(clip.skeleton, "fit_rotations")
+    encoding = make_encoding(representation, rig.euler_orders or "ZYX", rig.num_joints)
+    checked = _with_gaps_marked(clip)
+    if isinstance(checked, Scene):
+        return checked.with_people(per_person(lambda x: _fit_person(x, encoding), checked))
+    return _fit_person(checked, encoding)
+
+
+def _with_gaps_marked(motion: M) -> M:
+    """Give concrete positions that hold NaN a confidence track, which is zero there."""
+    clip = motion.people if isinstance(motion, Scene) else motion
+    if not clip.has_positions:
+        raise ValueError("fit_rotations needs joint_pos or node_pos, and this clip has neither")
+    points = clip.joint_pos if clip.node_pos is None else clip.node_pos
+    if is_traced(clip) or not np.isnan(np.asarray(points)[np.asarray(clip.mask)]).any():
+        return motion
+    known = per_person(lambda x: known_joints(enter(x, None)).T, motion)
+    scores = clip.track(CONFIDENCE) if CONFIDENCE in clip.tracks else known.astype(np.float32)
+    clip = clip.with_track(CONFIDENCE, namespace(known).where(known, scores, 0))
+    return motion.with_people(clip) if isinstance(motion, Scene) else clip
+
+
+def _fit_person(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
+    clip = clip._unchecked_replace(joint_rot=None, joint_trans=None, representation=None)
+    if not is_traced(clip):
+        _check_unit(clip)
+    return _fit(clip, encoding)
+
+
+def _check_unit(clip: MotionArrays) -> None:
+    rig = resolve.rig(clip.skeleton, "fit_rotations")
+    if rig.offsets is None or rig.num_joints == 1:
+        return
+    rows = rig.bone_nodes[: rig.num_joints] if clip.joint_pos is None else slice(None)
+    frames = np.linspace(0, int(clip.length) - 1, 9).astype(int)
+    points = np.asarray(clip.node_pos if clip.joint_pos is None else clip.joint_pos)[frames][
+        :, rows
+    ]
+    parents = list(rig.parents[1:])
+    seen = np.linalg.norm(points[:, 1:].astype(np.float64) - points[:, parents], axis=-1)
+    is_seen = seen > 0
+    if CONFIDENCE in clip.tracks:
+        known = np.asarray(clip.track(CONFIDENCE))[frames] > 0
+        is_seen &= known[:, 1:] & known[:, parents]
+    own = np.linalg.norm(np.asarray(rig.offsets, np.float64)[1:], axis=-1)
+    ours, theirs = seen[is_seen].sum(), (own * is_seen).sum()
+    if max(ours, theirs) > _OTHER_UNIT * min(ours, theirs):
+        count = is_seen.any(axis=1).sum()
+        raise ValueError(
+            f"this clip's bones add up to {ours / count:.3g}, but its skeleton's to "
+            f"{theirs / count:.3g}; convert the positions to the skeleton's "
+            "unit, or have the bones measured with skeleton.replace(offsets=None)"
+        )
+
+
+@jit_unless_numpy("encoding")
+def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
+    work, rig = enter(clip, None), resolve.rig(clip.skeleton, "fit_rotations")
+    observed = _observe(work, rig)
+    plan = plan_for(rig, len(observed.points[0]))
+    if rig.offsets is None:
+        rig = with_measured_bones(rig, plan, *observed.bones(plan), work)
+    if encoding.euler_orders:
+        rig = rig.replace(euler_orders=encoding.euler_orders)
+    rotations = solve(plan, rig.bone_offsets[: len(plan.parents)], observed, work, rig.num_joints)
+    fitted = work.replace(
+        root_pos=_root_path(work, observed),
+        joint_rot=quaternion.start_positive(rotations),
+        skeleton=rig,
+        encoding=encoding,
+        representation=encoding.representation,
+        position_centering=work.position_centering or "world",
+        dtypes=(*work.dtypes, ("joint_rot", clip.root_pos.dtype)),
+    )
+    # Without its confidence, so that missing joints keep what was interpolated for them.
+    out = leave(fitted.replace(**_positions(fitted, rig), tracks={}))
+    return out._unchecked_replace(tracks=work.tracks)
+
+
+def _observe(clip: WorkingClip, rig: Skeleton) -> Observed:
+    """The joints, and then the end sites if the clip has their positions."""
+    points = planes.take(clip.node_pos, rig.bone_nodes, axis=0) if clip.node_pos else clip.joint_pos
+    assert points is not None
+    if clip.known is None:
+        return Observed(materialize(points), None)
+    xp, joints = namespace(points), [*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]]
+    scores = clip.tracks[CONFIDENCE].values.T.astype(clip.dtype)[np.array(joints[: len(points[0])])]
+    is_known = materialize((scores > 0) & ~xp.isnan(planes.total(points)))
+    # Estimators score on scales of their own.
+    scores = xp.where(is_known, scores, 0)
+    scores = scores / xp.where(is_known.any(), scores.max(), 1)
+    return materialize(Observed(zero_unless(is_known, points), scores))
+
+
+def _root_path(clip: WorkingClip, observed: Observed) -> Planes:
+    """Where the positions put the root in the world, which noise may have moved off `root_pos`."""
+    root = Positions(tuple(x[:1] for x in observed.points), clip.position_centering)
+    path = root.centered("world", clip, "fit_rotations") if root.centering else clip.root_pos
+    if observed.confidence is None:
+        return path
+    is_known = observed.confidence[:1] > 0
+    first, second, share = around_gaps(zero_unless(is_known, path), is_known)
+    return planes.add(first, planes.scale(planes.subtract(second, first), share))
+
+
+def _positions(clip: WorkingClip, rig: Skeleton) -> dict[str, Planes]:
+    """The positions that the rotations give. A joint that hangs from a missing one stays put."""
+    centering, positions = resolve.centering(clip.position_centering, "fit_rotations"), {}
+    for name, points in pose(clip, rig, list(clip.positions)).items():
+        positions[name] = place(points, clip.root_pos, centering, centering_axis(clip), clip)
+        if clip.known is not None:
+            stays: Array = clip.known & ~known_to_root(clip.known, rig)
+            rows = node_joints(rig, rig.num_joints, len(points[0]))
+            positions[name] = planes.where(stays[rows], clip.positions[name], positions[name])
+    return positions

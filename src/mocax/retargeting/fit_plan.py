@@ -1,0 +1,204 @@
+"""What `fit_rotations` knows of a rig before it sees a number: limbs, a T-pose, an order of work.
+
+Only static fields are read, since the bones may be traced. The *body frame* has X to the left,
+Y up and Z forward.
+"""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mocax.skeleton.body import Body, unit
+from mocax.skeleton.landmarks import limb_chains, parts_of
+from mocax.skeleton.parts import LIMBS, feet_by_name
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.symmetry import sides_of
+from mocax.skeleton.tree import ancestors, children_of, subtree_sizes
+
+LEFT, UP, FORWARD = np.eye(3)
+
+_MIDDLE = re.compile(
+    r"elbow|radius|(fore|lo|low|lower).?arm|knee|shin|calf|tibia|(lo|low|lower).?leg"
+)
+_TWIST = re.compile("twist|roll")
+
+
+class Limb(NamedTuple):
+    """A leg or an arm.
+
+    Attributes:
+        chain: Its joints from the trunk outwards.
+        hinge: The hip, knee and ankle, or the shoulder, elbow and wrist; empty if it has none.
+        is_leg: Whether it is a leg.
+    """
+
+    chain: list[int]
+    hinge: list[int]
+    is_leg: bool
+
+
+class Stage(NamedTuple):
+    """Joints that are fitted together, all of whose parents are fitted before.
+
+    Attributes:
+        kind: "link" for a joint with one child, "hinge" for a hip or a shoulder, and "trunk" or
+            "branch" for a joint with several children, in the torso or outside it.
+        joints: (K,) their indices.
+        children: (C, K) their children. The root, which has no bone, fills the spare places.
+    """
+
+    kind: str
+    joints: np.ndarray
+    children: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """A rig's vertices, which are its joints and then any end sites whose positions are known.
+
+    Attributes:
+        parents: Each vertex's parent.
+        parts: Each vertex's body part.
+        sides: 1 for each vertex on the left, -1 on the right, and 0 between.
+        limbs: The left and the right leg, then the arms, as far as the rig has them.
+        is_quadruped: Whether the arms end in feet too.
+    """
+
+    parents: tuple[int, ...]
+    parts: tuple[str, ...]
+    sides: tuple[int, ...]
+    limbs: tuple[Limb, ...]
+    is_quadruped: bool
+
+    @functools.cached_property
+    def children(self) -> list[list[int]]:
+        return children_of(self.parents)
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """How many vertices each bone carries. The root has no bone."""
+        return np.array([0, *subtree_sizes(self.parents)[1:]])
+
+    @functools.cached_property
+    def main_child(self) -> np.ndarray:
+        """The child through which each vertex goes on, in its limb or the midline. Else 0."""
+        in_limb = {joint for limb in self.limbs for joint in limb.chain[1:]}
+
+        def rank(child: int) -> tuple[bool, ...]:
+            return child in in_limb, self.parts[child] in ("torso", "head"), self.sizes[child]
+
+        return np.array([max(children, key=rank, default=0) for children in self.children])
+
+    @functools.cached_property
+    def hinges(self) -> dict[int, Limb]:
+        """The limbs that have a hinge, by their hip or shoulder."""
+        return {limb.hinge[0]: limb for limb in self.limbs if limb.hinge}
+
+    @functools.cached_property
+    def stages(self) -> list[Stage]:
+        """Costly kinds wait until nothing else is ready, so that few stages have them."""
+        stages, ready = [], [0] if self.children[0] else []
+        while ready:
+            kinds = [self._kind(joint) for joint in ready]
+            kind = min(kinds, key=("link", "trunk", "hinge", "branch").index)
+            joints = [joint for joint, own in zip(ready, kinds, strict=True) if own == kind]
+            stages.append(self.stage(kind, joints))
+            below = [x for joint in joints for x in self.children[joint] if self.children[x]]
+            ready = [joint for joint in ready if joint not in joints] + below
+        return stages
+
+    def stage(self, kind: str, joints: Sequence[int]) -> Stage:
+        rows = [self.children[joint] for joint in joints]
+        width = max(map(len, rows))
+        return Stage(kind, np.array(joints), np.array([[*x, *[0] * width][:width] for x in rows]).T)
+
+    @functools.cached_property
+    def spine(self) -> list[int]:
+        """The chest, then the joints below it that have no other child, from the top down."""
+        arms = [limb for limb in self.limbs if not limb.is_leg]
+        spine = [self.parents[arms[0].chain[0]]] if arms else []
+        for joint in ancestors(self.parents, spine[0]) if spine else ():
+            if joint == 0 or len(self.children[joint]) > 1:
+                break
+            spine.append(joint)
+        return spine
+
+    @functools.cached_property
+    def t_pose(self) -> np.ndarray:
+        """(V, 3) the direction of each bone in a T-pose, in the body frame."""
+        pose = np.array([self._usual_direction(vertex) for vertex in range(len(self.parents))])
+        for children in self.children:
+            # Bones that leave a joint together, such as fingers, are fanned out.
+            for direction in {tuple(pose[child]) for child in children}:
+                fan = [child for child in children if tuple(pose[child]) == direction]
+                across = -self.sides[fan[0]] * LEFT if "leg" in self.parts[fan[0]] else FORWARD
+                pose[fan] += 0.5 * (np.arange(len(fan)) - (len(fan) - 1) / 2)[:, None] * across
+        return unit(pose)
+
+    def _usual_direction(self, vertex: int) -> np.ndarray:
+        part, outward = self.parts[vertex], self.sides[vertex] * LEFT
+        if part not in LIMBS:
+            return outward + FORWARD if outward.any() else UP
+        above = list(ancestors(self.parents, vertex))
+        hinge = next((limb.hinge for top, limb in self.hinges.items() if top in above), None)
+        if hinge is None:
+            is_first = self.parts[above[0]] != part or any(vertex == x for x in self.hinges)
+            return outward if is_first or "arm" in part else -UP
+        if "arm" in part and not self.is_quadruped:
+            return outward
+        if hinge[2] not in above:
+            return -UP
+        return FORWARD - 0.4 * UP if hinge[2] == above[0] else FORWARD
+
+    def _kind(self, joint: int) -> str:
+        if joint in self.hinges:
+            return "hinge"
+        if len(self.children[joint]) == 1:
+            return "link"
+        return "branch" if joint and self.parts[joint] in (*LIMBS, "head") else "trunk"
+
+
+def plan_for(rig: Skeleton, num_vertices: int) -> Plan:
+    """The plan for the first `num_vertices` bones of `rig`."""
+    # Without its bones a skeleton is a key that holds nothing traced.
+    bare = rig._unchecked_replace(offsets=None, end_site_offsets=np.zeros((len(rig.end_sites), 3)))
+    return _plan(bare, num_vertices)
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(rig: Skeleton, num_vertices: int) -> Plan:
+    parents, parts, paired = rig.bone_parents[:num_vertices], parts_of(rig), sides_of(rig.lr_pairs)
+    joints = [*range(rig.num_joints), *parents[rig.num_joints :]]
+    sides = [paired.get(joint) or parts[joint].split("_")[0] for joint in joints]
+    body = Body(rig.joint_names, rig.parents)
+    feet = feet_by_name(body, rig.lr_pairs, parts) if rig.feet is None else rig.feet
+    limbs = []
+    for left, right in limb_chains(rig):
+        places = _hinge_places(body, left, [foot[0] for foot in feet])
+        is_leg = parts[left[0]] == "left_leg"
+        limbs += [Limb(side, [side[x] for x in places], is_leg) for side in (left, right)]
+    return Plan(
+        parents,
+        tuple(parts[joint] for joint in joints),
+        tuple({"left": 1, "right": -1}.get(side, 0) for side in sides),
+        tuple(limbs),
+        len(feet) > 2,
+    )
+
+
+def _hinge_places(body: Body, chain: list[int], ankles: Sequence[int]) -> list[int]:
+    """Where in `chain` its hinge lies: by the middle joint's name, by the ankle, or by count."""
+    names = [body.bare_names[joint].lower() for joint in chain]
+    places = [place for place, name in enumerate(names) if not _TWIST.search(name)]
+    if any(map(_MIDDLE.search, names)):
+        # Some rigs cut each bone in two, as in "upperarm01" and "upperarm02".
+        stems = ["", *(re.sub(r"\d", "", name) for name in names)]
+        places = [place for place in places if stems[place + 1] != stems[place]]
+    by_name = [index for index, place in enumerate(places) if _MIDDLE.search(names[place])]
+    by_ankle = [index - 1 for index, place in enumerate(places) if chain[place] in ankles]
+    middle = [*by_name, *by_ankle, min(2, len(places) - 2)][0]
+    return places[middle - 1 : middle + 2] if 0 < middle < len(places) - 1 else []
