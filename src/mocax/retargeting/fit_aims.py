@@ -1,23 +1,25 @@
 """What a joint's children show of its rotation: an axis to aim, and a twist about that axis."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
+from mocax.kinematics.positions import zero_unless
+from mocax.motion.working import WorkingClip
 from mocax.retargeting.fit_plan import Plan, Stage
 from mocax.rotations import arcs, planes
 from mocax.rotations.planes import Planes
 
 # A bone this short, as a share of the longest, has no direction.
 _ZERO_LENGTH = 1e-4
-# The say of a bone that stands in for one of no length. It only settles what the others leave open.
-_STAND_IN_WEIGHT = 1e-4
+# The weight of a grandchild's bone, which only settles what the children leave open.
+_FAINT = 1e-5
 
 
 class Bones(NamedTuple):
-    """A rig's bones, with a row for each vertex. `Bones.of` gives a stage's, shaped (C, K, ...).
+    """Bones, with a row for each vertex, or shaped (C, K, ...) for the children of K joints.
 
     Attributes:
         rest: (V, 1) each bone in its parent's frame.
@@ -28,12 +30,6 @@ class Bones(NamedTuple):
     rest: Planes
     seen: Planes
     weight: Array
-
-    def of(self, stage: Stage) -> Self:
-        rest, seen, (weight,) = (
-            planes.take(x, stage.children, axis=0) for x in (self.rest, self.seen, (self.weight,))
-        )
-        return type(self)(rest, seen, weight)
 
 
 class Aim(NamedTuple):
@@ -50,21 +46,29 @@ def has_length(rest: Planes) -> Array:
 
 
 def weighted_bones(plan: Plan, rest: Planes, seen: Planes, confidence: Array | None) -> Bones:
-    """Weigh each bone by the (V, F) `confidence` in it, and by how many vertices it carries.
+    """Weigh each bone by the (V, F) `confidence` in it, and by how many vertices it carries."""
+    weight = planes.per_row(plan.weights, rest[0])
+    rest = zero_unless(materialize(has_length(rest)), rest)
+    return materialize(Bones(rest, seen, weight if confidence is None else weight * confidence))
 
-    Many rigs start both legs and the spine at one point. So where a joint has several children,
-    the next bone stands in for one that has no length.
+
+def bones_below(plan: Plan, stage: Stage, bones: Bones, faint: float = _FAINT) -> Bones:
+    """The bones of a stage's children and, if there are several, `faint` ones of grandchildren.
+
+    Many rigs start both legs, both arms or all fingers at one point, so the children alone do not
+    show which way the joint faces. Outside the trunk, a grandchild only replaces an empty bone.
     """
-    xp, is_long = namespace(rest, seen), materialize(has_length(rest))
-    weight = planes.per_row(plan.sizes, rest[0]) * is_long.astype(rest[0].dtype)
-    weight = weight if confidence is None else weight * confidence
-    rest = tuple(xp.where(is_long, x, 0) for x in rest)
-    has_siblings = np.array([len(plan.children[x]) > 1 for x in plan.parents])[:, None]
-    is_replaced = has_siblings & ~is_long & (plan.sizes > 0)[:, None]
-    own = (*rest, *seen, weight)
-    *next_bones, next_weight = planes.take(own, plan.main_child, axis=0)
-    chosen = planes.where(is_replaced, (*next_bones, _STAND_IN_WEIGHT * next_weight), own)
-    return materialize(Bones(chosen[:3], chosen[3:6], chosen[6]))
+    xp, rows, count = namespace(bones), stage.children, len(stage.children)
+    if count > 1:
+        rows = np.concatenate([rows, np.where(rows > 0, plan.main_child[rows], 0)])
+    rest, seen, (weight,) = (planes.take(x, rows, axis=0) for x in (*bones[:2], bones[2:]))
+    if count == 1:
+        return Bones(rest, seen, weight)
+    counts = (weight[:count] > 0) & (
+        (stage.kind == "trunk") | (planes.dot(rest, rest)[:count] == 0)
+    )
+    weight = xp.concatenate([weight[:count], xp.where(counts, faint * weight[count:], 0)])
+    return materialize(Bones(rest, seen, weight))
 
 
 def find_aim(children: Bones) -> Aim:
@@ -87,7 +91,7 @@ def twist_shown(children: Bones, axis: Planes, seen: Planes) -> tuple[Planes, Ar
 
     Also their squared distances from the axis, and their squared lengths. All are weighted sums.
     """
-    rest, axis = children.rest, tuple(x[None] for x in axis)
+    rest, axis = children.rest, by_child(axis)
     across = arcs.without(rest, axis)
     terms = (
         *arcs.twist_between(axis, rest, seen),
@@ -98,9 +102,20 @@ def twist_shown(children: Bones, axis: Planes, seen: Planes) -> tuple[Planes, Ar
     return (cosine, sine), spread, size
 
 
-def summed(by_child: Planes) -> Planes:
+def by_child(values: Planes) -> Planes:
+    """(K, F) planes, to broadcast against those of the K joints' children."""
+    return tuple(x[None] for x in values)
+
+
+def mean_by_child(values: Array, counts: Array, clip: WorkingClip) -> Array:
+    """(C, K, 1) the mean of (C, K, F) `values` over the real frames that count."""
+    rows = (x.reshape(-1, x.shape[-1]) for x in (values, counts))
+    return clip.mean(*rows).reshape(*values.shape[:2], 1)
+
+
+def summed(values: Planes) -> Planes:
     # Written out, since XLA does not fuse a reduction with what reads it.
-    return tuple(planes.total(x) for x in by_child)
+    return tuple(planes.total(x) for x in values)
 
 
 def _main_axis(children: Bones) -> Planes:

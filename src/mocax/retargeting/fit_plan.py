@@ -65,6 +65,7 @@ class Plan:
         parts: Each vertex's body part.
         sides: 1 for each vertex on the left, -1 on the right, and 0 between.
         limbs: The left and the right leg, then the arms, as far as the rig has them.
+        controls: The IK controls.
         is_quadruped: Whether the arms end in feet too.
     """
 
@@ -72,6 +73,7 @@ class Plan:
     parts: tuple[str, ...]
     sides: tuple[int, ...]
     limbs: tuple[Limb, ...]
+    controls: frozenset[int]
     is_quadruped: bool
 
     @functools.cached_property
@@ -79,17 +81,19 @@ class Plan:
         return children_of(self.parents)
 
     @functools.cached_property
-    def sizes(self) -> np.ndarray:
-        """How many vertices each bone carries. The root has no bone."""
-        return np.array([0, *subtree_sizes(self.parents)[1:]])
+    def weights(self) -> np.ndarray:
+        """How many vertices each bone carries. The root has no bone, and IK controls float."""
+        sizes = np.array([0.0, *subtree_sizes(self.parents)[1:]])
+        sizes[list(self.controls)] *= 1e-6
+        return sizes
 
     @functools.cached_property
     def main_child(self) -> np.ndarray:
         """The child through which each vertex goes on, in its limb or the midline. Else 0."""
         in_limb = {joint for limb in self.limbs for joint in limb.chain[1:]}
 
-        def rank(child: int) -> tuple[bool, ...]:
-            return child in in_limb, self.parts[child] in ("torso", "head"), self.sizes[child]
+        def rank(child: int) -> tuple[bool, bool, float]:
+            return child in in_limb, self.parts[child] in ("torso", "head"), self.weights[child]
 
         return np.array([max(children, key=rank, default=0) for children in self.children])
 
@@ -186,6 +190,7 @@ def _plan(rig: Skeleton, num_vertices: int) -> Plan:
         tuple(parts[joint] for joint in joints),
         tuple({"left": 1, "right": -1}.get(side, 0) for side in sides),
         tuple(limbs),
+        frozenset(body.controls),
         len(feet) > 2,
     )
 

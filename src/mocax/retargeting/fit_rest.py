@@ -4,9 +4,20 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
+from mocax.kinematics.positions import zero_unless
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_aims import find_aim, has_length, summed, weighted_bones
-from mocax.retargeting.fit_plan import FORWARD, LEFT, UP, Limb, Plan
+from mocax.retargeting.fit_aims import (
+    Bones,
+    bones_below,
+    by_child,
+    find_aim,
+    has_length,
+    mean_by_child,
+    summed,
+    twist_shown,
+    weighted_bones,
+)
+from mocax.retargeting.fit_plan import FORWARD, LEFT, UP, Limb, Plan, Stage
 from mocax.rotations import arcs, matrix, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
@@ -35,7 +46,8 @@ def with_measured_bones(
     directions, lateral = _rest_directions(rig, plan)
     rest = planes.scale(columns(directions, lengths), lengths)
     if forks := [joint for joint, children in enumerate(plan.children) if len(children) > 1]:
-        shaped = _fork_directions(plan, forks, rest, seen, is_seen, clip)
+        bones = weighted_bones(plan, rest, seen, is_seen.astype(lengths.dtype))
+        shaped = _fork_directions(plan, plan.stage("trunk", forks), bones, clip)
         rest = planes.where(planes.dot(shaped, shaped) > 0, planes.scale(shaped, lengths), rest)
     offsets, count = xp.concatenate(rest, axis=1), rig.num_joints
     return rig.replace(
@@ -59,39 +71,48 @@ def _rest_directions(rig: Skeleton, plan: Plan) -> tuple[np.ndarray, Axis]:
     return plan.t_pose @ np.array([left.vector, up.vector, np.cross(left.vector, up.vector)]), left
 
 
-def _fork_directions(
-    plan: Plan, forks: list[int], guess: Planes, seen: Planes, is_seen: Array, clip: WorkingClip
-) -> Planes:
-    """(V, 1) the mean direction of each bone in the frame of its fork, turned to suit `guess`.
+def _fork_directions(plan: Plan, stage: Stage, bones: Bones, clip: WorkingClip) -> Planes:
+    """(V, 1) the mean direction of each bone in the frame of its fork, turned to suit its rest.
 
     It is zero for the other bones, and for those that are never seen along with their siblings.
     """
-    xp, stage = namespace(seen), plan.stage("trunk", forks)
-    children = weighted_bones(plan, guess, seen, None).of(stage)
+    shape = _mean_shape(bones_below(plan, stage, bones), len(stage.children), clip)
+    usual = bones_below(plan, stage, bones, faint=0.05)
+    matched = Bones(shape, usual.rest, usual.weight.max(axis=-1, keepdims=True))
+    aim = find_aim(matched)
+    swing = materialize(arcs.shortest_arc(*aim))
+    seen = quaternion.rotate(by_child(quaternion.conjugate(swing)), matched.seen)
+    twist = arcs.twist_about(aim.rest, *twist_shown(matched, aim.rest, materialize(seen))[0])
+    turn = materialize(quaternion.multiply(swing, materialize(twist)))
+    turned = planes.direction(materialize(quaternion.rotate(by_child(turn), shape)))
+    places = np.zeros(len(plan.parents), int)
+    places[stage.children.ravel()] = np.arange(stage.children.size)
+    rows = planes.take(tuple(x.reshape(-1, 1) for x in turned), places, axis=0)
+    return zero_unless(np.isin(plan.parents, stage.joints)[:, None], rows)
+
+
+def _mean_shape(below: Bones, count: int, clip: WorkingClip) -> Planes:
+    """(C, K, 1) the mean of the bones in a frame that moves with the first `count` of them."""
+    xp, is_seen = namespace(below), below.weight > 0
+    is_whole = (is_seen == is_seen.any(axis=-1, keepdims=True))[:count].all(axis=0)
+    # Any whole frame serves as the shape to which the others are aligned.
+    is_first = is_whole & (planes.running_total(is_whole) == 1)
+    first = tuple(xp.where(is_first[None], x, 0).sum(axis=-1, keepdims=True) for x in below.seen)
+    children = materialize(Bones(first, below.seen, below.weight.max(axis=-1, keepdims=True)))
     aim = find_aim(children)
-    # Two axes of each fork's frame, at rest and in the world. The third is their cross product.
     side = planes.direction(arcs.perpendicular(aim.rest))
-    rest_frame = (aim.rest, side, planes.cross(aim.rest, side))
     along_side, along_third = (
-        summed(planes.scale(children.seen, children.weight * planes.dot(children.rest, axis)))
-        for axis in (tuple(x[None] for x in axis) for axis in rest_frame[1:])
+        summed(planes.scale(below.seen, children.weight * planes.dot(first, by_child(axis))))
+        for axis in (side, planes.cross(aim.rest, side))
     )
     side = planes.add(arcs.without(along_side, aim.seen), planes.cross(along_third, aim.seen))
-    side = materialize(planes.direction(side))
+    # Twice, since for children in one line the first pass leaves only rounding errors.
+    side = materialize(planes.direction(arcs.without(planes.direction(side), aim.seen)))
     frame = (aim.seen, side, planes.cross(aim.seen, side))
-
-    is_lost = xp.take(~is_seen & is_seen.any(axis=1, keepdims=True), stage.children, axis=0)
-    rows = np.array([forks.index(x) if x in forks else -1 for x in plan.parents])
-    counts = ~is_lost.any(axis=0)[rows] & is_seen & (rows >= 0)[:, None]
-    rows = np.maximum(rows, 0)
-    parts = (
-        planes.scale(
-            planes.take(at_rest, rows, axis=0),
-            clip.mean(planes.dot(seen, planes.take(axis, rows, axis=0)), counts),
-        )
-        for at_rest, axis in zip(rest_frame, frame, strict=True)
+    counts = is_seen & is_whole[None]
+    return materialize(
+        tuple(mean_by_child(planes.dot(below.seen, by_child(x)), counts, clip) for x in frame)
     )
-    return planes.direction(tuple(map(planes.total, zip(*parts, strict=True))))
 
 
 def stance(plan: Plan, rest: Planes) -> Planes:
@@ -100,11 +121,11 @@ def stance(plan: Plan, rest: Planes) -> Planes:
     Some rigs rest with their legs folded up along the spine, or with every bone along one axis.
     A shortest arc from there to a standing pose would be a half turn, whose twist flickers.
     """
-    xp, count = namespace(rest), len(plan.parents)
+    count = len(plan.parents)
     pairs = list(zip(plan.limbs[::2], plan.limbs[1::2], strict=True))
     if not pairs:
         return columns(np.tile([1, 0, 0, 0], (count, 1)), rest[0])
-    rest = tuple(xp.where(has_length(rest), x, 0) for x in rest)
+    rest = zero_unless(has_length(rest), rest)
     girdles = [plan.parents[left.chain[0]] for left, _ in pairs]
     nearest = [_nearest(plan, vertex, girdles) for vertex in range(count)]
     base = planes.take(_girdle_frames(plan, pairs, rest), nearest, axis=0)

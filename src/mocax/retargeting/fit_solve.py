@@ -12,13 +12,24 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.positions import between
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_aims import Aim, Bones, find_aim, summed, twist_shown, weighted_bones
+from mocax.retargeting.fit_aims import (
+    Aim,
+    Bones,
+    bones_below,
+    by_child,
+    find_aim,
+    mean_by_child,
+    twist_shown,
+    weighted_bones,
+)
 from mocax.retargeting.fit_plan import FORWARD, Plan, Stage
 from mocax.retargeting.fit_rest import columns, stance
 from mocax.retargeting.fit_time import around_gaps, steady_twist
 from mocax.rotations import arcs, planes, quaternion
 from mocax.rotations.planes import Planes
 
+# The mean cosine with its rest direction below which a bone counts as pointing the other way.
+_OPPOSITE = -0.6
 # The sine of the bend at which a hinge's evidence has a weight of 1. Below it, noise, knock knees
 # and the carrying angle of an elbow outweigh the bend.
 _CLEAR_BEND = 0.3
@@ -89,7 +100,7 @@ def solve(plan: Plan, offsets: Array, observed: Observed, clip: WorkingClip, cou
     """The parent-local rotations of the first `count` vertices, on the (V, 3) bones `offsets`."""
     like = observed.points[0]
     xp, parents = namespace(offsets, like), np.maximum(plan.parents, 0)
-    rest = columns(offsets * (plan.sizes > 0)[:, None].astype(offsets.dtype), like)
+    rest = columns(offsets * (plan.weights > 0)[:, None].astype(offsets.dtype), like)
     standing = stance(plan, rest)
     rest = quaternion.rotate(planes.take(standing, parents, axis=0), rest)
     problem = _Problem(plan, observed, weighted_bones(plan, rest, *observed.bones(plan)), clip)
@@ -111,10 +122,10 @@ def solve(plan: Plan, offsets: Array, observed: Observed, clip: WorkingClip, cou
 
 def _turn(problem: _Problem, stage: Stage, above: Planes) -> Planes:
     """The (K, F) rotations of a stage's joints, relative to their parents' rotations `above`."""
-    children = problem.bones.of(stage)
+    children = bones_below(problem.plan, stage, problem.bones)
     aim = find_aim(children)
     local = materialize(quaternion.rotate(quaternion.conjugate(above), aim.seen))
-    turn = materialize(arcs.shortest_arc(aim.rest, local))
+    turn = _swing(aim.rest, local, problem.clip)
     is_seen = planes.dot(aim.rest, aim.rest) > 0
     if stage.kind != "link":
         back = materialize(quaternion.conjugate(quaternion.multiply(above, turn)))
@@ -134,6 +145,19 @@ def _turn(problem: _Problem, stage: Stage, above: Planes) -> Planes:
     return materialize(quaternion.slerp(*materialize(around_gaps(turn, is_seen))))
 
 
+def _swing(start: Planes, end: Planes, clip: WorkingClip) -> Planes:
+    """The shortest arc, but after a half turn for a bone that mostly points away from its rest.
+
+    Near the opposite direction, the twist of a shortest arc flickers.
+    """
+    is_opposite = materialize(clip.mean(planes.dot(start, end)) < _OPPOSITE)
+    zero = namespace(is_opposite).zeros_like(start[0])
+    half_turn = (zero, *planes.direction(arcs.perpendicular(start)))
+    first = materialize(planes.where(is_opposite, half_turn, (zero + 1, zero, zero, zero)))
+    arc = arcs.shortest_arc(planes.where(is_opposite, planes.scale(start, -1), start), end)
+    return materialize(quaternion.multiply(materialize(arc), first))
+
+
 def _twist_of_children(
     problem: _Problem, stage: Stage, children: Bones, aim: Aim, back: Planes
 ) -> tuple[Planes, Array]:
@@ -145,7 +169,7 @@ def _twist_of_children(
     if len(stage.children) == 1:
         zero = xp.zeros_like(back[0])
         return (zero, zero), zero
-    seen = quaternion.rotate(tuple(x[None] for x in back), children.seen)
+    seen = quaternion.rotate(by_child(back), children.seen)
     twist, spread, size = twist_shown(children, aim.rest, materialize(seen))
     size = xp.where(size > 0, size, 1)
     spread, noise = spread / size, _ROUNDING
@@ -157,11 +181,9 @@ def _twist_of_children(
 
 def _wavering(children: Bones, clip: WorkingClip) -> Array:
     """(K, F) the weighted sum of the variances of the children's lengths."""
-    shape = children.seen[0].shape
-    lengths = planes.norm(children.seen).reshape(-1, shape[-1])
-    is_seen = (children.weight > 0).reshape(len(lengths), -1)
-    variance = clip.mean((lengths - clip.mean(lengths, is_seen)) ** 2, is_seen)
-    return summed((children.weight * variance.reshape(*shape[:2], 1),))[0]
+    lengths, is_seen = materialize(planes.norm(children.seen)), children.weight > 0
+    variance = mean_by_child((lengths - mean_by_child(lengths, is_seen, clip)) ** 2, is_seen, clip)
+    return planes.total(children.weight * variance)
 
 
 def _twist_of_hinge(problem: _Problem, stage: Stage, aim: Aim, back: Planes) -> Planes:
@@ -203,5 +225,7 @@ def _share_twist_along_spine(problem: _Problem, frames: _Frames) -> None:
     axes = planes.direction(planes.take(problem.bones.rest, spine[:-1], axis=0))
     w, along = quaternion.make_positive((turn[0], planes.dot(turn[1:], tuple(x[:1] for x in axes))))
     shares = planes.per_row(np.arange(len(spine) - 1, 0, -1) / len(spine), w)
+    # The shares fade towards a half turn, which could be shared either way round.
+    shares = shares * namespace(w).minimum(1.5 * w, 1)
     twists = planes.normalize((1 + shares * (w - 1), *planes.scale(axes, shares * along)))
     frames.add(np.array(spine[1:]), quaternion.multiply(links, materialize(twists)))
