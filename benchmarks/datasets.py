@@ -1,12 +1,11 @@
-"""Time the way from a folder to augmented batches, beside pybvh-ml.
+"""Time preparing and opening a corpus beside pybvh-ml, and measure the memory that feeding takes.
 
     python benchmarks/datasets.py FOLDER
 
 The corpora are copies of the folder's files. Each stage runs in a new process, whose peak memory
-is its own, and whose imports are not timed.
+is its own, and whose imports are not timed. `feeding.py` times the feeding itself.
 """
 
-import concurrent.futures
 import itertools
 import multiprocessing
 import resource
@@ -18,9 +17,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import numpy as np
 import pybvh_ml
 import typer
+from feeding import in_new_process, peer_batches, reference
 from timing import describe_machine, median_seconds
 
 import mocax
@@ -54,11 +53,6 @@ def compare(corpus: Path, count: int) -> None:
     print(f"| Resident sampling adds, % | | {in_new_process(resident_overhead, corpus):.1f} |")
 
 
-def in_new_process(stage: Callable[[Path], Any], corpus: Path) -> Any:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(stage, corpus).result()
-
-
 def timed(job: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return job(), time.perf_counter() - start
@@ -81,45 +75,23 @@ def peer_prepare(corpus: Path) -> dict[str, float]:
     return {"Preparing, s": seconds, "Peak memory preparing, MiB": peak_mib()}
 
 
-def standard(dataset: mocax.MotionDataset) -> mocax.AugmentationPipeline:
-    return mocax.AugmentationPipeline.standard(
-        dataset.skeleton, noise_correlation_frames=0, num_frames=FRAMES
-    )
-
-
 def feed(corpus: Path) -> dict[str, float]:
     dataset, opening = timed(lambda: mocax.MotionDataset.from_preprocessed(corpus / "ours.npz"))
-    dataset = dataset.transform(standard(dataset)).transform(mocax.FeatureSpec())
-    jax.block_until_ready(next(iter(dataset.stream(BATCH, FRAMES))))
-    batches = itertools.islice(dataset.stream(BATCH, FRAMES, num_epochs=None), BATCHES)
-    count, seconds = timed(lambda: sum(len(x["features"].block_until_ready()) for x in batches))
-    return feeding_figures(opening, count / seconds)
+    dataset = dataset.transform(reference(dataset, FRAMES)).transform(mocax.FeatureSpec())
+    for batch in itertools.islice(dataset.stream(BATCH, FRAMES, num_epochs=None), BATCHES):
+        jax.block_until_ready(batch)
+    return {"Opening, s": opening, "Peak memory feeding, MiB": peak_mib()}
 
 
 def peer_feed(corpus: Path) -> dict[str, float]:
     data, opening = timed(lambda: pybvh_ml.load_preprocessed(corpus / "peer.npz"))
-    pipeline = pybvh_ml.AugmentationPipeline.standard(data["skeleton_info"], representation="6d")
-    random = np.random.default_rng(0)
-
-    def tensor(index: int) -> np.ndarray:
-        clip = data["clips"][index]
-        start = random.integers(max(len(clip["root_pos"]) - FRAMES, 0) + 1)
-        window = {name: clip[name][start : start + FRAMES] for name in ("root_pos", "joint_rot")}
-        flat = pybvh_ml.pack_to_flat(pipeline(pybvh_ml.MotionArrays(**window), rng=random))
-        return pybvh_ml.standardize_length(flat, FRAMES)
-
-    order = random.permutation(len(data["clips"]))[: 6 * BATCH].reshape(-1, BATCH)
-    count, seconds = timed(lambda: sum(len(np.stack([*map(tensor, rows)])) for rows in order))
-    return feeding_figures(opening, count / seconds)
-
-
-def feeding_figures(opening: float, rate: float) -> dict[str, float]:
-    return {"Opening, s": opening, "Clips a second": rate, "Peak memory feeding, MiB": peak_mib()}
+    next(peer_batches(data["clips"], data["skeleton_info"], BATCH, FRAMES))
+    return {"Opening, s": opening, "Peak memory feeding, MiB": peak_mib()}
 
 
 def resident_overhead(corpus: Path) -> float:
     dataset, key = mocax.MotionDataset.from_preprocessed(corpus / "ours.npz"), jax.random.key(0)
-    pipeline = standard(dataset)
+    pipeline = reference(dataset, FRAMES)
     resident, batch = (
         dataset.transform(pipeline).resident(),
         dataset[:BATCH].resident().sample(key, BATCH, FRAMES),

@@ -22,10 +22,11 @@ from mocax.data.channels.store import Store
 from mocax.data.corpus.prepare import Corpus, load_preprocessed, prepare_samples
 from mocax.data.epochs import Epochs
 from mocax.data.feeding.batch import Batch
-from mocax.data.feeding.collate import collate
+from mocax.data.feeding.collate import collate, table_of_samples, table_of_store
 from mocax.data.feeding.device_steps import clip_key
 from mocax.data.feeding.resident import Resident, make_resident
-from mocax.data.feeding.streaming import Windows, stream
+from mocax.data.feeding.streaming import Reader, Stream, Windows
+from mocax.data.feeding.table import Table
 from mocax.data.kinds import declared
 from mocax.data.reading.classes import Classes, with_classes
 from mocax.data.reading.labels import Labels
@@ -101,7 +102,7 @@ class MotionDataset:
         keys: Iterable[str] | None = None,
         seed: int = 0,
     ) -> Self:
-        """A dataset that reads a prepared file a clip at a time.
+        """A dataset that reads from a prepared file only what is asked for.
 
         `augmentation` is its first transform. Any of `layout`, `streams`, `temporal` and
         `target_length` adds a `FeatureSpec`, and so the channels "features" and "mask".
@@ -288,14 +289,15 @@ class MotionDataset:
 
     def collate(self, samples: Sequence[Sample], num_frames: int | None = None) -> Batch:
         """A NumPy batch of the first `num_frames` of each sample, for a loader of your own."""
-        return collate(samples, num_frames, [0.0] * len(samples), self.store.source.numbering)
+        return collate(samples, num_frames, self.store.source.numbering)
 
     def resident(self, *, keys: Iterable[str] | None = None, mesh: Any = None) -> Resident:
         """The channels `keys`, by default all, on the device or on each device of a `mesh`."""
         host, device = self._for_feeding(keys)
         if host._transforms.num_random:
             raise ValueError("a random function would be drawn only once; put it in a pipeline")
-        resident = make_resident(list(host), self.store.source.numbering, device)
+        table = host._reader()(np.arange(len(self)), np.full(len(self), self.epoch))
+        resident = make_resident(table, device)
         return jax.device_put(resident, mesh and NamedSharding(mesh, PartitionSpec()))
 
     def stream(
@@ -319,19 +321,18 @@ class MotionDataset:
         """
         host, device = self._for_feeding(keys)
         windows = Windows(
-            read=host.get,
             num_clips=len(self),
             seed=self.seed,
+            shuffle=shuffle,
             num_frames=host._longest() if num_frames is None else num_frames,
             crop=crop,
-            classes=self.store.source.numbering,
         )
-        starting_in = stream(
+        stream = Stream(
+            host._reader,
             windows,
             device,
             batch_size=batch_size,
             num_epochs=num_epochs,
-            shuffle=shuffle,
             drop_remainder=drop_remainder,
             num_workers=num_workers,
             sharding=sharding,
@@ -339,9 +340,9 @@ class MotionDataset:
         from mocax.data.feeding.passes import Passes  # It imports Grain, which is optional.
 
         if epoch is None:
-            return Passes(starting_in, self._unused_epoch, self._begin_epoch)
+            return Passes(stream, self._unused_epoch, self._begin_epoch)
         fixed = check_natural("epoch", epoch)
-        return Passes(starting_in, lambda: fixed, lambda _: None)
+        return Passes(stream, lambda: fixed, lambda _: None)
 
     def to_grain(self) -> Any:
         """A `grain.MapDataset` of the samples, which draws afresh in each epoch of a `repeat`."""
@@ -392,6 +393,19 @@ class MotionDataset:
         host = copy.copy(self)
         host._transforms, device = self._transforms.split(keys)
         return host, device
+
+    def _reader(self) -> Reader:
+        """A sample is built for each clip only if a transform or a stored channel needs one."""
+        store, transforms = self.store, self._transforms
+        names = transforms.kept(
+            [*store.own_names, *(store.channels if self._keys is None else self._keys)]
+        )
+        table = None if transforms.steps else table_of_store(store, self._indices, names)
+        return self._table_of_samples if table is None else lambda rows, _: table.take(rows)
+
+    def _table_of_samples(self, rows: np.ndarray, epochs: np.ndarray) -> Table:
+        samples = [*map(self.get, rows.tolist(), epochs.tolist())]
+        return table_of_samples(samples, self.store.source.numbering)
 
     def _longest(self) -> int:
         if self._transforms.steps:

@@ -170,9 +170,13 @@ class Transforms:
                 error.add_note(f"while applying {step_name(step.fn)} to {sample.name}")
                 raise
             drawn += map(Drawn, map(step_name, fns), keys, [records, []])
-        names = sample.data if self.chosen is None else self.chosen
-        sample.data = {name: sample[name] for name in names if name not in self.dropped}
+        sample.data = {name: sample[name] for name in self.kept(sample.data)}
         return sample, drawn
+
+    def kept(self, channels: Iterable[str]) -> list[str]:
+        """What a sample has in the end, if it has these channels after the last step."""
+        names = channels if self.chosen is None else self.chosen
+        return [name for name in names if name not in self.dropped]
 
     def split(self, keys: Iterable[str] | None) -> tuple["Transforms", DeviceSteps]:
         """The steps for the host, which keep the channels `keys`, and those for the device."""

@@ -1,6 +1,7 @@
 """Reading a clip's channels, and telling when a stored one is stale."""
 
 import copy
+import functools
 import hashlib
 import json
 import shutil
@@ -14,6 +15,8 @@ import numpy as np
 
 from mocax.data.channels import entries
 from mocax.data.channels.manifest import Channel, locked, publish, read_manifest
+from mocax.data.corpus.columns import MotionColumns
+from mocax.data.corpus.file import PreparedClips
 from mocax.data.kinds import ChannelKind, as_track
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source
@@ -38,6 +41,14 @@ class Store:
             raise ValueError("channels are stored beside files, and these clips came from memory")
         return self.source.home
 
+    @functools.cached_property
+    def columns(self) -> MotionColumns | None:
+        """All the clips side by side, unless they can only be read one at a time."""
+        clips = self.source.clips
+        if isinstance(clips, list | tuple):
+            return MotionColumns.of(clips, self.source.names)
+        return clips.columns if isinstance(clips, PreparedClips) else None
+
     def refresh(self) -> None:
         self.channels = read_manifest(self.home) if self.source.home else {}
 
@@ -60,7 +71,12 @@ class Store:
         return names
 
     def known_names(self) -> list[str]:
-        return [*self.base_sample(0).data, *self.channels]
+        return [*self.own_names, *self.channels]
+
+    @functools.cached_property
+    def own_names(self) -> list[str]:
+        """The channels that come with the clips, and are not stored beside them."""
+        return [MOTION, *self.source.labels, *(self.source.extras(0) if self.source.extras else ())]
 
     def sample(self, index: int, keys: Sequence[str] | None) -> Sample:
         """A stale channel raises if it is among `keys`, and by default is left out and reported."""

@@ -5,9 +5,9 @@ arrays, a second record with those follows each. Version 1 has only plain clips 
 with no class lists and no CRC-32 of each record.
 """
 
+import functools
 import json
-import mmap
-import struct
+import math
 import uuid
 import zipfile
 import zlib
@@ -20,19 +20,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.data.corpus.records import Cursor, Decoder, encoded, layout_of
+from mocax.data.corpus.columns import Column
+from mocax.data.corpus.mapped import FORMAT_VERSION, FRAMES, HEADER, RecordFile, Stored
+from mocax.data.corpus.records import encoded, layout_of, stored_motions, stored_rig
 from mocax.data.corpus.version1 import check_all_frames, in_units_of_clips
 from mocax.data.kinds import ChannelKind
 from mocax.data.source import Source
 from mocax.inference.info import get_skeleton_info
 from mocax.motion.scene import Motion
 
-FORMAT_VERSION = 2
-HEADER, _FRAMES = "mocax.json", "frames.bin"
 _SOURCE_FIELDS = ("names", "digests", "labels", "classes", "skipped", "timed")
-
-# Touching a page also maps its neighbours, up to a huge page's worth.
-_MAPPED_TOGETHER = 2**21
 
 Entries = Iterable[tuple[Motion, Mapping[str, np.ndarray]]]
 
@@ -42,7 +39,7 @@ def write_corpus(
 ) -> None:
     """Write each motion with its arrays. `describe` is called once they have all been seen."""
     with zipfile.ZipFile(file, "w") as archive:
-        with archive.open(_FRAMES, "w", force_zip64=True) as frames:
+        with archive.open(FRAMES, "w", force_zip64=True) as frames:
             layout = _write_records(frames, entries)
         source = describe()
         header = {
@@ -57,10 +54,12 @@ def write_corpus(
 
 
 def read_corpus(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
-    clips = MappedClips(path)
-    header, skeleton = clips.header, clips.skeleton
+    file = RecordFile(path)
+    clips = PreparedClips(file)
+    header, skeleton = file.header, clips.skeleton
     if header["format_version"] == 1:
-        check_all_frames(path, _FRAMES)
+        assert skeleton is not None
+        check_all_frames(path, FRAMES)
         skeleton = in_units_of_clips(skeleton, map(clips.bones, range(len(clips))))
         if skeleton is not clips.skeleton:
             header["skeleton_info"]["fk_topology"] = get_skeleton_info(skeleton)["fk_topology"]
@@ -77,64 +76,64 @@ def read_corpus(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     return source, header
 
 
-class MappedClips(Sequence[Motion]):
+class PreparedClips(Sequence[Motion]):
     """The clips of a prepared file. Each is read when asked for, and none stays in memory."""
 
-    def __init__(self, path: Path, expected_id: str | None = None) -> None:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            self.header = header = json.loads(archive.read(HEADER))
-            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._start = _data_offset(self._map, archive.getinfo(_FRAMES))
-        if header["format_version"] not in (1, FORMAT_VERSION):
-            raise ValueError(f"its format version {header['format_version']} needs a newer mocax")
-        if expected_id not in (None, header["id"]):
-            raise ValueError(f"{path} was replaced after it was opened; open it again")
-        self._path, self._decoder = path, Decoder(header)
-        self.skeleton = self._decoder.skeleton
-        self._records_per_clip = 2 if header.get("arrays") else 1
-        self._is_checked = np.full(len(header["bounds"]) - 1, header["format_version"] == 1)
+    def __init__(self, file: RecordFile) -> None:
+        self._file, self.skeleton = file, stored_rig(file.header)
+        self.columns = stored_motions(file, self.skeleton)
 
     def __len__(self) -> int:
-        return len(self.header["names"])
+        return len(self._file.header["names"])
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        index = range(len(self))[index]
-        return self._decoder(self._record(index * self._records_per_clip), index)
+        return self.columns.whole(range(len(self))[index])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MappedClips, (self._path, self.header["id"])
-
-    def arrays(self, index: int) -> dict[str, np.ndarray]:
-        """A clip's channels other than its labels."""
-        cursor = Cursor(self._record(index * self._records_per_clip + 1))
-        formats = {name: column[index] for name, column in self.header["arrays"].items()}
-        return {k: cursor.read(jnp.dtype(x), *shape).copy() for k, (x, *shape) in formats.items()}
+        return PreparedClips, (self._file,)
 
     def bones(self, index: int) -> np.ndarray:
         """A clip's bone offsets, without reading its frames."""
-        start = self.header["bounds"][index * self._records_per_clip]
-        return self._decoder.bones(Cursor(self._bytes(start, start + self._decoder.bones_size)))
+        bones = jax.tree.map(lambda x: x.whole(index)[0], self.columns.clips.skeleton)
+        return bones.bone_offsets
 
-    def _record(self, number: int) -> bytes:
-        data = self._bytes(*self.header["bounds"][number : number + 2])
-        if not self._is_checked[number] and zlib.crc32(data) != self.header["checksums"][number]:
-            name = self.header["names"][number // self._records_per_clip]
-            raise ValueError(
-                f"{self._path} is damaged: the clip {name} does not match its checksum. "
-                "Copy or prepare the file again"
-            )
-        self._is_checked[number] = True
-        return data
+    @property
+    def array_names(self) -> list[str]:
+        """The channels other than the labels."""
+        return list(self._file.header.get("arrays", ()))
 
-    def _bytes(self, start: int, end: int) -> bytes:
-        start, end = start + self._start, end + self._start
-        data = self._map[start:end]
-        if hasattr(mmap, "MADV_DONTNEED"):
-            first = start - start % _MAPPED_TOGETHER
-            self._map.madvise(mmap.MADV_DONTNEED, first, end - first + _MAPPED_TOGETHER)
-        return data
+    def arrays(self, index: int) -> dict[str, np.ndarray]:
+        """One clip's values of those channels."""
+        self._file.verify(np.array([2 * index + 1]))
+        arrays = {}
+        for name, formats in self._file.header["arrays"].items():
+            dtype, *shape = formats[index]
+            arrays[name] = out = np.empty(shape, jnp.dtype(dtype))
+            self._file.read(out, [[int(self._array_offsets[name][index]), 0, out.nbytes]])
+        return arrays
+
+    def array_column(self, name: str, *, per_frame: bool) -> Column | None:
+        """One of those channels, if every clip's has one dtype and one shape, or one a frame."""
+        header = self._file.header
+        formats, counts = (
+            header["arrays"][name],
+            header["lengths"] if per_frame else [1] * len(self),
+        )
+        dtype, shape = formats[0][0], formats[0][1 + per_frame :]
+        if formats != [[dtype, *[count] * per_frame, *shape] for count in counts]:
+            return None
+        where = 2 * np.arange(len(self)) + 1, self._array_offsets[name], np.array(counts)
+        return Stored(self._file, jnp.dtype(dtype), (*shape,), *where)
+
+    @functools.cached_property
+    def _array_offsets(self) -> dict[str, np.ndarray]:
+        offsets, starts = {}, self._file.bounds[1::2]
+        for name, formats in self._file.header["arrays"].items():
+            sizes = [math.prod(shape) * jnp.dtype(dtype).itemsize for dtype, *shape in formats]
+            offsets[name], starts = starts, starts + sizes
+        return offsets
 
 
 def _write_records(frames: Any, entries: Entries) -> dict[str, Any]:
@@ -164,14 +163,6 @@ def _in_native_order(array: np.ndarray) -> np.ndarray:
 
 def _kind(kind: str, rate: float | None, joints: list[str] | None) -> ChannelKind:
     return ChannelKind(kind, rate, None if joints is None else tuple(joints))
-
-
-def _data_offset(archive: mmap.mmap, member: zipfile.ZipInfo) -> int:
-    """Past the member's local header: 30 bytes that end with the lengths of what follows."""
-    if member.compress_type != zipfile.ZIP_STORED:
-        raise ValueError("it was compressed after it was prepared, and so cannot be mapped")
-    start = member.header_offset
-    return start + 30 + sum(struct.unpack_from("<HH", archive, start + 26))
 
 
 def _plain(value: Any) -> Any:

@@ -3,8 +3,8 @@
 Each person takes their bone offsets, each stream, each track and perhaps `source_frame`, in turn.
 """
 
-import math
-from collections.abc import Mapping
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,25 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import compute_dtype
+from mocax.data.corpus.columns import MotionColumns
+from mocax.data.corpus.mapped import RecordFile, Stored
 from mocax.inference.info import build_fk_topology
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.stacking import with_translations
+from mocax.motion.stacking import stack
 from mocax.motion.tracks import Track
+from mocax.skeleton.skeleton import Skeleton
 
 _STATIC_FIELDS = ("representation", "position_centering", "fps")
-
-
-class Cursor:
-    """Reads one array after another from some bytes, without copying them."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data, self._offset = data, 0
-
-    def read(self, dtype: Any, *shape: int) -> np.ndarray:
-        flat = np.frombuffer(self._data, dtype, math.prod(shape), self._offset)
-        self._offset += flat.nbytes
-        return flat.reshape(shape)
 
 
 def layout_of(motion: Motion) -> dict[str, Any]:
@@ -69,65 +60,96 @@ def encoded(motion: Motion) -> tuple[bytes, dict[str, bool]]:
     return b"".join(array.tobytes() for array in arrays), flags
 
 
-class Decoder:
-    """Turns records back into clips or scenes. Version 1 has no tracks, scenes or retiming."""
+def stored_rig(header: dict[str, Any]) -> Skeleton | None:
+    rig = header["skeleton_info"] and build_fk_topology(header["skeleton_info"])
+    return jax.tree.map(lambda bones: bones.astype(_wide_dtype(header)), rig)
 
-    def __init__(self, header: Mapping[str, Any]) -> None:
-        self._header, self._slides = header, any(header["slides"])
-        dtype, others = np.dtype(jnp.dtype(header["dtype"])), header.get("other_dtypes", {})
-        names = (*header["shapes"], "joint_trans")
-        self._dtypes = {name: np.dtype(jnp.dtype(others.get(name, dtype))) for name in names}
-        self._wide = compute_dtype(np.zeros(0, dtype))
-        rig = header["skeleton_info"] and build_fk_topology(header["skeleton_info"])
-        self.skeleton = jax.tree.map(lambda bones: bones.astype(self._wide), rig)
-        fields = {key: header[key] for key in _STATIC_FIELDS}
-        fields |= {k: np.zeros((1, *x), self._dtypes[k]) for k, x in header["shapes"].items()}
-        self._template = MotionArrays(**fields, skeleton=self.skeleton)
 
-    def __call__(self, data: bytes, index: int) -> Motion:
-        cursor, count = Cursor(data), self._header.get("people")
-        if count is None:
-            return self._person(cursor, index)
-        people = [self._person(cursor, index) for _ in range(count)]
-        scene = Scene(jax.tree.map(lambda *leaves: np.stack(leaves), *people))
-        return scene._unchecked_replace(is_per_frame=self._header["presence_by_frame"])
+def stored_motions(file: RecordFile, rig: Skeleton | None) -> MotionColumns:
+    """The clips or scenes of a file. Version 1 has no tracks, scenes or retiming."""
+    header, cursor = file.header, _Cursor(file)
+    wide, lengths = _wide_dtype(header), cursor.by_person("lengths")
+    fields: dict[str, Any] = {"skeleton": rig and _bones(cursor, rig, wide), "tracks": {}}
+    for name, shape in header["shapes"].items():
+        fields[name] = cursor.take(_stream_dtype(header, name), shape, lengths)
+    if (slides := cursor.by_person("slides")).any():
+        shape = (rig.num_joints if rig else header["shapes"]["joint_rot"][0]), 3
+        column = cursor.take(_stream_dtype(header, "joint_trans"), shape, lengths, slides)
+        column.default = functools.partial(_rest_translations, fields["skeleton"])
+        fields["joint_trans"] = column
+    for name, (kind, rate, dtype, shape) in header.get("tracks", {}).items():
+        track = Track(np.zeros(0), kind, rate)
+        counts = np.array([track.row_count(x, header["fps"]) for x in lengths.tolist()])
+        fields["tracks"][name] = track._unchecked_replace(values=cursor.take(dtype, shape, counts))
+    fields["source_frame"] = cursor.take(wide, (), lengths, cursor.by_person("retimed"))
+    fields["source_frame"].default = functools.partial(
+        _numbers, np.arange(lengths.max(), dtype=wide)
+    )
+    fields |= {"length": lengths.astype(np.int32), "mirrored": cursor.by_person("mirrored")}
+    cursor.check_end()
+    # Checked when it was written.
+    fields |= {key: header[key] for key in _STATIC_FIELDS}
+    fields["fps"] = fields["fps"] and float(fields["fps"])
+    blank = MotionArrays(root_pos=np.zeros((1, 3)))
+    clips = blank._unchecked_replace(**fields)
+    if not header.get("people"):
+        return MotionColumns(clips)
+    scene = Scene(stack([blank])).with_people(None)
+    scene = scene._unchecked_replace(is_per_frame=header["presence_by_frame"])
+    return MotionColumns(clips, scene, header["people"])
 
-    @property
-    def bones_size(self) -> int:
-        """How many bytes of bone offsets a record starts with."""
-        return 3 * self.skeleton.num_nodes * self._wide.itemsize
 
-    def bones(self, cursor: Cursor) -> np.ndarray:
-        return cursor.read(self._wide, self.skeleton.num_nodes, 3)
+class _Cursor:
+    """Walks through every person's part of the records at once, an array at a time."""
 
-    def _person(self, cursor: Cursor, index: int) -> MotionArrays:
-        header, rig, length = self._header, self.skeleton, self._header["lengths"][index]
-        if rig is not None and rig.offsets is not None:
-            bones, joints = self.bones(cursor), rig.num_joints
-            rig = rig._unchecked_replace(offsets=bones[:joints], end_site_offsets=bones[joints:])
-        shapes = dict(header["shapes"])
-        if header["slides"][index]:
-            shapes["joint_trans"] = (rig.num_joints if rig else shapes["joint_rot"][0]), 3
-        fields: dict[str, Any] = {
-            name: cursor.read(self._dtypes[name], length, *shape) for name, shape in shapes.items()
-        }
-        tracks = {}
-        for name, (kind, rate, dtype, shape) in header.get("tracks", {}).items():
-            rows = Track(np.zeros(0), kind, rate).row_count(length, header["fps"])
-            tracks[name] = Track(cursor.read(jnp.dtype(dtype), rows, *shape), kind, rate)
-        if self._has("retimed", index):
-            fields["source_frame"] = cursor.read(self._wide, length)
-        else:
-            fields["source_frame"] = np.arange(length, dtype=self._wide)
-        # Checked when it was written, and checking again would take longer than reading.
-        clip = self._template._unchecked_replace(
-            **fields,
-            tracks=tracks,
-            length=np.asarray(length, np.int32),
-            mirrored=np.asarray(self._has("mirrored", index)),
-            skeleton=rig,
-        )
-        return with_translations(clip) if self._slides else clip
+    def __init__(self, file: RecordFile) -> None:
+        self._file, self._people = file, file.header.get("people") or 1
+        clips, person = np.divmod(np.arange(len(file.header["names"]) * self._people), self._people)
+        self._records = clips * file.records_per_clip
+        size = np.diff(file.bounds)[self._records] // self._people
+        self._offsets = file.bounds[self._records] + person * size
+        self._ends = self._offsets + size
 
-    def _has(self, flag: str, index: int) -> bool:
-        return flag in self._header and self._header[flag][index]
+    def by_person(self, field: str) -> np.ndarray:
+        """One of the header's lists with an entry a clip. A flag that it lacks is False."""
+        header = self._file.header
+        return np.repeat(header.get(field, [False] * len(header["names"])), self._people)
+
+    def take(
+        self, dtype: Any, shape: Sequence[int], counts: Any = 1, is_stored: Any = True
+    ) -> Stored:
+        """The next array, which has `counts` frames in those rows where it `is_stored`."""
+        offsets = np.where(is_stored, self._offsets, -1)
+        counts = np.broadcast_to(counts, offsets.shape)
+        column = Stored(self._file, jnp.dtype(dtype), (*shape,), self._records, offsets, counts)
+        self._offsets = self._offsets + counts * is_stored * column.frame_size
+        return column
+
+    def check_end(self) -> None:
+        if not np.array_equal(self._offsets, self._ends):
+            raise ValueError("its header does not fit its frames. Copy or prepare the file again")
+
+
+def _bones(cursor: _Cursor, rig: Skeleton, dtype: np.dtype) -> Skeleton:
+    if rig.offsets is None:
+        rows = len(cursor.by_person("lengths"))
+        return jax.tree.map(lambda x: np.broadcast_to(x, (rows, *x.shape)), rig)
+    offsets, tips = (cursor.take(dtype, x.shape) for x in (rig.offsets, rig.end_site_offsets))
+    return rig._unchecked_replace(offsets=offsets, end_site_offsets=tips)
+
+
+def _rest_translations(rig: Any, row: int, start: int, count: int) -> np.ndarray:
+    """For a clip in which no bone slides, in a file where some do."""
+    return rig.offsets.whole(row)
+
+
+def _numbers(ramp: np.ndarray, row: int, start: int, count: int) -> np.ndarray:
+    return ramp[start : start + count]
+
+
+def _stream_dtype(header: dict[str, Any], name: str) -> str:
+    return header.get("other_dtypes", {}).get(name, header["dtype"])
+
+
+def _wide_dtype(header: dict[str, Any]) -> np.dtype:
+    return compute_dtype(np.zeros(0, jnp.dtype(header["dtype"])))

@@ -237,7 +237,11 @@ def _augmented(
 
 
 def _shown(motion: Motion, spec: FeatureSpec, keys: jax.Array | None) -> tuple[Motion, None]:
-    return over_clips(jax.vmap(lambda x, key: spec.frames(x, key=key)), motion, keys), None
+    return over_clips(_frames, motion, keys, shared=(spec,)), None
+
+
+def _frames(motion: Motion, keys: jax.Array | None, spec: FeatureSpec) -> Motion:
+    return jax.vmap(lambda x, key: spec.frames(x, key=key))(motion, keys)
 
 
 def _shown_and_packed(motion: Any, spec: FeatureSpec, keys: jax.Array | None) -> tuple[Motion, Any]:

@@ -1,4 +1,4 @@
-"""Samples to a `Batch` of windows, in NumPy."""
+"""Making a `Table` of samples, or straight from a store, and naming what does not fit into one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,65 +7,86 @@ import jax
 import numpy as np
 
 from mocax.base.checks import check_count
+from mocax.data.channels.store import Store
+from mocax.data.corpus.columns import Listed, MotionColumns
+from mocax.data.corpus.file import PreparedClips
 from mocax.data.feeding.batch import Batch
-from mocax.data.kinds import ChannelKind, as_signal, check_numbers, signal_window
+from mocax.data.feeding.table import Table
+from mocax.data.kinds import ChannelKind, as_signal, check_numbers
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Numbering
+from mocax.data.source import Numbering, Source
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.stacking import on_common_ground
-from mocax.motion.tracks import Track
-from mocax.ops.centering import centering_axis, recentered, root_start
-from mocax.ops.windows import Picks, take_frames, window_at
-
-CROPS = {"random": None, "center": 0.5, "start": 0.0}
+from mocax.motion.scene import Scene
 
 
-def collate(
-    samples: Sequence[Sample], num_frames: int | None, places: Sequence[float], classes: Numbering
-) -> Batch:
-    """Crop each sample to `num_frames`. `places` sets the position: 0 is the start, 1 the end."""
-    longest = max(int(sample[MOTION].length) for sample in samples)
-    count = longest if num_frames is None else check_count("num_frames", num_frames)
-    positions = [np.asarray(place, np.float32) for place in places]
-
-    def picks(name: str) -> list[Picks]:
-        lengths = (np.asarray(sample[name].length) for sample in samples)
-        return [window_at(x, count, at) for x, at in zip(lengths, positions, strict=True)]
-
-    names, timed, chosen = channel_names(samples), timed_channels(samples), picks(MOTION)
-
-    def batched(name: str) -> Any:
-        if isinstance(samples[0][name], MotionArrays | Scene):
-            own = chosen if name == MOTION else picks(name)
-            return _windows(samples, name, own)
-        if name not in timed:
-            return np.stack(same_arrays(samples, name, classes, 0))
-        if (kind := timed[name]) and kind.rate:
-            motions = (sample[MOTION] for sample in samples)
-            return np.stack([*map(signal_window, signals(samples, name, kind), motions, chosen)])
-        rows = zip(per_frame_rows(samples, name), chosen, strict=True)
-        return np.stack([values[own.frames] for values, own in rows])
-
-    index = np.array([sample.index for sample in samples], np.int32)
-    return Batch({name: batched(name) for name in names}, index, **descriptions(samples, classes))
+def collate(samples: Sequence[Sample], num_frames: int | None, classes: Numbering) -> Batch:
+    """A batch of the first `num_frames` of each sample, by default as many as the longest has."""
+    table = table_of_samples(samples, classes)
+    count = (
+        int(table.lengths.max()) if num_frames is None else check_count("num_frames", num_frames)
+    )
+    return table.crop(count, 0.0)
 
 
-def descriptions(samples: Sequence[Sample], classes: Numbering) -> dict[str, Any]:
-    """The static fields of a `Batch` of these samples."""
-    timed = samples[0].timed
-    return {
-        "per_frame": tuple(name for name, kind in timed.items() if not (kind and kind.rate)),
-        "kinds": tuple((name, kind) for name, kind in timed.items() if kind),
-        "class_counts": tuple(classes.counts.items()),
-    }
+def table_of_samples(samples: Sequence[Sample], classes: Numbering) -> Table:
+    if not samples:
+        raise ValueError("a batch needs at least one sample")
+    names, timed = _channel_names(samples), _timed_channels(samples)
+    owners, motions = [sample.name for sample in samples], {}
+    channels: dict[str, Any] = {}
+    for name in names:
+        values = [sample[name] for sample in samples]
+        if isinstance(values[0], MotionArrays | Scene):
+            motions[name] = MotionColumns.of(values, owners)
+        elif name in timed:
+            arrays = zip(samples, _same_arrays(name, values, owners, 1), strict=True)
+            channels[name] = Listed([_fitted(name, x, timed[name], own) for own, x in arrays])
+        else:
+            channels[name] = _stacked(name, values, owners, classes)
+    rows, indices = np.arange(len(samples)), np.array([sample.index for sample in samples])
+    return Table(rows, indices, motions, channels, timed, tuple(classes.counts.items()))
 
 
-def stacked(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+def table_of_store(store: Store, indices: Sequence[int], names: Sequence[str]) -> Table | None:
+    """The channels `names` of some clips, with no sample built. None if they need samples."""
+    source, rows, channels = store.source, np.asarray(indices), {}
+    for name in sorted({*names} - {MOTION}):
+        channels[name] = (_label if name in source.labels else _array)(source, name, rows)
+    if any(column is None for column in channels.values()) or store.columns is None:
+        return None
+    timed = {name: source.timed[name] for name in channels if name in source.timed}
+    counts = tuple(source.numbering.counts.items())
+    everyone = np.arange(len(source.names))
+    return Table(rows, everyone, {MOTION: store.columns}, channels, timed, counts)
 
 
-def channel_names(samples: Sequence[Sample]) -> list[str]:
+def _label(source: Source, name: str, rows: np.ndarray) -> np.ndarray:
+    """An entry for every clip. Only those at `rows` are filled in, and so need to be numbers."""
+    values, owners = (
+        [x[row] for row in rows.tolist()] for x in (source.labels[name], source.names)
+    )
+    chosen = _stacked(name, values, owners, source.numbering)
+    column = np.zeros((len(source.names), *chosen.shape[1:]), chosen.dtype)
+    column[rows] = chosen
+    return column
+
+
+def _array(source: Source, name: str, rows: np.ndarray) -> Any:
+    """The column of a prepared file's channel, if its values can be served just as they are."""
+    clips, kind = source.clips, source.timed.get(name)
+    if (
+        not isinstance(clips, PreparedClips)
+        or name not in clips.array_names
+        or (kind and kind.rate)
+    ):
+        return None
+    column = clips.array_column(name, per_frame=name in source.timed)
+    return (
+        column if column and column.dtype == jax.dtypes.canonicalize_dtype(column.dtype) else None
+    )
+
+
+def _channel_names(samples: Sequence[Sample]) -> list[str]:
     names = sorted({name for sample in samples for name in sample.data})
     for name in names:
         if lacking := next((sample for sample in samples if name not in sample), None):
@@ -73,7 +94,7 @@ def channel_names(samples: Sequence[Sample]) -> list[str]:
     return names
 
 
-def timed_channels(samples: Sequence[Sample]) -> dict[str, ChannelKind | None]:
+def _timed_channels(samples: Sequence[Sample]) -> dict[str, ChannelKind | None]:
     first, timed = samples[0], samples[0].timed
     for sample in samples:
         if sample.kinds != first.kinds and sample.timed != timed:
@@ -84,79 +105,52 @@ def timed_channels(samples: Sequence[Sample]) -> dict[str, ChannelKind | None]:
     return timed
 
 
-def same_clips(samples: Sequence[Sample], name: str) -> list[Any]:
-    """The clips or scenes of a channel, with one structure and one number of people."""
-    clips = [sample[name] for sample in samples]
-    if len({(jax.tree.structure(x), clips_of(x).length.shape) for x in clips}) == 1:
-        return clips
-    return on_common_ground({f"{x.name} ({i})": x[name] for i, x in enumerate(samples)})
-
-
-def per_frame_rows(samples: Sequence[Sample], name: str) -> list[np.ndarray]:
-    arrays = same_arrays(samples, name, Numbering(), 1)
-    for sample, rows in zip(samples, arrays, strict=True):
-        if rows.shape[:1] != (sample[MOTION].frame_count,):
-            raise ValueError(
-                f"{name!r} of {sample.name} no longer has a row for each frame of its motion; "
-                "transform(pipeline), with no channel named, retimes both. If it has a rate of "
-                "its own, declare it with kind='signal' and rate="
-            )
-    return arrays
-
-
-def signals(samples: Sequence[Sample], name: str, kind: ChannelKind) -> list[Track]:
-    tracks = []
-    for sample, rows in zip(samples, same_arrays(samples, name, Numbering(), 1), strict=True):
+def _fitted(name: str, rows: np.ndarray, kind: ChannelKind | None, sample: Sample) -> np.ndarray:
+    """The rows of a channel that runs through time, if they cover the sample's motion."""
+    if kind and kind.rate:
         try:
-            tracks.append(as_signal(name, rows, kind, sample[MOTION]))
+            return np.asarray(as_signal(name, rows, kind, sample[MOTION]).values)
         except ValueError as error:
             raise ValueError(f"in {sample.name}, {error}") from None
-    return tracks
+    if rows.shape[:1] != (sample[MOTION].frame_count,):
+        raise ValueError(
+            f"{name!r} of {sample.name} no longer has a row for each frame of its motion; "
+            "transform(pipeline), with no channel named, retimes both. If it has a rate of "
+            "its own, declare it with kind='signal' and rate="
+        )
+    return rows
 
 
-def same_arrays(
-    samples: Sequence[Sample], name: str, classes: Numbering, ragged_axes: int
+def _stacked(name: str, values: list[Any], owners: list[str], classes: Numbering) -> np.ndarray:
+    """A value for each clip, with text as class numbers."""
+    ids = classes.ids.get(name, {})
+    values = [ids.get(value, value) if isinstance(value, str) else value for value in values]
+    # Most labels are plain numbers, which need not be checked one by one.
+    if {*map(type, values)} <= {bool, int, float}:
+        array = np.array(values)
+        if array.dtype.kind in "bf" or (array.dtype.kind == "i" and abs(array).max() < 2**31):
+            return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    return np.stack(_same_arrays(name, values, owners, 0))
+
+
+def _same_arrays(
+    name: str, values: list[Any], owners: list[str], ragged_axes: int
 ) -> list[np.ndarray]:
-    arrays = [_numbers(sample, name, classes) for sample in samples]
-    for sample, array in zip(samples, arrays, strict=True):
+    arrays = [_numbers(name, value, owner) for value, owner in zip(values, owners, strict=True)]
+    for owner, array in zip(owners, arrays, strict=True):
         if array.shape[ragged_axes:] != arrays[0].shape[ragged_axes:]:
             raise ValueError(
-                f"{name!r} has shape {arrays[0].shape} in {samples[0].name} and {array.shape} in "
-                f"{sample.name}; if its rows run through time, declare it with kind= and any "
+                f"{name!r} has shape {arrays[0].shape} in {owners[0]} and {array.shape} in "
+                f"{owner}; if its rows run through time, declare it with kind= and any "
                 "rate=, or publish it with per_frame=True"
             )
     return arrays
 
 
-def _numbers(sample: Sample, name: str, classes: Numbering) -> np.ndarray:
-    value = sample[name]
-    if isinstance(value, str):
-        value = classes.ids.get(name, {}).get(value, value)
-    check_numbers(name, value, sample.name)
+def _numbers(name: str, value: Any, owner: str) -> np.ndarray:
+    check_numbers(name, value, owner)
     array = np.asarray(value)
     narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     if array.dtype.kind in "iu" and not np.array_equal(array, narrow):
-        raise ValueError(f"{name!r} of {sample.name} is too large for {narrow.dtype}")
+        raise ValueError(f"{name!r} of {owner} is too large for {narrow.dtype}")
     return narrow
-
-
-def _windows(samples: Sequence[Sample], name: str, chosen: Sequence[Picks]) -> Motion:
-    """The batch of a channel's windows. Flattening takes long, so each is flattened just once."""
-    windows = [*map(_window, (sample[name] for sample in samples), chosen)]
-    leaves, structures = zip(*map(jax.tree.flatten, windows), strict=True)
-    people = {clips_of(window).length.shape for window in windows}
-    if len(people) > 1 or any(structure != structures[0] for structure in structures):
-        return stacked([*map(_window, same_clips(samples, name), chosen)])
-    return jax.tree.unflatten(structures[0], map(np.stack, zip(*leaves, strict=True)))
-
-
-def _window(clip: Motion, chosen: Picks) -> Motion:
-    if isinstance(clips_of(clip).root_pos, jax.Array):
-        clip = jax.device_get(clip)
-    if isinstance(clip, Scene) or clip.tracks:
-        return take_frames(clip, chosen)
-    # The same for a plain clip, less the checks, which would take longer than the copying.
-    arrays = {**clip.streams, "source_frame": clip.source_frame}
-    rows = {name: array[chosen.frames] for name, array in arrays.items()}
-    window, up = clip._unchecked_replace(**rows, length=chosen.length), centering_axis(clip)
-    return window if up is None else recentered(window, root_start(clip), up)

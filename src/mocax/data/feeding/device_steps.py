@@ -66,7 +66,7 @@ class DeviceStep(FrozenPytree):
         channel, output = self.view or (MOTION, MOTION)
         clip, timed = sample[channel], {} if self.view else {x: sample[x] for x in sample.timed}
         alone = dataclasses.replace(sample, data={MOTION: clip, **timed})
-        batch = collate([alone], bucket_size(int(clip.length)), [0.0], Numbering())
+        batch = collate([alone], bucket_size(int(clip.length)), Numbering())
         step = DeviceStep(self.pipeline, self.spec)
         batch, records = jax.device_get(_on_lone_clip(step, batch, keys))
         (changed,) = unstack(batch.motion)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,15 +13,15 @@ from mocax.base.arrays import Array, compute_dtype
 from mocax.base.checks import check_choice, check_count, check_key
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.base.sharding import clip_keys, is_same_on_every_shard, over_clips, sharded
-from mocax.data.feeding import collate
+from mocax.data.corpus.columns import MotionColumns, by_clip, by_frame
 from mocax.data.feeding.batch import Batch
 from mocax.data.feeding.device_steps import DeviceSteps
-from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Numbering
+from mocax.data.feeding.table import CROPS, Table, origins
+from mocax.data.sample import MOTION
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import Timing, Track, blend_rows, nearest_rows, retimed_signal
-from mocax.ops.centering import Start, centering_axis, recentered, root_start
+from mocax.ops.centering import Start, centering_axis, recentered
 from mocax.ops.windows import Picks, window_at
 
 
@@ -68,7 +67,7 @@ class _Clips(NamedTuple):
     def window(self, row: Array, count: int, place: Array) -> MotionArrays:
         clips, length = self.joined, _rows(self.joined.length, row)
         chosen = window_at(length, count, place)
-        frames = _rows(_by_frame(clips), _rows(self.starts, row) + chosen.frames)
+        frames = _rows(by_frame(clips), _rows(self.starts, row) + chosen.frames)
         for name, signals in self.signals.items():
             values = signals.window(row, length, chosen, clips)
             frames["tracks"][name] = signals.track._unchecked_replace(values=values)
@@ -152,7 +151,7 @@ class Resident(FrozenPytree):
         return _take(self, rows, is_real, key, *self._checked(num_frames, crop), sharding)
 
     def _checked(self, num_frames: int | None, crop: str) -> tuple[int, str]:
-        check_choice("crop", crop, collate.CROPS)
+        check_choice("crop", crop, CROPS)
         return self.longest if num_frames is None else check_count("num_frames", num_frames), crop
 
     def _window(self, row: Array, is_real: Array | None, place: Array, count: int) -> Batch:
@@ -165,32 +164,27 @@ class Resident(FrozenPytree):
         return Batch(data, index, **dict(self.descriptions))
 
 
-def make_resident(samples: Sequence[Sample], classes: Numbering, steps: DeviceSteps) -> Resident:
-    motions, per_frame, signals = {}, {}, {}
-    per_clip: dict[str, Array] = {}
-    names, timed = collate.channel_names(samples), collate.timed_channels(samples)
-    mains = [sample[MOTION] for sample in samples]
-    lengths = np.array([motion.length for motion in mains], np.int32)
-    for name in names:
-        if isinstance(samples[0][name], MotionArrays | Scene):
-            motions[name] = _joined(jax.device_get(collate.same_clips(samples, name)))
-        elif name not in timed:
-            per_clip[name] = np.stack(collate.same_arrays(samples, name, classes, 0))
-        elif (kind := timed[name]) and kind.rate:
-            signals[name] = _joined_signals(collate.signals(samples, name, kind), mains)
+def make_resident(table: Table, steps: DeviceSteps) -> Resident:
+    rows, lengths, starts = table.rows, table.lengths, _starts(table.lengths)
+    per_frame, signals, per_clip = {}, {}, {}
+    for name, column in table.channels.items():
+        if name not in table.timed:
+            per_clip[name] = column[rows]
+        elif signal := table.signal(name):
+            signals[name] = _joined_signals(signal, rows, lengths, table.motions[MOTION].clips.fps)
         else:
-            per_frame[name] = _end_to_end(collate.per_frame_rows(samples, name), lengths)
+            per_frame[name] = column.joined(rows, lengths)
     return Resident(
-        motions=motions,
+        motions={name: _joined(motions, rows) for name, motions in table.motions.items()},
         per_frame=per_frame,
         signals=signals,
         per_clip=per_clip,
-        index=np.array([sample.index for sample in samples], np.int32),
+        index=table.index,
         lengths=lengths,
-        starts=_starts(lengths),
+        starts=starts,
         steps=steps,
         longest=int(lengths.max()),
-        descriptions=tuple(collate.descriptions(samples, classes).items()),
+        descriptions=tuple(table.descriptions.items()),
     )
 
 
@@ -214,53 +208,41 @@ def _take(
     def windows(rows: Array, is_real: Any, keys: jax.Array, resident: Resident) -> Any:
         keys = jax.vmap(jax.random.split)(keys)
         places = jax.vmap(lambda key: jax.random.uniform(key, dtype=np.float32))(keys[:, 0])
-        if (place := collate.CROPS[crop]) is not None:
+        if (place := CROPS[crop]) is not None:
             places = jnp.full_like(places, place)
         window = functools.partial(resident._window, count=count)
         return jax.vmap(window)(rows, is_real, places), keys[:, 1]
 
-    by_clip = sharded((rows, is_real, clip_keys(key, rows)), sharding)
-    return sharded(resident.steps(*over_clips(windows, *by_clip, shared=(resident,))), sharding)
+    each = sharded((rows, is_real, clip_keys(key, rows)), sharding)
+    return sharded(resident.steps(*over_clips(windows, *each, shared=(resident,))), sharding)
 
 
-def _joined(motions: Sequence[Any]) -> _Clips | _Scenes:
-    if not isinstance(motions[0], Scene):
-        return _joined_clips(motions)
-    people = [person for scene in motions for person in scene.each_person()]
-    rows = np.arange(len(people), dtype=np.int32).reshape(len(motions), -1)
-    return _Scenes(_joined_clips(people), rows, motions[0].with_people(None))
+def _joined(motions: MotionColumns, rows: np.ndarray) -> _Clips | _Scenes:
+    clips = _joined_clips(motions.clips, motions.people(rows))
+    if motions.scene is None:
+        return clips
+    people = np.arange(len(clips.starts), dtype=np.int32).reshape(len(rows), -1)
+    return _Scenes(clips, people, motions.scene)
 
 
-def _joined_clips(clips: Sequence[MotionArrays]) -> _Clips:
-    first, lengths = clips[0], np.array([clip.length for clip in clips], np.int32)
+def _joined_clips(clips: Any, rows: np.ndarray) -> _Clips:
+    lengths = clips.length[rows]
     starts = _starts(lengths)
-    frames = jax.tree.map(lambda *x: _end_to_end(x, lengths), *map(_by_frame, clips))
-    whole = collate.stacked([{"mirrored": x.mirrored, "skeleton": x.skeleton} for x in clips])
+    fields = jax.tree.map(lambda values: values[rows], by_clip(clips))
+    fields |= jax.tree.map(lambda column: column.joined(rows, lengths), by_frame(clips))
     signals = {
-        name: _joined_signals([clip.tracks[name] for clip in clips], clips)
-        for name, track in first.tracks.items()
+        name: _joined_signals(track, rows, lengths, clips.fps)
+        for name, track in clips.tracks.items()
         if track.rate is not None
     }
-    origins = centering_axis(first) and collate.stacked([*map(root_start, clips)])
-    joined = first._unchecked_replace(**frames, **whole, length=lengths)
-    return _Clips(joined, starts, signals, origins)
+    centres = centering_axis(clips) and jax.tree.map(lambda *x: np.stack(x), *origins(clips, rows))
+    return _Clips(clips._unchecked_replace(**fields), starts, signals, centres)
 
 
-def _joined_signals(tracks: Sequence[Track], motions: Sequence[Motion]) -> _Signals:
-    lengths = [int(motion.length) for motion in motions]
-    counts = np.array([tracks[0].row_count(length, motions[0].fps) for length in lengths])
-    values = _end_to_end([track.values for track in tracks], counts)
-    return _Signals(tracks[0]._unchecked_replace(values=values), _starts(counts), max(lengths))
-
-
-def _by_frame(clip: MotionArrays) -> dict[str, Any]:
-    """The fields that have a row for each frame."""
-    tracks = {name: track for name, track in clip.tracks.items() if track.rate is None}
-    return {**clip.streams, "source_frame": clip.source_frame, "tracks": tracks}
-
-
-def _end_to_end(arrays: Sequence[Array], counts: np.ndarray) -> Array:
-    return np.concatenate([x[:count] for x, count in zip(arrays, counts, strict=True)])
+def _joined_signals(signal: Any, rows: np.ndarray, lengths: np.ndarray, fps: Any) -> _Signals:
+    counts = np.array([signal.row_count(length, fps) for length in lengths.tolist()])
+    track = signal._unchecked_replace(values=signal.values.joined(rows, counts))
+    return _Signals(track, _starts(counts), int(lengths.max()))
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:

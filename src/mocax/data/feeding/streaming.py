@@ -1,4 +1,4 @@
-"""A dataset as a Grain pipeline: NumPy in the workers, then augmentation on the device."""
+"""A dataset as a Grain pipeline: windows are cut in NumPy, and augmented on the device."""
 
 import dataclasses
 import functools
@@ -15,11 +15,10 @@ from mocax.base.arrays import Array
 from mocax.base.checks import check_choice, check_count
 from mocax.base.extras import import_extra
 from mocax.base.sharding import batch_axes, over_clips, sharded
+from mocax.data.feeding import chance
 from mocax.data.feeding.batch import Batch
-from mocax.data.feeding.collate import CROPS, collate
 from mocax.data.feeding.device_steps import DeviceSteps, clip_key
-from mocax.data.sample import Sample
-from mocax.data.source import Numbering
+from mocax.data.feeding.table import CROPS, Table
 
 # The settings that change what a transform computes. A worker is a new process, and has none.
 _WORKER_SETTINGS = (
@@ -34,30 +33,56 @@ _WORKER_SETTINGS = (
 )
 
 
+# Gives the samples at some rows of a dataset, each in its epoch.
+Reader = Callable[[np.ndarray, np.ndarray], Table]
+
+
+class Loaded(NamedTuple):
+    """A batch on the host, each clip's epoch, and the last epoch that the batch reaches into."""
+
+    batch: Batch
+    epochs: np.ndarray
+    last_epoch: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _Drawn:
+    """A `Loaded` whose windows have not been cut yet. `is_real` is False for filler."""
+
+    table: Table
+    is_real: np.ndarray
+    epochs: np.ndarray
+    last_epoch: int
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Windows:
-    """Reads clips by their row and epoch, and crops a window from each."""
+    """Which clips a stream draws, and where it cuts a window from each."""
 
-    read: Callable[[int, int], Sample]
     num_clips: int
     seed: int
+    shuffle: bool
     num_frames: int
     crop: str
-    classes: Numbering
 
     def __post_init__(self) -> None:
         check_choice("crop", self.crop, CROPS)
         check_count("num_frames", self.num_frames)
 
-    def __call__(self, rows: list[int], epochs: list[int]) -> Batch:
-        samples = [*map(self.read, rows, epochs)]
-        places = [*map(self._place, samples, epochs)]
-        return collate(samples, self.num_frames, places, self.classes)
+    def rows(self, positions: np.ndarray, epochs: np.ndarray) -> np.ndarray:
+        """The dataset's row at each of these positions of an epoch."""
+        if not self.shuffle:
+            return positions
+        # Grain adds the epoch to its seed, so seeds 0 and 1 would otherwise share their orders.
+        seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0])
+        return chance.shuffled(positions, epochs, self.num_clips, seed)
 
-    def _place(self, sample: Sample, epoch: int) -> float:
-        if (place := CROPS[self.crop]) is not None:
-            return place
-        return np.random.default_rng([self.seed, epoch, sample.index]).random()
+    def cut(self, drawn: _Drawn) -> Loaded:
+        index, place = drawn.table.index, CROPS[self.crop]
+        places = chance.places(self.seed, drawn.epochs, index) if place is None else place
+        batch = drawn.table.crop(self.num_frames, places)
+        batch = dataclasses.replace(batch, index=np.where(drawn.is_real, index, -1))
+        return Loaded(batch, drawn.epochs, drawn.last_epoch)
 
 
 class _Schedule(NamedTuple):
@@ -81,41 +106,64 @@ class _Schedule(NamedTuple):
         return start + self.own_rows[size], min(start + size, self.num_real) - 1
 
 
-def stream(
-    windows: Windows,
-    steps: DeviceSteps,
-    *,
-    batch_size: int,
-    num_epochs: int | None,
-    shuffle: bool,
-    drop_remainder: bool,
-    num_workers: int,
-    sharding: NamedSharding | None,
-) -> Callable[[int], Any]:
-    """A function from a first epoch to a Grain dataset of batches, each with its last epoch."""
-    grain = import_extra("grain", "grain")
-    schedule = _schedule(windows.num_clips, num_epochs, batch_size, drop_remainder, sharding)
-    workers = check_count("num_workers", num_workers) if num_workers else 0
-    order = grain.MapDataset.range(windows.num_clips)
-    if shuffle:
-        # Grain adds the epoch to its seed, so seeds 0 and 1 would otherwise share their orders.
-        order = order.shuffle(int(np.random.SeedSequence(windows.seed).generate_state(1)[0]))
-    numbers = grain.MapDataset.range(-(-schedule.num_draws // batch_size))
-    finish = functools.partial(_finish, steps, np.asarray(windows.seed, np.uint32), sharding)
+class Stream:
+    """The three stages of each batch: an element of `starting_in`, then `load`, then `finish`.
 
-    def starting_in(epoch: int) -> Any:
-        batches = numbers.map(functools.partial(_load, windows, schedule, order.repeat(), epoch))
-        # Threads would only fight over the interpreter.
-        loader = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-        if workers:
-            settings = {name: getattr(jax.config, name) for name in _WORKER_SETTINGS}
-            loader = loader.mp_prefetch(
-                grain.MultiprocessingOptions(num_workers=workers),
-                worker_init_fn=functools.partial(_set_up_worker, settings),
-            )
-        return loader.map(finish)
+    `new_reader` is called for each pass. The other arguments are those of `MotionDataset.stream`.
+    """
 
-    return starting_in
+    def __init__(
+        self,
+        new_reader: Callable[[], Reader],
+        windows: Windows,
+        steps: DeviceSteps,
+        *,
+        batch_size: int,
+        num_epochs: int | None,
+        drop_remainder: bool,
+        num_workers: int,
+        sharding: NamedSharding | None,
+    ) -> None:
+        import_extra("grain", "grain")
+        self._new_reader, self._windows, self._steps = new_reader, windows, steps
+        self._schedule = _schedule(
+            windows.num_clips, num_epochs, batch_size, drop_remainder, sharding
+        )
+        self._workers = check_count("num_workers", num_workers) if num_workers else 0
+        self._sharding = sharding
+
+    @property
+    def is_on_one_cpu(self) -> bool:
+        """If not, batches must be finished in order: devices that communicate could deadlock."""
+        return self._sharding is None and jax.default_backend() == "cpu"
+
+    def starting_in(self, epoch: int) -> Any:
+        """A Grain dataset with an element for each batch of a pass."""
+        import grain
+
+        schedule = self._schedule
+        numbers = grain.MapDataset.range(-(-schedule.num_draws // schedule.batch_size))
+        draw = functools.partial(_draw, self._new_reader(), self._windows, schedule, epoch)
+        in_turn = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+        if not self._workers:
+            return numbers.map(draw).to_iter_dataset(in_turn)
+        settings = {name: getattr(jax.config, name) for name in _WORKER_SETTINGS}
+        loader = numbers.map(draw).map(self._windows.cut).to_iter_dataset(in_turn)
+        return loader.mp_prefetch(
+            grain.MultiprocessingOptions(num_workers=self._workers),
+            worker_init_fn=functools.partial(_set_up_worker, settings),
+        )
+
+    def load(self, element: Any) -> Loaded:
+        """It runs neither JAX nor any of the user's code, so any thread may call it."""
+        return element if self._workers else self._windows.cut(element)
+
+    def finish(self, loaded: Loaded) -> Batch:
+        batch, epochs = _on_device((loaded.batch, loaded.epochs), self._sharding)
+        if not self._steps.steps:
+            return batch.with_channels(dict.fromkeys(self._steps.dropped))
+        seed = np.asarray(self._windows.seed, np.uint32)
+        return _augment(self._steps, seed, batch, epochs, self._sharding)
 
 
 def _schedule(
@@ -157,32 +205,20 @@ def _own_rows(sharding: NamedSharding | None, batch_size: int) -> np.ndarray:
     return np.unique(np.concatenate([rows[index] for index in held]))
 
 
-def _load(
-    windows: Windows, schedule: _Schedule, order: Any, first_epoch: int, number: int
-) -> tuple[Batch, np.ndarray, int]:
-    """The work of a Grain worker: a batch, each clip's epoch, and the batch's last epoch."""
-    (draws, last), count = schedule.draws(number), windows.num_clips
+def _draw(
+    read: Reader, windows: Windows, schedule: _Schedule, first_epoch: int, number: int
+) -> _Drawn:
+    draws, last = schedule.draws(number)
     # Filler repeats the batch's last clip, so that mixing cannot bring in a clip of another batch.
-    is_real, draws = draws <= last, np.minimum(draws, last)
-    epochs = (first_epoch + draws // count).astype(np.int32)
-    batch = windows([order[first_epoch * count + x] for x in draws.tolist()], epochs.tolist())
-    batch = dataclasses.replace(batch, index=np.where(is_real, batch.index, -1))
-    return batch, epochs, first_epoch + last // count
+    passed, positions = np.divmod(np.minimum(draws, last), windows.num_clips)
+    epochs = (first_epoch + passed).astype(np.int32)
+    table = read(windows.rows(positions, epochs), epochs)
+    return _Drawn(table, draws <= last, epochs, first_epoch + last // windows.num_clips)
 
 
 def _set_up_worker(settings: Mapping[str, Any], worker: int, num_workers: int) -> None:
     for name, value in {**settings, "jax_platforms": "cpu"}.items():
         jax.config.update(name, value)
-
-
-def _finish(
-    steps: DeviceSteps, seed: Array, sharding: NamedSharding | None, loaded: Any
-) -> tuple[Batch, int]:
-    *arrays, last_epoch = loaded
-    batch, epochs = _on_device(arrays, sharding)
-    if not steps.steps:
-        return batch.with_channels(dict.fromkeys(steps.dropped)), last_epoch
-    return _augment(steps, seed, batch, epochs, sharding), last_epoch
 
 
 def _on_device(loaded: Any, sharding: NamedSharding | None) -> Any:

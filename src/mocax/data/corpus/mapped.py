@@ -1,0 +1,131 @@
+"""Reading stretches of a prepared file, none of them before its record has been verified."""
+
+import dataclasses
+import json
+import math
+import mmap
+import os
+import struct
+import weakref
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mocax.data.corpus.columns import Column, Runs
+
+FORMAT_VERSION = 2
+HEADER, FRAMES = "mocax.json", "frames.bin"
+
+# Copying from a memory map is quickest, but each page that it touches stays with the process.
+_LARGEST_MAPPED = 2**28
+
+
+class RecordFile:
+    """The records of a prepared file. Several threads may read it at once."""
+
+    def __init__(self, path: Path, expected_id: str | None = None) -> None:
+        self._path, self._file = path, path.open("rb")
+        weakref.finalize(self, self._file.close)
+        with zipfile.ZipFile(self._file) as archive:
+            self.header = header = json.loads(archive.read(HEADER))
+            self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+            start = _data_offset(self._map, archive.getinfo(FRAMES))
+        if header["format_version"] not in (1, FORMAT_VERSION):
+            raise ValueError(f"its format version {header['format_version']} needs a newer mocax")
+        if expected_id not in (None, header["id"]):
+            raise ValueError(f"{path} was replaced after it was opened; open it again")
+        self.bounds = start + np.array(header["bounds"], np.int64)
+        self.records_per_clip = 2 if header.get("arrays") else 1
+        self._is_verified = np.full(len(self.bounds) - 1, header["format_version"] == 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordFile, (self._path, self.header["id"])
+
+    def verify(self, records: np.ndarray) -> None:
+        """Compare each of these records with its checksum, unless that has been done before."""
+        for number in sorted({*records[~self._is_verified[records]].tolist()}):
+            if zlib.crc32(self._record(number)) != self.header["checksums"][number]:
+                name = self.header["names"][number // self.records_per_clip]
+                raise self._damaged(f"the clip {name} does not match its checksum")
+            self._is_verified[number] = True
+
+    def read(self, out: np.ndarray, pieces: list[list[int]]) -> None:
+        """Fill `out`. Each piece is a place in the file, a place in `out` and a size, in bytes."""
+        target = out.reshape(-1).view(np.uint8).data
+        if len(self._map) <= _LARGEST_MAPPED or not hasattr(os, "preadv"):
+            source = memoryview(self._map)
+            for start, place, size in pieces:
+                target[place : place + size] = source[start : start + size]
+            return
+        descriptor = self._file.fileno()
+        for start, place, size in pieces:
+            # One call reads at most 2 GiB.
+            while size:
+                if not (done := os.preadv(descriptor, [target[place : place + size]], start)):
+                    raise self._damaged("it was cut short after it was opened")
+                start, place, size = start + done, place + done, size - done
+
+    def _record(self, number: int) -> memoryview:
+        start, end = self.bounds[number : number + 2].tolist()
+        record = np.empty(end - start, np.uint8)
+        self.read(record, [[start, 0, end - start]])
+        return record.data
+
+    def _damaged(self, how: str) -> ValueError:
+        return ValueError(f"{self._path} is damaged: {how}. Copy or prepare the file again")
+
+
+@dataclasses.dataclass(eq=False)
+class Stored(Column):
+    """A column in a prepared file.
+
+    Attributes:
+        records: The record that each row lies in.
+        offsets: Where in the file each row starts, or -1 if it was left out.
+        counts: How many frames each row has.
+        default: Gives the frames of a row that was left out, from the row, a start and a count.
+    """
+
+    file: RecordFile
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    records: np.ndarray
+    offsets: np.ndarray
+    counts: np.ndarray
+    default: Callable[[int, int, int], np.ndarray] | None = None
+
+    @property
+    def frame_size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def whole(self, row: int) -> np.ndarray:
+        out = np.empty((count := int(self.counts[row]), *self.shape), self.dtype)
+        self.file.verify(self.records[row : row + 1])
+        if self.default and self.offsets[row] < 0:
+            out[:] = self.default(row, 0, count)
+        else:
+            self.file.read(out, [[int(self.offsets[row]), 0, out.nbytes]])
+        out.flags.writeable = False
+        return out
+
+    def copy(self, runs: Runs, out: np.ndarray, targets: np.ndarray) -> None:
+        self.file.verify(self.records[runs.rows])
+        offsets = self.offsets[runs.rows]
+        pieces = np.array([runs.starts, targets, runs.counts], np.int64) * self.frame_size
+        pieces[0] += offsets
+        self.file.read(out, pieces.T[offsets >= 0].tolist())
+        if self.default:
+            for row, start, count, target in np.array([*runs, targets]).T[offsets < 0].tolist():
+                out[target : target + count] = self.default(row, start, count)
+
+
+def _data_offset(archive: mmap.mmap, member: zipfile.ZipInfo) -> int:
+    """Past the member's local header: 30 bytes that end with the lengths of what follows."""
+    if member.compress_type != zipfile.ZIP_STORED:
+        raise ValueError("it was compressed after it was prepared, and so cannot be mapped")
+    start = member.header_offset
+    return start + 30 + sum(struct.unpack_from("<HH", archive, start + 26))

@@ -1,0 +1,139 @@
+"""`Table`: samples side by side on the host, from which batches and a `Resident` are cut."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from mocax.base.arrays import compute_dtype
+from mocax.base.pytree import rows_of
+from mocax.data.corpus.columns import MotionColumns, Runs, by_clip, by_frame
+from mocax.data.feeding.batch import Batch
+from mocax.data.kinds import ChannelKind
+from mocax.data.sample import MOTION
+from mocax.motion.scene import Motion
+from mocax.motion.tracks import CONFIDENCE, Timing, Track, retimed_signal
+from mocax.ops.centering import Start, centering_axis, recentered, root_start
+from mocax.ops.windows import start_at, window
+
+CROPS = {"random": None, "center": 0.5, "start": 0.0}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The samples at `rows` of some columns. Nothing is read until windows are cut from it.
+
+    Attributes:
+        indices: For each row of the columns, the clip's place in the whole dataset.
+        channels: What is not a motion. A channel that does not run through time is indexed by row.
+        timed: The channels that do, each with its declaration, if any.
+        class_counts: The number of classes of each label that has classes.
+    """
+
+    rows: np.ndarray
+    indices: np.ndarray
+    motions: dict[str, MotionColumns]
+    channels: dict[str, Any]
+    timed: dict[str, ChannelKind | None]
+    class_counts: tuple[tuple[str, int], ...]
+
+    @property
+    def index(self) -> np.ndarray:
+        return self.indices[self.rows].astype(np.int32)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.motions[MOTION].lengths(self.rows)
+
+    @property
+    def descriptions(self) -> dict[str, Any]:
+        """The static fields of a `Batch` of these samples."""
+        return {
+            "per_frame": tuple(name for name in self.timed if self.signal(name) is None),
+            "kinds": tuple((name, kind) for name, kind in self.timed.items() if kind),
+            "class_counts": self.class_counts,
+        }
+
+    def signal(self, name: str) -> Track | None:
+        """A channel as a track around its column, if it has a rate of its own."""
+        kind = self.timed.get(name)
+        return Track(self.channels[name], kind.kind, kind.rate) if kind and kind.rate else None
+
+    def take(self, samples: np.ndarray) -> Self:
+        """The table of these samples, which may repeat."""
+        return dataclasses.replace(self, rows=self.rows[samples])
+
+    def crop(self, num_frames: int, places: Any) -> Batch:
+        """Crop each sample to `num_frames`. `places` says where: 0 is the start, 1 the end."""
+        places = np.broadcast_to(np.asarray(places, np.float32), self.rows.shape)
+        runs = _runs(self.rows, self.lengths, num_frames, places)
+
+        def cropped(name: str) -> Any:
+            if name in self.motions:
+                return _motion_windows(self.motions[name], self.rows, num_frames, places)
+            if name not in self.timed:
+                return self.channels[name][self.rows]
+            if signal := self.signal(name):
+                clips = self.motions[MOTION].clips
+                return _signal_windows(signal, clips, runs, self.lengths, num_frames).values
+            return self.channels[name].windows(runs, num_frames)
+
+        data = {name: cropped(name) for name in sorted([*self.motions, *self.channels])}
+        return Batch(data, self.index, **self.descriptions)
+
+
+def origins(clips: Any, rows: np.ndarray) -> list[Start]:
+    """What the positions of these rows of `MotionColumns.clips` are centred on."""
+    tracks = {name: track for name, track in clips.tracks.items() if name == CONFIDENCE}
+
+    def origin(row: int) -> Start:
+        fields = jax.tree.map(
+            lambda x: x.whole(row), {"root_pos": clips.root_pos, "tracks": tracks}
+        )
+        return root_start(clips._unchecked_replace(**fields, length=clips.length[row, ...]))
+
+    return [*map(origin, rows.tolist())]
+
+
+def _runs(rows: np.ndarray, lengths: np.ndarray, count: int, places: np.ndarray) -> Runs:
+    starts: Any = start_at(lengths, count, places)
+    return Runs(rows, starts, np.minimum(lengths, count))
+
+
+def _motion_windows(
+    motions: MotionColumns, rows: np.ndarray, count: int, places: np.ndarray
+) -> Motion:
+    clips, people = motions.clips, motions.people(rows)
+    fields = jax.tree.map(lambda values: values[people], by_clip(clips))
+    runs = _runs(people, fields["length"], count, places.repeat(motions.num_people))
+    fields |= jax.tree.map(lambda column: column.windows(runs, count), by_frame(clips))
+    for name in clips.tracks.keys() - fields["tracks"].keys():
+        signal = clips.tracks[name]
+        fields["tracks"][name] = _signal_windows(signal, clips, runs, fields["length"], count)
+    batch = clips._unchecked_replace(**fields | {"length": runs.counts})
+    if up := centering_axis(clips):
+        _recenter(batch, origins(clips, people), up)
+    if motions.scene is None:
+        return batch
+    shape = len(rows), motions.num_people
+    return motions.scene.with_people(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), batch))
+
+
+def _recenter(batch: Any, old: list[Start], up: Any) -> None:
+    """Centre each window's positions on its own first frame, in place."""
+    for clip, origin in zip(rows_of(batch), old, strict=True):
+        for name, moved in recentered(clip, origin, up).streams.items():
+            getattr(clip, name)[...] = moved
+
+
+def _signal_windows(signal: Any, clips: Any, runs: Runs, lengths: np.ndarray, count: int) -> Track:
+    """The rows of a signal that go with each run of frames of `MotionColumns.clips`."""
+
+    def rows(row: int, start: Any, length: Any) -> Any:
+        chosen, track = window(length, count, start), signal.map(lambda x: x.whole(row))
+        times = chosen.frames.astype(compute_dtype(clips.source_frame))
+        old, new = Timing(int(length), length, clips.fps), Timing(count, chosen.length, clips.fps)
+        return retimed_signal(track, times, old, new).values
+
+    return signal.map(lambda _: np.stack([*map(rows, runs.rows, runs.starts, lengths)]))
