@@ -5,26 +5,24 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
-from mocax.kinematics import contacts
-from mocax.kinematics.chain import accumulate, known_to_root
+from mocax.kinematics import contacts, planting
+from mocax.kinematics.chain import accumulate
 from mocax.kinematics.forward import pose
 from mocax.kinematics.posing import posed
 from mocax.kinematics.positions import between
-from mocax.kinematics.two_bone import reach
 from mocax.motion import resolve
-from mocax.motion.working import WorkingClip, hold_last_frame
+from mocax.motion.working import WorkingClip
 from mocax.ops import windows
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import foot_joints, get_feet, two_bone_legs
+from mocax.skeleton.landmarks import get_feet, two_bone_legs
 from mocax.skeleton.skeleton import Skeleton
 
 
@@ -66,9 +64,13 @@ def _planted(
     blend: Scalar,
 ) -> WorkingClip:
     now, then = _pose(clip, rig), _pose(clean, clean_rig)
-    weights = _weights(then, clean_rig, up, jnp.asarray(blend, clip.dtype))
-    has_feet = _known_feet([clip, clean], rig)
-    rotations = _solved(now, *_foot_targets(now, then, rig, up, weights, has_feet), rig)
+    points = contacts.contact_points(clean, clean_rig, then.points)
+    is_down = planting.feet_down(clean, points, clean_rig, up)
+    weights = planting.contact_weights(is_down, clean, jnp.asarray(blend, clip.dtype))
+    has_feet = planting.known_feet([clip, clean], rig)
+    targets, turns = _foot_targets(now, then, rig, up, weights, has_feet)
+    legs = planting.Legs.of(two_bone_legs(rig), now.points, now.turns)
+    rotations = legs.solved(clip.joint_rot or (), targets, turns)
     if has_feet is not None:
         rotations = planes.where(has_feet, rotations, clip.joint_rot or ())
     valid = clip.valid & clean.valid & (clip.length == clean.length)
@@ -87,40 +89,10 @@ def _fitted(reference: WorkingClip, clip: WorkingClip) -> WorkingClip:
     return windows.take_frames(clean, windows.window(clean.length, clip.frame_count))
 
 
-def _known_feet(clips: list[WorkingClip], rig: Skeleton) -> Array | None:
-    """(1, F) where both legs are whole in all `clips`, or None if nothing can be missing."""
-    known = [known_to_root(clip.known, rig) for clip in clips if clip.known is not None]
-    return (
-        jnp.concatenate([x[np.array(foot_joints(rig))] for x in known]).all(0, keepdims=True)
-        if known
-        else None
-    )
-
-
 def _pose(clip: WorkingClip, rig: Skeleton) -> _Posed:
     assert clip.joint_rot is not None
     points = planes.add(pose(clip, rig, ["joint_pos"])["joint_pos"], clip.root_pos)
     return _Posed(clip, materialize(points), accumulate(rig.parents, clip.joint_rot, multiply))
-
-
-def _weights(then: _Posed, rig: Skeleton, up: Axis, blend_seconds: Scalar) -> Array:
-    """(feet, F): 1 while any of a foot is planted and a frame beyond, then easing to 0."""
-    clip, feet = then.clip, get_feet(rig)
-    points = contacts.contact_points(clip, rig, then.points)
-    if clip.known is not None:
-        joints = np.array([*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]])
-        is_known = known_to_root(clip.known, rig)[joints[: len(points[0])]]
-        points = tuple(jnp.where(is_known, x, np.nan) for x in points)
-    labels = contacts.contacts(clip, points, rig, up)
-    lasts = np.cumsum([len(foot) for foot in feet]) - 1
-    firsts, frames = lasts - [len(foot) - 1 for foot in feet], clip.frames[None]
-    is_down = (labels[firsts] + labels[lasts] > 0) & (frames < clip.length)
-    far = 2**26
-    since = frames - jax.lax.cummax(jnp.where(is_down, frames, -far), axis=1)
-    until = jax.lax.cummin(jnp.where(is_down, frames, far), axis=1, reverse=True) - frames
-    distance = hold_last_frame(jnp.minimum(since, until), clip.length, 1).astype(clip.dtype)
-    nearness = jnp.clip(1 - (distance - 1) / (blend_seconds * (clip.fps or 0)), 0, 1)
-    return materialize(nearness * nearness * (3 - 2 * nearness))
 
 
 def _foot_targets(
@@ -149,21 +121,3 @@ def _in_stride(
         x if dim == up.dim else mean(new) + growth * (x - mean(old))
         for dim, (x, new, old) in enumerate(paths)
     )
-
-
-def _solved(now: _Posed, ankle_targets: Planes, foot_turns: Planes, rig: Skeleton) -> Planes:
-    assert now.clip.joint_rot is not None
-    hips, knees, ankles = map(list, zip(*two_bone_legs(rig), strict=True))
-    target = planes.subtract(ankle_targets, planes.take(now.points, hips, axis=0))
-    bend, swing = reach(
-        between(now.points, hips, knees), between(now.points, knees, ankles), target
-    )
-    # The foot has turned with the leg, which it must undo.
-    rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
-    joints, turns = hips + knees + ankles, planes.concatenate(planes.concatenate(swing, bend), rest)
-    frames = planes.take(now.turns, joints, axis=0)
-    local = materialize(multiply(conjugate(frames), multiply(materialize(turns), frames)))
-    rows = [joints.index(joint) if joint in joints else 0 for joint in range(rig.num_joints)]
-    is_solved = np.isin(np.arange(rig.num_joints), joints)[:, None]
-    own = materialize(now.clip.joint_rot)
-    return planes.where(is_solved, multiply(own, planes.take(local, rows, axis=0)), own)

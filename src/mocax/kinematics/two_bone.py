@@ -1,8 +1,6 @@
 """Inverse kinematics for a limb of two bones, in closed form, on planes in the world's frame."""
 
-import jax.numpy as jnp
-
-from mocax.base.arrays import Array
+from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.rotations import axis_angle, planes, quaternion
 from mocax.rotations.planes import Planes
@@ -18,21 +16,26 @@ _SLACK = 0.9
 def reach(upper: Planes, lower: Planes, target: Planes) -> tuple[Planes, Planes]:
     """The turns that take the end of two bones to `target`: the knee's, and then the hip's."""
     bend = materialize(_knee_turn(upper, lower, planes.dot(target, target)))
-    start = planes.direction(planes.add(upper, quaternion.rotate(bend, lower)))
-    start, end = materialize((start, planes.direction(target)))
+    return bend, swing_between(planes.add(upper, quaternion.rotate(bend, lower)), target)
+
+
+def swing_between(start: Planes, end: Planes) -> Planes:
+    """The least turn that points the vector `start` along `end`."""
+    start, end = materialize((planes.direction(start), planes.direction(end)))
     # Just above zero for opposite directions, which then get no turn rather than NaN.
-    w = jnp.maximum(1 + planes.dot(start, end), 1e-6)
-    return bend, materialize(planes.normalize((w, *planes.cross(start, end))))
+    w = namespace(start, end).maximum(1 + planes.dot(start, end), 1e-6)
+    return materialize(planes.normalize((w, *planes.cross(start, end))))
 
 
 def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:
-    lengths = jnp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
+    xp = namespace(upper, lower, squared_reach)
+    lengths = xp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
     normal, whole = planes.scale(planes.cross(upper, lower), 1 / lengths), planes.add(upper, lower)
     sine, cosine = materialize((planes.norm(normal), planes.dot(upper, lower) / lengths))
-    slack = jnp.maximum(1 - cosine, 1e-6)
+    slack = xp.maximum(1 - cosine, 1e-6)
     more = (planes.dot(whole, whole) - squared_reach) / (2 * lengths)
-    more = jnp.where(more < 0, _SLACK * slack * jnp.tanh(more / (_SLACK * slack)), more)
-    wanted = jnp.minimum(slack + more, 1.999)
-    change = angle_of(1 - wanted, jnp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
+    more = xp.where(more < 0, _SLACK * slack * xp.tanh(more / (_SLACK * slack)), more)
+    wanted = xp.minimum(slack + more, 1.999)
+    change = angle_of(1 - wanted, xp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
     gain = sine / (sine * sine + _STIFF_BEND**2)
     return axis_angle.to_quat(planes.scale(normal, materialize(change * gain)))

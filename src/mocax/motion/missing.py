@@ -43,7 +43,12 @@ def node_joints(rig: Skeleton | None, num_joints: int, num_nodes: int) -> np.nda
         return np.arange(num_nodes)
     if rig is None:
         raise ValueError("to tell which nodes are missing, the clip needs a skeleton")
-    return np.array([*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]])[rig.node_bones]
+    return bone_joints(rig)[rig.node_bones]
+
+
+def bone_joints(rig: Skeleton) -> np.ndarray:
+    """`node_joints` in the order of the bones: the joints, and then the end sites."""
+    return np.array([*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]])
 
 
 def with_reserved_tracks(tracks: Tracks, like: Tracks, frames: int) -> dict[str, Track]:

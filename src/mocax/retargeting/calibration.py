@@ -1,0 +1,225 @@
+"""Work out, once and on the host, how one rig drives another."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mocax.inference.humanoid import SIDES, Humanoid, NotHumanoidError
+from mocax.retargeting import links, neutral
+from mocax.retargeting.alignment import (
+    adopt_turns,
+    align_bones,
+    have_one_build,
+    have_one_set_of_frames,
+)
+from mocax.retargeting.links import JointMap
+from mocax.retargeting.plan import Leg, Plan, Reference
+from mocax.retargeting.pose import Pose
+from mocax.retargeting.study import Study
+from mocax.rotations import convert_rotations
+from mocax.skeleton.body import unit
+from mocax.skeleton.landmarks import sole_bones, two_bone_legs
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.tree import ancestors, depth_first
+
+LegPairs = list[tuple[Leg, Leg]]
+
+
+def calibrate(
+    source: Study, target: Study, joint_map: Any, plant_feet: bool
+) -> tuple[Plan, JointMap]:
+    """Return the plan for retargeting, and the joint map that it follows."""
+    given = {} if joint_map is None else links.parse_joint_map(joint_map, source.rig, target.rig)
+    ours, theirs = source.humanoid, target.humanoid
+    if isinstance(ours, Humanoid) and isinstance(theirs, Humanoid):
+        poses = neutral.t_pose(source, ours), neutral.t_pose(target, theirs)
+        found = links.match_humanoids(*poses, ours, theirs)
+        bones = _long_bones(ours), _long_bones(theirs)
+        legs = [(_human_leg(ours, side), _human_leg(theirs, side)) for side in SIDES]
+    else:
+        poses, bones, legs = (neutral.usual_pose(source), neutral.usual_pose(target)), ([], []), []
+        found = JointMap({}) if joint_map is not None else _own_map(source, target)
+    final = found.overridden(given)
+    if joint_map is not None:
+        links.check_matches(final.matches, source.rig, target.rig)
+    is_alike = _reconcile(*poses, found, final, bones)
+    if not is_alike:
+        _warn_of_unknown_twist({"source": source, "target": target})
+    if not legs or any(
+        final.matches.get(x) != found.matches.get(x) for _, leg in legs for x in leg[:3]
+    ):
+        legs = _matched_legs(source.rig, target.rig, final.matches)
+    drivers = final.links(target.rig.parents)
+    references = _references(poses, bones, _with_common_toes(legs), final)
+    plan = Plan(
+        source=references[0],
+        target=references[1],
+        shares=np.array([link.share for link in drivers]),
+        drivers=tuple(link[:2] for link in drivers),
+        is_one_rig=is_alike
+        and source.rig.parents == target.rig.parents
+        and all(link.first == joint for joint, link in enumerate(drivers)),
+        plants_feet=plant_feet and bool(legs) and _can_plant(legs, source.rig, target.rig),
+    )
+    return plan, final
+
+
+def _own_map(source: Study, target: Study) -> JointMap:
+    """The map from any rig to itself. Other rigs that are not both humanoids raise."""
+    found = links.match_by_name(source.rig, target.rig)
+    if len(found.matches) == source.rig.num_joints == target.rig.num_joints and (
+        source.rig.joint_names[1:] == target.rig.joint_names[1:]
+    ):
+        return found
+    role, study = (
+        ("target", target) if isinstance(source.humanoid, Humanoid) else ("source", source)
+    )
+    raise NotHumanoidError(
+        f"the {role} rig is not a humanoid: {study.humanoid}. To retarget it anyway, pass "
+        "joint_map={source joint: target joint, ...}"
+    )
+
+
+def _reconcile(
+    source: Pose,
+    target: Pose,
+    found: JointMap,
+    final: JointMap,
+    bones: Sequence[list[Sequence[int]]],
+) -> bool:
+    """Bend the target's pose to the source's, and return whether they share joint frames."""
+    if have_one_set_of_frames(source.study, target.study, final):
+        adopt_turns(source, target, final.matches)
+        for own, other in zip(*bones, strict=True):
+            wanted = source.between(own[0], own[-1])
+            target.swing(other[:-1], target.between(other[0], other[-1]), wanted)
+        return True
+    is_one_build = have_one_build(source.study, target.study, final)
+    kept = {x for x, own in final.matches.items() if bones[0] and found.matches.get(x) == own}
+    # A bone from a kept joint must turn too if the joint at its other end has changed.
+    changed = (final.matches.keys() | found.matches.keys()) - kept
+    above = {
+        next((x for x in ancestors(target.parents, joint) if x in kept), 0) for joint in changed
+    }
+    joints = final.matches.keys() if is_one_build else (changed | above) & final.matches.keys()
+    align_bones(
+        source, target, final.matches, {*joints}, is_one_build=is_one_build, by_hinge=changed
+    )
+    return False
+
+
+def _warn_of_unknown_twist(studies: Mapping[str, Study]) -> None:
+    for role, study in studies.items():
+        body = study.humanoid
+        if (
+            not study.takes
+            and isinstance(body, Humanoid)
+            and not neutral.zero_pose_stands(study, body)
+        ):
+            warnings.warn(
+                f"the {role} skeleton does not stand when no joint is rotated, so its bones alone "
+                "cannot show how its limbs twist; pass a clip of it in place of the skeleton",
+                stacklevel=4,
+            )
+
+
+def _long_bones(body: Humanoid) -> list[Sequence[int]]:
+    """The joints of each thigh, shin, upper arm and forearm, and then the vertex at its end."""
+    parts = [f"{side}_{part}" for side in SIDES for part in (*neutral.LEG, *neutral.ARM)]
+    return [(*body.chains[part], body.ends[part]) for part in parts]
+
+
+def _human_leg(body: Humanoid, side: str) -> Leg:
+    hip, knee, ankle = neutral.limb_joints(body, side, neutral.LEG)
+    toe = body.ends.get(f"{side}_foot", ankle)
+    return Leg(hip, knee, ankle, toe, body.ends.get(f"{side}_toe", toe))
+
+
+def _matched_legs(source: Skeleton, target: Skeleton, matches: Mapping[int, int]) -> LegPairs:
+    """The legs of the two skeletons' `feet` whose hips, knees and ankles the map joins."""
+    try:
+        ours, theirs = (
+            [
+                Leg(*leg, sole[-1], sole[-1])
+                for leg, sole in zip(two_bone_legs(x), sole_bones(x), strict=True)
+            ]
+            for x in (source, target)
+        )
+    except ValueError:
+        # A rig with no feet, such as a hand, has nothing to keep on the floor.
+        return []
+    pairs = itertools.product(ours, theirs)
+    return [(a, b) for a, b in pairs if tuple(map(matches.get, b[:3])) == a[:3]]
+
+
+def _with_common_toes(legs: LegPairs) -> LegPairs:
+    """If either rig has nothing below its ankle, it is the ankles that are held on the floor."""
+    return [
+        (a, b)
+        if a.toe != a.ankle and b.toe != b.ankle
+        else (a._replace(toe=a.ankle), b._replace(toe=b.ankle))
+        for a, b in legs
+    ]
+
+
+def _can_plant(legs: LegPairs, source: Skeleton, target: Skeleton) -> bool:
+    """A leg that ends in an end site has no foot to plant."""
+    return all(a.ankle < source.num_joints and b.ankle < target.num_joints for a, b in legs)
+
+
+def _references(
+    poses: Sequence[Pose], bones: Sequence[list[Sequence[int]]], legs: LegPairs, found: JointMap
+) -> list[Reference]:
+    """Describe the source and the target. With no legs, all the matched bones give the size."""
+    if legs:
+        by_rig = [[*x] for x in zip(*legs, strict=True)]
+        spans = [[span for leg in own for span in (leg[:2], leg[1:3])] for own in by_rig]
+        anchors = [[leg.hip for leg in own] for own in by_rig]
+    else:
+        by_rig, theirs = [[], []], [*_matched_spans(poses[1].parents, found.matches)]
+        spans = [[(found.matches[a], found.matches[b]) for a, b in theirs], theirs]
+        top = next(x for x in depth_first(poses[1].parents) if x in found.matches)
+        anchors = [[found.matches[top]], [top]]
+    if not all(
+        any(x.between(*span).any() for span in own) for x, own in zip(poses, spans, strict=True)
+    ):
+        raise ValueError(
+            "joint_map must hold two joints with a bone between them, to give the scale"
+        )
+    followers = [[], [x for x in depth_first(poses[1].parents)[1:] if not found.drives(x)]]
+    return [*map(_reference, poses, bones, spans, anchors, by_rig, followers)]
+
+
+def _matched_spans(parents: Sequence[int], matches: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+    for joint in sorted(matches):
+        for above in itertools.islice(filter(matches.__contains__, ancestors(parents, joint)), 1):
+            yield above, joint
+
+
+def _reference(
+    pose: Pose,
+    bones: list[Sequence[int]],
+    spans: Sequence[tuple[int, int]],
+    anchors: Sequence[int],
+    legs: Sequence[Leg],
+    followers: Sequence[int],
+) -> Reference:
+    aim_of = np.full(len(pose.turns), len(bones))
+    for index, bone in enumerate(bones):
+        aim_of[list(bone[:-1])] = index
+    for joint in followers:
+        aim_of[joint] = aim_of[pose.parents[joint]]
+    aims = tuple((bone[0], bone[-1]) for bone in bones)
+    return Reference(
+        turns=convert_rotations(pose.turns.reshape(-1, 9), "rotmat", "quat"),
+        directions=unit(np.array([pose.between(*aim) for aim in aims]).reshape(-1, 3)),
+        parents=pose.study.rig.bone_parents,
+        aims=aims,
+        aim_of=tuple(aim_of.tolist()),
+        spans=tuple(spans),
+        anchors=tuple(anchors),
+        legs=tuple(legs),
+    )

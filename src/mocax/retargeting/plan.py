@@ -1,0 +1,119 @@
+"""What a retargeting needs to know of two rigs, and what it measures on each clip's own bones."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import materialize
+from mocax.base.pytree import STATIC, FrozenPytree
+from mocax.kinematics.two_bone import swing_between
+from mocax.retargeting.pose import path_matrix
+from mocax.rotations import planes, quaternion
+from mocax.rotations.planes import Planes
+
+# The ankle's height, as a share of the leg, on a rig that has nothing below it.
+_ANKLE_HEIGHT = 0.08
+
+Spans = tuple[tuple[int, int], ...]
+
+
+class Leg(NamedTuple):
+    """A leg's vertices. `toe` is the point that is held on the floor, and `tip` the foot's end."""
+
+    hip: int
+    knee: int
+    ankle: int
+    toe: int
+    tip: int
+
+
+class Measures(NamedTuple):
+    """One actor in the neutral pose. Each array has one column.
+
+    Attributes:
+        turns: Each joint's rotation.
+        size: The length that the path scales with.
+        ankle_height: The ankles' mean height above the floor.
+        toe_heights: The height of each leg's `toe`.
+    """
+
+    turns: Planes
+    size: Array
+    ankle_height: Array
+    toe_heights: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Reference(FrozenPytree):
+    """One rig in the neutral pose. Vertices index `parents`: the joints, then the end sites.
+
+    Attributes:
+        turns: (J, 4) each joint's rotation, in standard axes.
+        directions: (A, 3) the way that each of `aims` points.
+        aims: The two ends of each bone that must point the same way on every actor.
+        aim_of: For each joint, which of `aims` it turns with. A means none.
+        spans: The two ends of each length that adds to the body's size.
+        anchors: The joints whose mean position follows the scaled path.
+        legs: The legs that stand on the floor.
+    """
+
+    turns: Array
+    directions: Array
+    parents: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    aims: Spans = dataclasses.field(metadata=STATIC)
+    aim_of: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    spans: Spans = dataclasses.field(metadata=STATIC)
+    anchors: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    legs: tuple[Leg, ...] = dataclasses.field(metadata=STATIC)
+
+    def measure(self, bones: Planes) -> Measures:
+        """Measure the actor who has these (V, 1) parent-local `bones`."""
+        xp, dtype = namespace(self, bones), bones[0].dtype
+        turns = _columns(self.turns.astype(dtype))
+        above = planes.take(turns, np.maximum(self.parents, 0), axis=0)
+        posed = materialize(quaternion.rotate(above, bones))
+        size = planes.norm(self._between(posed, self.spans)).sum(axis=0, keepdims=True)
+        if self.aims:
+            wanted = _columns(self.directions.astype(dtype))
+            swings = swing_between(self._between(posed, self.aims), wanted)
+            swings = planes.concatenate(swings, _columns(np.array([[1, 0, 0, 0]], dtype)))
+            turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
+        if not self.legs:
+            return Measures(materialize(turns), size, xp.zeros_like(size), size[:0])
+        feet = [tuple((leg.ankle, leg[end]) for leg in self.legs) for end in (-2, -1)]
+        toes, tips = (self._between(posed, spans)[1] for spans in feet)
+        has_foot = np.array([[leg.tip != leg.ankle] for leg in self.legs])
+        ankles = xp.where(has_foot, -xp.minimum(toes, tips), _ANKLE_HEIGHT / len(self.legs) * size)
+        return materialize(Measures(turns, size, ankles.mean(axis=0, keepdims=True), ankles + toes))
+
+    def _between(self, posed: Planes, spans: Spans) -> Planes:
+        """The vector along each of `spans`, as a sum of the `posed` bones."""
+        paths, (starts, ends) = path_matrix(self.parents), np.transpose(spans)
+        signs = (paths[ends] - paths[starts]).astype(posed[0].dtype)
+        return tuple((signs * x.T).sum(axis=1, keepdims=True) for x in posed)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Plan(FrozenPytree):
+    """How one rig drives another. Its numbers are leaves, so like plans share a compilation.
+
+    Attributes:
+        shares: (J,) how far each target joint follows the second of its drivers.
+        drivers: The two source joints that drive each target joint. Most have the same one twice.
+        is_one_rig: The rigs have the same joints and joint frames, so translations carry over.
+        plants_feet: Whether to hold planted feet still.
+    """
+
+    source: Reference
+    target: Reference
+    shares: Array
+    drivers: Spans = dataclasses.field(metadata=STATIC)
+    is_one_rig: bool = dataclasses.field(metadata=STATIC)
+    plants_feet: bool = dataclasses.field(metadata=STATIC)
+
+
+def _columns(rows: Array) -> Planes:
+    """(N, C) as C planes of (N, 1)."""
+    return tuple(rows.T[:, :, None])

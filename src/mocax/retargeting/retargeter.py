@@ -1,0 +1,199 @@
+"""`mocax.Retargeter` and `mocax.retarget`."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
+from mocax.base.checks import check_key
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.convert import check_rotations
+from mocax.motion.people import per_person
+from mocax.motion.scene import Scene
+from mocax.motion.working import WorkingClip, enter, leave
+from mocax.ops.scenes import personal_key
+from mocax.retargeting import inputs
+from mocax.retargeting.calibration import calibrate
+from mocax.retargeting.inputs import Rig
+from mocax.retargeting.plan import Plan
+from mocax.retargeting.transfer import path_scale, transfer
+from mocax.rotations.encoding import Encoding
+from mocax.skeleton.skeleton import Skeleton, require_skeleton
+
+M = TypeVar("M", MotionArrays, Scene)
+JointNames = Mapping[str | int, str | int | None]
+
+
+class Retargeter:
+    """Carries motion from one rig to another. It is built once, and is then a pure function.
+
+    A NumPy clip is computed on in NumPy. A JAX clip works under `jit`, `vmap` and `grad`, and a
+    retargeter can be a step of a pipeline.
+
+    Args:
+        source: The rig that clips will come in: a `Skeleton`, a clip or several clips. Clips are
+            better, since they show how the knees and elbows bend and how the feet stand.
+        target: The rig to put them on, likewise. If it holds several actors' bones, a call with a
+            `key` draws one of them, and other calls use the first.
+        joint_map: `{source joint: target joint}`, by name or index. Between humanoids it changes
+            the map that is found, and None leaves a source joint out. For other rigs it is the map.
+        plant_feet: Hold a foot still wherever it is planted in the source.
+
+    Attributes:
+        source: The source's skeleton.
+        target: The skeleton that results have.
+
+    Raises:
+        ValueError: If a rig is not a humanoid and there is no `joint_map`, or the map is wrong.
+
+    Example:
+        `mocax.Retargeter(clips, mocax.ready_skeleton("smpl22"))(clips[0])`
+    """
+
+    def __init__(
+        self,
+        source: Rig,
+        target: Rig,
+        *,
+        joint_map: JointNames | None = None,
+        plant_feet: bool = True,
+    ) -> None:
+        (ours, _), (theirs, actors) = (
+            inputs.read_rig(source, "source"),
+            inputs.read_rig(target, "target"),
+        )
+        self._plan, found = calibrate(ours, theirs, joint_map, plant_feet)
+        self.source, self.target = ours.rig, inputs.with_up_axis(theirs.rig)
+        self._matches = sorted((own, joint) for joint, own in found.matches.items())
+        self._bones = [
+            np.stack([getattr(rig, x) for rig in actors]) for x in ("offsets", "end_site_offsets")
+        ]
+
+    @property
+    def joint_map(self) -> dict[str, str]:
+        """The target joint of each source joint that has one, by name."""
+        return {self.source.joint_names[a]: self.target.joint_names[b] for a, b in self._matches}
+
+    def __call__(self, clip: M, *, to: Skeleton | None = None, key: jax.Array | None = None) -> M:
+        """Return a clip or a scene of the source rig, by any actor, on the target rig.
+
+        Args:
+            clip: It may have any representation, unit and up axis, or only positions.
+            to: The target rig with one actor's bones, in place of those of `target`.
+            key: Draws the actor from those in `target`, and another for each person of a scene.
+
+        Returns:
+            The clip in the target's units and up axis, with its own streams, tracks and `length`.
+            A clip of positions gains quaternions.
+
+        Raises:
+            ValueError: If the clip is of another rig than `source`.
+        """
+        resolve.require_one(clip, "retarget")
+        if to is not None and key is not None:
+            raise ValueError("pass to= or key=, not both: each chooses the target's bones")
+        rig = self.target if to is None else self._checked_actor(to)
+        key = None if key is None else check_key(key)
+        if isinstance(clip, Scene):
+            return self._on_scene(clip, rig, key)
+        clip, encoding = self._prepared(clip)
+        return _retarget(clip, encoding, self._plan, rig if key is None else self._drawn(key, clip))
+
+    def on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
+        """What a pipeline calls, with the rotations decoded."""
+        rig = clip.rig
+        if clip.joint_rot is None or rig is None or rig.offsets is None:
+            arrays = leave(clip.replace(skeleton=rig))
+            clip = enter(*self._prepared(arrays)).replace(valid=clip.valid)
+        else:
+            clip = clip.replace(skeleton=inputs.checked_rig(rig, self.source), given_rig=None)
+        return transfer(clip, self._plan, self._drawn(personal_key(key), clip))
+
+    def __repr__(self) -> str:
+        counts = self.source.num_joints, self.target.num_joints, len(self._matches)
+        return "Retargeter(from {} joints to {}, {} matched)".format(*counts)
+
+    def _prepared(self, clip: MotionArrays) -> tuple[MotionArrays, Encoding]:
+        clip = inputs.posable(clip, self.source)
+        encoding = resolve.encoding(clip)
+        assert encoding is not None
+        check_rotations(clip, encoding)
+        return clip, encoding
+
+    def _on_scene(self, scene: Scene, rig: Skeleton, key: jax.Array | None) -> Scene:
+        """Everyone's path is scaled as that of the first person who is there."""
+        scene = scene.with_people(per_person(lambda x: self._prepared(x)[0], scene))
+        xp, encoding = (
+            namespace(scene),
+            resolve.encoding(jax.tree.map(lambda x: x[0], scene.people)),
+        )
+        people = np.arange(scene.num_people, dtype=np.uint32)
+
+        def actor(clip: MotionArrays, person: Array) -> Skeleton:
+            return rig if key is None else self._drawn(jax.random.fold_in(key, person), clip)
+
+        scales = per_person(lambda x, i: _scale(x, self._plan, actor(x, i)), scene, people)
+        pace = scales[xp.argmax(scene.present.reshape(scene.num_people, -1).any(axis=1))]
+        return scene.with_people(
+            per_person(
+                lambda x, i: _retarget(x, encoding, self._plan, actor(x, i), pace), scene, people
+            )
+        )
+
+    def _drawn(self, key: jax.Array, like: MotionArrays | WorkingClip) -> Skeleton:
+        if (count := len(self._bones[0])) == 1:
+            return self.target
+        row = jax.random.randint(key, (), 0, count, np.int32)
+        is_on_host = namespace(like) is np and not is_traced(row)
+        offsets, tips = (x[int(row)] if is_on_host else jnp.asarray(x)[row] for x in self._bones)
+        return self.target._unchecked_replace(offsets=offsets, end_site_offsets=tips)
+
+    def _checked_actor(self, rig: Skeleton) -> Skeleton:
+        rig = require_skeleton(rig, "to")
+        inputs.require_one_rig({"this retargeter's target": self.target, "to=": rig})
+        if rig.bone_offsets.ndim != 2:
+            raise ValueError("to= takes one actor's bones; map over a batch of them with jax.vmap")
+        return self.target._unchecked_replace(
+            offsets=rig.offsets, end_site_offsets=rig.end_site_offsets
+        )
+
+
+def retarget(
+    clip: M, to: Rig, *, joint_map: JointNames | None = None, plant_feet: bool = True
+) -> M:
+    """Put a clip or a scene on another rig. For many clips, or under `jit`, use a `Retargeter`.
+
+    Args:
+        clip: The motion, with rotations or with positions alone.
+        to: The target rig: a `Skeleton`, a clip of it or several clips.
+        joint_map: As for `Retargeter`.
+        plant_feet: Hold a foot still wherever it is planted in `clip`.
+
+    Returns:
+        The clip in the target's units and up axis, with its own streams, tracks and `length`.
+
+    Raises:
+        ValueError: If a rig is not a humanoid and there is no `joint_map`, or the map is wrong.
+
+    Example:
+        `mocax.retarget(clip, to=mocax.ready_skeleton("smpl22"))`
+    """
+    resolve.require_one(clip, "retarget")
+    source = resolve.rig(clip.skeleton, "retarget") if is_traced(clip) else clip
+    return Retargeter(source, to, joint_map=joint_map, plant_feet=plant_feet)(clip)
+
+
+@jit_unless_numpy("encoding")
+def _retarget(
+    clip: MotionArrays, encoding: Encoding, plan: Plan, target: Skeleton, pace: Array | None = None
+) -> MotionArrays:
+    return leave(transfer(enter(clip, encoding), plan, target, pace))
+
+
+@jit_unless_numpy()
+def _scale(clip: MotionArrays, plan: Plan, target: Skeleton) -> Array:
+    return path_scale(enter(clip, None), plan, target)

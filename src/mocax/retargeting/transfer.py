@@ -1,0 +1,154 @@
+"""Carry one clip's motion over to another rig, following a plan. It runs on NumPy and JAX alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import materialize
+from mocax.kinematics import planting
+from mocax.kinematics.chain import accumulate, bone_planes
+from mocax.motion import resolve
+from mocax.motion.working import WorkingClip
+from mocax.ops.scenes import of_lead
+from mocax.retargeting import footing
+from mocax.retargeting.carrying import carried
+from mocax.retargeting.plan import Measures, Plan
+from mocax.rotations import planes, quaternion
+from mocax.rotations.planes import Planes
+from mocax.rotations.quaternion import conjugate, multiply
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.tree import ancestors
+
+
+def transfer(
+    clip: WorkingClip, plan: Plan, target: Skeleton, pace: Array | None = None
+) -> WorkingClip:
+    """Return the clip on the `target` rig.
+
+    Args:
+        clip: A clip of the plan's source rig, with bones and with its rotations decoded.
+        plan: How that rig drives the target's.
+        target: The plan's target rig, with any actor's bones.
+        pace: The scale of the path along the floor. It is `path_scale` by default, and in a scene
+            that of the first person, so that the distances between people keep their proportions.
+    """
+    source, up = resolve.upright_rig(clip.rig, "retarget")
+    own_bones = _bones(source, clip)
+    ours, theirs = _measures(clip, plan, target)
+    scale = theirs.size / ours.size
+    pace = of_lead(scale, clip.has_root.any()) if pace is None else pace
+    translations = _translations(clip, source, target, scale) if plan.is_one_rig else None
+    bones = _bones(target, clip.replace(joint_trans=translations))
+
+    before = accumulate(source.parents, clip.joint_rot or (), multiply)
+    after = _world_rotations(before, plan, ours, theirs)
+    rotations = _local_rotations(after, target.parents)
+
+    wanted = range(source.num_nodes) if plan.plants_feet else plan.source.anchors
+    old = _positions(source.bone_parents, before, own_bones, wanted)
+    legs = [x for leg in plan.target.legs for x in leg[:4]] if plan.plants_feet else []
+    new = _positions(target.bone_parents, after, bones, [*plan.target.anchors, *legs])
+    factors = tuple(scale if dim == up.dim else pace for dim in range(3))
+    hips = planes.add(clip.root_pos, _mean(old, plan.source.anchors))
+    path = planes.subtract(
+        tuple(x * y for x, y in zip(hips, factors, strict=True)), _mean(new, plan.target.anchors)
+    )
+    path = footing.raised(path, theirs.ankle_height - scale * ours.ankle_height, up)
+    if plan.plants_feet:
+        points = materialize(planes.add(old, clip.root_pos))
+        goals = planes.scale(
+            planes.take(points, [leg.toe for leg in plan.source.legs], axis=0), scale
+        )
+        goals = footing.raised(goals, theirs.toe_heights - scale * ours.toe_heights, up)
+        toes = planes.add(planes.take(new, [leg.toe for leg in plan.target.legs], axis=0), path)
+        shift, steps = footing.corrections(clip, plan, points, planes.subtract(goals, toes), up)
+        posed = planting.Legs.of([leg[:3] for leg in plan.target.legs], new, after)
+        rotations = posed.solved(rotations, planes.add(posed.ankles, steps), None)
+        path = planes.add(path, shift)
+    return carried(
+        clip, plan, target, pace, root_pos=path, joint_rot=rotations, joint_trans=translations
+    )
+
+
+def path_scale(clip: WorkingClip, plan: Plan, target: Skeleton) -> Array:
+    """(1, 1) how many times as long the legs of `target` are as the clip's."""
+    ours, theirs = _measures(clip, plan, target)
+    return theirs.size / ours.size
+
+
+def _measures(clip: WorkingClip, plan: Plan, target: Skeleton) -> tuple[Measures, Measures]:
+    ours, theirs = (_offsets(rig, clip) for rig in (resolve.rig(clip.rig, "retarget"), target))
+    return plan.source.measure(ours), plan.target.measure(theirs)
+
+
+def _offsets(rig: Skeleton, clip: WorkingClip) -> Planes:
+    """(V, 1) the rig's bones."""
+    return bone_planes(rig.bone_offsets, clip.root_pos[0][:, :1])
+
+
+def _bones(rig: Skeleton, clip: WorkingClip) -> Planes:
+    """The rig's bones, with the clip's translations in place of the offsets if it has any."""
+    if clip.joint_trans is None:
+        return _offsets(rig, clip)
+    tips = bone_planes(rig.bone_offsets[rig.num_joints :], clip.root_pos[0])
+    return planes.concatenate(clip.joint_trans, tips)
+
+
+def _translations(
+    clip: WorkingClip, source: Skeleton, target: Skeleton, scale: Array
+) -> Planes | None:
+    """Joints slide as far from the target's offsets as they do from the source's."""
+    if clip.joint_trans is None:
+        return None
+    ours, theirs = (
+        tuple(x[: rig.num_joints] for x in _offsets(rig, clip)) for rig in (source, target)
+    )
+    return planes.add(theirs, planes.scale(planes.subtract(clip.joint_trans, ours), scale))
+
+
+def _world_rotations(before: Planes, plan: Plan, ours: Measures, theirs: Measures) -> Planes:
+    """Turn each target joint from its neutral pose as its drivers have turned from theirs."""
+    firsts, seconds = np.transpose(plan.drivers)
+    blended, rows = np.flatnonzero(firsts != seconds), firsts.copy()
+    undo = conjugate(planes.take(ours.turns, firsts, axis=0))
+    if len(blended):
+        start, end = (planes.take(before, x[blended], axis=0) for x in (firsts, seconds))
+        # The second driver, in the joint frame of the first.
+        neutral = [planes.take(ours.turns, x[blended], axis=0) for x in (firsts, seconds)]
+        end = multiply(end, materialize(multiply(conjugate(neutral[1]), neutral[0])))
+        shares = plan.shares[blended, None].astype(start[0].dtype)
+        rows[blended] = len(before[0]) + np.arange(len(blended))
+        before = materialize(planes.concatenate(before, _blend(start, materialize(end), shares)))
+    change = materialize(multiply(undo, theirs.turns))
+    return materialize(multiply(planes.take(before, rows, axis=0), change))
+
+
+def _blend(start: Planes, end: Planes, shares: Array) -> Planes:
+    """Neighbours on a spine turn alike, so a straight blend is within half a degree of a slerp."""
+    signed = namespace(start, end).where(planes.dot(start, end) < 0, -shares, shares)
+    return planes.normalize(planes.add(planes.scale(start, 1 - shares), planes.scale(end, signed)))
+
+
+def _local_rotations(world: Planes, parents: Sequence[int]) -> Planes:
+    above = conjugate(planes.take(world, np.maximum(parents, 0), axis=0))
+    return planes.where(np.less(parents, 0)[:, None], world, multiply(above, world))
+
+
+def _positions(
+    parents: Sequence[int], world: Planes, bones: Planes, wanted: Sequence[int]
+) -> Planes:
+    """Where each vertex is from the root. Only the rows `wanted` are computed, and may be read."""
+    kept = sorted({x for vertex in wanted for x in (vertex, *ancestors(parents, vertex))})
+    place = {-1: -1} | {vertex: row for row, vertex in enumerate(kept)}
+    above = [parents[vertex] for vertex in kept]
+    turned = quaternion.rotate(
+        planes.take(world, np.maximum(above, 0), axis=0), planes.take(bones, kept, axis=0)
+    )
+    turned = tuple(namespace(x).where(np.less(above, 0)[:, None], 0, x) for x in turned)
+    points = accumulate([place[x] for x in above], turned, planes.add)
+    return planes.take(points, [place.get(x, 0) for x in range(len(parents))], axis=0)
+
+
+def _mean(points: Planes, rows: Sequence[int]) -> Planes:
+    return tuple(planes.total(x[row : row + 1] for row in rows) / len(rows) for x in points)
