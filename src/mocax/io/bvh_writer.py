@@ -11,8 +11,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from mocax.io.bvh import ANCHOR_SUFFIX
-from mocax.io.export import as_euler_clip
-from mocax.io.recording import MAX_NODES, moving_joints
+from mocax.io.export import as_euler_clip, bones_of
+from mocax.io.recording import MAX_NODES
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.nodes import node_parents
 from mocax.skeleton.skeleton import Skeleton
@@ -54,7 +54,8 @@ def _check_joint_names(rig: Skeleton) -> None:
 def _blocks(clip: MotionArrays, rig: Skeleton) -> Iterator[tuple[int, _Block]]:
     """The file's blocks in order, each with its depth."""
     assert rig.euler_orders is not None
-    offsets, translations = _bones(clip, rig)
+    offsets, translations = bones_of(clip)
+    offsets[0] = 0
     degrees = np.degrees(np.asarray(clip.joint_rot))
     parents, bones, depth_below = node_parents(rig), rig.node_bones, {-1: 0}
     for node in depth_first(parents):
@@ -68,21 +69,6 @@ def _blocks(clip: MotionArrays, rig: Skeleton) -> Iterator[tuple[int, _Block]]:
             blocks = _translated(joint, translations[bone]) if bone in translations else [joint]
         yield from enumerate(blocks, depth)
         depth_below[node] = depth + len(blocks)
-
-
-def _bones(clip: MotionArrays, rig: Skeleton) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """Each bone's rest offset, and the translations of the root and of the joints that slide."""
-    offsets = np.array(rig.bone_offsets, np.float64)
-    offsets[0] = 0
-    translations = {0: np.asarray(clip.root_pos)}
-    if clip.joint_trans is not None:
-        slides, moves = np.asarray(clip.joint_trans), moving_joints(clip)
-        for joint in range(1, rig.num_joints):
-            if moves[joint]:
-                translations[joint] = slides[:, joint]
-            else:
-                offsets[joint] = slides[:, joint].mean(axis=0)
-    return offsets, translations
 
 
 def _translated(joint: _Block, translations: np.ndarray) -> list[_Block]:

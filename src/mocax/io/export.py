@@ -1,18 +1,31 @@
 """What a clip needs before it can leave mocax, as a file or as a `pybvh.Bvh`."""
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
 
+from mocax.io.recording import moving_joints
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
+from mocax.motion.scene import Motion, Scene
 from mocax.motion.stacking import trim
-from mocax.motion.tracks import CONFIDENCE
+from mocax.motion.tracks import CONFIDENCE, PRESENT
 
 
-def require_exportable(clip: MotionArrays, caller: str) -> None:
+class Person(NamedTuple):
+    """Someone's place in their scene, their clip in float64, and the (F,) frames they are in."""
+
+    number: int
+    clip: MotionArrays
+    is_present: np.ndarray
+
+
+def require_exportable(clip: Motion, caller: str) -> None:
     """Raise unless `clip` is one person whose pose is known in every real frame."""
     resolve.require_one_clip(clip, caller)
+    assert isinstance(clip, MotionArrays)
     if absent := [name for name in ("joint_rot", "skeleton", "fps") if getattr(clip, name) is None]:
         raise ValueError(
             f"{caller} needs a clip with {' and '.join(absent)}; "
@@ -25,16 +38,57 @@ def require_exportable(clip: MotionArrays, caller: str) -> None:
             raise ValueError(f"{name} holds NaN or infinity in frame {bad[0, 0]}")
 
 
+def people_of(motion: Motion) -> list[Person]:
+    """A clip's one person, or those of a scene who are ever present, each fit to be exported."""
+    if not isinstance(motion, Scene):
+        return [Person(0, in_float64(motion), np.ones(int(motion.length), bool))]
+    resolve.require_one(motion, "save")
+    people = []
+    for number, clip in enumerate(trim(motion).each_person()):
+        if PRESENT not in clip.tracks:
+            is_present = np.ones(clip.frame_count, bool)
+        elif not (is_present := np.asarray(clip.track(PRESENT))).any():
+            continue
+        elif CONFIDENCE in clip.tracks:
+            # Whoever is absent is hidden, so their placeholders cannot be taken for motion.
+            known = np.where(is_present[:, None], clip.track(CONFIDENCE), 1)
+            clip = clip.with_track(CONFIDENCE, known)
+        require_exportable(clip, "save")
+        people.append(Person(number, in_float64(clip), is_present))
+    if not people:
+        raise ValueError("nobody is present in the scene, so there is nothing to save")
+    return people
+
+
+def in_float64(clip: MotionArrays) -> MotionArrays:
+    """The real frames of the root, the rotations and any translations, without tracks."""
+    real = trim(clip).replace(joint_pos=None, node_pos=None, tracks={})
+    wide = jax.tree.map(lambda x: x.astype(np.float64), (real.streams, real.skeleton))
+    return real.replace(**wide[0], skeleton=wide[1])
+
+
 def as_euler_clip(clip: MotionArrays) -> MotionArrays:
     """The real frames as float64 Euler angles, in the skeleton's orders or else ZYX."""
     assert clip.skeleton is not None
-    real = trim(clip)
-    wide = real.replace(**jax.tree.map(lambda x: x.astype(np.float64), real.streams))
     # Angles that are already Euler cannot be read without their own orders.
     fallback = None if clip.representation == "euler" else "ZYX"
-    return convert_arrays(
-        wide, to_repr="euler", euler_orders=clip.skeleton.euler_orders or fallback
-    )
+    orders = clip.skeleton.euler_orders or fallback
+    return convert_arrays(in_float64(clip), to_repr="euler", euler_orders=orders)
+
+
+def bones_of(clip: MotionArrays) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """Each bone's rest offset, and the translations of the root and of the joints that slide."""
+    assert clip.skeleton is not None
+    offsets = np.array(clip.skeleton.bone_offsets, np.float64)
+    translations = {0: np.asarray(clip.root_pos)}
+    if clip.joint_trans is not None:
+        slides, moves = np.asarray(clip.joint_trans), moving_joints(clip)
+        for joint in range(1, clip.skeleton.num_joints):
+            if moves[joint]:
+                translations[joint] = slides[:, joint]
+            else:
+                offsets[joint] = slides[:, joint].mean(axis=0)
+    return offsets, translations
 
 
 def _refuse_missing_joints(clip: MotionArrays, caller: str) -> None:

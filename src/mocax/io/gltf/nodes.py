@@ -1,0 +1,187 @@
+"""Which of a glTF file's nodes are joints, what they are called, and how they stand at rest."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mocax.io.gltf.document import Json, field, item, nested, objects
+from mocax.io.recording import MAX_NODES
+from mocax.io.scene_graph import nearest_rotation
+from mocax.rotations import convert_rotations
+
+# The key in `extras` under which `save` notes what glTF has no place for, and its mark
+# on a node that is no joint.
+EXTRAS, END_SITE = "mocax", "end site"
+
+_AT_REST = {"translation": [0, 0, 0], "rotation": [0, 0, 0, 1], "scale": [1, 1, 1]}
+_MAX_SHEAR = 1e-3
+
+
+class Tree(NamedTuple):
+    """The skeleton and the nodes that carry it, depth first.
+
+    Attributes:
+        nodes: Their indices in the file.
+        parents: Each one's parent, as a place in `nodes`, or -1.
+        names: The name of each joint by its place in `nodes`, and None for each end site. They
+            are in the skeleton's order.
+    """
+
+    nodes: list[int]
+    parents: list[int]
+    names: dict[int, str | None]
+
+
+def skeleton_tree(root: Json, animated: Iterable[int]) -> Tree:
+    """The joints are a VRM's human bones, or else those of the skins, or else what is animated."""
+    parents = _parents(root)
+    bones = human_bones(root)
+    joints = set(bones or _skin_joints(root) or _animated_branches(root, animated))
+    if not joints:
+        raise ValueError("it holds no skeleton and no animated node")
+    tips = {tip for joint in joints for tip in _children(root, joint) if _is_end_site(root, tip)}
+    members = joints | tips
+    nodes = _depth_first(root, _with_ancestors(members, parents), parents)
+    place = {node: index for index, node in enumerate(nodes)}
+    above = [place[parents[node][0]] if node in parents else -1 for node in nodes]
+    if nested(root, "asset", "extras", EXTRAS) is not None:
+        # `save` numbers the nodes in the skeleton's order, which need not be depth first.
+        names = {place[x]: _name(root, x) if x in joints else None for x in sorted(members)}
+        return Tree(nodes, above, names)
+    given = {place[x]: bones.get(x) or _name(root, x) for x in nodes if x in joints}
+    return Tree(nodes, above, {**_distinct(given, above)})
+
+
+def human_bones(root: Json) -> dict[int, str]:
+    """The standard name of each node that a VRM animation lists as a bone."""
+    humanoid = nested(root, "extensions", "VRMC_vrm_animation", "humanoid")
+    bones = field(humanoid, "humanBones", dict) if isinstance(humanoid, dict) else {}
+    nodes = {name: nested(bone, "node") for name, bone in bones.items()}
+    # Some exporters list the bones that the model lacks, with no node or with -1.
+    return {node: name for name, node in nodes.items() if type(node) is int and node >= 0}
+
+
+def rest_transforms(root: Json, nodes: Sequence[int]) -> np.ndarray:
+    """Each node's ten numbers of translation, rotation and scale."""
+    return np.array([_rest_transform(root["nodes"][node], node) for node in nodes], np.float64)
+
+
+def _parents(root: Json) -> dict[int, list[int]]:
+    """The nodes that list each node as a child. In a valid file there is at most one."""
+    parents = defaultdict(list)
+    for node, entry in enumerate(objects(root, "nodes")):
+        for child in _listed_children(entry):
+            parents[child].append(node)
+    return dict(parents)
+
+
+def _children(root: Json, node: int) -> list[int]:
+    return [x for x in _listed_children(item(root, "nodes", node)) if 0 <= x < len(root["nodes"])]
+
+
+def _listed_children(entry: Json) -> Iterable[int]:
+    return dict.fromkeys(x for x in field(entry, "children", list, ()) if type(x) is int)
+
+
+def _skin_joints(root: Json) -> list[int]:
+    joints = [joint for skin in objects(root, "skins") for joint in field(skin, "joints", list, ())]
+    # Exporters write null for a bone that was deleted.
+    return [joint for joint in joints if type(joint) is int]
+
+
+def _animated_branches(root: Json, animated: Iterable[int]) -> set[int]:
+    """The animated nodes and the empty ones below them. Cameras and lights are left out."""
+
+    def holds(node: int, *things: str) -> bool:
+        entry = root["nodes"][node]
+        is_light = nested(entry, "extensions", "KHR_lights_punctual") is not None
+        return is_light or any(nested(entry, thing) is not None for thing in things)
+
+    count = len(field(root, "nodes", list, ()))
+    pending = [node for node in animated if node < count and not holds(node, "camera")]
+    found: set[int] = set()
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [x for x in _children(root, node) if not holds(x, "camera", "mesh")]
+    return found
+
+
+def _is_end_site(root: Json, node: int) -> bool:
+    return nested(root["nodes"][node], "extras", EXTRAS) == END_SITE
+
+
+def _with_ancestors(members: Collection[int], parents: Mapping[int, list[int]]) -> set[int]:
+    found: set[int] = set()
+    pending = list(members)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            if len(above := parents.get(node, [])) > 1:
+                raise ValueError(f"node {node} has several parents, {above[0]} and {above[1]}")
+            pending += above
+    if len(found) > MAX_NODES:
+        raise ValueError(f"it has more than the limit of {MAX_NODES} joints and nodes above them")
+    return found
+
+
+def _depth_first(root: Json, wanted: set[int], parents: Mapping[int, list[int]]) -> list[int]:
+    order, pending = [], sorted(wanted - parents.keys(), reverse=True)
+    while pending:
+        order.append(pending.pop())
+        pending += [child for child in reversed(_children(root, order[-1])) if child in wanted]
+    if stranded := wanted.difference(order):
+        raise ValueError(f"the nodes above node {min(stranded)} form a cycle")
+    return order
+
+
+def _name(root: Json, node: int) -> str:
+    name = root["nodes"][node].get("name")
+    return name if isinstance(name, str) and name.strip() else f"Node_{node}"
+
+
+def _distinct(names: Mapping[int, str], parents: Sequence[int]) -> dict[int, str]:
+    """Number the repeats within a character. Two characters of one rig keep the same names."""
+    character: dict[int, int | None] = {-1: None}
+    for node, parent in enumerate(parents):
+        character[node] = node if character[parent] is None and node in names else character[parent]
+    given, seen, distinct = set(names.values()), set(), {}
+    numbers: dict[object, itertools.count[int]] = defaultdict(lambda: itertools.count(1))
+    for node, name in names.items():
+        key = character[node], name
+        numbered = (f"{name}_{number}" for number in numbers[key])
+        distinct[node] = next(x for x in numbered if x not in given) if key in seen else name
+        seen.add(key)
+    return distinct
+
+
+def _rest_transform(entry: Json, node: int) -> list[float]:
+    # A matrix beside the other keys is invalid. Viewers then take the matrix.
+    if entry.get("matrix") is not None:
+        return _decomposed(np.reshape(_numbers(entry, "matrix", 16, node), (4, 4)).T, node)
+    transform: list[float] = []
+    for key, rest in _AT_REST.items():
+        transform += rest if entry.get(key) is None else _numbers(entry, key, len(rest), node)
+    return transform
+
+
+def _numbers(entry: Json, key: str, count: int, node: int) -> list[float]:
+    values = entry[key]
+    is_list = type(values) is list and len(values) == count
+    if not is_list or not all(type(x) in (float, int) and abs(x) < 1e38 for x in values):
+        raise ValueError(f"the {key} of node {node} must be {count} finite numbers")
+    return values
+
+
+def _decomposed(matrix: np.ndarray, node: int) -> list[float]:
+    axes = matrix[:3, :3]
+    rotation = nearest_rotation(axes) if np.linalg.det(axes) else np.eye(3)
+    stretch = rotation.T @ axes
+    scale = np.diagonal(stretch)
+    if np.abs(stretch - np.diag(scale)).max() > _MAX_SHEAR * np.abs(scale).max():
+        raise ValueError(f"the matrix of node {node} shears, which glTF does not allow")
+    w, x, y, z = np.asarray(convert_rotations(rotation.ravel(), "rotmat", "quat"))
+    return [*matrix[:3, 3], x, y, z, w, *scale]

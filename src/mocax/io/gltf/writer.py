@@ -1,0 +1,196 @@
+"""Writing a skinned, animated GLB, in metres with Y up."""
+
+import collections
+import json
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from mocax.inference.posture import at_rest, find_rest_up, rest_positions
+from mocax.io.conversion import Conversion, metres_per_unit, turn_between
+from mocax.io.export import Person, bones_of, people_of
+from mocax.io.gltf import document
+from mocax.io.gltf.document import Json
+from mocax.io.gltf.figure import figure_of
+from mocax.io.gltf.nodes import END_SITE, EXTRAS
+from mocax.io.recording import MAX_NODES
+from mocax.kinematics.chain import accumulate, root_relative_positions
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.scene import Motion, Scene
+from mocax.rotations import convert_rotations, quaternion
+from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.body import unit as unit_vectors
+from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.nodes import node_names, node_parents
+from mocax.skeleton.parts import group_parts
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.tree import children_of
+
+_XYZW = [1, 2, 3, 0]
+_VERTICES, _INDICES = 34962, 34963
+_COMPONENT_CODES = {dtype: code for code, dtype in document.COMPONENT_TYPES.items()}
+
+
+class _Glb:
+    """The lists of a file's JSON and the bytes of its one buffer, while they are built."""
+
+    def __init__(self) -> None:
+        self.lists: dict[str, list[Any]] = collections.defaultdict(list)
+        self.animation: Json = {"name": "motion", "samplers": [], "channels": []}
+        self._buffer = bytearray()
+
+    def add(self, kind: str, entry: Json) -> int:
+        self.lists[kind].append(entry)
+        return len(self.lists[kind]) - 1
+
+    def accessor(
+        self, values: np.ndarray, dtype: str = "<f4", *, target: int = 0, bounds: bool = False
+    ) -> int:
+        """Store (count, width) `values`. glTF requires the `bounds` of times and positions."""
+        stored = _stored(values, dtype)
+        view = {"buffer": 0, "byteOffset": len(self._buffer), "byteLength": stored.nbytes}
+        self._buffer += _padded(stored.tobytes(), b"\0")
+        entry = {
+            "bufferView": self.add("bufferViews", view | ({"target": target} if target else {})),
+            "componentType": _COMPONENT_CODES[stored.dtype],
+            "count": len(stored),
+            "type": document.ELEMENT_TYPES[stored.shape[1]],
+        }
+        if bounds:
+            entry |= {"min": stored.min(axis=0).tolist(), "max": stored.max(axis=0).tolist()}
+        return self.add("accessors", entry)
+
+    def animate(
+        self, node: int, path: str, times: int, values: np.ndarray, interpolation: str = "LINEAR"
+    ) -> None:
+        samplers, channels = self.animation["samplers"], self.animation["channels"]
+        channels.append({"sampler": len(samplers), "target": {"node": node, "path": path}})
+        output = self.accessor(values)
+        samplers.append({"input": times, "output": output, "interpolation": interpolation})
+
+    def write(self, file: BinaryIO, **fields: Any) -> None:
+        buffers = [{"byteLength": len(self._buffer)}]
+        root = {**fields, **self.lists, "animations": [self.animation], "buffers": buffers}
+        text = _padded(json.dumps(root, separators=(",", ":")).encode(), b" ")
+        chunks = {document.JSON_CHUNK: text, document.BINARY_CHUNK: bytes(self._buffer)}
+        size = document.HEADER.size + 2 * document.CHUNK_HEADER.size + len(text) + len(self._buffer)
+        if size >= 2**32:
+            raise ValueError("a GLB file holds at most 4 GiB; save the clip in parts")
+        file.write(document.HEADER.pack(document.MAGIC, 2, size))
+        for kind, chunk in chunks.items():
+            file.writelines([document.CHUNK_HEADER.pack(len(chunk), kind), chunk])
+
+
+def write_glb(motion: Motion, file: BinaryIO, *, unit: str | float | None = None) -> None:
+    people = people_of(motion)
+    first = people[0].clip
+    rig = resolve.bones(first.skeleton, "saving a GLB")
+    if rig.world_up is None:
+        raise ValueError(
+            "glTF has Y up, and this clip's up axis is unknown; pass up_axis= where you load it, "
+            "or set it with skeleton.replace(world_up=)"
+        )
+    if (rig.num_nodes + 1) * len(people) > MAX_NODES:
+        raise ValueError(f"the rig has more than the limit of {MAX_NODES} joints and end sites")
+    assert first.fps is not None
+    conversion, glb = Conversion(metres_per_unit(first, unit), rig.world_up), _Glb()
+    times = glb.accessor(np.arange(first.frame_count)[:, None] / first.fps, bounds=True)
+    glb.add("materials", {"pbrMetallicRoughness": {"metallicFactor": 0, "roughnessFactor": 0.7}})
+    tops: list[int] = []
+    for person in people:
+        converted = person._replace(clip=conversion.applied(person.clip))
+        tops += _add_character(glb, converted, times, is_one_of_many=isinstance(motion, Scene))
+    notes = {EXTRAS: {"fps": first.fps, **conversion._asdict()}}
+    asset = {"version": "2.0", "generator": "mocax", "extras": notes}
+    glb.write(file, asset=asset, scene=0, scenes=[{"nodes": tops}])
+
+
+def _add_character(glb: _Glb, person: Person, times: int, *, is_one_of_many: bool) -> list[int]:
+    """Add a skeleton, its motion and its body. Returns the nodes that the scene must list."""
+    clip, name = person.clip, f"person{person.number}"
+    assert clip.skeleton is not None and clip.joint_rot is not None
+    rig, (offsets, translations) = clip.skeleton, bones_of(clip)
+    offsets[0], rest = clip.root_pos[0], _rest_rotations(clip, rig)
+    joints = _add_nodes(glb, rig, offsets, rest, f"{name}:" if is_one_of_many else "")
+    for joint, node in enumerate(joints):
+        glb.animate(node, "rotation", times, np.asarray(clip.joint_rot)[:, joint, _XYZW])
+    for joint, values in translations.items():
+        glb.animate(joints[joint], "translation", times, values)
+    armature = glb.add("nodes", {"name": name, "children": joints[:1]})
+    if not person.is_present.all():
+        # glTF's core has no visibility, so a character is hidden by shrinking it to nothing.
+        glb.animate(armature, "scale", times, np.outer(person.is_present, np.ones(3)), "STEP")
+    slides = np.zeros(rig.num_nodes)
+    for joint, values in translations.items():
+        slides[joint] = np.linalg.norm(values - offsets[joint], axis=-1).max()
+    places, inverses = _bind_pose(rig, offsets, rest)
+    skin = glb.add("skins", {"joints": joints, "inverseBindMatrices": glb.accessor(inverses)})
+    body = {"name": f"{name}_body", "mesh": _add_mesh(glb, rig, places, slides), "skin": skin}
+    return [armature, glb.add("nodes", body)]
+
+
+def _rest_rotations(clip: MotionArrays, rig: Skeleton) -> np.ndarray:
+    """The pose that editors show: the zero pose stood up, or the first frame if that is no pose."""
+    up, parts = find_rest_up(at_rest(rig), parts_of(rig)), group_parts(parts_of(rig))
+    legs = [rest_positions(rig)[parts[leg]] for leg in ("left_leg", "right_leg")]
+    # Many rigs run every bone along one axis, which folds the legs up beside the head.
+    if up is None or not all(
+        len(x) and unit_vectors(x[-1] - x[0]) @ up.vector < -0.7 for x in legs
+    ):
+        return np.asarray(clip.joint_rot)[0]
+    rest = np.eye(4)[[0] * rig.num_joints]
+    rest[0] = turn_between(up, parse_axis("+y"))
+    return rest
+
+
+def _add_nodes(
+    glb: _Glb, rig: Skeleton, offsets: np.ndarray, rest: np.ndarray, prefix: str
+) -> list[int]:
+    """Add the joints and end sites in the skeleton's order. Returns the joints' nodes."""
+    start = len(glb.lists["nodes"])
+    nodes = zip(node_names(rig), rig.node_bones, children_of(node_parents(rig)), strict=True)
+    for name, bone, children in nodes:
+        entry = {"name": prefix + name, "translation": _stored(offsets[bone]).tolist()}
+        if bone < rig.num_joints:
+            entry["rotation"] = rest[bone, _XYZW].clip(-1, 1).tolist()
+        else:
+            entry["extras"] = {EXTRAS: END_SITE}
+        glb.add("nodes", entry | ({"children": [start + x for x in children]} if children else {}))
+    return [start + node for node in rig.bone_nodes[: rig.num_joints]]
+
+
+def _bind_pose(rig: Skeleton, offsets: np.ndarray, rest: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Where the bones end at rest, and each joint's inverse matrix, column by column."""
+    quats, bones = tuple(rest.T[..., None]), tuple(offsets.T[..., None])
+    places = np.hstack(root_relative_positions(rig.bone_parents, quats, bones)) + offsets[:1]
+    world = np.hstack(accumulate(rig.parents, quats, quaternion.multiply))
+    # A rotation's rows are the columns of its inverse.
+    rows = np.asarray(convert_rotations(world, "quat", "rotmat")).reshape(-1, 3, 3)
+    inverses = np.tile(np.eye(4), (rig.num_joints, 1, 1))
+    inverses[:, :3, :3], inverses[:, 3:, :3] = rows, -places[: rig.num_joints, None] @ rows
+    return places, inverses.reshape(-1, 16)
+
+
+def _add_mesh(glb: _Glb, rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> int:
+    """It has no normals, so viewers shade each face flat."""
+    figure, first_of_four = figure_of(rig, places, slides), np.eye(1, 4)
+    attributes = {
+        "POSITION": glb.accessor(figure.points, target=_VERTICES, bounds=True),
+        "COLOR_0": glb.accessor(figure.colours, target=_VERTICES),
+        "JOINTS_0": glb.accessor(figure.joints[:, None] * first_of_four, "<u2", target=_VERTICES),
+        "WEIGHTS_0": glb.accessor(first_of_four.repeat(len(figure.joints), 0), target=_VERTICES),
+    }
+    indices = glb.accessor(figure.triangles.reshape(-1, 1), "<u2", target=_INDICES)
+    primitive = {"attributes": attributes, "indices": indices, "material": 0}
+    return glb.add("meshes", {"primitives": [primitive]})
+
+
+def _stored(values: np.ndarray, dtype: str = "<f4") -> np.ndarray:
+    if not np.abs(values).max() < 1e38:
+        raise ValueError("the clip holds values too large for float32")
+    return values.astype(dtype)
+
+
+def _padded(data: bytes, filler: bytes) -> bytes:
+    return data + filler * (-len(data) % 4)

@@ -1,0 +1,106 @@
+"""Reading an `.npz` file that may come from anywhere.
+
+Unlike `np.load`, this compares each size that the file claims with a limit and with the bytes that
+are really there, before it allocates anything. It has no way to unpickle.
+"""
+
+import functools
+import io
+import math
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+import numpy as np
+
+from mocax.io.scene_graph import MAX_POSES
+
+MAX_VALUES = 3 * MAX_POSES
+MAX_ARRAY_BYTES = 2**29
+
+# All that `zipfile` raises for a damaged or an encrypted file.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+    OSError,
+)
+# NumPy writes these. `zipfile` cannot unpack the others a part at a time.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_HEADER_START = {
+    b"\x93NUMPY\x01\x00": struct.Struct("<8xH"),
+    b"\x93NUMPY\x02\x00": struct.Struct("<8xI"),
+}
+_MAX_HEADER_BYTES = 10_000
+
+
+class Npz(Mapping[str, np.ndarray]):
+    """The read-only arrays of an open file. Each is read when it is asked for."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        try:
+            self._archive = zipfile.ZipFile(file)
+        except _DAMAGE:
+            raise ValueError(
+                "not a whole .npz file; for a pickle that you trust, pass the dict in it"
+            ) from None
+        self._members = {x.filename.removesuffix(".npy"): x for x in self._archive.infolist()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._members
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        try:
+            return _array(self._unpacked(self._members[key]))
+        except ValueError as error:
+            raise ValueError(f"its array {key!r} {error}") from None
+
+    def _unpacked(self, member: zipfile.ZipInfo) -> bytes:
+        if member.file_size > MAX_ARRAY_BYTES:
+            raise ValueError(f"unpacks to more than the limit of {MAX_ARRAY_BYTES // 2**20} MiB")
+        if member.compress_type not in _METHODS:
+            raise ValueError("is compressed in a way that NumPy does not write")
+        try:
+            with self._archive.open(member) as file:
+                # With a size, so that a member that is larger than it claims is not unpacked whole.
+                return file.read(member.file_size)
+        except _DAMAGE as error:
+            raise ValueError(f"is damaged ({error})") from None
+
+
+def _array(data: bytes) -> np.ndarray:
+    start = _HEADER_START.get(data[:8])
+    if start is None or len(data) < start.size:
+        raise ValueError("is not in NumPy's format")
+    end = start.size + min(start.unpack_from(data)[0], _MAX_HEADER_BYTES)
+    shape, is_fortran, dtype = _header(data[:end])
+    if dtype.hasobject:
+        raise ValueError("is pickled, and mocax opens no pickle")
+    if (count := math.prod(max(size, 1) for size in shape)) > MAX_VALUES:
+        raise ValueError(f"has {count:,} values, more than the limit of {MAX_VALUES:,}")
+    if min(shape, default=0) < 0 or end + math.prod(shape) * dtype.itemsize > len(data):
+        raise ValueError(f"is cut off, or too short for its shape {shape}")
+    return np.ndarray(shape, dtype, data, end, order="F" if is_fortran else "C")
+
+
+# Parsing takes longer than reading a small array, and a folder's files share most headers.
+@functools.lru_cache(maxsize=256)
+def _header(text: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    file, npy = io.BytesIO(text), np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    try:
+        return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError):
+        raise ValueError("has a damaged header") from None

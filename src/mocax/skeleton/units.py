@@ -1,0 +1,39 @@
+"""Units of length, and telling a rig's unit from the size of its body."""
+
+import numpy as np
+
+from mocax.base.checks import POSITIVE, check_choice, check_scalar
+from mocax.skeleton.landmarks import get_feet, leg_joints
+from mocax.skeleton.skeleton import Skeleton
+
+UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+# From the pelvis to an ankle. Narrower than the step from inches to centimetres.
+_HUMAN_LEG_METRES = (0.6, 1.3)
+
+
+def metres_in(unit: str | float, keyword: str) -> float:
+    """The length of a unit, given by its name or in metres. Errors name the argument `keyword`."""
+    if isinstance(unit, str):
+        check_choice(keyword, unit, UNITS)
+        return UNITS[unit]
+    return float(check_scalar(keyword, unit, POSITIVE)[0])
+
+
+def body_size(rig: Skeleton) -> float:
+    """The length of all bones together."""
+    return float(np.linalg.norm(rig.bone_offsets[1:], axis=-1).sum())
+
+
+def human_unit(rig: Skeleton) -> float | None:
+    """The metres in the usual unit that gives two legs a human length, or None if none does."""
+    legs, bones = leg_joints(rig) if _has_two_feet(rig) else [[]], np.asarray(rig.bone_offsets)
+    leg = np.mean([np.linalg.norm(bones[joints], axis=-1).sum() for joints in legs])
+    shortest, longest = _HUMAN_LEG_METRES
+    return next((metres for metres in UNITS.values() if shortest < leg * metres < longest), None)
+
+
+def _has_two_feet(rig: Skeleton) -> bool:
+    try:
+        return len(get_feet(rig)) == 2
+    except ValueError:
+        return False
