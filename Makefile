@@ -8,7 +8,7 @@ BIN := .venv/bin
 FOLDER ?=
 export FOLDER
 
-.PHONY: demo test test-newest test-lowest notebooks lint bench
+.PHONY: demo test test-newest test-lowest test-viewers notebooks lint bench
 
 demo: .venv/runtime-installed
 	$(BIN)/mocax demo $${FOLDER:+"$$FOLDER"}
@@ -30,6 +30,10 @@ test-lowest:
 	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/lowest.txt --editable '.[test,fbx,grain,hdf5]' pybvh-ml==0.6.0
 	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadgroup -W ignore::DeprecationWarning $(LOWEST_TESTS:%=tests/test_%.py)
 
+# Saved files, in Khronos's validator and in three.js. It needs Node.js, and fails if it would skip.
+test-viewers: .venv/dev-installed tests/viewers/node_modules/.installed
+	MOCAX_REQUIRE_VIEWERS=1 $(BIN)/pytest tests/test_viewers.py
+
 notebooks: .venv/dev-installed
 	$(BIN)/python notebooks/run.py notebooks/*.ipynb
 
@@ -44,6 +48,10 @@ bench: .venv/dev-installed
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+tests/viewers/node_modules/.installed: tests/viewers/package.json
+	npm install --prefix tests/viewers --no-package-lock --ignore-scripts --no-audit --no-fund
+	touch $@
 
 .venv/runtime-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .

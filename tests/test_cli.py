@@ -52,7 +52,7 @@ def test_a_folder_is_searched_and_what_is_left_out_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["."], "holds no readable BVH or FBX file"),
+        (["."], "holds no readable BVH, FBX, glTF or SMPL file"),
         (["--fps", "120"], "name a folder"),
         (["--output", "taken.png"], "--overwrite"),
         (["--output", "clip.bvh", "--overwrite"], "must end in"),

@@ -56,7 +56,7 @@ def write_toy(clip, file):
 
 
 TOY = formats.Format(
-    "Toy", (".toy", ".npz"), read_toy, write_toy, metres_per_unit=CUBIT, has_takes=True
+    "Toy", (".toy", ".npy"), read_toy, write_toy, metres_per_unit=CUBIT, has_takes=True
 )
 
 
@@ -74,7 +74,7 @@ def run(*arguments):
     return result.exit_code, result.output
 
 
-@pytest.mark.parametrize("name", ["a.TOY", "a.npz"])
+@pytest.mark.parametrize("name", ["a.TOY", "a.npy"])
 def test_load_reads_a_new_format_with_all_its_options(name):
     path = Path("in/a.TOY").rename(name)
     clip = mocax.load(path, "6d", take="wave", fps=60, include_positions=True)
@@ -99,11 +99,13 @@ def test_commands_read_and_write_a_new_format():
 
 def test_messages_list_a_new_format():
     Path("empty").mkdir()
-    assert "holds no BVH, FBX or Toy file" in run("inspect", "empty")[1]
-    with pytest.raises(ValueError, match=r"writes BVH or Toy, .* \.bvh, \.toy or \.npz; got"):
+    assert "holds no BVH, FBX, glTF, SMPL or Toy file" in run("inspect", "empty")[1]
+    with pytest.raises(
+        ValueError, match=r"writes BVH, glTF, SMPL or Toy, .* \.npz, \.toy or \.npy;"
+    ):
         mocax.save(WALK, "walk.fbx")
     mocax.save(WALK, "walk.bvh")
-    with pytest.raises(ValueError, match="take= is for FBX or Toy, and BVH files hold just one"):
+    with pytest.raises(ValueError, match="take= is for FBX, glTF or Toy, and BVH files hold just"):
         mocax.load("walk.bvh", take=0)
     Path("broken.toy").write_text("{")
     with pytest.raises(ValueError, match=r"broken\.toy: Expecting"):
@@ -120,7 +122,7 @@ def test_help_lists_a_new_format():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     words = " ".join(re.findall(r"[\w,.]+", re.sub(r"\x1b\[[\d;]*m", "", done.stdout.decode())))
-    for listing in ("A BVH, FBX or Toy file", "The FBX or Toy take", "bvh, toy or npy"):
+    for listing in ("glTF, SMPL or Toy file", "The FBX, glTF or Toy take", "npz, toy or npy"):
         assert listing in words
 
 

@@ -183,7 +183,7 @@ def test_what_cannot_be_written_leaves_no_file(change, message, path):
     assert list(path.parent.iterdir()) == []
 
 
-def test_only_bvh_is_written(tmp_path):
+def test_fbx_is_not_written(tmp_path):
     with pytest.raises(ValueError, match=r"end in \.bvh"):
         mocax.save(tumbling(), tmp_path / "clip.fbx")
 

@@ -68,6 +68,7 @@ from mocax.inference.info import (
     get_node_lr_pairs,
     get_skeleton_info,
 )
+from mocax.io.body_models import BodyModels
 from mocax.io.keypoints import from_keypoints
 from mocax.io.load import load
 from mocax.io.save import save
@@ -131,6 +132,7 @@ __all__ = [
     "AugmentationPipeline",
     "AugmentationStep",
     "Batch",
+    "BodyModels",
     "ChannelWriter",
     "Choice",
     "Compose",

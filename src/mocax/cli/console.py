@@ -13,7 +13,8 @@ from mocax.base.progress import with_progress
 from mocax.io.load import FILE_ERRORS
 
 _KEYWORD = re.compile(
-    r"\b(root|take|fps|unit|up_axis|target_\w+|file_pattern|skip_errors|classes|overwrite)="
+    r"\b(root|take|fps|unit|up_axis|target_\w+|file_pattern|skip_errors|classes|overwrite"
+    r"|num_joints|body_models)="
     # The second group is the start of a value, which needs a space before it.
     r"(?:True|(?=([^\s,;.)]))|)"
 )

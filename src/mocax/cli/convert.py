@@ -1,4 +1,4 @@
-"""`mocax convert`: clips to BVH, or to arrays of positions."""
+"""`mocax convert`: clips to another format, or to arrays of positions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +10,14 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.files import Outputs, find_inputs, outside_output, read_body, relative_name
 from mocax.io.atomic import atomic_write
-from mocax.io.formats import FORMATS, alternatives, writable_suffixes
+from mocax.io.formats import FORMATS, alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
 from mocax.io.save import save
 from mocax.kinematics.forward import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.ready import MIXAMO_15
+from mocax.skeleton.units import metres_in
 
 _ARRAY = ".npy"
 
@@ -35,7 +36,7 @@ def _format_choices() -> str:
     return alternatives(suffix[1:] for suffix in _output_suffixes())
 
 
-@options.with_load_flags("take", "fps", "root")
+@options.with_load_flags("take", "fps", "root", "up_axis", "num_joints", "body_models")
 def convert(
     source: options.Source,
     output: Annotated[
@@ -57,17 +58,23 @@ def convert(
     mixamo15: Annotated[
         bool, typer.Option("--mixamo15", help="Mixamo's 15 main joints, as a (15, 3, F) array.")
     ] = False,
+    unit: Annotated[
+        str | None,
+        typer.Option(help="The unit of BVH files, for formats in metres: its name, or its length."),
+    ] = None,
     *,
     loading: LoadOptions,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Convert clips to BVH, or to float32 .npy arrays of world positions, (frames, joints, 3)."""
+    """Convert clips to another format, or to float32 .npy world positions, (frames, joints, 3)."""
     with console.errors_end_the_command():
         found = find_inputs(source)
         suffix = _suffix(source, output, "npy" if mixamo15 and to is None else to)
         if mixamo15 and (joints or suffix != _ARRAY):
             raise ValueError("--mixamo15 writes an .npy array, and picks the joints itself")
         paths = outside_output(found, source, output)
+        given = options.parsed_unit(unit)
+        metres = None if given is None else metres_in(given, "--unit")
     names = MIXAMO_15 if mixamo15 else joints and [name.strip() for name in joints.split(",")]
     outputs = Outputs(found, overwrite=overwrite)
 
@@ -78,7 +85,10 @@ def convert(
         clip = read_body(path, loading)
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
-            save(select_joints(clip, names) if names else clip, target, overwrite=overwrite)
+            is_in_metres = "unit" in FORMATS[suffix].write_options
+            own_unit = (format_of(path).metres_per_unit or metres) if is_in_metres else None
+            kept = select_joints(clip, names) if names else clip
+            save(kept, target, overwrite=overwrite, unit=own_unit)
         else:
             points = _positions(clip, names or ())
             with atomic_write(target, overwrite=overwrite) as file:
@@ -92,7 +102,7 @@ def convert(
 def _suffix(source: Path, output: Path, to: str | None) -> str:
     """The suffix to write: that of `output` if it names a file, and else the one `to` asks for."""
     named = output.suffix.lower()
-    if output.is_dir() or named not in (*FORMATS, _ARRAY, ".npz"):
+    if output.is_dir() or named not in (*FORMATS, _ARRAY):
         return f".{to or 'bvh'}"
     if source.is_dir():
         raise ValueError(f"{source} is a folder, so {output} must be one; --to picks the format")

@@ -87,6 +87,8 @@ def _timing(summaries: Sequence[_Summary]) -> Iterator[tuple[str, str]]:
 def _anatomy(rig: Skeleton) -> Iterator[tuple[str, str]]:
     frames = "; each joint has its own reflection" if rig.reflections else ""
     yield "joints", f"{rig.num_joints}: {_named(rig, range(rig.num_joints))}"
+    if rig.offsets is None:
+        yield "bones", "none; --body-models gives them"
     yield "axes", f"up {rig.world_up or 'unknown'}, lateral {rig.lateral_axis or 'unknown'}{frames}"
     yield "pairs", ", ".join(_named(rig, pair, "=") for pair in rig.lr_pairs) or "none"
     parts = get_body_partitions(rig).items()
@@ -113,9 +115,12 @@ def _named(rig: Skeleton, joints: Iterable[int], separator: str = ", ") -> str:
 def _find_problems(clip: MotionArrays) -> list[str]:
     rig = clip.skeleton
     assert rig is not None
+    blocking = [problem for problem in (up_axis_problem(rig), mirror_problem(rig)) if problem]
+    if rig.offsets is None:
+        # The poses of a body model have no positions to check.
+        return blocking
     points = np.asarray(forward_kinematics(clip))
     size = float(np.median(np.ptp(points, axis=1).max(axis=-1)))
-    blocking = [problem for problem in (up_axis_problem(rig), mirror_problem(rig)) if problem]
     oddities = [None if blocking else _asymmetry(clip, rig, points, size), _jump(points, size)]
     return blocking + [oddity for oddity in oddities if oddity]
 

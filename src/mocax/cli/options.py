@@ -10,6 +10,7 @@ import typer
 
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.cli import console
+from mocax.io.body_models import GENDERS, BodyModels
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions
 from mocax.skeleton.axes import AXIS_NAMES
@@ -44,6 +45,8 @@ _TAKE_HELP = (
     f"The {format_names(lambda x: x.has_takes)} take, by name or index. By default the first."
 )
 _PAIR_HELP = "Two joints that swap in a mirror. Give every pair."
+_JOINTS_HELP = "Of SMPL files: 22 by default, 24, or with fingers 52 or 55."
+_MODELS_HELP = "Your .npz model that gives SMPL files their bones. Give it once for each model."
 # By the name of their field in `LoadOptions`.
 _LOAD_FLAGS = {
     "take": Annotated[str | None, typer.Option(help=_TAKE_HELP)],
@@ -53,7 +56,16 @@ _LOAD_FLAGS = {
     "lr_pairs": Annotated[
         list[str] | None, typer.Option("--pair", metavar="LEFT=RIGHT", help=_PAIR_HELP)
     ],
+    "num_joints": Annotated[int | None, typer.Option(help=_JOINTS_HELP)],
+    "body_models": Annotated[
+        list[str] | None, typer.Option(metavar="GENDER=FILE", help=_MODELS_HELP)
+    ],
 }
+
+
+def parsed_unit(text: str | None) -> str | float | None:
+    """A unit's name, or its length in metres."""
+    return text if text is None or text.isalpha() else float(text)
 
 
 def with_load_flags(*names: str) -> Callable[[Command], Command]:
@@ -92,4 +104,16 @@ def _load_options(flags: dict[str, Any]) -> LoadOptions:
     if any(pair.count("=") != 1 for pair in pairs):
         raise ValueError(f"each --pair must be LEFT=RIGHT, got {pairs}")
     flags["lr_pairs"] = [pair.split("=") for pair in pairs] or None
+    if models := flags.pop("body_models", None):
+        flags["body_models"] = _body_models(models)
     return LoadOptions(**flags)
+
+
+def _body_models(flags: list[str]) -> BodyModels:
+    paths: dict[str, list[str]] = {gender: [] for gender in GENDERS}
+    for flag in flags:
+        gender, _, path = flag.partition("=")
+        if gender.lower() not in paths or not path:
+            raise ValueError(f"each --body-models must be {'|'.join(GENDERS)}=FILE, got {flag!r}")
+        paths[gender.lower()].append(path)
+    return BodyModels(**paths)

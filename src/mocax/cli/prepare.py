@@ -66,7 +66,7 @@ def prepare(
             target_fps=target_fps,
             target_world_up=target_world_up,
             target_unit=target_unit,
-            unit=unit if unit is None or unit.isalpha() else float(unit),
+            unit=options.parsed_unit(unit),
             file_pattern=file_pattern,
             skip_errors=skip_errors,
             max_workers=workers,

@@ -46,7 +46,7 @@ _PEER_TEMPORAL = {"resample": "segments", "resample_deterministic": "segments_te
 
 
 class MotionDataset:
-    """The clips of a folder of BVH and FBX files, on one rig, held in memory. It is a Grain source.
+    """The clips of a folder of motion files, on one rig, held in memory. It is a Grain source.
 
     Args:
         folder: It is searched at any depth.

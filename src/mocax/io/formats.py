@@ -4,15 +4,17 @@ To add a format, write its reader in a module of its own, and add an entry to `F
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from mocax.io.bvh import read_bvh
 from mocax.io.bvh_writer import write_bvh
 from mocax.io.fbx import read_fbx
+from mocax.io.gltf.reader import holds_animation, read_gltf
+from mocax.io.gltf.writer import write_glb
 from mocax.io.recording import Recording, Request
-from mocax.motion.arrays import MotionArrays
+from mocax.io.smpl import holds_poses, read_smpl
+from mocax.io.smpl_writer import write_smpl
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,33 +26,91 @@ class Format:
         suffixes: In lower case, with the dot.
         read: Reads one take. For a bad file it raises a `ValueError` with the cause, to which the
             caller adds the path.
-        write: Writes a clip that `export.require_exportable` accepts. None if mocax cannot.
+        write: Writes a clip that `export.require_exportable` accepts to an open file. None if
+            mocax cannot.
         metres_per_unit: The unit of what `read` returns. None if the files do not state one, in
             which case a dataset takes `unit=` or infers the unit from the body's size.
         has_takes: Whether a file may hold several animations, which `take=` chooses from.
+        has_body_model: Whether the files hold poses of a body model, so that the rig is known and
+            `num_joints=` and `body_models=` apply.
+        holds_motion: For a suffix that other data has too, whether a file is a take, or None if
+            that is unclear. Folder searches leave out the rest.
+        write_options: The keywords of `save` that `write` takes.
+        writes_scenes: Whether `write` also takes a `Scene`.
     """
 
     name: str
     suffixes: tuple[str, ...]
     read: Callable[[Path, Request], Recording]
-    write: Callable[[MotionArrays, BinaryIO], None] | None = None
+    write: Callable[..., None] | None = None
     metres_per_unit: float | None = None
     has_takes: bool = False
+    has_body_model: bool = False
+    holds_motion: Callable[[Path], bool | None] | None = None
+    write_options: tuple[str, ...] = ()
+    writes_scenes: bool = False
 
 
 def by_suffix(*formats: Format) -> dict[str, Format]:
     return {suffix: entry for entry in formats for suffix in entry.suffixes}
 
 
+_GLTF = Format(
+    "glTF",
+    (".gltf", ".vrma"),
+    read_gltf,
+    metres_per_unit=1.0,
+    has_takes=True,
+    holds_motion=holds_animation,
+)
 FORMATS = by_suffix(
     Format("BVH", (".bvh",), read_bvh, write_bvh),
     Format("FBX", (".fbx",), read_fbx, metres_per_unit=1.0, has_takes=True),
+    dataclasses.replace(
+        _GLTF, suffixes=(".glb",), write=write_glb, write_options=("unit",), writes_scenes=True
+    ),
+    _GLTF,
+    Format(
+        "SMPL",
+        (".npz",),
+        read_smpl,
+        write_smpl,
+        metres_per_unit=1.0,
+        has_body_model=True,
+        holds_motion=holds_poses,
+        write_options=("unit", "betas", "gender", "num_joints"),
+    ),
 )
 
 
 def format_of(path: Path) -> Format:
     """The format that the suffix names. Any other file is read as BVH, which is plain text."""
     return FORMATS.get(path.suffix.lower(), FORMATS[".bvh"])
+
+
+def motion_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder's `paths` without props, body shapes, prepared files and the like.
+
+    A file that is unclear, such as a cut-off one, is kept so that reading it reports the fault. It
+    is left out only if it lies among takes that are all of other formats.
+    """
+    verdicts = [_holds_motion(path) for path in paths]
+    present = {format_of(x).name for x, verdict in zip(paths, verdicts, strict=True) if verdict}
+    return [
+        path
+        for path, verdict in zip(paths, verdicts, strict=True)
+        if verdict or (verdict is None and (not present or format_of(path).name in present))
+    ]
+
+
+def _holds_motion(path: Path) -> bool | None:
+    if (test := format_of(path).holds_motion) is None:
+        return True
+    try:
+        # Opening a pipe would wait for ever.
+        return test(path) if path.is_file() else None
+    except (OSError, ValueError):
+        return None
 
 
 def format_names(where: Callable[[Format], object] = bool) -> str:

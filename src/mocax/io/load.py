@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,18 +11,26 @@ from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.inference.from_motion import infer_rig
+from mocax.io.body_models import BodyModels
 from mocax.io.extract import Extraction, on_rig
-from mocax.io.formats import FORMATS, format_names, format_of
+from mocax.io.formats import FORMATS, Format, format_names, format_of
 from mocax.io.recording import LineError, Recording, Request, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import rounded_rate
 from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.ready import SMPL_JOINT_COUNTS, check_smpl_joints
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
 SUFFIXES = FORMATS.keys()
 MAX_BYTES = 2**30
 # What `load` raises for one file. The last is for a format whose extra is not installed.
 FILE_ERRORS = (OSError, ValueError, ModuleNotFoundError)
+# The options that only some formats take.
+_FORMAT_OPTIONS: dict[str, Callable[[Format], bool]] = {
+    "take": lambda x: x.has_takes,
+    "num_joints": lambda x: x.has_body_model,
+    "body_models": lambda x: x.has_body_model,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,6 +43,8 @@ class LoadOptions(Extraction):
     up_axis: str | None = None
     lr_pairs: Iterable[Any] | None = None
     skeleton: Skeleton | None = None
+    num_joints: int | None = None
+    body_models: BodyModels | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,6 +56,10 @@ class LoadOptions(Extraction):
             require_skeleton(self.skeleton, "skeleton")
             if self.lr_pairs is not None:
                 raise ValueError("skeleton= brings its own pairs, so leave out lr_pairs=")
+        if self.num_joints is not None:
+            check_smpl_joints(self.num_joints)
+        if not isinstance(self.body_models, BodyModels | None):
+            raise TypeError(f"body_models must be a mocax.BodyModels, got {self.body_models!r}")
 
     @classmethod
     def picked_from(cls, values: Mapping[str, Any]) -> Self:
@@ -53,15 +67,25 @@ class LoadOptions(Extraction):
         return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
 
     def for_file(self, path: Path) -> Self:
-        """The options for one file of many, where `take` concerns only the formats with takes."""
-        return self if format_of(path).has_takes else dataclasses.replace(self, take=None)
+        """The options for one file of many, without those that concern other formats."""
+        foreign: dict[str, Any] = dict.fromkeys(self.foreign_to(format_of(path)))
+        return dataclasses.replace(self, **foreign) if foreign else self
+
+    def foreign_to(self, file_format: Format) -> list[str]:
+        """The names of the options that are set, but that only other formats take."""
+        names = [name for name, applies in _FORMAT_OPTIONS.items() if not applies(file_format)]
+        return [name for name in names if getattr(self, name) is not None]
 
     def rigged_body(self, recording: Recording) -> MotionArrays:
         """The recorded body in float64, on `skeleton` or else on a rig inferred from it."""
         clip = body_of(recording, self.root, self.skeleton)
-        if self.skeleton is None:
-            return infer_rig(clip, up_axis=self.up_axis, lr_pairs=self.lr_pairs)
-        return on_rig(clip, self.skeleton, self.up_axis)
+        if self.skeleton is not None:
+            if recording.conversion is not None:
+                clip = recording.conversion.undone(clip, self.skeleton)
+            return on_rig(clip, self.skeleton, self.up_axis)
+        if recording.is_rigged and self.lr_pairs is None:
+            return clip
+        return infer_rig(clip, up_axis=self.up_axis, lr_pairs=self.lr_pairs)
 
 
 def load(
@@ -77,11 +101,14 @@ def load(
     up_axis: str | None = None,
     lr_pairs: Iterable[Any] | None = None,
     skeleton: Skeleton | None = None,
+    num_joints: int | None = None,
+    body_models: BodyModels | None = None,
     dtype: DTypeLike | None = None,
 ) -> MotionArrays:
-    """Read a BVH or FBX file into a clip with NumPy leaves. Nothing is compiled.
+    """Read a BVH, FBX, glTF or SMPL file into a clip with NumPy leaves. Nothing is compiled.
 
-    BVH keeps the file's units and axes. FBX comes in metres with Y up, and needs `mocax[fbx]`.
+    BVH keeps the file's units and axes. FBX, which needs `mocax[fbx]`, and glTF come in metres with
+    Y up. SMPL poses, in an `.npz` file as AMASS has them, come in metres with the file's axes.
 
     Args:
         path: The file.
@@ -90,13 +117,18 @@ def load(
         position_space: "joint", or "node" to include the end sites.
         position_centering: "world", "skeleton" (root at the origin) or "first" (the first
             frame's root above the origin).
-        take: An FBX take, by name or by index among those with motion. By default the first.
+        take: An FBX take or a glTF animation, by name or by index among those with motion. By
+            default the first.
         fps: The true frame rate of a file that states a wrong one. The frames stay as they are.
+            glTF has curves and no frames, so it is sampled at this rate.
         root: Keep just this joint and those below it, such as one character of several.
         up_axis: A signed axis such as "+z", in place of the inferred one.
         lr_pairs: `(left, right)` joint names, in place of the inferred pairs.
         skeleton: Another clip's rig, whose root, joint order, pairs, axes and feet to reuse. The
             bones stay this file's own.
+        num_joints: For SMPL files: 22 for the body, which is the default, 24 with SMPL's hands, 52
+            with fingers, or 55 with SMPL-X's jaw and eyes too.
+        body_models: For SMPL files, which hold no bones: the models that give the actor's.
         dtype: By default float32, or float64 under x64.
     """
     options = LoadOptions.picked_from(locals())
@@ -122,7 +154,7 @@ def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recordi
         _refuse_large(path)
     fps = rounded_rate(options.fps)
     try:
-        recording = _read_in_its_format(path, options.take, fps, data)
+        recording = _read_in_its_format(path, options, fps, data)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{path}: {error}", name=error.name) from None
     except LineError as error:
@@ -138,17 +170,22 @@ def _refuse_large(path: Path) -> None:
 
 
 def _read_in_its_format(
-    path: Path, take: str | int | None, fps: float | None, data: bytes | None
+    path: Path, options: LoadOptions, fps: float | None, data: bytes | None
 ) -> Recording:
-    if path.suffix.lower() in {".npz", ".npy", ".pkl"} - SUFFIXES:
+    if path.suffix.lower() in {".npy", ".pkl"} - SUFFIXES:
         raise ValueError(
             f"load reads {format_names()} files; for arrays, use from_smpl or from_keypoints"
         )
     file_format = format_of(path)
-    if take is not None and not file_format.has_takes:
+    for name in options.foreign_to(file_format):
+        cause = "hold just one" if name == "take" else "have joints and bones of their own"
         raise ValueError(
-            f"take= is for {format_names(lambda x: x.has_takes)}, "
-            f"and {file_format.name} files hold just one"
+            f"{name}= is for {format_names(_FORMAT_OPTIONS[name])}, "
+            f"and {file_format.name} files {cause}"
         )
-    take = take if isinstance(take, str | None) else operator.index(take)
-    return file_format.read(path, Request(take, fps, data))
+    take = options.take if isinstance(options.take, str | None) else operator.index(options.take)
+    num_joints = options.num_joints
+    if num_joints is None and options.skeleton and options.skeleton.num_joints in SMPL_JOINT_COUNTS:
+        num_joints = options.skeleton.num_joints
+    request = Request(take, fps, data, options.up_axis, num_joints, options.body_models)
+    return file_format.read(path, request)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mocax.io.body_models import BodyModels
+from mocax.io.conversion import Conversion
 from mocax.kinematics.selection import regraft
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.body import Body
@@ -36,11 +38,17 @@ class Request(NamedTuple):
         fps: The rate that the clip will be given, or None for the file's own. It matters only to
             a reader that must choose the times at which it samples curves.
         data: The file's content, if the caller has read it already.
+        up_axis: The axis that the clip will be given, which spares a reader from inferring one.
+        num_joints: How many of a body model's joints to keep, or None for the default.
+        body_models: The user's models, which give a body model's bones.
     """
 
     take: str | int | None = None
     fps: float | None = None
     data: bytes | None = None
+    up_axis: str | None = None
+    num_joints: int | None = None
+    body_models: BodyModels | None = None
 
     def bytes_of(self, path: Path) -> bytes:
         return path.read_bytes() if self.data is None else self.data
@@ -53,11 +61,18 @@ class Recording(NamedTuple):
         clip: In float64, with every joint's translation in `joint_trans`.
         has_world_root: Whether joint 0 is the world, with the file's own roots as its children.
         takes: The names of all takes in the file.
+        is_rigged: Whether `clip` is already a body on a known rig, which may have no bones. It
+            then has no `joint_trans`.
+        side_data: Whatever else than the file it was made from, so that a dataset sees a change.
+        conversion: What `save` changed to suit the format, if it wrote the file.
     """
 
     clip: MotionArrays
     has_world_root: bool = False
     takes: tuple[str, ...] = ()
+    is_rigged: bool = False
+    side_data: tuple[bytes, ...] = ()
+    conversion: Conversion | None = None
 
     @property
     def rig(self) -> Skeleton:
@@ -70,9 +85,13 @@ def body_of(recording: Recording, root: str | int | None, like: Skeleton | None)
     rig = recording.rig
     if root is not None:
         joints = depth_first(rig.parents, find_joint(root, rig.joint_names))
+    elif recording.is_rigged:
+        return recording.clip
     else:
         joints = (like and _joints_like(recording, like)) or _body_joints(recording)
     clip = _rooted(recording.clip, joints)
+    if recording.is_rigged:
+        return clip
     return _constant_translations_as_offsets(clip, keep_root_offset=not recording.has_world_root)
 
 
@@ -110,14 +129,20 @@ def _main_tree(rig: Skeleton) -> int:
 
 
 def _is_a_character(rig: Skeleton, top: int, main: int) -> bool:
-    """Whether a tree repeats the `main` one, or has four limbs of its own."""
+    """Whether a tree repeats the `main` one, by name or in shape, or has four limbs of its own."""
     joints, bare = depth_first(rig.parents, top), bare_names(rig.joint_names)
-    if bare[top] == bare[main]:
+    parents = _parents_below(rig, top)
+    is_branched = len({*parents}) < len(parents)
+    if bare[top] == bare[main] or (is_branched and parents == _parents_below(rig, main)):
         return True
-    place = {old: new for new, old in enumerate(joints)}
-    parents = tuple(place.get(rig.parents[joint], -1) for joint in joints)
     body = Body(tuple(rig.joint_names[joint] for joint in joints), parents)
     return {*LIMBS} <= {*parts_by_name(body, pairs_by_name(body.names, parents))}
+
+
+def _parents_below(rig: Skeleton, top: int) -> tuple[int, ...]:
+    """The tree of `top` and its descendants, numbered depth first."""
+    place = {old: new for new, old in enumerate(depth_first(rig.parents, top))}
+    return tuple(place.get(rig.parents[joint], -1) for joint in place)
 
 
 def _travelling_hips(recording: Recording, top: int) -> int:

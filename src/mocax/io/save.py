@@ -2,23 +2,38 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from mocax.io.atomic import atomic_write
 from mocax.io.export import require_exportable
-from mocax.io.formats import FORMATS, alternatives, format_names, writable_suffixes
-from mocax.motion.arrays import MotionArrays
+from mocax.io.formats import FORMATS, Format, alternatives, format_names, writable_suffixes
+from mocax.motion.scene import Motion, Scene
 
 
-def save(clip: MotionArrays, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write the real frames of a clip as a BVH file, which appears whole or not at all.
+def save(
+    clip: Motion, path: str | os.PathLike[str], *, overwrite: bool = False, **options: Any
+) -> None:
+    """Write the real frames of a clip to a file, which appears whole or not at all.
 
-    BVH lists joints depth first; `load(path, skeleton=clip.skeleton)` restores any other order.
+    `load(path, skeleton=clip.skeleton)` gives the clip back, with its joint order, unit and axes.
 
     Args:
         clip: One person with rotations, a skeleton and `fps`, and no missing joint. Its tracks
-            are not written.
-        path: The file. Its suffix chooses the format.
+            are not written. A `.glb` file also takes a `Scene`.
+        path: The file. Its suffix chooses the format: `.bvh`, `.glb` for a character that plays in
+            any viewer, or `.npz` for AMASS's poses of an SMPL rig.
         overwrite: Replace the file if it exists.
+        options: `.glb` and `.npz` files are in metres, and take `unit`, the clip's own: "m", "cm",
+            "mm", "in" or a length in metres. By default the body's size tells it. An `.npz` file
+            also takes the actor's (B,) `betas` and `gender`, and `num_joints`, which picks the
+            family: 24 for SMPL, 52 for SMPL-H or 55 for SMPL-X.
+
+    Raises:
+        ValueError: If the format cannot hold the clip.
+        FileExistsError: If the file exists and `overwrite` is false.
+
+    Example:
+        `mocax.save(clip, "walk.glb", unit="cm")`
     """
     file_format = FORMATS.get(Path(path).suffix.lower())
     if file_format is None or file_format.write is None:
@@ -26,6 +41,15 @@ def save(clip: MotionArrays, path: str | os.PathLike[str], *, overwrite: bool = 
             f"save writes {format_names(lambda x: x.write)}, so the path must end in "
             f"{alternatives(writable_suffixes())}; got {path}"
         )
-    require_exportable(clip, "save")
+    options = {name: value for name, value in options.items() if value is not None}
+    _check_options(file_format, options)
+    if not (file_format.writes_scenes and isinstance(clip, Scene)):
+        require_exportable(clip, "save")
     with atomic_write(Path(path), overwrite=overwrite) as file:
-        file_format.write(clip, file)
+        file_format.write(clip, file, **options)
+
+
+def _check_options(file_format: Format, options: dict[str, Any]) -> None:
+    if unknown := sorted(options.keys() - {*file_format.write_options}):
+        known = alternatives(f"{name}=" for name in ("overwrite", *file_format.write_options))
+        raise TypeError(f"for {file_format.name} files save takes {known}, and not {unknown[0]}=")

@@ -1,36 +1,50 @@
-"""Clips from SMPL poses and translations, as AMASS and AIST++ store them."""
+"""Clips from SMPL, SMPL-H and SMPL-X poses, as AMASS and AIST++ store them."""
 
+import functools
+import io
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mocax.base.arrays import as_float_array
+from mocax.base.text import listed
 from mocax.inference.from_motion import observed_body
 from mocax.inference.posture import body_up
 from mocax.inference.up_axis import STANDING_COSINE, possible_up_axes
+from mocax.io.body_models import FAMILIES, BodyModels, finite_array
 from mocax.io.extract import Extraction
+from mocax.io.npz import Npz
+from mocax.io.recording import Recording, Request
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import rounded_rate
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.ready import ready_skeleton, smpl_skeleton
+from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton, smpl_skeleton
 
-# After the first 22, SMPL-H and SMPL-X go on with fingers and a face in place of SMPL's hands.
-_BODY_JOINTS = {22: 22, 24: 24, 52: 22, 55: 22}
+# AMASS spells it one way for SMPL-H and the other for SMPL-X.
+RATE_KEYS = ("mocap_framerate", "mocap_frame_rate")
+# What `save` adds to AMASS's keys.
+SAVED_OFFSETS, SAVED_UP_AXIS = "mocax_offsets", "mocax_up_axis"
+
+_AIST, _AMASS = {"smpl_poses", "smpl_trans"}, {"poses", "trans"}
+_AMASS_IN_PARTS = {"root_orient", "pose_body", "trans"}
 _SMPL_AXES = ("+y", "+z", "-y")
+
+# Building a rig infers its pairs and parts, which takes longer than reading a small file.
+_bare_rig = functools.lru_cache(smpl_skeleton)
 
 
 class _Take(NamedTuple):
+    """A source's values before they are checked. `others` holds the rest of its keys."""
+
     poses: Any
     trans: Any
-    fps: float | None = None
+    fps: Any = None
     usual_up: str | None = None
+    others: Mapping[str, Any] = {}
 
 
 def from_smpl(
@@ -39,113 +53,201 @@ def from_smpl(
     *,
     offsets: Any = None,
     rest_joints: Any = None,
+    body_models: BodyModels | None = None,
     num_joints: int | None = None,
     fps: float | None = None,
     up_axis: str | None = None,
     **options: Any,
 ) -> MotionArrays:
-    """A clip of the body's joints, from SMPL, SMPL-H or SMPL-X parameters.
+    """Build a clip from SMPL, SMPL-H or SMPL-X parameters.
 
     Args:
         source: An `.npz` file or a dict with AMASS's keys or AIST++'s. Or the axis-angle poses
-            themselves, (F, 3J) or (F, J, 3), with their (F, 3) `trans`.
+            themselves, (F, 3J) or (F, J, 3).
+        trans: The (F, 3) translations that go with such poses, in metres.
         offsets: (J, 3) bones of your body model; row 0 is the pelvis's rest position.
         rest_joints: In place of `offsets`, the (J, 3) joint positions of the rest pose.
-        num_joints: 22 or 24. By default as many as the poses and the bones both have.
+        body_models: In place of either, the models that give the bones from the source's `betas`.
+        num_joints: 22 for the body, 24 with SMPL's hands, 52 with fingers, or 55 with SMPL-X's jaw
+            and eyes too. By default 24 if the poses and the bones have SMPL's hands, and else 22.
         fps: In place of the rate that the source states, which may be wrong.
         up_axis: In place of the dataset's convention, which is checked against the motion.
         options: Those of `mocax.load` that choose the streams, such as `representation`.
+
+    Returns:
+        A clip with NumPy leaves. Without bones, its `root_pos` is `trans` and not the pelvis.
+
+    Raises:
+        ValueError: If the source lacks a key, or holds a wrong shape, NaN or a pickle there.
     """
     extraction = Extraction(**options)
-    take = _Take(source, trans) if trans is not None else _take_of(source)
-    poses, path = _checked_poses(take.poses), _finite(take.trans, "trans")
-    if path.shape != (len(poses), 3):
-        raise ValueError(f"trans must have shape ({len(poses)}, 3), got {path.shape}")
-    bones = _bones(offsets, rest_joints)
-    count = num_joints or min(poses.shape[1], 24 if bones is None else len(bones))
-    if count > poses.shape[1]:
-        raise ValueError(f"num_joints is {count}, but these poses share only 22 joints with SMPL")
-    up = up_axis or _infer_up_axis(poses, path, take.usual_up)
-    # SMPL turns the body about its pelvis, which rests a little away from the origin.
-    path = path if bones is None else path + bones[0]
-    clip = MotionArrays(
-        root_pos=path,
-        joint_rot=poses[:, :count],
-        skeleton=smpl_skeleton(count, None if bones is None else bones[:count], world_up=up),
-        representation="axisangle",
-        fps=rounded_rate(take.fps if fps is None else fps),
-    )
-    return extraction.apply(clip)
-
-
-def _take_of(source: Any) -> _Take:
-    if isinstance(source, str | os.PathLike):
-        return _take_in_file(source)
-    if not isinstance(source, Mapping):
+    if sum(x is not None for x in (offsets, rest_joints, body_models)) > 1:
+        raise ValueError("pass offsets=, rest_joints= or body_models=, and not both or all three")
+    bones = _given_bones(offsets, rest_joints)
+    request = Request(fps=fps, up_axis=up_axis, num_joints=num_joints, body_models=body_models)
+    if trans is not None:
+        return extraction.apply(_clip_of(_Take(source, trans), request, bones))
+    if isinstance(source, Mapping):
+        return extraction.apply(_clip_of(_take_of(source), request, bones))
+    if not isinstance(source, str | os.PathLike):
         raise ValueError("from_smpl takes an .npz file, a dict, or poses together with trans=")
-    if "smpl_poses" in source and "smpl_trans" in source:
-        scaling = _finite(source.get("smpl_scaling", 1.0), "smpl_scaling").item()
+    try:
+        with Path(source).open("rb") as file:
+            return extraction.apply(_clip_of(_take_of(Npz(file)), request, bones))
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+
+
+def read_smpl(path: Path, request: Request) -> Recording:
+    take = _take_of(Npz(io.BytesIO(request.bytes_of(path))))
+    if take.fps is None and request.fps is None:
+        raise ValueError(f"it has neither of the keys {' and '.join(RATE_KEYS)}; pass fps=")
+    # Every family has these 22, so that a folder may mix them.
+    clip = _clip_of(take, request._replace(num_joints=request.num_joints or 22))
+    assert clip.skeleton is not None
+    bones = () if clip.skeleton.offsets is None else (clip.skeleton.offsets.tobytes(),)
+    return Recording(clip, is_rigged=True, side_data=bones)
+
+
+def holds_poses(path: Path) -> bool | None:
+    """Whether an `.npz` file is a take, and not a body's shape or other data. None if unclear."""
+    with path.open("rb") as file:
+        try:
+            keys = set(Npz(file))
+        except ValueError:
+            return None
+    if keys >= _AIST or keys >= _AMASS or keys >= _AMASS_IN_PARTS:
+        return True
+    return None if keys & {"poses", "smpl_poses", "pose_body"} else False
+
+
+@functools.cache
+def rows_in(family: int, num_joints: int) -> list[int]:
+    """Where the joints of the rig of `num_joints` are among the `family` joints of another."""
+    ours, theirs = (_bare_rig(count).joint_names for count in (num_joints, family))
+    shared = [theirs.index(name) for name in ours if name in theirs]
+    if len(shared) < num_joints:
+        raise ValueError(
+            f"{FAMILIES.get(family, 'the body alone')} has only {len(shared)} of the "
+            f"{num_joints} joints that are wanted; check num_joints="
+        )
+    return shared
+
+
+def _take_of(source: Mapping[str, Any]) -> _Take:
+    keys = set(source)
+    if keys >= _AIST:
+        scaling = _number(source.get("smpl_scaling", 1.0), "smpl_scaling")
         if scaling <= 0:
             raise ValueError(f"smpl_scaling must be above 0, got {scaling}")
-        return _Take(
-            source["smpl_poses"], np.asarray(source["smpl_trans"], float) / scaling, 60, "+y"
+        trans = finite_array(source["smpl_trans"], "smpl_trans") / scaling
+        return _Take(source["smpl_poses"], trans, 60, "+y", source)
+    rate = next((source[key] for key in RATE_KEYS if key in keys), None)
+    if keys >= _AMASS:
+        return _Take(source["poses"], source["trans"], rate, "+z", source)
+    if keys >= _AMASS_IN_PARTS:
+        return _Take(_joined_poses(source), source["trans"], rate, "+z", source)
+    if "betas" in keys and not keys & (_AIST | _AMASS | _AMASS_IN_PARTS):
+        raise ValueError(
+            "it holds an actor's shape and no poses; the takes are the files beside it"
         )
-    rates = [source[key] for key in ("mocap_framerate", "mocap_frame_rate") if key in source]
-    rate = np.asarray(rates[0]).item() if rates else None
-    if "poses" in source and "trans" in source:
-        return _Take(source["poses"], source["trans"], rate, "+z")
-    if all(key in source for key in ("root_orient", "pose_body", "trans")):
-        poses = np.column_stack([source["root_orient"], source["pose_body"]])
-        return _Take(poses, source["trans"], rate, "+z")
     raise ValueError(
-        "expected AMASS's keys (poses, trans) or AIST++'s (smpl_poses, smpl_trans), "
-        f"but found {list(source)}"
+        "expected AMASS's keys (poses, trans) or AIST++'s (smpl_poses, smpl_trans), but found "
+        f"[{listed(map(repr, source))}]; for other arrays use from_smpl or from_keypoints, and for "
+        "a prepared file MotionDataset.from_preprocessed"
     )
 
 
-def _take_in_file(path: str | os.PathLike[str]) -> _Take:
-    try:
-        with Path(path).open("rb") as file:
-            return _take_of(np.lib.npyio.NpzFile(file, allow_pickle=False))
-    except (zipfile.BadZipFile, zlib.error):
-        raise ValueError(
-            f"{path}: not a whole .npz file; for a pickle that you trust, pass the dict in it"
-        ) from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+def _joined_poses(source: Mapping[str, Any]) -> np.ndarray:
+    """The poses from their parts, which are in SMPL-X's order. Its face comes with its hands."""
+    names = ["root_orient", "pose_body"]
+    if "pose_hand" in source:
+        has_face = "pose_jaw" in source and "pose_eye" in source
+        names += ["pose_jaw", "pose_eye"] * has_face + ["pose_hand"]
+    parts = [finite_array(source[name], name) for name in names]
+    if len({part.shape[:1] for part in parts}) > 1 or not all(x.ndim and x.size for x in parts):
+        raise ValueError(f"{listed(names)} must each have a row for every frame")
+    return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
-def _finite(value: Any, name: str) -> np.ndarray:
-    array = np.array(as_float_array(value, name), np.float64)
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} holds NaN or infinity at {np.argwhere(~np.isfinite(array))[0]}")
-    return array
+def _clip_of(take: _Take, request: Request, bones: np.ndarray | None = None) -> MotionArrays:
+    """The take in float64. `bones` are those that the caller gave, if any."""
+    poses, path = _checked_poses(take.poses), finite_array(take.trans, "trans")
+    if path.shape != (len(poses), 3):
+        raise ValueError(f"trans must have shape ({len(poses)}, 3), got {path.shape}")
+    family = poses.shape[1]
+    if bones is None:
+        bones = _actors_bones(take.others, family, request)
+    has_hands = family == 24 and (bones is None or len(bones) == 24)
+    count = request.num_joints or (24 if has_hands else 22)
+    up = (
+        request.up_axis or _saved_up_axis(take.others) or _infer_up_axis(poses, path, take.usual_up)
+    )
+    rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
+    if fps is None and take.fps is not None:
+        fps = _number(take.fps, "the frame rate")
+    rotations = poses[:, rows_in(family, count)]
+    if bones is not None:
+        # SMPL turns the body about its pelvis, which rests a little away from the origin.
+        rig, path = rig.replace(offsets=bones[rows_in(len(bones), count)]), path + bones[0]
+    return MotionArrays(
+        root_pos=path,
+        joint_rot=rotations,
+        skeleton=rig,
+        representation="axisangle",
+        fps=rounded_rate(fps),
+    )
+
+
+def _number(value: Any, name: str) -> float:
+    if np.size(value) != 1:
+        raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
+    return finite_array(value, name).item()
 
 
 def _checked_poses(value: Any) -> np.ndarray:
-    poses = _finite(value, "poses")
-    for joints, body_joints in _BODY_JOINTS.items():
-        if len(poses.shape) > 1 and poses.shape[1:] in ((3 * joints,), (joints, 3)) and len(poses):
-            return poses.reshape(-1, joints, 3)[:, :body_joints]
+    poses = finite_array(value, "poses")
+    for joints in SMPL_JOINT_COUNTS:
+        if poses.shape[1:] in ((3 * joints,), (joints, 3)) and len(poses):
+            return poses.reshape(-1, joints, 3)
     raise ValueError(
-        f"poses must be axis-angles of shape (F, 3J) or (F, J, 3), with J in {list(_BODY_JOINTS)}; "
-        f"got {poses.shape}"
+        "poses must be axis-angles of shape (F, 3J) or (F, J, 3), with J in "
+        f"{list(SMPL_JOINT_COUNTS)}; got {poses.shape}"
     )
 
 
-def _bones(offsets: Any, rest_joints: Any) -> np.ndarray | None:
-    if offsets is None and rest_joints is None:
-        return None
-    if offsets is not None and rest_joints is not None:
-        raise ValueError("pass offsets= or rest_joints=, not both")
-    name, given = ("offsets", offsets) if rest_joints is None else ("rest_joints", rest_joints)
-    rows = _finite(given, name)
-    if rows.shape not in [(joints, 3) for joints in _BODY_JOINTS]:
-        raise ValueError(f"{name} must be (J, 3), with J in {list(_BODY_JOINTS)}; got {rows.shape}")
-    rows = rows[: _BODY_JOINTS[len(rows)]]
-    if rest_joints is not None:
-        rows[1:] -= rows[list(smpl_skeleton(len(rows)).parents[1:])]
+def _actors_bones(keys: Mapping[str, Any], family: int, request: Request) -> np.ndarray | None:
+    """The bones that `save` wrote, which are exact, or else those of the actor's `betas`."""
+    saved = _joint_rows(keys[SAVED_OFFSETS], SAVED_OFFSETS) if SAVED_OFFSETS in keys else None
+    if request.body_models is None or (
+        saved is not None and len(saved) >= (request.num_joints or 0)
+    ):
+        return saved
+    joints = request.body_models.rest_joints(
+        keys.get("betas"), keys.get("gender"), family if family in FAMILIES else None
+    )
+    return _given_bones(None, joints)
+
+
+def _given_bones(offsets: Any, rest_joints: Any) -> np.ndarray | None:
+    if rest_joints is None:
+        return None if offsets is None else _joint_rows(offsets, "offsets")
+    rows = _joint_rows(rest_joints, "rest_joints")
+    rows[1:] -= rows[list(_bare_rig(len(rows)).parents[1:])]
     return rows
+
+
+def _joint_rows(value: Any, name: str) -> np.ndarray:
+    rows = finite_array(value, name)
+    if rows.shape not in [(joints, 3) for joints in SMPL_JOINT_COUNTS]:
+        raise ValueError(
+            f"{name} must be (J, 3), with J in {list(SMPL_JOINT_COUNTS)}; got {rows.shape}"
+        )
+    return rows
+
+
+def _saved_up_axis(keys: Mapping[str, Any]) -> str | None:
+    return str(keys[SAVED_UP_AXIS]) if SAVED_UP_AXIS in keys else None
 
 
 def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> str | None:

@@ -21,6 +21,16 @@ _SMPL = """
     left_wrist:left_elbow  right_wrist:right_elbow
     left_hand:left_wrist  right_hand:right_wrist
 """
+# SMPL-H and SMPL-X go on from the body's 22 joints with these, in place of SMPL's hands.
+_FINGERS = [
+    f"{side}_{finger}{number}:{side}_{f'{finger}{number - 1}' if number > 1 else 'wrist'}"
+    for side in ("left", "right")
+    for finger in ("index", "middle", "pinky", "ring", "thumb")
+    for number in (1, 2, 3)
+]
+_FACE = ["jaw:head", "left_eye_smplhf:head", "right_eye_smplhf:head"]
+_AFTER_THE_BODY = {22: [], 24: _SMPL.split()[22:], 52: _FINGERS, 55: _FACE + _FINGERS}
+SMPL_JOINT_COUNTS = tuple(_AFTER_THE_BODY)
 _KINECT = """
     SpineBase:  SpineMid:SpineBase  Neck:SpineShoulder  Head:Neck
     ShoulderLeft:SpineShoulder  ElbowLeft:ShoulderLeft  WristLeft:ElbowLeft  HandLeft:WristLeft
@@ -123,13 +133,19 @@ def smpl_skeleton(
 ) -> Skeleton:
     """Return SMPL's 24 joints, or the 22 that it shares with SMPL-H, SMPL-X and HumanML3D.
 
+    52 joints are SMPL-H's, with fingers, and 55 are SMPL-X's, with a jaw and eyes too.
+
     The body model is licensed, so you supply the (J, 3) `offsets`. They are needed only to compute
     positions from rotations.
     """
-    if num_joints not in (22, 24):
-        raise ValueError(f"num_joints must be 22 or 24, got {num_joints!r}")
+    check_smpl_joints(num_joints)
     # Every joint's frame is the body's own, with X to the left, whatever the offsets.
-    return _rig(_SMPL.split()[:num_joints], world_up).replace(offsets=offsets)
+    return _rig(_SMPL.split()[:22] + _AFTER_THE_BODY[num_joints], world_up).replace(offsets=offsets)
+
+
+def check_smpl_joints(num_joints: object) -> None:
+    if num_joints not in SMPL_JOINT_COUNTS:
+        raise ValueError(f"num_joints must be one of {list(SMPL_JOINT_COUNTS)}, got {num_joints!r}")
 
 
 def kinect_skeleton(*, world_up: str | None = None) -> Skeleton:

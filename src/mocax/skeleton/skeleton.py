@@ -129,7 +129,7 @@ class Skeleton(FrozenPytree):
         if self.offsets is None:
             raise ValueError(
                 "this skeleton has no bones; pass offsets= where you build it, "
-                "or give it some with replace(offsets=)"
+                "or body_models= where you read SMPL files, or give it some with replace(offsets=)"
             )
         parts = [self.offsets, self.end_site_offsets.astype(self.offsets.dtype)]
         return namespace(parts).concatenate(parts, axis=-2)

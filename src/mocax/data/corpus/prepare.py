@@ -88,7 +88,8 @@ def prepare_samples(
 
 
 def _check_name(path: Path) -> None:
-    if path.suffix.lower() in (*HDF5_SUFFIXES, *SUFFIXES, ".csv") or path.is_dir():
+    # SMPL files share the usual suffix, and a folder search tells the two apart by their keys.
+    if path.suffix.lower() in {*HDF5_SUFFIXES, *SUFFIXES, ".csv"} - {".npz"} or path.is_dir():
         raise ValueError(f"{path} does not suit a prepared file; use a name such as train.npz")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mocax.io.formats import motion_files
 from mocax.io.load import FILE_ERRORS, SUFFIXES, load
 from mocax.motion.arrays import MotionArrays
 from mocax.ops.windows import take_frames, window
@@ -47,7 +48,7 @@ def walk_clip_files(folder: Path) -> list[Path]:
             above = {*real.parents, *folder.resolve().parents}
             links = (here / name for name in folders if (here / name).is_symlink())
             tops += [link for link in links if link.resolve() not in above]
-    return sorted(paths)
+    return motion_files(sorted(paths))
 
 
 def distinct_files(paths: Iterable[Path]) -> list[Path]:

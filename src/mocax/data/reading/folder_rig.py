@@ -11,6 +11,8 @@ from mocax.data.reading import unify
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.reader import FolderRig, Parsed, parse_file, unified
 from mocax.inference.from_motion import infer_rig
+from mocax.inference.mirror import with_world_up
+from mocax.io.formats import format_of
 from mocax.io.load import FILE_ERRORS
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.axes import parse_axis
@@ -36,7 +38,8 @@ def choose_folder_rig(
         parsed = {name: file for name, _, file in first}
         everyone = {name: clip for name, clip, _ in first}
         sample = _clips_of_commonest_rig(everyone, options)
-        rig = _elect_rig(list(sample.values()), options)
+        has_body_model = any(format_of(files[name]).has_body_model for name in sample)
+        rig = _elect_rig(list(sample.values()), options, has_body_model)
         winner_first = sorted(sample.items(), key=lambda x: _rig(x[1]) is not rig.skeleton)
         others = itertools.chain(everyone.items(), ((name, clip) for name, clip, _ in readable))
         spares = others if options.skip_errors else ()
@@ -73,7 +76,9 @@ def _have_same_frames_upright(rig: Skeleton, other: Skeleton) -> bool:
     return have_same_frames(turned, other)
 
 
-def _elect_rig(clips: Sequence[MotionArrays], options: ReadOptions) -> FolderRig:
+def _elect_rig(
+    clips: Sequence[MotionArrays], options: ReadOptions, has_body_model: bool
+) -> FolderRig:
     ups = group_by((up for clip in clips if (up := _rig(clip).world_up)), str)
     usual_up = ups[0][0] if ups else None
     target = str(parse_axis(options.target_world_up)) if options.target_world_up else usual_up
@@ -82,6 +87,9 @@ def _elect_rig(clips: Sequence[MotionArrays], options: ReadOptions) -> FolderRig
             raise ValueError(f"target_world_up={target!r} contradicts skeleton=")
         return FolderRig(options.skeleton, usual_up)
     upright = [clip for clip in clips if _rig(clip).world_up == target]
+    if has_body_model and not upright:
+        # Its joints have the model's frames, whichever way the world stands.
+        upright = [clip.replace(skeleton=with_world_up(_rig(clip), target)) for clip in clips]
     upright = upright or [_stood_up(clip, usual_up, target) for clip in clips]
     return FolderRig(group_by(map(_rig, upright), _inferred_fields)[0][0], usual_up)
 
@@ -99,11 +107,13 @@ def _readable(
         try:
             loading = dataclasses.replace(options.for_clip(name, files[name]), skeleton=like)
             parsed = parse_file(files[name], loading)
+            if parsed.recording.is_rigged:
+                loading = dataclasses.replace(loading, skeleton=None)
             clip = loading.rigged_body(parsed.recording)
         except FILE_ERRORS as error:
             errors.append(f"{name}: {error}")
         else:
-            yield name, infer_rig(clip) if like else clip, parsed
+            yield name, infer_rig(clip) if loading.skeleton else clip, parsed
     if len(errors) == len(names):
         raise ValueError("\n".join(["no file could be read:", *errors[:20]]))
 

@@ -116,12 +116,18 @@ def _split_header(
     return titles, {n: row for n, row in lines.items() if n > start and row != lines[start]}
 
 
+def _names_other_arrays(cells: Iterable[str], find: ClipFinder) -> bool:
+    """Whether a column lists files such as features/walk.npz, which share SMPL's suffix."""
+    return all(cell.lower().endswith(".npz") and not find(cell) for cell in cells if cell)
+
+
 def _name_column(titles: list[str], columns: list[dict[int, str]], find: ClipFinder) -> int:
     """The titles decide, since row numbers and labels can look like the names of clips."""
     titled = [i for i, title in enumerate(titles) if _FILE_TITLE.fullmatch(title)]
     allowed = titled or [i for i, title in enumerate(titles) if title not in _LABEL_TITLES]
     found = [i for i in allowed if any(map(find.is_clip, columns[i].values()))]
     found = [i for i in found if titles[i] == "name"] or found
+    found = [i for i in found if not _names_other_arrays(columns[i].values(), find)] or found
     if len({tuple(map(find, columns[i].values())) for i in found}) > 1:
         which = listed(repr(titles[i]) for i in found)
         raise ValueError(f"each of the columns {which} may name the clips; title just one 'file'")

@@ -12,11 +12,14 @@ UNIT_GAP = 2.0
 
 
 class Facts(NamedTuple):
-    """A clip's rate and size as it is served, and the up axis of its file if that shows."""
+    """A clip's rate and size as it is served, and the up axis of its file if that shows.
+
+    The size is None for a clip without bones.
+    """
 
     fps: float | None
     up: str | None
-    size: float
+    size: float | None
 
 
 def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
@@ -26,21 +29,24 @@ def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
         # A clip that shows no up axis takes the others', which they must then agree on.
         ups = {**ups, "unknown": unclear} if unclear and len(ups) > 1 else {}
     rates = _grouped({name: f"{fact.fps} fps" for name, fact in facts.items()})
+    sizes = {name: fact.size for name, fact in facts.items() if fact.size is not None}
+    bones = _grouped({name: "bones" if name in sizes else "no bones" for name in facts})
     kinds = {
         "frame rate (pass target_fps= to resample them, or fps= to say what they have)": rates,
         "up axis (pass target_world_up= to turn them, or up_axis= to say what they have)": ups,
-        "unit (pass target_unit=, and unit= if need be)": _grouped(_size_classes(facts)),
+        "unit (pass target_unit=, and unit= if need be)": _grouped(_size_classes(sizes)),
+        "whether they have bones (pass body_models= to give the SMPL files theirs)": bones,
     }
     if mixed := [_described(kind, groups) for kind, groups in kinds.items() if len(groups) > 1]:
         raise ValueError("\n".join(mixed))
 
 
-def _size_classes(facts: Mapping[str, Facts]) -> dict[str, str]:
-    names = sorted(facts, key=lambda name: facts[name].size)
-    classes, smallest = {}, facts[names[0]].size
-    for before, name in itertools.pairwise([names[0], *names]):
-        if facts[name].size > UNIT_GAP * facts[before].size:
-            smallest = facts[name].size
+def _size_classes(sizes: Mapping[str, float]) -> dict[str, str]:
+    names = sorted(sizes, key=sizes.__getitem__)
+    classes, smallest = {}, min(sizes.values(), default=0)
+    for before, name in itertools.pairwise([*names[:1], *names]):
+        if sizes[name] > UNIT_GAP * sizes[before]:
+            smallest = sizes[name]
         classes[name] = f"bones that add up to {smallest:.3g} or a little more"
     return classes
 

@@ -34,8 +34,10 @@ class ClipFinder:
         self._names |= {name: name for name in (*others, *names)}
 
     def __call__(self, text: str) -> str | None:
-        name = clip_name(text.replace("\\", "/"))
-        return self._names.get(name) or self._names.get(name.casefold())
+        path = text.replace("\\", "/")
+        # Clips from memory may have been named after their files, suffix and all.
+        spellings = (y for x in (clip_name(path), path) for y in (x, x.casefold()))
+        return next(filter(None, map(self._names.get, spellings)), None)
 
     def is_clip(self, text: str) -> bool:
         """Whether it names a clip, here or elsewhere."""

@@ -7,9 +7,9 @@ from typing import Any
 
 from mocax.base.arrays import default_float
 from mocax.base.checks import POSITIVE, check_count, check_scalar
-from mocax.data.reading.unify import metres_in
 from mocax.io.load import LoadOptions
 from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.units import metres_in
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

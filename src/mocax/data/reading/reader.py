@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from mocax.augment.speed import resample
 from mocax.data.reading import unify
 from mocax.data.reading.mixes import Facts
 from mocax.data.reading.options import ReadOptions
 from mocax.inference.from_motion import observed_up_axis
+from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.extract import on_hierarchy, with_root_at_origin
 from mocax.io.formats import format_of
 from mocax.io.load import FILE_ERRORS, LoadOptions, read, read_bytes
@@ -23,6 +22,7 @@ from mocax.motion.convert import convert_arrays
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.compare import require_same_frames
 from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.units import UNITS, body_size, human_unit, metres_in
 
 
 class FolderRig(NamedTuple):
@@ -84,11 +84,16 @@ def unified(
     name: str, path: Path, clip: MotionArrays, rig: FolderRig, options: ReadOptions
 ) -> Unified:
     """A recorded body in the folder's unit and axes. Raises if it has another rig."""
+    assert clip.skeleton is not None
+    # A body model's reader has worked out the up axis, which needs no bones.
+    has_body_model, up = format_of(path).has_body_model, clip.skeleton.world_up
     with _errors_as_rig_mismatch():
         clip = on_hierarchy(clip, rig.skeleton)
     assert clip.skeleton is not None
-    declared = options.up_axis_of(name)
-    up = str(parse_axis(declared, "up_axis")) if declared else observed_up_axis(clip, rig.usual_up)
+    if declared := options.up_axis_of(name):
+        up = str(parse_axis(declared, "up_axis"))
+    elif not has_body_model:
+        up = observed_up_axis(clip, rig.usual_up)
     factor = _unit_factor(name, path, clip.skeleton, options)
     old, new = (
         up or rig.usual_up,
@@ -97,14 +102,19 @@ def unified(
     # Even without a target, so that a file with another up axis is not taken for another rig.
     upright = clip
     if old != new and new is not None:
-        upright = unify.stood_up(clip, parse_axis(old, "up_axis"), parse_axis(new), rig.skeleton)
+        axes = parse_axis(old, "up_axis"), parse_axis(new)
+        if has_body_model:
+            # Its joints have the model's frames, whichever way the world stands.
+            upright = with_root_turned(clip, turn_between(*axes), rig.skeleton.world_up)
+        else:
+            upright = unify.stood_up(clip, *axes, rig.skeleton)
     if options.representation is not None:
         assert upright.skeleton is not None
         with _errors_as_rig_mismatch():
             require_same_frames({"the folder's rig": rig.skeleton, "the clip": upright.skeleton})
     turn = (old, new) if options.target_world_up and old != new else None
     clip = upright if turn else clip
-    return Unified(clip if factor == 1 else unify.rescaled(clip, factor), up, turn, factor)
+    return Unified(clip if factor == 1 else rescaled(clip, factor), up, turn, factor)
 
 
 def _entry(
@@ -119,6 +129,8 @@ def _entry(
         clip = with_root_at_origin(clip)
     # Stored channels go stale when the digest changes, so what goes into it must stay as it is.
     joints = rig.skeleton.num_joints
+    for side_data in recording.side_data:
+        digest.update(side_data)
     digest.update(
         repr((loading.take, joints, clip.fps, turn, factor, options.center_root)).encode()
     )
@@ -126,7 +138,7 @@ def _entry(
         # The rate that is served then says nothing of the one that it was resampled from.
         digest.update(repr(body.fps).encode())
     assert clip.skeleton is not None
-    facts = Facts(clip.fps, up, unify.body_size(clip.skeleton))
+    facts = Facts(clip.fps, up, None if clip.skeleton.offsets is None else body_size(clip.skeleton))
     return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, notes)
 
 
@@ -144,10 +156,13 @@ def _unit_factor(name: str, path: Path, rig: Skeleton, options: ReadOptions) -> 
         return 1.0
     metres = format_of(path).metres_per_unit
     if metres is None and (unit := options.unit_of(name)) is not None:
-        metres = unify.metres_in(unit, "unit")
-    if metres is None:
-        metres = unify.human_unit(rig, np.asarray(rig.offsets))
-    return metres / unify.metres_in(options.target_unit, "target_unit")
+        metres = metres_in(unit, "unit")
+    if metres is None and (metres := human_unit(rig)) is None:
+        raise ValueError(
+            f"its unit cannot be told, since it is not a person in any of {list(UNITS)}; "
+            "pass unit=, the metres in one of its units"
+        )
+    return metres / metres_in(options.target_unit, "target_unit")
 
 
 def _at_rate(clip: MotionArrays, fps: float | None) -> MotionArrays:

@@ -1,0 +1,132 @@
+"""Reading one animation of a `.glb`, `.gltf` or `.vrma` file, in metres with Y up."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mocax.inference.build import skeleton_of_nodes
+from mocax.io.conversion import Conversion
+from mocax.io.gltf import curves
+from mocax.io.gltf.document import Document, Json, json_text, nested, objects
+from mocax.io.gltf.nodes import EXTRAS, Tree, human_bones, rest_transforms, skeleton_tree
+from mocax.io.recording import Recording, Request
+from mocax.io.scene_graph import MAX_POSES, ROTATION, RigidJoints, rigid_joints
+from mocax.kinematics.chain import accumulate
+from mocax.motion.arrays import MotionArrays
+from mocax.rotations import quat_apply, quat_inverse, quat_multiply, quaternion
+from mocax.skeleton.axes import AXIS_NAMES
+
+_ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
+
+
+def read_gltf(path: Path, request: Request) -> Recording:
+    document = Document(request.bytes_of(path), path.parent)
+    animations = objects(document.root, "animations")
+    channels = [curves.channels_of(animation) for animation in animations]
+    tree = skeleton_tree(document.root, (node for targets in channels for node, _ in targets))
+    nodes = set(tree.nodes)
+    channels = [{x: y for x, y in targets.items() if x[0] in nodes} for targets in channels]
+    takes = [index for index, targets in enumerate(channels) if targets]
+    names = tuple(str(animations[x].get("name") or f"animation_{x}") for x in takes)
+    take = takes[_chosen_take(names, request.take)]
+    keyed = curves.read_curves(document, animations[take], channels[take])
+    timeline = curves.timeline_of(keyed, request.fps, _saved_number(document.root, "fps"))
+    joints = _posed_joints(document.root, tree, keyed, timeline)
+    recording = _as_recording(joints, list(tree.names.values()), timeline.fps)
+    side_data, conversion = tuple(document.side_files.values()), _saved_conversion(document.root)
+    return recording._replace(takes=names, side_data=side_data, conversion=conversion)
+
+
+def holds_animation(path: Path) -> bool | None:
+    """Whether the file has an animation, unlike a prop; None if unclear. It is not parsed."""
+    with path.open("rb") as file:
+        text = json_text(file)
+    is_whole = b'"asset"' in text and text.rstrip(b" \t\r\n\0").endswith(b"}")
+    return True if _ANIMATIONS.search(text) else False if is_whole else None
+
+
+def _chosen_take(names: Sequence[str], wanted: str | int | None) -> int:
+    if not names:
+        raise ValueError("it holds a skeleton, but no animation that moves it")
+    if wanted in names:
+        return names.index(wanted)
+    if wanted is None or (str(wanted).isdecimal() and int(wanted) < len(names)):
+        return int(wanted or 0)
+    raise ValueError(f"take={wanted!r} is not among its animations, which are {list(names)}")
+
+
+def _saved_number(root: Json, key: str) -> float | None:
+    value = nested(root, "asset", "extras", EXTRAS, key)
+    return float(value) if type(value) in (float, int) and 1e-12 < value < 1e12 else None
+
+
+def _saved_conversion(root: Json) -> Conversion | None:
+    metres = _saved_number(root, "metres_per_unit")
+    up_axis = nested(root, "asset", "extras", EXTRAS, "up_axis")
+    return Conversion(metres, up_axis) if metres and up_axis in AXIS_NAMES else None
+
+
+def _posed_joints(
+    root: Json, tree: Tree, keyed: Sequence[curves.Curve], timeline: curves.Timeline
+) -> RigidJoints:
+    """The joints at rest, and then in each frame."""
+    if timeline.num_frames * len(tree.nodes) > MAX_POSES:
+        raise ValueError(
+            f"{timeline.num_frames:,} frames of {len(tree.nodes)} nodes, at {timeline.fps:g} fps, "
+            f"are more than the limit of {MAX_POSES:,} poses"
+        )
+    transforms = np.repeat(
+        rest_transforms(root, tree.nodes)[:, None], 1 + timeline.num_frames, axis=1
+    )
+    rows = {node: row for row, node in enumerate(tree.nodes)}
+    curves.sample_into(transforms[:, 1:], rows, keyed, timeline)
+    transforms[..., ROTATION] = curves.unit_quaternions(transforms[..., ROTATION])
+    with np.errstate(all="ignore"):
+        joints = rigid_joints(tree.parents, transforms, list(tree.names))
+    if not (np.abs(joints.translations) < 1e38).all():
+        raise ValueError("its scales make the skeleton too large for float32")
+    return _from_rest_pose(joints) if human_bones(root) else joints
+
+
+def _from_rest_pose(joints: RigidJoints) -> RigidJoints:
+    """The same motion on joints whose axes are the world's in the rest pose.
+
+    Every VRM rests in a T-pose, with any joint axes. This gives all VRM animations the same ones.
+    """
+    parents, rotations, translations = joints
+    if not rotations[0, :, 1:].any():
+        return joints
+    rest = np.hstack(accumulate(parents, tuple(rotations[:1].T), quaternion.multiply))
+    above = np.vstack([rest, [1, 0, 0, 0]])[list(parents)]
+    turned = quat_multiply(quat_multiply(above, rotations), quat_inverse(rest))
+    return RigidJoints(parents, np.asarray(turned), np.asarray(quat_apply(above, translations)))
+
+
+def _as_recording(nodes: RigidJoints, names: list[str | None], fps: float) -> Recording:
+    """`nodes` starts with the rest pose. Those without a name are end sites."""
+    parents, rotations, translations = nodes
+    if has_world_root := parents[0] >= 0 or parents.count(-1) > 1:
+        names, parents = ["", *names], (-1, *(parent + 1 for parent in parents))
+        rotations, translations = (np.insert(x, 0, 0, axis=1) for x in (rotations, translations))
+        rotations[:, 0, 0] = 1
+    is_joint = np.array([name is not None for name in names])
+    offsets = np.vstack([np.zeros(3), translations[0, 1:]])
+    skeleton = skeleton_of_nodes(
+        offsets,
+        parents,
+        np.where(is_joint, np.cumsum(is_joint) - 1, -1).tolist(),
+        joint_names=[name for name in names if name is not None],
+        euler_orders=("ZYX",) * is_joint.sum(),
+        world_up="+y",
+    )
+    clip = MotionArrays(
+        root_pos=translations[1:, 0],
+        joint_rot=rotations[1:, is_joint],
+        joint_trans=translations[1:, is_joint],
+        skeleton=skeleton,
+        representation="quat",
+        fps=fps,
+    )
+    return Recording(clip, has_world_root)

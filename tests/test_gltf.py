@@ -1,0 +1,406 @@
+"""Reading glTF and VRM animations."""
+
+import copy
+import os
+import random
+import struct
+
+import numpy as np
+import pytest
+from gltf_generator import Gltf, matrix, quats, walking
+from support import assert_close
+
+import mocax
+from mocax.io.gltf import document
+
+NAMES = ("Hips", "Spine", "Head", "Leg")
+TIMES = np.arange(5) / 30
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "clip.glb"
+
+
+def assert_plays(gltf, path, *, start=0, nodes=(1, 2, 3, 4), tolerance=2e-6, **options):
+    clip = mocax.load(gltf.save(path), **options)
+    times = start + np.arange(clip.frame_count) / clip.fps
+    assert_close(mocax.forward_kinematics(clip), gltf.positions(times, nodes), tolerance)
+    return clip
+
+
+@pytest.mark.parametrize("name", ["a.glb", "a.gltf", "a.vrma", "A.GLB"])
+def test_each_container_gives_the_keys_as_frames(name, tmp_path):
+    clip = assert_plays(walking(), tmp_path / name)
+    assert (clip.frame_count, clip.fps, clip.joint_trans) == (5, 30, None)
+    assert (clip.skeleton.joint_names, clip.skeleton.world_up) == (NAMES, "+y")
+
+
+@pytest.mark.parametrize("interpolation", ["STEP", "LINEAR", "CUBICSPLINE"])
+@pytest.mark.parametrize("fps", [None, 17])
+def test_curves_are_interpolated_between_keys_and_held_outside_them(interpolation, fps, path):
+    count = 12 if interpolation == "CUBICSPLINE" else 4
+    numbers = np.random.default_rng(0).uniform(0.5, 1.5, (2, count, 3))
+    gltf = Gltf().animate(1, "translation", [0, 0.2, 0.7, 1], numbers[0], interpolation)
+    # The signs alternate, so the shorter arc has to be looked for.
+    turns = quats(1, count) * (-1) ** (np.arange(count)[:, None] * (count == 4))
+    gltf.animate(1, "rotation", [0.3, 0.4, 0.5, 0.8], turns, interpolation)
+    gltf.animate(2, "scale", [0, 0.1, 0.6, 1], numbers[1], interpolation)
+    clip = assert_plays(gltf, path, fps=fps)
+    assert (clip.fps, clip.frame_count) == (fps or 30, (fps or 30) + 1)
+
+
+@pytest.mark.parametrize(
+    ("times", "fps", "frames"),
+    [
+        (np.arange(1, 9) / 24, 24, 8),
+        (np.arange(9) * 1001 / 30000, 29.97, 9),
+        (np.round(np.arange(61) / 60, 3), 60, 61),
+        (1000 + np.arange(600) / 120, 120, 600),
+        (np.arange(9) / 1000, 1000, 9),
+        (np.array([0, 1, 2, 7, 20]) / 25, 25, 21),
+        (np.array([0, 7, 20]) / 24, 24, 21),
+        ([0, 0.5, 1], 30, 31),
+        ([0, 0.4995, 0.5, 1], 30, 31),
+        ([0, 0.013, 0.031, 0.044, 0.065], 65, 5),
+        ([2.5], 30, 1),
+    ],
+)
+def test_the_rate_comes_from_the_key_times(times, fps, frames, path):
+    gltf = walking(times).animate(3, "rotation", [0], quats(0, 1))
+    clip = mocax.load(gltf.save(path))
+    assert (clip.fps, clip.frame_count) == (fps, frames)
+    keys = gltf.curves[0, 1, "translation"][1]
+    count = frames if len(keys) == frames and fps != 65 else 1
+    assert_close(clip.root_pos[:count], keys[:count], 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_normalised_integers(dtype, path):
+    limits = np.iinfo(dtype)
+    stored = np.random.default_rng(0).integers(limits.min, limits.max, (5, 4))
+    stored[0, 0] = limits.min
+    gltf = walking()
+    output = gltf.accessor(stored, dtype, normalized=True)
+    gltf.animate(2, "rotation", TIMES, np.maximum(stored / limits.max, -1), output=output)
+    assert_plays(gltf, path)
+
+
+def test_interleaved_accessors(path):
+    gltf, rows = Gltf(), np.column_stack([TIMES[:, None] * [1, 2, 3], quats(0, 5), TIMES])
+    view = gltf.view(rows.astype("f4").tobytes(), byteStride=32)
+    for key, start, values in (("translation", 0, rows[:, :3]), ("rotation", 12, rows[:, 3:7])):
+        output = gltf.accessor(0 * values, bufferView=view, byteOffset=start)
+        gltf.animate(1, key, TIMES, values, output=output)
+    assert_plays(gltf, path)
+
+
+@pytest.mark.parametrize("base", [0, 1])
+def test_sparse_accessors_replace_stored_values_or_zeros(base, path):
+    gltf, values = Gltf(), np.full((5, 3), base, "f4")
+    values[[1, 4]] = [[2, 3, 4], [5, 6, 7]]
+    sparse = {
+        "count": 2,
+        "indices": {
+            "bufferView": gltf.view(bytes([9, 1, 4])),
+            "byteOffset": 1,
+            "componentType": 5121,
+        },
+        "values": {"bufferView": gltf.view(values[[1, 4]].tobytes())},
+    }
+    output = gltf.accessor(np.ones((5, 3)), sparse=sparse, **({} if base else {"bufferView": None}))
+    assert_plays(gltf.animate(1, "translation", TIMES, values, output=output), path)
+
+
+@pytest.mark.parametrize("scale", [(0.01,) * 3, (-1, 1, 1), (-2,) * 3, (1, 2, 0.5)])
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_scaled_ancestors_go_into_the_bones(scale, as_matrix, path):
+    gltf = walking()
+    pose = {"translation": [1, 2, 3], "rotation": quats(5, 1)[0].tolist(), "scale": list(scale)}
+    gltf.nodes[0] |= {"matrix": matrix(**pose).T.ravel().tolist()} if as_matrix else pose
+    clip = assert_plays(gltf, path)
+    assert (clip.joint_trans is None) == (len(set(np.abs(scale))) == 1)
+
+
+def test_nodes_that_are_no_joints_still_move_those_below(path):
+    gltf = walking().animate(0, "rotation", TIMES, quats(7, 5))
+    gltf.root["skins"] = [{"joints": [4, 1]}, {"joints": [1, 3]}]
+    assert assert_plays(gltf, path, nodes=(1, 3, 4)).skeleton.parents == (-1, 0, 0)
+
+
+def test_a_sliding_joint_keeps_its_rest_offset(path):
+    clip = assert_plays(walking().animate(3, "translation", TIMES, quats(0, 5)[:, :3]), path)
+    assert_close(clip.skeleton.offsets[2], [0, 0.4, 0], 1e-7)
+
+
+def test_without_a_skin_the_joints_are_the_animated_branches(path):
+    gltf = walking().animate(5, "rotation", TIMES, quats(0, 5))
+    gltf.nodes += [{"camera": 0}, {"name": "Hat", "mesh": 0}]
+    gltf.nodes[3]["children"] = [6]
+    del gltf.root["skins"]
+    assert assert_plays(gltf, path).skeleton.joint_names == NAMES
+
+
+def test_unnamed_and_repeated_joints_get_names_of_their_own(path):
+    gltf = walking()
+    for node, name in zip(gltf.nodes[1:], [None, "Bone", "Bone", "Bone_1"], strict=True):
+        node["name"] = name
+    assert assert_plays(gltf, path).skeleton.joint_names == ("Node_1", "Bone", "Bone_2", "Bone_1")
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_of_two_characters_one_must_be_picked(is_named, path):
+    gltf = walking().animate(5, "translation", TIMES, quats(0, 5)[:, :3])
+    for node in copy.deepcopy(gltf.nodes[1:]):
+        gltf.nodes.append(node | {"children": [x + 4 for x in node.get("children", [])]})
+    for node in [] if is_named else gltf.nodes:
+        del node["name"]
+    gltf.root["skins"].append({"joints": [5, 6, 7, 8]})
+    with pytest.raises(ValueError, match=r"2 characters, .* \(or 5\); pick one with root="):
+        mocax.load(gltf.save(path))
+    assert_plays(gltf, path, nodes=(5, 6, 7, 8), root=5)
+
+
+def test_takes_are_the_animations_that_move_the_skeleton(path):
+    gltf = Gltf().animate(4, "weights", TIMES, TIMES)
+    for take in (1, 2):
+        gltf.animate(1, "rotation", TIMES, quats(take, 5), take=take)
+    gltf.root["animations"][2]["name"] = "Run"
+    gltf.save(path)
+    for wanted, take in {None: 1, "animation_1": 1, "Run": 2, 1: 2, "1": 2}.items():
+        clip = mocax.load(path, take=wanted, include_positions=True)
+        assert_close(clip.joint_pos, gltf.positions(TIMES, take=take), 1e-6)
+    with pytest.raises(ValueError, match=r"take=2 is not among .* \['animation_1', 'Run'\]"):
+        mocax.load(path, take=2)
+
+
+def test_an_animation_pointer_to_a_node_moves_it(path):
+    gltf, pointer = walking(), {"KHR_animation_pointer": {"pointer": "/nodes/2/rotation"}}
+    gltf.root["animations"][0]["channels"][2]["target"] = {"path": "pointer", "extensions": pointer}
+    assert_plays(gltf, path)
+
+
+def test_a_vrm_has_standard_names_and_its_rest_pose_has_no_rotation(tmp_path):
+    gltf, names = Gltf(), ("hips", "spine", "head", "leftUpperLeg")
+    gltf.nodes.append({"name": "an expression"})
+    gltf.animate(5, "translation", [0, 9], np.eye(3)[:2])
+    gltf.animate(2, "rotation", TIMES, [gltf.nodes[2]["rotation"], *quats(0, 4)])
+    bones = {name: {"node": node} for node, name in enumerate(names, 1)} | {"jaw": {"node": -1}}
+    gltf.root["extensions"] = {"VRMC_vrm_animation": {"humanoid": {"humanBones": bones}}}
+    del gltf.root["skins"]
+    clip = assert_plays(gltf, tmp_path / "clip.vrma")
+    assert (clip.skeleton.joint_names, clip.frame_count) == (names, 5)
+    assert_close(clip.joint_rot[0], [[1, 0, 0, 0]] * 4, 1e-6)
+
+
+def test_faults_that_leave_the_motion_alone_are_ignored(path):
+    gltf = walking().animate(99, "rotation", TIMES, quats(0, 5))
+    gltf.animate(3, "rotation", TIMES, 1.01 * quats(0, 5), "linear")
+    gltf.root["accessors"].append({"count": -1, "bufferView": 99})
+    gltf.root["skins"][0] |= {"inverseBindMatrices": 99, "joints": [1, 2, 3, 3, None, 4]}
+    gltf.nodes.append({"matrix": "none", "children": [5, 77]})
+    gltf.root |= {
+        "asset": {},
+        "buffers": [{"byteLength": 1}, {"uri": "missing.bin"}],
+        "images": [{"uri": "missing.png"}],
+        "meshes": [None],
+        "extensionsRequired": ["KHR_draco_mesh_compression", "EXT_meshopt_compression"],
+    }
+    clean = assert_plays(gltf, path)
+    data = path.read_bytes().replace(b"Armature", b"Arm\xe4ture")
+    path.write_bytes(data[:8] + struct.pack("<I", 7) + data[12:] + b"more")
+    assert_close(mocax.load(path).joint_rot, clean.joint_rot, 0)
+
+
+def test_text_as_windows_saves_it(tmp_path):
+    path = walking().save(tmp_path / "clip.gltf")
+    clean = mocax.load(path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert_close(mocax.load(path).joint_rot, clean.joint_rot, 0)
+
+
+def changed(gltf, changes):
+    for place, value in changes.items():
+        *keys, last = (int(key) if key.isdecimal() else key for key in place.split("/"))
+        entry = gltf.root
+        for key in keys:
+            entry = entry[key]
+        entry[last] = value
+    return gltf
+
+
+MESHOPT = {"EXT_meshopt_compression": {"buffer": 0}}
+SHEAR = [1, 0, 0, 0, 0.5, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"asset/version": "1.0"}, "only version 2"),
+        ({"animations": []}, "no animation that moves it"),
+        ({"animations": [], "skins": []}, "no skeleton"),
+        ({"skins/0/joints": [1, 9]}, r"nodes\[9\], which does not exist"),
+        ({"nodes/3/children": [0]}, "form a cycle"),
+        ({"nodes/4/children": [3]}, "node 3 has several parents"),
+        ({"nodes/3/translation": [0, float("nan"), 0]}, "translation of node 3 must be 3 finite"),
+        ({"nodes/3/rotation": [0] * 4}, "all zeros"),
+        ({"nodes/0/matrix": SHEAR}, "matrix of node 0 shears"),
+        ({"animations/0/samplers/0/interpolation": "BEZIER"}, "'BEZIER' is none of"),
+        ({"accessors/0/count": 10**12}, "1,000,000,000,000 values for 5 LINEAR keys"),
+        ({"accessors/1/count": 10**12, "accessors/1/bufferView": None}, "limit of 20,000,000"),
+        ({"accessors/1/count": 10**6}, "accessor 1: it ends at byte 4,000,060"),
+        ({"accessors/1/count": -1}, "'count' must be a whole number"),
+        ({"accessors/0/type": "VEC2"}, "accessor 0: its type must be VEC3"),
+        ({"accessors/0/byteOffset": 4}, "do not fit"),
+        ({"bufferViews/0/byteStride": 4}, "do not fit"),
+        ({"accessors/1/bufferView": 0}, "must be finite and in order"),
+        (
+            {"bufferViews/0/extensions": MESHOPT, "bufferViews/0/buffer": 1, "buffers": [{}, {}]},
+            "compressed with EXT_meshopt_compression; export the file without compression",
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(changes, message, path):
+    with pytest.raises(ValueError, match=rf"clip\.glb: .*{message}"):
+        mocax.load(changed(walking(), changes).save(path))
+
+
+def test_limits_and_values_that_are_no_numbers(path):
+    deep = walking()
+    deep.nodes += [{"children": [node + 1]} for node in range(5, 5000)] + [{"children": [0]}]
+    for gltf, message in (
+        (walking([0, 1e9]), "more than the limit of 20,000,000 poses"),
+        (walking().animate(3, "scale", [0], [[1, np.inf, 1]]), "scale of node 3 holds NaN"),
+        (deep, "limit of 4096 joints"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            mocax.load(gltf.save(path))
+
+
+@pytest.mark.parametrize("length", [0, 10, 100, -4])
+def test_a_cut_off_file(length, path):
+    path.write_bytes(walking().save(path).read_bytes()[:length])
+    with pytest.raises(ValueError, match=r"clip\.glb: .*cut off"):
+        mocax.load(path)
+
+
+@pytest.fixture
+def inner(tmp_path):
+    """A folder with a buffer in it, and another beside it."""
+    (tmp_path / "in" / "sub").mkdir(parents=True)
+    for name in ("outside.bin", "in/sub/a b.bin"):
+        (tmp_path / name).write_bytes(walking().data)
+    (tmp_path / "in" / "link.bin").symlink_to(tmp_path / "outside.bin")
+    (tmp_path / "in" / "up").symlink_to(tmp_path)
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize(
+    "uri", ["sub/a%20b.bin", "./sub/a b.bin", "sub\\a b.bin", "x/../sub/a b.bin"]
+)
+def test_a_buffer_may_lie_below_the_file(uri, inner):
+    clip = mocax.load(walking().save(inner / "clip.gltf", uri), include_positions=True)
+    assert_close(clip.joint_pos, walking().positions(TIMES), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "uri",
+    [
+        *("../outside.bin", "..\\outside.bin", "%2e%2e%2Foutside.bin", "sub/../../outside.bin"),
+        *("{top}/outside.bin", "/{top}/outside.bin", "file://{top}/outside.bin", "C:\\outside.bin"),
+        *("any-scheme://{top}/outside.bin", "link.bin", "up/outside.bin"),
+    ],
+)
+@pytest.mark.parametrize("name", ["clip.gltf", "clip.glb"])
+def test_a_buffer_outside_the_folder_is_never_read(uri, name, inner):
+    with pytest.raises(ValueError, match="is outside the file's folder"):
+        mocax.load(walking().save(inner / name, uri.format(top=inner.parent)))
+
+
+def test_a_buffer_must_be_an_ordinary_file_within_the_limit(inner, monkeypatch):
+    os.mkfifo(inner / "pipe.bin")
+    for uri in ("absent.bin", "sub", "pipe.bin", "x" * 5000):
+        with pytest.raises(ValueError, match="is missing from the file's folder"):
+            mocax.load(walking().save(inner / "clip.gltf", uri))
+    monkeypatch.setattr(document, "MAX_SIDE_BYTES", 16)
+    with pytest.raises(ValueError, match="buffers exceed the limit"):
+        mocax.load(walking().save(inner / "clip.gltf", "sub/a b.bin"))
+
+
+def test_a_dataset_notices_a_changed_buffer_and_leaves_out_props(inner):
+    walking().save(inner / "clip.gltf", "sub/a b.bin")
+    Gltf().save(inner / "prop.glb")
+    before = mocax.MotionDataset(inner)
+    (inner / "sub/a b.bin").write_bytes(bytes(4) + walking().data[4:])
+    assert before.names == ["clip"]
+    assert mocax.MotionDataset(inner).store.source.digests != before.store.source.digests
+    (inner / "prop.glb").write_bytes((inner / "prop.glb").read_bytes()[:50])
+    with pytest.raises(ValueError, match=r"prop\.glb: the file is cut off"):
+        mocax.MotionDataset(inner)
+
+
+def places_in(value):
+    keys = value if isinstance(value, dict) else range(len(value))
+    for key in keys:
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places_in(value[key])
+
+
+def mutated(seed):
+    """A file with one value of its JSON, or one byte of its buffer, replaced."""
+    gltf, draw = walking(), random.Random(seed)
+    gltf.animate(3, "scale", [0, 0.1], np.ones((6, 3)), "CUBICSPLINE")
+    gltf.nodes[0]["matrix"] = np.eye(4).ravel().tolist()
+    if seed % 4:
+        entry, key = draw.choice([*places_in(gltf.root)])
+        odd = [None, True, -1, 0, 1, 3, 2.5, 1e30, 10**400, float("nan"), "", "x", [], [[]], {}]
+        entry[key] = draw.choice(odd)
+    else:
+        place = draw.randrange(len(gltf.data))
+        gltf.data = gltf.data[:place] + draw.randbytes(1) + gltf.data[place + 1 :]
+    return gltf
+
+
+def test_a_mutated_file_loads_or_is_refused_by_name(path, monkeypatch):
+    monkeypatch.setattr("mocax.io.gltf.reader.MAX_POSES", 10_000)
+    refusals = []
+    for seed in range(200):
+        try:
+            clip = mocax.load(mutated(seed).save(path))
+        except ValueError as error:
+            refusals.append(str(error))
+        else:
+            assert all(np.isfinite(stream).all() for stream in clip.streams.values())
+    assert 0 < len(refusals) < 200
+    assert all(refusal.startswith(f"{path}: ") for refusal in refusals)
+
+
+@pytest.mark.parametrize(
+    ("name", "rates"),
+    [
+        ("CesiumMan.glb", [24]),
+        ("RiggedFigure_named.glb", [24]),
+        ("Fox.glb", [24, 24, 120]),
+        ("three_vrm_test.vrma", [30]),
+        ("interpolation_test.gltf", [24] * 9),
+    ],
+)
+def test_real_files_agree_with_three_js(name, rates, mocap):
+    path = mocap / "gltf" / name
+    with np.load(path.with_suffix(".ref.npz")) as file:
+        names, times, positions = file["names"].tolist(), file["times"], file["positions"]
+    for take, rate in enumerate(rates):
+        clip = mocax.load(path, take=take)
+        assert clip.fps == rate
+        # The reference times are hundredths of a take that is a whole number of 120ths long.
+        fine = mocax.load(path, take=take, fps=2400)
+        frames = np.rint(times[take] * 12000) / 5
+        before = np.minimum(frames.astype(int), fine.frame_count - 2)
+        start, end = (
+            mocax.forward_kinematics(fine.map_frames(lambda x, at=at: x[at], length=len(at)))
+            for at in (before, before + 1)
+        )
+        points = start + (frames - before)[:, None, None] * (end - start)
+        expected = positions[take][:, [names.index(x) for x in clip.skeleton.joint_names]]
+        assert_close(points, expected, 1e-5 * np.ptp(expected[0], axis=0).max())
