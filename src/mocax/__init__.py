@@ -88,6 +88,7 @@ from mocax.pipeline.control import one_of, some_of, views, visibility, was_mirro
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.samplers import Choice, LogUniform, Normal, Uniform
 from mocax.pipeline.step import AugmentationStep, StepRecord
+from mocax.retargeting.retargeter import Retargeter, retarget
 from mocax.rotations import convert_rotations
 from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, ready_skeleton, smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton
@@ -152,6 +153,7 @@ __all__ = [
     "Normalizer",
     "Origin",
     "Resident",
+    "Retargeter",
     "Sample",
     "Scene",
     "SequencePreprocessor",
@@ -220,6 +222,7 @@ __all__ = [
     "recipes",
     "resample",
     "restore_origin",
+    "retarget",
     "reverse_time",
     "rotate_3d",
     "rotate_vertical",
