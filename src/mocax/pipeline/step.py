@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mocax.augment.retarget import retarget
 from mocax.augment.step import TREE_KEYWORDS
 from mocax.augment.traits import is_fused, step_name, traits_of
 from mocax.base.arrays import Array, Scalar
@@ -16,6 +17,7 @@ from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.base.partition import as_plain
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.pipeline.samplers import Sampler
+from mocax.retargeting.retargeter import Retargeter
 
 
 class AugmentationStep(NamedTuple):
@@ -70,6 +72,8 @@ def checked_step(spec: Any) -> AugmentationStep:
     if not isinstance(spec, tuple | list) or not 1 <= len(spec) <= 3 or not callable(spec[0]):
         raise ValueError(f"a step is (fn, prob, kwargs), got {spec!r}")
     fn, prob, kwargs = AugmentationStep(*spec)
+    if isinstance(fn, Retargeter) and isinstance(kwargs, Mapping):
+        fn, kwargs = retarget, {**kwargs, "retargeter": fn}
     name = step_name(fn)
     if not isinstance(kwargs, Mapping):
         raise ValueError(f"the kwargs of {name} must be a dict, got {kwargs!r}")
