@@ -19,3 +19,11 @@ for command in (
 @app.callback()
 def main() -> None:
     """Augment motion-capture clips with JAX."""
+
+
+def run() -> None:
+    """The installed command. It has the process to itself, so it may change JAX's settings."""
+    from mocax.cli.cache import use_compilation_cache
+
+    use_compilation_cache()
+    app()

@@ -12,6 +12,7 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.augment import standard_for
 from mocax.cli.files import read_body
+from mocax.data.buckets import bucket_size
 from mocax.io.formats import format_names
 from mocax.io.inputs import InputFiles
 from mocax.io.load import LoadOptions
@@ -39,8 +40,9 @@ def preview(
     with console.errors_end_the_command(), console.warnings_as_notes():
         path = picture_path(output, f"{file.stem}-preview", overwrite, [file])
         clip = loading.apply(read_body(file, loading))
+        batch = stack([clip] * draws, bucket_size(clip.frame_count))
         copies, records = standard_for(clip, mirror).batch(
-            stack([clip] * draws), key=jax.random.key(seed), return_params=True
+            batch, key=jax.random.key(seed), return_params=True
         )
         titles = [file.name, *(caption(records, index) for index in range(draws))]
         plot(clip, *unstack(copies), titles=titles, path=path, overwrite=overwrite)
