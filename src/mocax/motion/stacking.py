@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from mocax.base.arrays import namespace
 from mocax.base.checks import check_count
 from mocax.base.pytree import rows_of
 from mocax.motion import resolve
@@ -140,7 +141,7 @@ def trim(clip: M) -> M:
 
 def pad(clip: M, capacity: int) -> M:
     """A clip or a scene on the host, with its last real frame repeated up to `capacity`."""
-    clip = jax.device_get(clip)
+    clip = clip if namespace(clip) is np else jax.device_get(clip)
     if isinstance(clip, Scene):
         return clip.map_people(lambda person: pad(person, capacity))
     frames = np.minimum(np.arange(capacity), int(clip.length) - 1)
@@ -197,4 +198,8 @@ def _on_one_rig(clips: Mapping[str, MotionArrays]) -> list[MotionArrays]:
     if not skeletons:
         return list(clips.values())
     decisions = common_fields(skeletons)
-    return [clips[label].replace(skeleton=s.replace(**decisions)) for label, s in skeletons.items()]
+    # The decisions are those of one valid skeleton with the same hierarchy, so they need no checks.
+    return [
+        clips[label]._unchecked_replace(skeleton=skeleton._unchecked_replace(**decisions))
+        for label, skeleton in skeletons.items()
+    ]
