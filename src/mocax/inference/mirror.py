@@ -80,12 +80,17 @@ class _BoneFit:
         best = int(np.argmin(np.sum(errors, axis=1)))
         # The one axis that is best for all joints to flip, and the largest error that it leaves.
         self.shared, self.shared_error = flips[best], errors[best].max()
+        # No choice of reflections leaves less, since here each bone gets its own best one.
+        images = self.offsets[self.symmetry.partner] @ REFLECTIONS
+        self.least_error = self._summed(np.linalg.norm(images - self.offsets, axis=-1).min(0)).max()
 
     def chain_errors(self, reflections: np.ndarray) -> np.ndarray:
         """Bound each vertex's distance from its mirror image if the bones were left unmirrored."""
         partners = self.offsets[self.symmetry.partner, None]
         mirrored = (partners @ reflections[list(self.parents)])[:, 0]
-        errors = np.linalg.norm(mirrored - self.offsets, axis=1)
+        return self._summed(np.linalg.norm(mirrored - self.offsets, axis=1))
+
+    def _summed(self, errors: np.ndarray) -> np.ndarray:
         return path_sums(self.parents, np.where(self.symmetry.is_attachment, 0, errors))
 
     @functools.cached_property
@@ -109,7 +114,7 @@ _fit_of = functools.lru_cache(maxsize=64)(_BoneFit)
 def _choose_reflections(bones: _BoneFit, mean_pose: np.ndarray) -> np.ndarray:
     """Return (J, 3, 3) reflections. All joints flip one axis if that fits about as well as any."""
     excess = bones.shared_error - 0.02 * bones.reach
-    if excess <= 0:
+    if excess <= 1.5 * bones.least_error:
         return bones.shared
     own = _per_joint_reflections(bones, mean_pose)
     return bones.shared if excess <= 1.5 * bones.chain_errors(own).max() else own

@@ -79,11 +79,13 @@ class _Stance:
         vertices = _contact_vertices(body.parents, tuple(parts))
         self.points, self.hips = _in_body_sizes(body, vertices, hips_of(body, parts))
         self.top = body_up(body, parts)
-        self.heights, self.along = self.points @ AXIS_VECTORS.T, self.top @ AXIS_VECTORS.T
-        self.lowest, self.hip_heights = self.heights.min(axis=1), self.hips @ AXIS_VECTORS.T
+        # With the vertices first, NumPy finds the lowest of them many times as fast.
+        heights = self.points.swapaxes(0, 1) @ AXIS_VECTORS.T
+        self.heights, self.along = heights.swapaxes(0, 1), self.top @ AXIS_VECTORS.T
+        self.lowest, self.hip_heights = heights.min(axis=0), self.hips @ AXIS_VECTORS.T
         self.stands = self.along > STANDING_COSINE
         # End sites are drawn at any length, so they may go through the floor.
-        lowest_joint = self.heights[:, vertices < len(parts)].min(axis=1)
+        lowest_joint = heights[vertices < len(parts)].min(axis=0)
         # Quantiles keep jumps and bad frames out of each range.
         levels = np.stack([self.lowest, lowest_joint, self.hip_heights], axis=1)
         self.lows, self.highs = _quantiles(levels, 0.1, 0.7)

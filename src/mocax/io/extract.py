@@ -92,7 +92,7 @@ def on_hierarchy(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = No
     adopted = with_fields_of(
         recorded.skeleton, rig if rig.euler_orders else rig.replace(euler_orders=orders)
     )
-    clip = recorded.replace(skeleton=adopted)
+    clip = recorded._unchecked_replace(skeleton=adopted)
     if clip.representation != "euler" or not orders or adopted.euler_orders == orders:
         return clip
     return reencode(clip, Encoding("euler", orders), Encoding("euler", rig.euler_orders or orders))
@@ -121,14 +121,17 @@ def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
     # Half types cannot count frames, and would coarsen every position derived from the bones.
     wide = compute_dtype(*streams.values())
     skeleton = jax.tree.map(lambda bones: _cast(bones, wide), clip.skeleton)
-    return clip.replace(**streams, source_frame=_cast(clip.source_frame, wide), skeleton=skeleton)
+    frames = _cast(clip.source_frame, wide)
+    return clip._unchecked_replace(**streams, source_frame=frames, skeleton=skeleton)
 
 
 def _cast(array: Array, dtype: np.dtype) -> Array:
-    """Always a copy, since files with one header share the bones that were read from it."""
+    """A read-only copy, since files with one header share the bones that were read from it."""
     if (np.abs(array) > float(jnp.finfo(dtype).max)).any():
         raise ValueError(f"the clip holds values too large for {dtype}")
-    return np.array(array, dtype, order="C")
+    copy = np.array(array, dtype, order="C")
+    copy.flags.writeable = False
+    return copy
 
 
 def _float_type(dtype: DTypeLike | None) -> np.dtype:

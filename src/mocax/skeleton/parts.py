@@ -44,8 +44,13 @@ def group_parts(parts: Sequence[str]) -> dict[str, list[int]]:
 
 def limb_roots(body: Body, parts: Sequence[str], limb: str) -> list[int]:
     """List the first joint of each limb of one kind, such as "left_leg". There may be several."""
-    starts = enumerate(body.joint_parents[1:], start=1)
-    return [joint for joint, parent in starts if parts[joint] == limb != parts[parent]]
+    return list(_limb_roots(body.joint_parents, tuple(parts), limb))
+
+
+@functools.lru_cache(maxsize=256)
+def _limb_roots(parents: tuple[int, ...], parts: tuple[str, ...], limb: str) -> tuple[int, ...]:
+    starts = enumerate(parents[1:], start=1)
+    return tuple(joint for joint, parent in starts if parts[joint] == limb != parts[parent])
 
 
 def propagate_parts(
