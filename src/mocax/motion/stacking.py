@@ -141,7 +141,8 @@ def trim(clip: M) -> M:
 
 def pad(clip: M, capacity: int) -> M:
     """A clip or a scene on the host, with its last real frame repeated up to `capacity`."""
-    clip = clip if namespace(clip) is np else jax.device_get(clip)
+    if namespace(clip) is not np:
+        clip = jax.device_get(clip)
     if isinstance(clip, Scene):
         return clip.map_people(lambda person: pad(person, capacity))
     frames = np.minimum(np.arange(capacity), int(clip.length) - 1)
