@@ -70,10 +70,9 @@ def test_a_file_is_in_metres_with_y_up_and_the_clips_skeleton_undoes_that(path):
 
 def test_a_unit_that_the_body_does_not_show(path):
     clip = rescaled(WALK, 7)
-    with pytest.warns(UserWarning, match=r"saved 1\.7 m long; for its true size pass unit="):
+    with pytest.warns(UserWarning, match=r"as large as an adult, with 0\.1\d+ m to a unit"):
         mocax.save(clip, path)
-    points = mocax.forward_kinematics(mocax.load(path), position_space="node")
-    assert_close(np.median(np.ptp(points, axis=1).max(axis=-1)), 1.7, 1e-5)
+    assert_close(mocax.load(path).skeleton.offsets[1:], WALK.skeleton.offsets[1:], 0.04)
     assert_same_clip(mocax.load(path, skeleton=clip.skeleton), clip)
     mocax.save(clip, path, unit=1 / 7, overwrite=True)
     assert_close(mocax.load(path).root_pos, WALK.root_pos, 1e-6)

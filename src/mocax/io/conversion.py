@@ -8,7 +8,7 @@ import numpy as np
 
 from mocax.base.arrays import Array
 from mocax.inference.mirror import with_world_up
-from mocax.kinematics.forward import forward_kinematics
+from mocax.inference.posture import at_rest
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.rotations import quat_apply, quat_inverse, quat_multiply
@@ -16,8 +16,8 @@ from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.units import body_size, human_unit, metres_in
 
-# The longest side, in metres, of anything from a hand to a horse; and that of an adult.
-_BODY_METRES, _ADULT_METRES = (0.05, 4.0), 1.7
+# The longest path along the bones of anything from a hand to a horse, and of an adult, in metres.
+_BODY_METRES, _ADULT_METRES = (0.05, 5.0), 2.4
 
 
 class Conversion(NamedTuple):
@@ -45,20 +45,19 @@ class Conversion(NamedTuple):
         return turn_between(parse_axis(self.up_axis), parse_axis("+y"))
 
 
-def metres_per_unit(clip: MotionArrays, unit: str | float | None) -> float:
-    """The length of `unit`, or else of the unit that the size of the clip's body shows."""
-    assert clip.skeleton is not None
+def metres_per_unit(rig: Skeleton, unit: str | float | None) -> float:
+    """The length of `unit`, or else of the unit that the size of the rig's bones shows."""
     if unit is not None:
         return metres_in(unit, "unit")
-    if metres := human_unit(clip.skeleton):
+    if metres := human_unit(rig):
         return metres
-    points = np.asarray(forward_kinematics(clip, position_space="node"))
-    size = float(np.median(np.ptp(points, axis=1).max(axis=-1)))
+    body = at_rest(rig)
+    size = float(max(np.sort(body.reach[list(below)])[-2:].sum() for below in body.children))
     if size == 0 or _BODY_METRES[0] < size < _BODY_METRES[1]:
         return 1.0
     warnings.warn(
-        f"the body is {size:.3g} units long, which shows no usual unit, so it is saved "
-        f"{_ADULT_METRES} m long; for its true size pass unit=, the metres in one of its units",
+        "the body's size shows no usual unit, so it is saved as large as an adult, with "
+        f"{_ADULT_METRES / size:.3g} m to a unit; for its true size pass unit=",
         stacklevel=4,
     )
     return _ADULT_METRES / size

@@ -68,7 +68,7 @@ def _path_and_bones(clip: MotionArrays, order: list[int], unit: Any) -> dict[str
     assert clip.skeleton is not None
     if clip.skeleton.offsets is None:
         return {"trans": clip.root_pos * metres_in(unit or "m", "unit")}
-    clip = rescaled(clip, metres_per_unit(clip, unit))
+    clip = rescaled(clip, metres_per_unit(clip.skeleton, unit))
     offsets, translations = bones_of(clip)
     if len(translations) > 1:
         raise ValueError(

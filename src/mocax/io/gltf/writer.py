@@ -94,7 +94,7 @@ def write_glb(motion: Motion, file: BinaryIO, *, unit: str | float | None = None
     if (rig.num_nodes + 1) * len(people) > MAX_NODES:
         raise ValueError(f"the rig has more than the limit of {MAX_NODES} joints and end sites")
     assert first.fps is not None
-    conversion, glb = Conversion(metres_per_unit(first, unit), rig.world_up), _Glb()
+    conversion, glb = Conversion(metres_per_unit(rig, unit), rig.world_up), _Glb()
     times = glb.accessor(np.arange(first.frame_count)[:, None] / first.fps, bounds=True)
     glb.add("materials", {"pbrMetallicRoughness": {"metallicFactor": 0, "roughnessFactor": 0.7}})
     tops: list[int] = []
