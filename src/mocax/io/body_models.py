@@ -122,11 +122,11 @@ def mean_betas(betas: Any) -> np.ndarray:
 
 
 def finite_array(value: Any, name: str) -> np.ndarray:
-    """A float64 copy of `value`, which must hold numbers alone."""
+    """`value` in float64. It must hold numbers alone."""
     array = as_float_array(value, name)
     if not (is_finite := np.isfinite(array)).all():
         raise ValueError(f"{name} holds NaN or infinity at {np.argwhere(~is_finite)[0]}")
-    return np.array(array, np.float64)
+    return np.asarray(array, np.float64)
 
 
 def _described(gender: str, num_joints: int) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocax.rotations import convert_rotations, quat_apply, quat_multiply
+from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.body import unit
 from mocax.skeleton.tree import ancestors
 
@@ -74,6 +74,8 @@ def nearest_rotation(axes: np.ndarray) -> np.ndarray:
 
 def _is_uniform(scales: np.ndarray) -> bool:
     x, y, z = np.moveaxis(scales, -1, 0)
+    if np.array_equal(x, y) and np.array_equal(x, z):
+        return bool(x.min() >= 0)
     return bool((np.maximum(np.abs(y - x), np.abs(z - x)) <= _SCALE_NOISE * x).all())
 
 
@@ -81,21 +83,22 @@ def _folded(
     parents: Sequence[int], transforms: np.ndarray, joints: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The usual case, in which scales are uniform and so leave the rotations as they are."""
+    values = transforms.transpose(2, 0, 1)
     # The last row stands for the world.
-    sizes = np.vstack([transforms[..., SCALE.start], np.ones(transforms.shape[1])])
+    sizes = np.vstack([values[SCALE.start], np.ones(values.shape[-1])])
     for node, parent in enumerate(parents):
         sizes[node] *= sizes[parent]
-    rotations = transforms[..., _WXYZ]
-    translations = transforms[..., TRANSLATION] * sizes[list(parents), :, None]
+    turns, bones = values[_WXYZ], values[TRANSLATION] * sizes[None, list(parents)]
     kept = {-1, *joints}
     for node, parent in enumerate(parents):
         if parent in kept:
             continue
-        if rotations[parent, :, 1:].any():
-            translations[node] = quat_apply(rotations[parent], translations[node])
-            rotations[node] = quat_multiply(rotations[parent], rotations[node])
-        translations[node] += translations[parent]
-    return rotations[list(joints)].swapaxes(0, 1), translations[list(joints)].swapaxes(0, 1)
+        if turns[1:, parent].any():
+            above = tuple(turns[:, parent])
+            bones[:, node] = quaternion.rotate(above, tuple(bones[:, node]))
+            turns[:, node] = quaternion.multiply(above, tuple(turns[:, node]))
+        bones[:, node] += bones[:, parent]
+    return turns.take(joints, axis=1).T, bones.take(joints, axis=1).T
 
 
 def _placements(

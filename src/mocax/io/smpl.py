@@ -19,6 +19,7 @@ from mocax.io.npz import Npz
 from mocax.io.recording import Recording, Request
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import rounded_rate
+from mocax.rotations import axis_angle, matrix
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import parts_of
@@ -32,6 +33,7 @@ SAVED_OFFSETS, SAVED_UP_AXIS = "mocax_offsets", "mocax_up_axis"
 _AIST, _AMASS = {"smpl_poses", "smpl_trans"}, {"poses", "trans"}
 _AMASS_IN_PARTS = {"root_orient", "pose_body", "trans"}
 _SMPL_AXES = ("+y", "+z", "-y")
+_UPRIGHT_COSINE = 0.9
 
 # Building a rig infers its pairs and parts, which takes longer than reading a small file.
 _bare_rig = functools.lru_cache(smpl_skeleton)
@@ -186,7 +188,7 @@ def _clip_of(take: _Take, request: Request, bones: np.ndarray | None = None) -> 
     rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
     if fps is None and take.fps is not None:
         fps = _number(take.fps, "the frame rate")
-    rotations = poses[:, rows_in(family, count)]
+    rotations = poses.take(rows_in(family, count), axis=1)
     if bones is not None:
         # SMPL turns the body about its pelvis, which rests a little away from the origin.
         rig, path = rig.replace(offsets=bones[rows_in(len(bones), count)]), path + bones[0]
@@ -232,7 +234,7 @@ def _actors_bones(keys: Mapping[str, Any], family: int, request: Request) -> np.
 def _given_bones(offsets: Any, rest_joints: Any) -> np.ndarray | None:
     if rest_joints is None:
         return None if offsets is None else _joint_rows(offsets, "offsets")
-    rows = _joint_rows(rest_joints, "rest_joints")
+    rows = _joint_rows(rest_joints, "rest_joints").copy()
     rows[1:] -= rows[list(_bare_rig(len(rows)).parents[1:])]
     return rows
 
@@ -257,6 +259,11 @@ def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> s
     """
     rig = ready_skeleton("smpl22", up_axis=None)
     pelvis, parts = trans + rig.bone_offsets[0], parts_of(rig)
+    # AMASS's floors are only roughly at zero. The heights here are in metres.
+    is_on_the_floor = usual == "+z" and _stays_between(pelvis, usual, 0.3, 1.5)
+    if is_on_the_floor and _pelvis_up(poses)[2] > _UPRIGHT_COSINE:
+        # Most takes end here, without the cost of posing the body.
+        return usual
     clip = MotionArrays(
         root_pos=pelvis, joint_rot=poses[:, :22], skeleton=rig, representation="axisangle"
     )
@@ -267,8 +274,7 @@ def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> s
     if usual == "+y" and stands != ["+z"]:
         # AIST++ has no floor at zero to check, and its dancers also spin on their heads.
         return usual
-    # AMASS's floors are only roughly at zero. The heights here are in metres.
-    if stands == [usual] and _stays_between(pelvis, stands[0], 0.3, 1.5):
+    if stands == [usual] and is_on_the_floor:
         return usual
     axes = [str(axis) for axis in possible_up_axes(body, None, parts) if str(axis) in _SMPL_AXES]
     if stands and stands != ["+z"] and _stays_between(pelvis, "+z", 0.03, 0.9) and axes != ["+z"]:
@@ -277,6 +283,13 @@ def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> s
     return axes[0] if len(axes) == 1 else None
 
 
+def _pelvis_up(poses: np.ndarray) -> np.ndarray:
+    """The mean direction in the world of the pelvis's own Y axis, which runs up the spine."""
+    turns = axis_angle.to_quat(tuple(poses[:, 0].T))
+    return np.mean(matrix.quat_to_rotmat(turns)[1::3], axis=-1)
+
+
 def _stays_between(path: np.ndarray, axis: str, low: float, high: float) -> bool:
-    heights = np.quantile(path @ parse_axis(axis).vector, [0.1, 0.9])
-    return bool(low < heights[0] and heights[1] < high)
+    """Whether the heights do, apart from the lowest and the highest tenth."""
+    heights, tenth = np.sort(path @ parse_axis(axis).vector), len(path) // 10
+    return bool(low < heights[tenth] and heights[-1 - tenth] < high)

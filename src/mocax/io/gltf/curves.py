@@ -112,16 +112,16 @@ def sample_into(
             node = group[np.argwhere(~is_finite)[0, 0]].target[0]
             raise ValueError(f"the {path} of node {node} holds NaN or infinity")
         keys, nodes = timeline.frames_of(times), [rows[curve.target[0]] for curve in group]
-        sampled = _sampled(keys, values.astype(np.float64), interpolation, timeline)
+        sampled = _sampled(keys, values, interpolation, timeline)
         transforms[nodes, :, PROPERTIES[path]] = sampled
 
 
-def unit_quaternions(quats: np.ndarray) -> np.ndarray:
-    """Files hold them rounded, to as few as eight bits."""
+def normalize(quats: np.ndarray) -> np.ndarray:
+    """Scale quaternions to unit length, in place. Files round them to as few as eight bits."""
     lengths = np.sqrt(np.einsum("...i,...i", quats, quats))[..., None]
     if not lengths.all():
         raise ValueError("one of its rotations is all zeros")
-    return quats / lengths
+    return np.divide(quats, lengths, out=quats)
 
 
 def _key_times(document: Document, accessor: int, known: dict[bytes, np.ndarray]) -> np.ndarray:
@@ -179,6 +179,7 @@ def _sampled(
         return points
     if interpolation != "CUBICSPLINE" and (points == points[:, :1]).all():
         return points[:, :1]
+    points = points.astype(np.float64)
     after = np.searchsorted(keys, frames, side="right")
     # Before its first key and after its last, a curve holds still.
     before, after = np.maximum(after - 1, 0), np.minimum(after, len(keys) - 1)
@@ -195,5 +196,5 @@ def _sampled(
             + t * (1 - t) * span * timeline.step * slopes
         )
     if points.shape[-1] == 4:
-        return np.asarray(quat_slerp(unit_quaternions(start), unit_quaternions(end), t[:, 0]))
+        return np.asarray(quat_slerp(normalize(start), normalize(end), t[:, 0]))
     return start + t * (end - start)

@@ -46,10 +46,11 @@ _KINDS = {int: "a whole number of 0 or more", str: "text", list: "a list", dict:
 def field(entry: Json, key: str, kind: type, default: Any = _REQUIRED) -> Any:
     """`entry[key]`, which must be of `kind`. Some exporters write null for what they leave out."""
     value: Any = entry.get(key)
-    if type(value) is kind and (not isinstance(value, int) or value >= 0):
-        return value
     if value is None and default is not _REQUIRED:
         return default
+    is_of_kind = type(value) is kind
+    if is_of_kind and (kind is not int or value >= 0):
+        return value
     if kind is int and type(value) is float and value.is_integer() and value >= 0:
         return int(value)
     raise ValueError(f"{key!r} must be {_KINDS[kind]}, in {reprlib.repr(entry)}")
@@ -60,12 +61,12 @@ def objects(entry: Json, key: str) -> list[Json]:
     return [x if type(x) is dict else {} for x in field(entry, key, list, [])]
 
 
-def item(entry: Json, key: str, index: object) -> Json:
-    """The object `entry[key][index]`."""
-    items = field(entry, key, list, [])
-    if type(index) is int and 0 <= index < len(items) and type(items[index]) is dict:
+def item(entry: Json, key: str, index: int) -> Json:
+    """The object `entry[key][index]`, for an index that `field` gave."""
+    items = entry.get(key)
+    if type(items) is list and index < len(items) and type(items[index]) is dict:
         return items[index]
-    raise ValueError(f"it refers to {key}[{reprlib.repr(index)}], which does not exist")
+    raise ValueError(f"it refers to {key}[{index}], which does not exist")
 
 
 def nested(entry: object, *keys: str) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocax.io.gltf.document import Json, field, item, nested, objects
+from mocax.io.gltf.document import Json, field, nested, objects
 from mocax.io.recording import MAX_NODES
 from mocax.io.scene_graph import nearest_rotation
 from mocax.rotations import convert_rotations
@@ -18,6 +18,8 @@ EXTRAS, END_SITE = "mocax", "end site"
 
 _AT_REST = {"translation": [0, 0, 0], "rotation": [0, 0, 0, 1], "scale": [1, 1, 1]}
 _MAX_SHEAR = 1e-3
+
+_Links = Mapping[int, list[int]]
 
 
 class Tree(NamedTuple):
@@ -37,14 +39,17 @@ class Tree(NamedTuple):
 
 def skeleton_tree(root: Json, animated: Iterable[int]) -> Tree:
     """The joints are a VRM's human bones, or else those of the skins, or else what is animated."""
-    parents = _parents(root)
+    children = _children(root)
+    parents = _parents(children)
     bones = human_bones(root)
-    joints = set(bones or _skin_joints(root) or _animated_branches(root, animated))
+    joints = set(bones or _skin_joints(root) or _animated_branches(root, animated, children))
     if not joints:
         raise ValueError("it holds no skeleton and no animated node")
-    tips = {tip for joint in joints for tip in _children(root, joint) if _is_end_site(root, tip)}
+    if absent := [x for x in joints if x not in children]:
+        raise ValueError(f"it refers to nodes[{absent[0]}], which does not exist")
+    tips = {tip for joint in joints for tip in children[joint] if _is_end_site(root, tip)}
     members = joints | tips
-    nodes = _depth_first(root, _with_ancestors(members, parents), parents)
+    nodes = _depth_first(_with_ancestors(members, parents), children, parents)
     place = {node: index for index, node in enumerate(nodes)}
     above = [place[parents[node][0]] if node in parents else -1 for node in nodes]
     if nested(root, "asset", "extras", EXTRAS) is not None:
@@ -69,21 +74,22 @@ def rest_transforms(root: Json, nodes: Sequence[int]) -> np.ndarray:
     return np.array([_rest_transform(root["nodes"][node], node) for node in nodes], np.float64)
 
 
-def _parents(root: Json) -> dict[int, list[int]]:
+def _children(root: Json) -> _Links:
+    """The children of each node, without repeats and without those that do not exist."""
+    nodes = {i: x for i, x in enumerate(field(root, "nodes", list, ())) if type(x) is dict}
+    listed = ((node, field(entry, "children", list, ())) for node, entry in nodes.items())
+    return {
+        node: list({x: 0 for x in below if type(x) is int and x in nodes}) for node, below in listed
+    }
+
+
+def _parents(children: _Links) -> _Links:
     """The nodes that list each node as a child. In a valid file there is at most one."""
     parents = defaultdict(list)
-    for node, entry in enumerate(objects(root, "nodes")):
-        for child in _listed_children(entry):
+    for node, below in children.items():
+        for child in below:
             parents[child].append(node)
     return dict(parents)
-
-
-def _children(root: Json, node: int) -> list[int]:
-    return [x for x in _listed_children(item(root, "nodes", node)) if 0 <= x < len(root["nodes"])]
-
-
-def _listed_children(entry: Json) -> Iterable[int]:
-    return dict.fromkeys(x for x in field(entry, "children", list, ()) if type(x) is int)
 
 
 def _skin_joints(root: Json) -> list[int]:
@@ -92,7 +98,7 @@ def _skin_joints(root: Json) -> list[int]:
     return [joint for joint in joints if type(joint) is int]
 
 
-def _animated_branches(root: Json, animated: Iterable[int]) -> set[int]:
+def _animated_branches(root: Json, animated: Iterable[int], children: _Links) -> set[int]:
     """The animated nodes and the empty ones below them. Cameras and lights are left out."""
 
     def holds(node: int, *things: str) -> bool:
@@ -100,13 +106,12 @@ def _animated_branches(root: Json, animated: Iterable[int]) -> set[int]:
         is_light = nested(entry, "extensions", "KHR_lights_punctual") is not None
         return is_light or any(nested(entry, thing) is not None for thing in things)
 
-    count = len(field(root, "nodes", list, ()))
-    pending = [node for node in animated if node < count and not holds(node, "camera")]
+    pending = [node for node in animated if node in children and not holds(node, "camera")]
     found: set[int] = set()
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += [x for x in _children(root, node) if not holds(x, "camera", "mesh")]
+            pending += [x for x in children[node] if not holds(x, "camera", "mesh")]
     return found
 
 
@@ -114,7 +119,7 @@ def _is_end_site(root: Json, node: int) -> bool:
     return nested(root["nodes"][node], "extras", EXTRAS) == END_SITE
 
 
-def _with_ancestors(members: Collection[int], parents: Mapping[int, list[int]]) -> set[int]:
+def _with_ancestors(members: Collection[int], parents: _Links) -> set[int]:
     found: set[int] = set()
     pending = list(members)
     while pending:
@@ -128,11 +133,11 @@ def _with_ancestors(members: Collection[int], parents: Mapping[int, list[int]]) 
     return found
 
 
-def _depth_first(root: Json, wanted: set[int], parents: Mapping[int, list[int]]) -> list[int]:
+def _depth_first(wanted: set[int], children: _Links, parents: _Links) -> list[int]:
     order, pending = [], sorted(wanted - parents.keys(), reverse=True)
     while pending:
         order.append(pending.pop())
-        pending += [child for child in reversed(_children(root, order[-1])) if child in wanted]
+        pending += [child for child in reversed(children[order[-1]]) if child in wanted]
     if stranded := wanted.difference(order):
         raise ValueError(f"the nodes above node {min(stranded)} form a cycle")
     return order
@@ -171,7 +176,7 @@ def _rest_transform(entry: Json, node: int) -> list[float]:
 def _numbers(entry: Json, key: str, count: int, node: int) -> list[float]:
     values = entry[key]
     is_list = type(values) is list and len(values) == count
-    if not is_list or not all(type(x) in (float, int) and abs(x) < 1e38 for x in values):
+    if not is_list or not all(type(x) in (float, int) and -1e38 < x < 1e38 for x in values):
         raise ValueError(f"the {key} of node {node} must be {count} finite numbers")
     return values
 

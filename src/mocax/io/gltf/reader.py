@@ -77,12 +77,12 @@ def _posed_joints(
             f"{timeline.num_frames:,} frames of {len(tree.nodes)} nodes, at {timeline.fps:g} fps, "
             f"are more than the limit of {MAX_POSES:,} poses"
         )
-    transforms = np.repeat(
-        rest_transforms(root, tree.nodes)[:, None], 1 + timeline.num_frames, axis=1
-    )
+    # In memory the frames come last, which makes each pass over them several times as fast.
+    rest = rest_transforms(root, tree.nodes).T[..., None]
+    transforms = rest.repeat(1 + timeline.num_frames, axis=-1).transpose(1, 2, 0)
     rows = {node: row for row, node in enumerate(tree.nodes)}
     curves.sample_into(transforms[:, 1:], rows, keyed, timeline)
-    transforms[..., ROTATION] = curves.unit_quaternions(transforms[..., ROTATION])
+    curves.normalize(transforms[..., ROTATION])
     with np.errstate(all="ignore"):
         joints = rigid_joints(tree.parents, transforms, list(tree.names))
     if not (np.abs(joints.translations) < 1e38).all():
@@ -123,8 +123,8 @@ def _as_recording(nodes: RigidJoints, names: list[str | None], fps: float) -> Re
     )
     clip = MotionArrays(
         root_pos=translations[1:, 0],
-        joint_rot=rotations[1:, is_joint],
-        joint_trans=translations[1:, is_joint],
+        joint_rot=rotations.T.compress(is_joint, axis=1).T[1:],
+        joint_trans=translations.T.compress(is_joint, axis=1).T[1:],
         skeleton=skeleton,
         representation="quat",
         fps=fps,
