@@ -8,7 +8,7 @@ from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.chain import known_to_root
 from mocax.kinematics.forward import pose
-from mocax.kinematics.positions import Positions, zero_unless
+from mocax.kinematics.positions import Positions, bone_vectors, zero_unless
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.missing import node_joints
@@ -20,7 +20,7 @@ from mocax.ops.centering import centering_axis, place
 from mocax.ops.missing import known_joints
 from mocax.retargeting.fit_plan import plan_for
 from mocax.retargeting.fit_rest import with_measured_bones
-from mocax.retargeting.fit_solve import Observed, solve
+from mocax.retargeting.fit_solve import solve
 from mocax.retargeting.fit_time import around_gaps
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding, make_encoding
@@ -116,15 +116,18 @@ def _check_unit(clip: MotionArrays) -> None:
 @jit_unless_numpy("encoding")
 def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
     work, rig = enter(clip, None), resolve.rig(clip.skeleton, "fit_rotations")
-    observed = _observe(work, rig)
-    plan = plan_for(rig, len(observed.points[0]))
+    points, confidence = _observe(work, rig)
+    plan = plan_for(rig, len(points[0]))
+    bones, in_bones = materialize(bone_vectors(points, plan.parents)), confidence
+    if confidence is not None:
+        in_bones = namespace(bones).minimum(confidence, confidence[np.maximum(plan.parents, 0)])
     if rig.offsets is None:
-        rig = with_measured_bones(rig, plan, *observed.bones(plan), work)
+        rig = with_measured_bones(rig, plan, bones, in_bones, work)
     if encoding.euler_orders:
         rig = rig.replace(euler_orders=encoding.euler_orders)
-    rotations = solve(plan, rig.bone_offsets[: len(plan.parents)], observed, work, rig.num_joints)
+    rotations = solve(plan, rig.bone_offsets[: len(plan.parents)], bones, in_bones, work)
     fitted = work.replace(
-        root_pos=_root_path(work, observed),
+        root_pos=_root_path(work, points, confidence),
         joint_rot=quaternion.start_positive(rotations),
         skeleton=rig,
         encoding=encoding,
@@ -137,28 +140,28 @@ def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
     return out._unchecked_replace(tracks=work.tracks)
 
 
-def _observe(clip: WorkingClip, rig: Skeleton) -> Observed:
-    """The joints, and then the end sites if the clip has their positions."""
+def _observe(clip: WorkingClip, rig: Skeleton) -> tuple[Planes, Array | None]:
+    """The joints, then any end sites that the clip has; and the confidence in them, 0 to 1."""
     points = planes.take(clip.node_pos, rig.bone_nodes, axis=0) if clip.node_pos else clip.joint_pos
     assert points is not None
     if clip.known is None:
-        return Observed(materialize(points), None)
+        return materialize(points), None
     xp, joints = namespace(points), [*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]]
     scores = clip.tracks[CONFIDENCE].values.T.astype(clip.dtype)[np.array(joints[: len(points[0])])]
     is_known = materialize((scores > 0) & ~xp.isnan(planes.total(points)))
     # Estimators score on scales of their own.
     scores = xp.where(is_known, scores, 0)
     scores = scores / xp.where(is_known.any(), scores.max(), 1)
-    return materialize(Observed(zero_unless(is_known, points), scores))
+    return materialize((zero_unless(is_known, points), scores))
 
 
-def _root_path(clip: WorkingClip, observed: Observed) -> Planes:
+def _root_path(clip: WorkingClip, points: Planes, confidence: Array | None) -> Planes:
     """Where the positions put the root in the world, which noise may have moved off `root_pos`."""
-    root = Positions(tuple(x[:1] for x in observed.points), clip.position_centering)
+    root = Positions(tuple(x[:1] for x in points), clip.position_centering)
     path = root.centered("world", clip, "fit_rotations") if root.centering else clip.root_pos
-    if observed.confidence is None:
+    if confidence is None:
         return path
-    is_known = observed.confidence[:1] > 0
+    is_known = confidence[:1] > 0
     first, second, share = around_gaps(zero_unless(is_known, path), is_known)
     return planes.add(first, planes.scale(planes.subtract(second, first), share))
 

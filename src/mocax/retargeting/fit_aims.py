@@ -7,8 +7,8 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.positions import zero_unless
-from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_plan import Plan, Stage
+from mocax.retargeting.fit_plan import Plan
+from mocax.retargeting.fit_time import fold
 from mocax.rotations import arcs, planes
 from mocax.rotations.planes import Planes
 
@@ -16,10 +16,14 @@ from mocax.rotations.planes import Planes
 _ZERO_LENGTH = 1e-4
 # The weight of a grandchild's bone, which only settles what the children leave open.
 _FAINT = 1e-5
+# Children show a twist with a weight of 1 if their noise makes it this many radians unsure.
+_CLEAR_TWIST = 0.1
+# Squared shares of the children's lengths: how near their axis they show no twist, and rounding.
+_IN_LINE, _ROUNDING = 1e-6, 1e-10
 
 
 class Bones(NamedTuple):
-    """Bones, with a row for each vertex, or shaped (C, K, ...) for the children of K joints.
+    """Bones, with a row for each vertex, or shaped (C, K, ...) for the children of K forks.
 
     Attributes:
         rest: (V, 1) each bone in its parent's frame.
@@ -32,105 +36,120 @@ class Bones(NamedTuple):
     weight: Array
 
 
-class Aim(NamedTuple):
-    """A unit axis in each of K joints' own frames, and where it points in the world."""
+class Aims(NamedTuple):
+    """Two axes of each joint's own frame, and where they point in the world.
 
-    rest: Planes
-    seen: Planes
+    Attributes:
+        rest_aim: The unit axis along which the children lie, or zero if none is seen.
+        rest_side: A unit axis at a right angle to it.
+        aim: Where the first points.
+        side: Where the second points. It is the longer the surer, and zero with only one child.
+        is_seen: Whether the frame shows about as much of the rotation as the best frames do.
+    """
+
+    rest_aim: Planes
+    rest_side: Planes
+    aim: Planes
+    side: Planes
+    is_seen: Array
 
 
-def has_length(rest: Planes) -> Array:
-    """(V, 1) whether each bone is long enough to have a direction."""
+def without_empty_bones(rest: Planes) -> Planes:
+    """The (V, 1) bones, with zero for those that are too short to have a direction."""
     squared = planes.dot(rest, rest)
-    return squared > _ZERO_LENGTH**2 * squared.max(axis=0, keepdims=True)
+    return zero_unless(materialize(squared > _ZERO_LENGTH**2 * squared.max(keepdims=True)), rest)
 
 
-def weighted_bones(plan: Plan, rest: Planes, seen: Planes, confidence: Array | None) -> Bones:
-    """Weigh each bone by the (V, F) `confidence` in it, and by how many vertices it carries."""
-    weight = planes.per_row(plan.weights, rest[0])
-    rest = zero_unless(materialize(has_length(rest)), rest)
-    return materialize(Bones(rest, seen, weight if confidence is None else weight * confidence))
+def find_aims(plan: Plan, bones: Bones, noise: Array) -> Aims:
+    """(V, F) the aims of all vertices, given the (V, 1) `noise` in the bones."""
+    xp, child = namespace(bones), plan.main_child
+    rest, seen, (weight,) = (planes.take(x, child, axis=0) for x in (*bones[:2], bones[2:]))
+    rest = planes.direction(zero_unless(weight > 0, rest))
+    zero = (xp.zeros_like(seen[0]),) * 3
+    aims = Aims(rest, rest, planes.direction(seen), zero, planes.dot(rest, rest) > 0)
+    if not plan.forks:
+        return aims
+    below = bones_below(plan, bones)
+    # The trunk's twist is never smoothed, so its noise does not matter.
+    noise = xp.where(plan.is_trunk[None, plan.forks, None], 0, noise[plan.below_forks])
+    forks, rows = fork_aims(below, noise), np.cumsum(plan.is_fork) - 1
+    merged = (
+        planes.where(plan.is_fork[:, None], planes.take(new, np.maximum(rows, 0), axis=0), old)
+        for new, old in zip((*forks[:4], forks[4:]), (*aims[:4], aims[4:]), strict=True)
+    )
+    *axes, (is_seen,) = merged
+    return Aims(*axes, is_seen)
 
 
-def bones_below(plan: Plan, stage: Stage, bones: Bones, faint: float = _FAINT) -> Bones:
-    """The bones of a stage's children and, if there are several, `faint` ones of grandchildren.
+def bones_below(plan: Plan, bones: Bones, faint: float = _FAINT) -> Bones:
+    """The bones of each fork's children, and then the `faint` ones of its grandchildren.
 
     Many rigs start both legs, both arms or all fingers at one point, so the children alone do not
-    show which way the joint faces. Outside the trunk, a grandchild only replaces an empty bone.
+    show which way a fork faces. Outside the trunk, a grandchild only replaces an empty bone.
     """
-    xp, rows, count = namespace(bones), stage.children, len(stage.children)
-    if count > 1:
-        rows = np.concatenate([rows, np.where(rows > 0, plan.main_child[rows], 0)])
+    xp, rows, count = namespace(bones), plan.below_forks, len(plan.below_forks) // 2
     rest, seen, (weight,) = (planes.take(x, rows, axis=0) for x in (*bones[:2], bones[2:]))
-    if count == 1:
-        return Bones(rest, seen, weight)
-    counts = (weight[:count] > 0) & (
-        (stage.kind == "trunk") | (planes.dot(rest, rest)[:count] == 0)
-    )
+    is_empty = planes.dot(rest, rest)[:count] == 0
+    counts = (weight[:count] > 0) & (plan.is_trunk[None, plan.forks, None] | is_empty)
     weight = xp.concatenate([weight[:count], xp.where(counts, faint * weight[count:], 0)])
     return materialize(Bones(rest, seen, weight))
 
 
-def find_aim(children: Bones) -> Aim:
-    """The axis along which the children lie most. Both ends are the same sum of their bones.
+def fork_aims(below: Bones, noise: Array | float = 0.0) -> Aims:
+    """(K, F) the aims that best take each fork's bones from their rest to where they are seen.
 
-    So the aim is exact if they move as one, whichever of them are missing.
+    Both ends of an aim are the same sum of bones. So it is exact if they move as one, whichever of
+    them are missing.
     """
-    shares = children.weight
-    if len(shares) > 1:
-        shares = shares * planes.dot(children.rest, _main_axis(children))
-    # The size of a share depends on the unit of length.
-    total = namespace(shares).abs(shares).sum(axis=0, keepdims=True)
-    shares = materialize(shares / namespace(total).where(total > 0, total, 1))
-    rest, seen = (summed(planes.scale(x, shares)) for x in (children.rest, children.seen))
-    return materialize(Aim(planes.direction(rest), planes.direction(seen)))
-
-
-def twist_shown(children: Bones, axis: Planes, seen: Planes) -> tuple[Planes, Array, Array]:
-    """The twist about `axis` that best takes the children to `seen`, as in `twist_between`.
-
-    Also their squared distances from the axis, and their squared lengths. All are weighted sums.
-    """
-    rest, axis = children.rest, by_child(axis)
-    across = arcs.without(rest, axis)
-    terms = (
-        *arcs.twist_between(axis, rest, seen),
-        planes.dot(across, across),
-        planes.dot(rest, rest),
+    xp, (rest, seen, weight) = namespace(below), below
+    size = planes.total(weight * planes.dot(rest, rest))[None]
+    weight = materialize(weight / xp.where(size > 0, size, 1))
+    shares = materialize(weight * planes.dot(rest, _main_axis(rest, weight)))
+    rest_aim, aim = (stored(planes.direction(stored(_sum(shares, x)))) for x in (rest, seen))
+    rest_side = stored(planes.direction(arcs.perpendicular(rest_aim)))
+    rest_third = planes.cross(rest_aim, rest_side)
+    sideways, third = stored(tuple(planes.dot(rest, by_child(x)) for x in (rest_side, rest_third)))
+    across = stored(_sum(weight * third, seen))
+    side = planes.add(_sum(weight * sideways, seen), planes.cross(across, aim))
+    spread, wavering = stored(_sum(weight, (sideways**2 + third**2, noise**2)))
+    sureness = _CLEAR_TWIST**2 / (wavering + _ROUNDING) * spread / (spread + _IN_LINE)
+    is_seen = (planes.dot(rest_aim, rest_aim) > 0) & (
+        spread + _IN_LINE >= 0.01 * spread.max(axis=1, keepdims=True)
     )
-    cosine, sine, spread, size = materialize(summed(planes.scale(terms, children.weight)))
-    return (cosine, sine), spread, size
+    return Aims(rest_aim, rest_side, aim, stored(planes.scale(side, sureness)), is_seen)
 
 
 def by_child(values: Planes) -> Planes:
-    """(K, F) planes, to broadcast against those of the K joints' children."""
+    """(K, F) planes, to broadcast against those of the K forks' children."""
     return tuple(x[None] for x in values)
 
 
-def mean_by_child(values: Array, counts: Array, clip: WorkingClip) -> Array:
-    """(C, K, 1) the mean of (C, K, F) `values` over the real frames that count."""
-    rows = (x.reshape(-1, x.shape[-1]) for x in (values, counts))
-    return clip.mean(*rows).reshape(*values.shape[:2], 1)
+def stored(values: Planes) -> Planes:
+    """`materialize`, in one kernel for all the planes, which compiles faster."""
+    xp = namespace(values)
+    return values if xp is np else tuple(materialize(xp.stack(xp.broadcast_arrays(*values))))
 
 
-def summed(values: Planes) -> Planes:
+def _sum(weight: Array, values: Planes) -> Planes:
     # Written out, since XLA does not fuse a reduction with what reads it.
-    return tuple(planes.total(x) for x in values)
+    return tuple(planes.total(weight * x) for x in values)
 
 
-def _main_axis(children: Bones) -> Planes:
-    """(1, K, 1) the top eigenvector of the rest bones' scatter, by repeated squaring."""
-    xp = namespace(children)
-    bones = xp.concatenate(children.rest, axis=-1)
-    weight = children.weight.max(axis=-1, keepdims=True)
-    scatter = ((weight * bones)[..., None] * bones[..., None, :]).sum(axis=0)
-    for _ in range(4):
+def _main_axis(rest: Planes, weight: Array) -> Planes:
+    """(1, K, 1) the top eigenvector of the bones' scatter, by repeated squaring."""
+    xp = namespace(rest, weight)
+    bones = xp.concatenate(rest, axis=-1)
+    scatter = ((weight.max(axis=-1, keepdims=True) * bones)[..., None] * bones[..., None, :]).sum(
+        axis=0
+    )
+
+    def squared(scatter: Array, _: Array) -> Array:
         size = xp.abs(scatter).max(axis=(1, 2), keepdims=True)
         scatter = scatter / xp.where(size > 0, size, 1)
-        scatter = (scatter[..., None] * scatter[:, None]).sum(axis=2)
+        return (scatter[..., None] * scatter[:, None]).sum(axis=2)
+
+    scatter = fold(squared, scatter, np.arange(4))
     x, y, z = (
         tuple(scatter[None, :, row, column, None] for row in range(3)) for column in range(3)
     )
-    return materialize(
-        planes.where(x[0] >= xp.maximum(y[1], z[2]), x, planes.where(y[1] >= z[2], y, z))
-    )
+    return stored(planes.where(x[0] >= xp.maximum(y[1], z[2]), x, planes.where(y[1] >= z[2], y, z)))

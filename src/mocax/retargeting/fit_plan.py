@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,18 +42,33 @@ class Limb(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Joints that are fitted together, all of whose parents are fitted before.
+    """K joints that are fitted together, after all their parents. Each array has an entry a joint.
+
+    A bone is named by the vertex that it leads to. The root, which has none, stands for no bone.
 
     Attributes:
-        kind: "link" for a joint with one child, "hinge" for a hip or a shoulder, and "trunk" or
-            "branch" for a joint with several children, in the torso or outside it.
-        joints: (K,) their indices.
-        children: (C, K) their children. The root, which has no bone, fills the spare places.
+        has_twist: Whether they are forks and hinges, which show a twist, or have one child each.
+        places: For each vertex of the rig, its place among the K, or -1.
+        joints: Their indices. Those of a smaller stage repeat, so that all stages have one shape.
+        parents: Their parents. The root is its own.
+        is_steadied: Whether the twist is carried from frame to frame, as it is outside the trunk.
+        bends_forward: 1 for a shoulder, -1 for a hip, and 0 for other joints.
+        upper: The first bone of the upper arm or the thigh.
+        lower_start: The first bone of the forearm or the shin.
+        lower_end: Its last bone.
+        foot: The bone from the ankle to the toe.
     """
 
-    kind: str
+    has_twist: np.ndarray
+    places: np.ndarray
     joints: np.ndarray
-    children: np.ndarray
+    parents: np.ndarray
+    is_steadied: np.ndarray
+    bends_forward: np.ndarray
+    upper: np.ndarray
+    lower_start: np.ndarray
+    lower_end: np.ndarray
+    foot: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,6 +76,7 @@ class Plan:
     """A rig's vertices, which are its joints and then any end sites whose positions are known.
 
     Attributes:
+        num_joints: How many of them are joints.
         parents: Each vertex's parent.
         parts: Each vertex's body part.
         sides: 1 for each vertex on the left, -1 on the right, and 0 between.
@@ -69,6 +85,7 @@ class Plan:
         is_quadruped: Whether the arms end in feet too.
     """
 
+    num_joints: int
     parents: tuple[int, ...]
     parts: tuple[str, ...]
     sides: tuple[int, ...]
@@ -103,22 +120,59 @@ class Plan:
         return {limb.hinge[0]: limb for limb in self.limbs if limb.hinge}
 
     @functools.cached_property
-    def stages(self) -> list[Stage]:
-        """Costly kinds wait until nothing else is ready, so that few stages have them."""
-        stages, ready = [], [0] if self.children[0] else []
-        while ready:
-            kinds = [self._kind(joint) for joint in ready]
-            kind = min(kinds, key=("link", "trunk", "hinge", "branch").index)
-            joints = [joint for joint, own in zip(ready, kinds, strict=True) if own == kind]
-            stages.append(self.stage(kind, joints))
-            below = [x for joint in joints for x in self.children[joint] if self.children[x]]
-            ready = [joint for joint in ready if joint not in joints] + below
-        return stages
+    def is_fork(self) -> np.ndarray:
+        """Whether each vertex has several children."""
+        return np.array([len(children) > 1 for children in self.children])
 
-    def stage(self, kind: str, joints: Sequence[int]) -> Stage:
-        rows = [self.children[joint] for joint in joints]
-        width = max(map(len, rows))
-        return Stage(kind, np.array(joints), np.array([[*x, *[0] * width][:width] for x in rows]).T)
+    @functools.cached_property
+    def forks(self) -> list[int]:
+        return np.flatnonzero(self.is_fork).tolist()
+
+    @functools.cached_property
+    def below_forks(self) -> np.ndarray:
+        """(2C, K) each fork's children, and then their main children. Spare places hold 0."""
+        children = _padded([self.children[joint] for joint in self.forks])
+        return np.concatenate([children, np.where(children > 0, self.main_child[children], 0)])
+
+    @functools.cached_property
+    def witnesses(self) -> np.ndarray:
+        """(N, V) the bones that show each joint's rotation. Spare places hold 0."""
+        rows = [[x for x in children if x not in self.controls] for children in self.children]
+        for joint, limb in self.hinges.items():
+            rows[joint].append(limb.hinge[2])
+        return _padded(rows)
+
+    @functools.cached_property
+    def is_trunk(self) -> np.ndarray:
+        """Whether each vertex lies outside the limbs and the head."""
+        return ~np.isin(self.parts, (*LIMBS, "head")) | np.less(self.parents, 0)
+
+    @functools.cached_property
+    def stages(self) -> Stage:
+        """All the stages, along a first axis. Twists cost more, so they wait for one another."""
+        groups, ready = [], [0]
+        while ready:
+            links = [x for x in ready if not self.is_fork[x] and x not in self.hinges]
+            groups.append(links or ready)
+            below = [x for joint in groups[-1] for x in self.children[joint] if self.children[x]]
+            ready = [joint for joint in ready if joint not in groups[-1]] + below
+        stages = [self._stage(joints, max(map(len, groups))) for joints in groups]
+        return Stage(*(np.array(column, np.int32) for column in zip(*stages, strict=True)))
+
+    def _stage(self, joints: list[int], width: int) -> tuple[Any, ...]:
+        places = [joints.index(x) if x in joints else -1 for x in range(len(self.parents))]
+        rows = [self._stage_row(joint) for joint in (joints * width)[:width]]
+        return self.is_fork[joints[0]] or joints[0] in self.hinges, places, *zip(*rows, strict=True)
+
+    def _stage_row(self, joint: int) -> tuple[int, ...]:
+        row, limb = (
+            (joint, max(self.parents[joint], 0), not self.is_trunk[joint]),
+            self.hinges.get(joint),
+        )
+        if limb is None:
+            return *row, 0, 0, 0, 0, 0
+        upper, lower, foot = self.main_child[limb.hinge]
+        return *row, -1 if limb.is_leg else 1, upper, lower, limb.hinge[2], foot * limb.is_leg
 
     @functools.cached_property
     def spine(self) -> list[int]:
@@ -158,12 +212,10 @@ class Plan:
             return -UP
         return FORWARD - 0.4 * UP if hinge[2] == above[0] else FORWARD
 
-    def _kind(self, joint: int) -> str:
-        if joint in self.hinges:
-            return "hinge"
-        if len(self.children[joint]) == 1:
-            return "link"
-        return "branch" if joint and self.parts[joint] in (*LIMBS, "head") else "trunk"
+
+def _padded(columns: list[list[int]]) -> np.ndarray:
+    height = max(1, *map(len, columns))
+    return np.array([[*x, *[0] * height][:height] for x in columns]).T
 
 
 def plan_for(rig: Skeleton, num_vertices: int) -> Plan:
@@ -186,6 +238,7 @@ def _plan(rig: Skeleton, num_vertices: int) -> Plan:
         is_leg = parts[left[0]] == "left_leg"
         limbs += [Limb(side, [side[x] for x in places], is_leg) for side in (left, right)]
     return Plan(
+        rig.num_joints,
         parents,
         tuple(parts[joint] for joint in joints),
         tuple({"left": 1, "right": -1}.get(side, 0) for side in sides),

@@ -10,14 +10,12 @@ from mocax.retargeting.fit_aims import (
     Bones,
     bones_below,
     by_child,
-    find_aim,
-    has_length,
-    mean_by_child,
-    summed,
-    twist_shown,
-    weighted_bones,
+    fork_aims,
+    stored,
+    without_empty_bones,
 )
-from mocax.retargeting.fit_plan import FORWARD, LEFT, UP, Limb, Plan, Stage
+from mocax.retargeting.fit_plan import FORWARD, LEFT, UP, Limb, Plan
+from mocax.retargeting.fit_time import fold
 from mocax.rotations import arcs, matrix, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
@@ -26,8 +24,8 @@ from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors, depth_first
 
-# A spine, neck, collar or foot is in its place if this is below its cosine with the T-pose's.
-_IN_PLACE = 0.3
+# A bone is in its place, and is left there, if its cosine with the T-pose's is above this.
+_IN_PLACE = 0.5
 
 
 def columns(rows: Array, like: Array) -> Planes:
@@ -45,9 +43,11 @@ def with_measured_bones(
     lengths = clip.mean(lengths, is_seen)
     directions, lateral = _rest_directions(rig, plan)
     rest = planes.scale(columns(directions, lengths), lengths)
-    if forks := [joint for joint, children in enumerate(plan.children) if len(children) > 1]:
-        bones = weighted_bones(plan, rest, seen, is_seen.astype(lengths.dtype))
-        shaped = _fork_directions(plan, plan.stage("trunk", forks), bones, clip)
+    if plan.forks:
+        weight = planes.per_row(plan.weights, lengths) * is_seen.astype(lengths.dtype)
+        shaped = _fork_directions(
+            plan, Bones(stored(without_empty_bones(rest)), seen, weight), clip
+        )
         rest = planes.where(planes.dot(shaped, shaped) > 0, planes.scale(shaped, lengths), rest)
     offsets, count = xp.concatenate(rest, axis=1), rig.num_joints
     return rig.replace(
@@ -71,48 +71,41 @@ def _rest_directions(rig: Skeleton, plan: Plan) -> tuple[np.ndarray, Axis]:
     return plan.t_pose @ np.array([left.vector, up.vector, np.cross(left.vector, up.vector)]), left
 
 
-def _fork_directions(plan: Plan, stage: Stage, bones: Bones, clip: WorkingClip) -> Planes:
+def _fork_directions(plan: Plan, bones: Bones, clip: WorkingClip) -> Planes:
     """(V, 1) the mean direction of each bone in the frame of its fork, turned to suit its rest.
 
     It is zero for the other bones, and for those that are never seen along with their siblings.
     """
-    shape = _mean_shape(bones_below(plan, stage, bones), len(stage.children), clip)
-    usual = bones_below(plan, stage, bones, faint=0.05)
-    matched = Bones(shape, usual.rest, usual.weight.max(axis=-1, keepdims=True))
-    aim = find_aim(matched)
-    swing = materialize(arcs.shortest_arc(*aim))
-    seen = quaternion.rotate(by_child(quaternion.conjugate(swing)), matched.seen)
-    twist = arcs.twist_about(aim.rest, *twist_shown(matched, aim.rest, materialize(seen))[0])
-    turn = materialize(quaternion.multiply(swing, materialize(twist)))
-    turned = planes.direction(materialize(quaternion.rotate(by_child(turn), shape)))
-    places = np.zeros(len(plan.parents), int)
-    places[stage.children.ravel()] = np.arange(stage.children.size)
+    shape = _mean_shape(bones_below(plan, bones), clip)
+    usual = bones_below(plan, bones, faint=0.05)
+    aims = fork_aims(Bones(shape, usual.rest, usual.weight.max(axis=-1, keepdims=True)))
+    swing = stored(arcs.shortest_arc(aims.rest_aim, aims.aim))
+    side = stored(quaternion.rotate(quaternion.conjugate(swing), aims.side))
+    twist = stored(arcs.twist_between(aims.rest_aim, aims.rest_side, side))
+    turn = stored(quaternion.multiply(swing, stored(arcs.twist_about(aims.rest_aim, *twist))))
+    turned = stored(planes.direction(stored(quaternion.rotate(by_child(turn), shape))))
+    children, places = plan.below_forks[: len(shape[0]) // 2], np.zeros(len(plan.parents), int)
+    places[children.ravel()] = np.arange(children.size)
     rows = planes.take(tuple(x.reshape(-1, 1) for x in turned), places, axis=0)
-    return zero_unless(np.isin(plan.parents, stage.joints)[:, None], rows)
+    return stored(zero_unless(np.isin(plan.parents, plan.forks)[:, None], rows))
 
 
-def _mean_shape(below: Bones, count: int, clip: WorkingClip) -> Planes:
-    """(C, K, 1) the mean of the bones in a frame that moves with the first `count` of them."""
+def _mean_shape(below: Bones, clip: WorkingClip) -> Planes:
+    """(2C, K, 1) the mean of the bones `below` the forks, each in a frame that moves with it."""
     xp, is_seen = namespace(below), below.weight > 0
-    is_whole = (is_seen == is_seen.any(axis=-1, keepdims=True))[:count].all(axis=0)
-    # Any whole frame serves as the shape to which the others are aligned.
+    is_whole = (is_seen == is_seen.any(axis=-1, keepdims=True))[: len(is_seen) // 2].all(axis=0)
+    # Any frame that has all the children serves as the shape to which the others are aligned.
     is_first = is_whole & (planes.running_total(is_whole) == 1)
-    first = tuple(xp.where(is_first[None], x, 0).sum(axis=-1, keepdims=True) for x in below.seen)
-    children = materialize(Bones(first, below.seen, below.weight.max(axis=-1, keepdims=True)))
-    aim = find_aim(children)
-    side = planes.direction(arcs.perpendicular(aim.rest))
-    along_side, along_third = (
-        summed(planes.scale(below.seen, children.weight * planes.dot(first, by_child(axis))))
-        for axis in (side, planes.cross(aim.rest, side))
-    )
-    side = planes.add(arcs.without(along_side, aim.seen), planes.cross(along_third, aim.seen))
+    first = xp.where(is_first[None, None], xp.stack(below.seen), 0).sum(axis=-1, keepdims=True)
+    aims = fork_aims(Bones(tuple(first), below.seen, below.weight.max(axis=-1, keepdims=True)))
+    side = stored(planes.direction(arcs.without(aims.side, aims.aim)))
     # Twice, since for children in one line the first pass leaves only rounding errors.
-    side = materialize(planes.direction(arcs.without(planes.direction(side), aim.seen)))
-    frame = (aim.seen, side, planes.cross(aim.seen, side))
-    counts = is_seen & is_whole[None]
-    return materialize(
-        tuple(mean_by_child(planes.dot(below.seen, by_child(x)), counts, clip) for x in frame)
-    )
+    side = stored(planes.direction(arcs.without(side, aims.aim)))
+    frame = (aims.aim, side, planes.cross(aims.aim, side))
+    local = xp.stack([planes.dot(below.seen, by_child(axis)) for axis in frame])
+    counts = xp.broadcast_to((is_seen & is_whole[None])[None], local.shape)
+    means = clip.mean(*(x.reshape(-1, clip.frame_count) for x in (local, counts)))
+    return tuple(materialize(means.reshape(first.shape)))
 
 
 def stance(plan: Plan, rest: Planes) -> Planes:
@@ -125,23 +118,34 @@ def stance(plan: Plan, rest: Planes) -> Planes:
     pairs = list(zip(plan.limbs[::2], plan.limbs[1::2], strict=True))
     if not pairs:
         return columns(np.tile([1, 0, 0, 0], (count, 1)), rest[0])
-    rest = zero_unless(has_length(rest), rest)
     girdles = [plan.parents[left.chain[0]] for left, _ in pairs]
     nearest = [_nearest(plan, vertex, girdles) for vertex in range(count)]
-    base = planes.take(_girdle_frames(plan, pairs, rest), nearest, axis=0)
+    girdle_frames = planes.take(stored(_girdle_frames(plan, pairs, rest)), nearest, axis=0)
+    bones = stored(planes.direction(planes.take(rest, plan.main_child, axis=0)))
+    least, tops, sources = _turned_joints(plan, girdles)
 
-    bone = planes.direction(quaternion.rotate(base, planes.take(rest, plan.main_child, axis=0)))
-    wanted = plan.t_pose[plan.main_child]
-    cosine = materialize(planes.dot(bone, columns(wanted, bone[0])))
+    def turn(rotations: Planes, rows: Array) -> Planes:
+        start = stored(planes.take(rotations, rows, axis=0))
+        return _turned_into_place(start, bones, plan.t_pose[plan.main_child], least)
+
+    # The second pass starts each limb from its hip or shoulder.
+    own = fold(turn, stored(girdle_frames), np.array([range(count), tops], np.int32))
+    return stored(planes.take(own, sources, axis=0))
+
+
+def _turned_into_place(
+    start: Planes, bones: Planes, wanted: np.ndarray, least: np.ndarray
+) -> Planes:
+    """The rotations `start`, swung on to `wanted` where they leave a bone below its `least` cosine."""
+    bones, targets = stored(quaternion.rotate(start, bones)), columns(wanted, start[0])
+    cosine = materialize(planes.dot(bones, targets))
     # A bone that points the other way first turns over about a fixed axis.
     axes = unit(np.cross(wanted, np.where(np.abs(wanted[:, 2:]) < 0.7, FORWARD, UP)))
     flip = columns(np.pad(axes, [(0, 0), (1, 0)]), cosine)
-    flip = planes.where(cosine < -0.7, flip, columns(np.eye(4)[:1], cosine))
-    swing = arcs.shortest_arc(quaternion.rotate(flip, bone), columns(wanted, cosine))
-    turned = quaternion.multiply(materialize(quaternion.multiply(swing, flip)), base)
-    least, sources = _turned_joints(plan, girdles)
-    chosen = planes.where(cosine < planes.per_row(least, cosine), turned, base)
-    return materialize(planes.take(materialize(chosen), sources, axis=0))
+    flip = stored(planes.where(cosine < -0.7, flip, columns(np.eye(4)[:1], cosine)))
+    swing = stored(arcs.shortest_arc(stored(quaternion.rotate(flip, bones)), targets))
+    turned = quaternion.multiply(stored(quaternion.multiply(swing, flip)), start)
+    return stored(planes.where(cosine < planes.per_row(least, cosine), turned, start))
 
 
 def _nearest(plan: Plan, vertex: int, girdles: list[int]) -> int:
@@ -150,20 +154,27 @@ def _nearest(plan: Plan, vertex: int, girdles: list[int]) -> int:
     return next((girdles.index(joint) for joint in above if joint in girdles), 0)
 
 
-def _turned_joints(plan: Plan, girdles: list[int]) -> tuple[np.ndarray, list[int]]:
-    """The cosine below which each joint is turned, and the joint whose rotation each one takes."""
+def _turned_joints(plan: Plan, girdles: list[int]) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """How each vertex gets its rotation in the T-pose.
+
+    Returns:
+        The cosine below which it is turned; its hip or shoulder, or else itself; and the joint
+        that it moves with, as a finger does with the forearm.
+    """
     least, sources = np.full(len(plan.parents), _IN_PLACE), list(range(len(plan.parents)))
+    tops = np.array(sources)
     least[[*girdles, *ancestors(plan.parents, girdles[0])]] = -2
     own = {x for x in sources if plan.parts[x] in ("torso", "head") and not plan.sides[x]}
     for chain, hinge, is_leg in plan.limbs:
         own |= set(chain[: chain.index(hinge[2]) + is_leg] if hinge else chain)
         if hinge:
-            least[chain[chain.index(hinge[0]) : chain.index(hinge[2])]] = 2
+            least[hinge[0]] = 2
+            tops[chain[chain.index(hinge[0]) :]] = hinge[0]
     for vertex in depth_first(plan.parents)[1:]:
         is_fork = len(plan.children[vertex]) > 1 and plan.parts[vertex] == "head"
         if vertex not in girdles and (vertex not in own or is_fork or not plan.children[vertex]):
             sources[vertex] = sources[plan.parents[vertex]]
-    return least, sources
+    return least, tops, sources
 
 
 def _girdle_frames(plan: Plan, pairs: list[tuple[Limb, Limb]], rest: Planes) -> Planes:

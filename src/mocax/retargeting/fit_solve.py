@@ -4,27 +4,27 @@ Each joint swings by the shortest arc from where its parent left it, and then tw
 other children or its limb's hinge show. All of it happens on the rig as it stands in a T-pose.
 """
 
+import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
-from mocax.kinematics.positions import between
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_aims import (
-    Aim,
-    Bones,
-    bones_below,
-    by_child,
-    find_aim,
-    mean_by_child,
-    twist_shown,
-    weighted_bones,
-)
-from mocax.retargeting.fit_plan import FORWARD, Plan, Stage
+from mocax.retargeting.fit_aims import Bones, find_aims, stored, without_empty_bones
+from mocax.retargeting.fit_plan import Plan, Stage
 from mocax.retargeting.fit_rest import columns, stance
-from mocax.retargeting.fit_time import around_gaps, steady_twist
+from mocax.retargeting.fit_time import (
+    Noise,
+    around_gaps,
+    find_noise,
+    fold,
+    steady_bones,
+    steady_rotations,
+    steady_twist,
+)
 from mocax.rotations import arcs, planes, quaternion
 from mocax.rotations.planes import Planes
 
@@ -36,113 +36,110 @@ _CLEAR_BEND = 0.3
 # The sine up to which a bend the wrong way is a locked joint, and not a limb that has turned over.
 _OVERSTRETCHED = 0.45
 _MOST_HINGE_WEIGHT = 1000.0
-# The weight of a foot that points at a right angle to the thigh.
-_FOOT_WEIGHT = 1.0
-# Children show a twist with a weight of 1 if their noise makes it this many radians unsure.
-_CLEAR_TWIST = 0.1
-# Squared shares of the children's lengths: how near their axis they show no twist, and rounding.
-_IN_LINE, _ROUNDING = 1e-6, 1e-10
 
 
-class Observed(NamedTuple):
-    """The (V, F) positions of the vertices, and the confidence in each, from 0 to 1, or None."""
+class _Evidence(NamedTuple):
+    """What the stages read. Each array has its components first, and then a row for each vertex.
 
-    points: Planes
-    confidence: Array | None
+    Attributes:
+        rest_aims: `rest_aim` and `rest_side` of `Aims`.
+        aims: `aim` and `side`.
+        is_seen: Where the joint's rotation is seen, or None if the clip has no confidence.
+        rest_bones: The bones in the T-pose.
+        bones: The bones in the world.
+        confidence: The confidence in each bone.
+    """
 
-    def between(self, starts: list[int], ends: list[int]) -> tuple[Planes, Array | None]:
-        """The vectors from `starts` to `ends`, and the confidence in them."""
-        vectors = between(self.points, starts, ends)
-        if self.confidence is None:
-            return vectors, None
-        lower = namespace(self).minimum(
-            self.confidence[np.array(starts)], self.confidence[np.array(ends)]
-        )
-        return vectors, lower
-
-    def bones(self, plan: Plan) -> tuple[Planes, Array | None]:
-        return materialize(self.between([0, *plan.parents[1:]], list(range(len(plan.parents)))))
-
-
-class _Problem(NamedTuple):
-    """What every stage reads. The rest bones are those of the T-pose, in the body frame."""
-
-    plan: Plan
-    observed: Observed
-    bones: Bones
-    clip: WorkingClip
+    rest_aims: Array
+    aims: Array
+    is_seen: Array | None
+    rest_bones: Array
+    bones: Array
+    confidence: Array
 
 
-class _Frames:
-    """The joints' world rotations as the stages find them. The root's parent is joint -1."""
+def solve(
+    plan: Plan, offsets: Array, seen: Planes, confidence: Array | None, clip: WorkingClip
+) -> Planes:
+    """The joints' parent-local rotations that turn the (V, 3) `offsets` along the bones `seen`.
 
-    def __init__(self, above_root: Planes) -> None:
-        self._blocks, self._places = [above_root], {-1: (0, 0)}
-
-    def add(self, joints: np.ndarray, rotations: Planes) -> None:
-        self._places |= {joint: (len(self._blocks), row) for row, joint in enumerate(joints)}
-        self._blocks.append(materialize(rotations))
-
-    def take(self, joints: list[int]) -> Planes:
-        places = [self._places[joint] for joint in joints]
-        blocks = {block: self._blocks[block] for block, _ in places}
-        starts = dict(
-            zip(blocks, np.cumsum([0, *(len(x[0]) for x in blocks.values())]), strict=False)
-        )
-        xp = namespace(blocks)
-        stacked = tuple(xp.concatenate(x) for x in zip(*blocks.values(), strict=True))
-        return materialize(
-            planes.take(materialize(stacked), [starts[x] + row for x, row in places], axis=0)
-        )
-
-
-def solve(plan: Plan, offsets: Array, observed: Observed, clip: WorkingClip, count: int) -> Planes:
-    """The parent-local rotations of the first `count` vertices, on the (V, 3) bones `offsets`."""
-    like = observed.points[0]
-    xp, parents = namespace(offsets, like), np.maximum(plan.parents, 0)
-    rest = columns(offsets * (plan.weights > 0)[:, None].astype(offsets.dtype), like)
+    The (V, F) `confidence` in those runs from 0 to 1.
+    """
+    xp, parents = namespace(offsets, seen), np.maximum(plan.parents, 0)
+    is_root = np.less(plan.parents, 0)[:, None]
+    rest = stored(without_empty_bones(columns(xp.where(is_root, 0, offsets), seen[0])))
     standing = stance(plan, rest)
-    rest = quaternion.rotate(planes.take(standing, parents, axis=0), rest)
-    problem = _Problem(plan, observed, weighted_bones(plan, rest, *observed.bones(plan)), clip)
-    frames = _Frames(
-        tuple(xp.broadcast_to(x[:1], like[:1].shape) for x in quaternion.conjugate(standing))
-    )
-    for stage in plan.stages:
-        above = frames.take([plan.parents[joint] for joint in stage.joints])
-        frames.add(stage.joints, quaternion.multiply(above, _turn(problem, stage, above)))
-    _share_twist_along_spine(problem, frames)
+    rest = stored(quaternion.rotate(_rows(xp.stack(standing), parents), rest))
+    scores = xp.ones_like(rest[0]) if confidence is None else confidence
+    noise = find_noise(seen, scores, clip)
+    evidence = _gather_evidence(plan, rest, steady_bones(seen, noise, clip), scores, noise)
+    if confidence is None:
+        evidence = evidence._replace(is_seen=None)
+
+    # Every row starts as the root's parent, in which the root's own rotation is zero.
+    start = xp.stack([x[:1] + xp.zeros_like(seen[0]) for x in quaternion.conjugate(standing)])
+    frames = fold(functools.partial(_fit_stage, evidence, clip), start, plan.stages)
+    seconds = xp.take(noise.seconds, plan.witnesses, axis=0).max(axis=0)
+    frames = materialize(xp.stack(steady_rotations(tuple(frames), seconds, clip)))
+    frames = _with_twist_shared(plan.spine, frames, evidence.rest_bones)
     # A joint with no child moves with its parent.
-    world = frames.take([x if plan.children[x] else plan.parents[x] for x in range(count)])
-    world = materialize(quaternion.multiply(world, tuple(x[:count] for x in standing)))
-    local = quaternion.multiply(
-        quaternion.conjugate(planes.take(world, parents[:count], axis=0)), world
+    sources = np.where(plan.main_child > 0, np.arange(len(parents)), parents)
+    world = materialize(xp.stack(quaternion.multiply(_rows(frames, sources), standing)))
+    local = quaternion.multiply(quaternion.conjugate(_rows(world, parents)), tuple(world))
+    return tuple(x[: plan.num_joints] for x in planes.where(is_root, tuple(world), local))
+
+
+def _gather_evidence(
+    plan: Plan, rest: Planes, seen: Planes, scores: Array, noise: Noise
+) -> _Evidence:
+    xp = namespace(rest, seen)
+    aims = find_aims(
+        plan, Bones(rest, seen, planes.per_row(plan.weights, scores) * scores), noise.size
     )
-    return planes.where(np.arange(count)[:, None] == 0, world, local)
-
-
-def _turn(problem: _Problem, stage: Stage, above: Planes) -> Planes:
-    """The (K, F) rotations of a stage's joints, relative to their parents' rotations `above`."""
-    children = bones_below(problem.plan, stage, problem.bones)
-    aim = find_aim(children)
-    local = materialize(quaternion.rotate(quaternion.conjugate(above), aim.seen))
-    turn = _swing(aim.rest, local, problem.clip)
-    is_seen = planes.dot(aim.rest, aim.rest) > 0
-    if stage.kind != "link":
-        back = materialize(quaternion.conjugate(quaternion.multiply(above, turn)))
-        twist, spread = _twist_of_children(problem, stage, children, aim, back)
-        if stage.kind == "hinge":
-            twist = planes.add(twist, _twist_of_hinge(problem, stage, aim, back))
-        if stage.kind == "trunk":
-            is_seen &= spread >= 0.01 * spread.max(axis=1, keepdims=True)
-            twist = (twist[0] + 1, twist[1])
-        else:
-            twist = steady_twist(materialize(twist), problem.clip)
-        turn = materialize(
-            quaternion.multiply(turn, materialize(arcs.twist_about(aim.rest, *twist)))
+    return materialize(
+        _Evidence(
+            xp.stack([*aims.rest_aim, *aims.rest_side]),
+            xp.stack([*aims.aim, *aims.side]),
+            aims.is_seen[None],
+            xp.stack(rest),
+            xp.stack(seen),
+            scores[None],
         )
-    if problem.observed.confidence is None:
-        return turn
-    return materialize(quaternion.slerp(*materialize(around_gaps(turn, is_seen))))
+    )
+
+
+def _rows(stacked: Array, rows: Array) -> Planes:
+    return tuple(materialize(namespace(stacked, rows).take(stacked, rows, axis=1, mode="clip")))
+
+
+def _fit_stage(evidence: _Evidence, clip: WorkingClip, frames: Array, stage: Stage) -> Array:
+    """The (4, V, F) world rotations `frames`, with those of one more stage's joints."""
+    xp, above = namespace(frames), _rows(frames, stage.parents)
+    rest, seen = _rows(evidence.rest_aims, stage.joints), _rows(evidence.aims, stage.joints)
+    local = stored(quaternion.rotate(quaternion.conjugate(above), seen[:3]))
+    turn = _swing(rest[:3], local, clip)
+
+    def twisted() -> Planes:
+        back = stored(quaternion.conjugate(quaternion.multiply(above, turn)))
+        twist = arcs.twist_between(rest[:3], rest[3:], stored(quaternion.rotate(back, seen[3:])))
+        twist = stored(planes.add(twist, _twist_of_hinge(evidence, stage, rest[:3], back)))
+        twist = steady_twist(twist, stage.is_steadied[:, None], clip)
+        return stored(quaternion.multiply(turn, stored(arcs.twist_about(rest[:3], *twist))))
+
+    if xp is not np:
+        turn = jax.lax.cond(stage.has_twist, twisted, lambda: turn)
+    elif stage.has_twist:
+        turn = twisted()
+    if evidence.is_seen is not None:
+        turn = stored(quaternion.slerp(*around_gaps(turn, *_rows(evidence.is_seen, stage.joints))))
+    return _with_rows(frames, stage.places, quaternion.multiply(above, turn))
+
+
+def _with_rows(frames: Array, places: Array, rows: Planes) -> Array:
+    """`frames` with row `places[j]` of `rows` for each vertex j whose place is not -1."""
+    xp = namespace(frames)
+    new = xp.take(materialize(xp.stack(rows)), xp.maximum(places, 0), axis=1, mode="clip")
+    return xp.where((places >= 0)[None, :, None], new, frames)
 
 
 def _swing(start: Planes, end: Planes, clip: WorkingClip) -> Planes:
@@ -153,79 +150,59 @@ def _swing(start: Planes, end: Planes, clip: WorkingClip) -> Planes:
     is_opposite = materialize(clip.mean(planes.dot(start, end)) < _OPPOSITE)
     zero = namespace(is_opposite).zeros_like(start[0])
     half_turn = (zero, *planes.direction(arcs.perpendicular(start)))
-    first = materialize(planes.where(is_opposite, half_turn, (zero + 1, zero, zero, zero)))
-    arc = arcs.shortest_arc(planes.where(is_opposite, planes.scale(start, -1), start), end)
-    return materialize(quaternion.multiply(materialize(arc), first))
+    first = stored(planes.where(is_opposite, half_turn, (zero + 1, zero, zero, zero)))
+    arc = arcs.shortest_arc(stored(planes.where(is_opposite, planes.scale(start, -1), start)), end)
+    return stored(quaternion.multiply(stored(arc), first))
 
 
-def _twist_of_children(
-    problem: _Problem, stage: Stage, children: Bones, aim: Aim, back: Planes
-) -> tuple[Planes, Array]:
-    """The twist that the children show, and how far they spread from the aim, from 0 to 1.
-
-    Outside the trunk, it weighs the less the more their lengths waver, as those of keypoints do.
-    """
-    xp = namespace(back)
-    if len(stage.children) == 1:
-        zero = xp.zeros_like(back[0])
-        return (zero, zero), zero
-    seen = quaternion.rotate(by_child(back), children.seen)
-    twist, spread, size = twist_shown(children, aim.rest, materialize(seen))
-    size = xp.where(size > 0, size, 1)
-    spread, noise = spread / size, _ROUNDING
-    if stage.kind != "trunk":
-        noise = noise + _wavering(children, problem.clip) / size
-    weight = _CLEAR_TWIST**2 / noise * spread / (spread + _IN_LINE)
-    return planes.scale(twist, materialize(weight / size)), spread
-
-
-def _wavering(children: Bones, clip: WorkingClip) -> Array:
-    """(K, F) the weighted sum of the variances of the children's lengths."""
-    lengths, is_seen = materialize(planes.norm(children.seen)), children.weight > 0
-    variance = mean_by_child((lengths - mean_by_child(lengths, is_seen, clip)) ** 2, is_seen, clip)
-    return planes.total(children.weight * variance)
-
-
-def _twist_of_hinge(problem: _Problem, stage: Stage, aim: Aim, back: Planes) -> Planes:
+def _twist_of_hinge(evidence: _Evidence, stage: Stage, axis: Planes, back: Planes) -> Planes:
     """The twist at which a knee bends backward or an elbow forward, and a foot points ahead."""
-    plan, like = problem.plan, back[0]
-    xp, limbs = namespace(back), [plan.hinges[joint] for joint in stage.joints]
-    middles, ends = ([limb.hinge[place] for limb in limbs] for place in (1, 2))
+    xp = namespace(back)
 
-    def shown(rest: Planes, starts: list[int], tips: list[int]) -> tuple[Planes, Array | float]:
-        vectors, confidence = problem.observed.between(starts, tips)
-        local = materialize(quaternion.rotate(back, planes.direction(vectors)))
-        twist = materialize(arcs.twist_between(aim.rest, rest, local))
-        return twist, 1.0 if confidence is None else confidence
+    def shown(rest: Planes, seen: Planes) -> Planes:
+        local = stored(quaternion.rotate(back, stored(planes.direction(seen))))
+        return stored(arcs.twist_between(axis, rest, local))
 
-    bends = np.array([-FORWARD if limb.is_leg else FORWARD for limb in limbs])
-    bend, confidence = shown(columns(bends, like), middles, ends)
+    # These two are one bone, unless the rig has a twist joint between them.
+    lower = planes.add(
+        _rows(evidence.bones, stage.lower_start), _rows(evidence.bones, stage.lower_end)
+    )
+    forward = stage.bends_forward[:, None].astype(back[0].dtype)
+    bend = shown((0 * forward, 0 * forward, forward), lower)
     clear = planes.dot(bend, bend) - xp.clip(-bend[0], 0, _OVERSTRETCHED) ** 2
     weight = (clear / _CLEAR_BEND**2) ** 3 / _CLEAR_BEND
-    weight = confidence * weight / (1 + weight / _MOST_HINGE_WEIGHT)
+    weight = weight / (1 + weight / _MOST_HINGE_WEIGHT)
 
-    toes = [
-        plan.main_child[end] if limb.is_leg else 0 for end, limb in zip(ends, limbs, strict=True)
-    ]
-    ahead = planes.direction(planes.take(problem.bones.rest, toes, axis=0))
-    foot, confidence = shown(ahead, ends, toes)
+    ahead = planes.direction(_rows(evidence.rest_bones, stage.foot))
+    foot = shown(ahead, _rows(evidence.bones, stage.foot))
     # Once the knee bends, the foot no longer lies across the thigh.
-    straight = xp.maximum(1 - planes.dot(bend, bend), 0) * xp.maximum(foot[0], 0)
-    foot_weight = _FOOT_WEIGHT * confidence * straight * planes.dot(foot, foot)
+    foot_weight = (
+        xp.maximum(1 - planes.dot(bend, bend), 0) * xp.maximum(foot[0], 0) * planes.dot(foot, foot)
+    )
+    upper, first, last, toe = (
+        _rows(evidence.confidence, x)[0]
+        for x in (stage.upper, stage.lower_start, stage.lower_end, stage.foot)
+    )
+    weight, foot_weight = stored(
+        (weight * xp.minimum(upper, xp.minimum(first, last)), foot_weight * xp.minimum(upper, toe))
+    )
     return planes.add(planes.scale(bend, weight), planes.scale(foot, foot_weight))
 
 
-def _share_twist_along_spine(problem: _Problem, frames: _Frames) -> None:
+def _with_twist_shared(spine: list[int], frames: Array, rest_bones: Array) -> Array:
     """Spread the chest's twist evenly over the joints below it, which moves none of them."""
-    spine = problem.plan.spine
     if len(spine) < 2:
-        return
-    chest, links = frames.take(spine[:1]), frames.take(spine[1:])
+        return frames
+    xp, rotations = namespace(frames), _rows(frames, np.array(spine))
+    chest, links = tuple(x[:1] for x in rotations), tuple(x[1:] for x in rotations)
     turn = quaternion.multiply(quaternion.conjugate(tuple(x[:1] for x in links)), chest)
-    axes = planes.direction(planes.take(problem.bones.rest, spine[:-1], axis=0))
-    w, along = quaternion.make_positive((turn[0], planes.dot(turn[1:], tuple(x[:1] for x in axes))))
-    shares = planes.per_row(np.arange(len(spine) - 1, 0, -1) / len(spine), w)
+    axes = stored(planes.direction(_rows(rest_bones, np.array(spine[:-1]))))
+    w, along = stored((turn[0], planes.dot(turn[1:], tuple(x[:1] for x in axes))))
     # The shares fade towards a half turn, which could be shared either way round.
-    shares = shares * namespace(w).minimum(1.5 * w, 1)
-    twists = planes.normalize((1 + shares * (w - 1), *planes.scale(axes, shares * along)))
-    frames.add(np.array(spine[1:]), quaternion.multiply(links, materialize(twists)))
+    shares = planes.per_row(np.arange(len(spine) - 1, 0, -1) / len(spine), w) * xp.clip(
+        1.5 * w, -1, 1
+    )
+    twists = (1 + xp.abs(shares) * (xp.abs(w) - 1), *planes.scale(axes, shares * along))
+    places = np.full(frames.shape[1], -1)
+    places[spine[1:]] = range(len(spine) - 1)
+    return _with_rows(frames, places, quaternion.multiply(links, stored(planes.normalize(twists))))

@@ -1,46 +1,125 @@
-"""What one frame does not show of a rotation, taken from the frames around it."""
+"""What one frame does not show of a bone or a rotation, taken from the frames around it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
+from mocax.base.pytree import rows_of
 from mocax.motion.working import WorkingClip, hold_last_frame
-from mocax.rotations import planes
+from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 
+T = TypeVar("T")
+
+_USUAL_RATE = 30.0
 # Seconds. A twist whose evidence has a size of 1 is averaged over about this long.
-_SMOOTHING = 0.1
+_TWIST_SMOOTHING = 0.1
 # Seconds. With no evidence, a twist returns to zero over about this long.
 _RELAXATION = 0.5
-# Frames further apart than this many seconds have no effect on each other.
-_REACH = 8 * _RELAXATION
-_USUAL_RATE = 30.0
+# A bone is averaged over this many seconds times its noise as a share of its length, up to a limit.
+_BONE_SMOOTHING, _LONGEST_SMOOTHING = 0.7, 0.1
+# Shares of a bone's length: noise that is only rounding, and an error that halves a frame's say.
+_ROUNDING, _OUTLIER = 1e-3, 0.15
 
 
-def steady_twist(evidence: Planes, clip: WorkingClip) -> Planes:
+def fold(step: Callable[[T, Any], T], state: T, table: Any) -> T:
+    """Call `step` on each row of the constant `table` in turn. JAX compiles it only once."""
+    if namespace(state) is not np:
+        return jax.lax.scan(lambda old, row: (step(old, row), None), state, table)[0]
+    for row in rows_of(table):
+        state = step(state, row)
+    return state
+
+
+class Noise(NamedTuple):
+    """How noisy each bone is.
+
+    A real bone keeps its length. So the change of its length from frame to frame measures the
+    noise, and a frame where its length is wrong is an outlier.
+
+    Attributes:
+        size: (V, 1) the usual change of length.
+        seconds: (V, 1) how long to average over. It is zero for exact data.
+        weight: (V, F) the say of each frame, from just above 0 to 1.
+    """
+
+    size: Array
+    seconds: Array
+    weight: Array
+
+
+def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> Noise:
+    """The noise in the (V, F) `bones`, of which those with zero `confidence` are not read."""
+    xp, lengths = namespace(bones), materialize(planes.norm(bones))
+    # Sensors write a frame of zeros when they lose the body.
+    is_seen = (confidence > 0) & (lengths > 0)
+    earlier, was_seen = planes.previous_frame((lengths, is_seen))
+    has_step = is_seen & was_seen & (clip.frames > 0)[None]
+    usual, squared = clip.mean(lengths, is_seen), clip.mean((lengths - earlier) ** 2, has_step)
+    size = xp.sqrt(squared + planes.VANISHING)
+    usual, size = materialize((xp.where(usual > 0, usual, 1), size))
+    seconds = xp.clip(_BONE_SMOOTHING * (size / usual - _ROUNDING), 0, _LONGEST_SMOOTHING)
+    weight = 1e-6 + confidence / (1 + ((lengths / usual - 1) / _OUTLIER) ** 2)
+    return materialize(Noise(size, seconds, weight))
+
+
+def steady_bones(bones: Planes, noise: Noise, clip: WorkingClip) -> Planes:
+    """The (V, F) `bones` with their `noise` smoothed away."""
+    return _smoothed(noise.weight, planes.scale(bones, noise.weight), noise.seconds, 1.0, clip)
+
+
+def steady_rotations(rotations: Planes, seconds: Array, clip: WorkingClip) -> Planes:
+    """The (V, F) `rotations`, each row averaged over its (V, 1) `seconds`."""
+    weight = namespace(rotations).ones_like(rotations[0])
+    average = _smoothed(weight, quaternion.make_continuous(rotations), seconds, 1.0, clip)
+    return planes.normalize_or_first_axis(average)
+
+
+def steady_twist(evidence: Planes, is_steadied: Array, clip: WorkingClip) -> Planes:
     """A twist that follows strong `evidence`, and is carried smoothly across weak evidence.
 
     Both are (K, F) multiples of a cosine and a sine, and the size of the evidence is its weight.
-    The result is the least-squares balance of the evidence, a small change from frame to frame,
-    and a faint pull to zero. Cyclic reduction solves that in log2(F) passes.
+    In the (K, 1) rows that are not `is_steadied`, each frame stands alone.
     """
-    xp, fps, (cosine, sine) = namespace(evidence), clip.fps or _USUAL_RATE, evidence
-    pull = (_SMOOTHING / _RELAXATION) ** 2
-    sums = xp.stack([planes.norm(evidence) + pull, cosine + pull, sine])
+    (cosine, sine), pull = evidence, (_TWIST_SMOOTHING / _RELAXATION) ** 2
+    seconds = _TWIST_SMOOTHING * is_steadied.astype(sine.dtype)
+    return _smoothed(
+        planes.norm(evidence) + pull, (cosine + pull, sine), seconds, 8 * _RELAXATION, clip
+    )
+
+
+def _smoothed(
+    weight: Array, weighted: Planes, seconds: Array, reach: float, clip: WorkingClip
+) -> Planes:
+    """The least-squares balance of staying near `weighted / weight`, and of changing slowly.
+
+    Where the weight is 1 this averages over about `seconds`. Frames that are more than `reach`
+    seconds apart may not affect each other. Cyclic reduction takes log2(frames) passes.
+    """
+    xp, fps = namespace(weighted), clip.fps or _USUAL_RATE
+    if xp is np and not seconds.any():
+        return planes.scale(weighted, 1 / weight)
     is_tied = (clip.frames > 0) & (clip.frames < clip.length)
-    before = xp.broadcast_to(is_tied.astype(sine.dtype) * (_SMOOTHING * fps) ** 2, sine.shape)
-    after, step = _shifted(before, -1), 1
-    while step < min(clip.frame_count, _REACH * fps):
+    ties = is_tied[None].astype(weight.dtype) * (seconds * fps) ** 2
+
+    def reduce(state: Array, step: Array) -> Array:
         # Each frame takes over its neighbours' sums, and is then tied to the frames beyond them.
-        shares = materialize(xp.stack([*sums, before, after]) / (sums[0] + before + after)[None])
+        shares = materialize(state / (state[:1] + state[1:2] + state[2:3]))
         earlier, later = (
-            before[None] * _shifted(shares, step),
-            after[None] * _shifted(shares, -step),
+            state[:1] * xp.roll(shares, step, -1),
+            state[1:2] * xp.roll(shares, -step, -1),
         )
-        sums, before, after = materialize((sums + earlier[:3] + later[:3], earlier[3], later[4]))
-        step *= 2
-    return materialize(tuple(hold_last_frame(x / sums[0], clip.length, axis=1) for x in sums[1:]))
+        return xp.concatenate([earlier[:1], later[1:2], (state + earlier + later)[2:]])
+
+    passes = math.ceil(math.log2(max(min(clip.frame_count, reach * fps), 2)))
+    state = xp.stack([ties, xp.roll(ties, -1, -1), weight, *weighted])
+    state = fold(reduce, state, 2 ** np.arange(passes, dtype=np.int32))
+    return tuple(materialize(hold_last_frame(state[3:] / state[2:3], clip.length, axis=2)))
 
 
 def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]:
@@ -54,25 +133,16 @@ def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]
     last = _running_maximum(xp.where(is_known, frames, -1))
     following = -_running_maximum(xp.where(is_known, -frames, -count)[:, ::-1])[:, ::-1]
     start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
-    end = xp.where(following < count, following, start)
-    dtype = values[0].dtype
-    share = xp.clip((frames - start).astype(dtype) / xp.maximum(end - start, 1).astype(dtype), 0, 1)
-    start, end, values = materialize((start, end, values))
+    start, end = materialize((start, xp.where(following < count, following, start)))
+    stacked = materialize(xp.stack(values))
+    gone, gap = (x.astype(stacked.dtype) for x in (frames - start, xp.maximum(end - start, 1)))
     first, second = (
-        tuple(xp.take_along_axis(x, at, axis=1) for x in values) for at in (start, end)
+        materialize(xp.take_along_axis(stacked, x[None], axis=2)) for x in (start, end)
     )
-    return first, second, share
+    return tuple(first), tuple(second), xp.clip(gone / gap, 0, 1)
 
 
 def _running_maximum(values: Array) -> Array:
     if namespace(values) is np:
         return np.maximum.accumulate(values, axis=1)
     return jax.lax.cummax(values, axis=1)
-
-
-def _shifted(values: Array, frames: int) -> Array:
-    """`values` that many frames later, with zeros in the frames that this leaves empty."""
-    xp, count = namespace(values), values.shape[-1]
-    zeros = xp.zeros_like(values[..., : abs(frames)])
-    kept = values[..., max(-frames, 0) : count - max(frames, 0)]
-    return xp.concatenate([zeros, kept] if frames > 0 else [kept, zeros], axis=-1)
