@@ -125,9 +125,11 @@ class Batch(FrozenPytree):
             is_one_stage = pipeline.config.choice is not None
             mixture = self._mixture().after(records, is_one_stage=is_one_stage)
             batch = dataclasses.replace(batch, mixture=mixture)
-        if spec is not None:
-            batch = batch._changed(_shown, spec, spec_keys)[0]._with_packed(*packed)
-        return batch, records
+        if spec is None:
+            return batch, records
+        if not _shows_every_frame(spec, batch.motion):
+            batch = batch._changed(_shown, spec, spec_keys)[0]
+        return batch._with_packed(*packed), records
 
     def with_features(self, spec: FeatureSpec, *, key: jax.Array | None = None) -> Self:
         """Add "features" and "mask". The motion and the other channels show the same frames."""
@@ -234,6 +236,11 @@ def _augmented(
 ) -> tuple[Motion, Any]:
     result = augment_batch(pipeline, motion, keys, None, spec, spec_keys)
     return result.motion, (result.records, result.derived)
+
+
+def _shows_every_frame(spec: FeatureSpec, motion: Motion) -> bool:
+    """Then a pipeline's result needs no further copy to match the features."""
+    return spec.temporal in ("pad", "crop") and spec.num_frames in (None, motion.frame_count)
 
 
 def _shown(motion: Motion, spec: FeatureSpec, keys: jax.Array | None) -> tuple[Motion, None]:
