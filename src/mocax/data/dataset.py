@@ -25,7 +25,7 @@ from mocax.data.feeding.batch import Batch
 from mocax.data.feeding.collate import collate, table_of_samples, table_of_store
 from mocax.data.feeding.device_steps import clip_key
 from mocax.data.feeding.resident import Resident, make_resident
-from mocax.data.feeding.streaming import Reader, Stream, Windows
+from mocax.data.feeding.streaming import Stream, Windows
 from mocax.data.feeding.table import Table
 from mocax.data.kinds import declared
 from mocax.data.reading.classes import Classes, with_classes
@@ -296,7 +296,8 @@ class MotionDataset:
         host, device = self._for_feeding(keys)
         if host._transforms.num_random:
             raise ValueError("a random function would be drawn only once; put it in a pipeline")
-        table = host._reader()(np.arange(len(self)), np.full(len(self), self.epoch))
+        rows, epochs = np.arange(len(self)), np.full(len(self), self.epoch)
+        table = host._table() or host._table_of_samples(rows, epochs)
         resident = make_resident(table, device)
         return jax.device_put(resident, mesh and NamedSharding(mesh, PartitionSpec()))
 
@@ -328,7 +329,8 @@ class MotionDataset:
             crop=crop,
         )
         stream = Stream(
-            host._reader,
+            host._table,
+            host._table_of_samples,
             windows,
             device,
             batch_size=batch_size,
@@ -394,14 +396,13 @@ class MotionDataset:
         host._transforms, device = self._transforms.split(keys)
         return host, device
 
-    def _reader(self) -> Reader:
-        """A sample is built for each clip only if a transform or a stored channel needs one."""
-        store, transforms = self.store, self._transforms
-        names = transforms.kept(
-            [*store.own_names, *(store.channels if self._keys is None else self._keys)]
-        )
-        table = None if transforms.steps else table_of_store(store, self._indices, names)
-        return self._table_of_samples if table is None else lambda rows, _: table.take(rows)
+    def _table(self) -> Table | None:
+        """All the samples, none of them read, unless a transform or a channel must see each."""
+        if self._transforms.steps:
+            return None
+        stored = self.store.channels if self._keys is None else self._keys
+        names = self._transforms.kept([*self.store.own_names, *stored])
+        return table_of_store(self.store, self._indices, names)
 
     def _table_of_samples(self, rows: np.ndarray, epochs: np.ndarray) -> Table:
         samples = [*map(self.get, rows.tolist(), epochs.tolist())]

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from mocax.base.text import listed
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.stacking import on_common_ground
@@ -48,11 +50,10 @@ class Column(abc.ABC):
         size = len(runs.rows)
         frames = self._empty(size * capacity)
         self.copy(runs, frames, np.arange(size) * capacity)
-        out, short = frames.reshape(size, capacity, *self.shape), runs.counts < capacity
-        for row, count in zip(
-            short.nonzero()[0].tolist(), runs.counts[short].tolist(), strict=True
-        ):
-            out[row, count:] = out[row, count - 1]
+        out = frames.reshape(size, capacity, *self.shape)
+        for row, count in enumerate(runs.counts.tolist()):
+            if count < capacity:
+                out[row, count:] = out[row, count - 1]
         return out
 
     def joined(self, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -104,10 +105,14 @@ class MotionColumns:
     @classmethod
     def of(cls, motions: Sequence[Motion], names: Sequence[str]) -> Self:
         """Motions that differ are reconciled as by `stack`, or raise an error with their names."""
+        resolve.require_one(motions[0], "a dataset's sample")
         leaves, structure = _flattened(motions)
         if structure is None:
             named: Any = {f"{x} ({row})": motions[row] for row, x in enumerate(names)}
-            return cls.of(on_common_ground(named), names)
+            motions = on_common_ground(named)
+            leaves, structure = _flattened(motions)
+        if structure is None:
+            raise ValueError(f"the clips {listed(names)} do not all have one structure")
         count = motions[0].num_people if isinstance(motions[0], Scene) else None
         if count:
             leaves = [[person for people in arrays for person in people] for arrays in leaves]
@@ -136,11 +141,13 @@ class MotionColumns:
         return self.scene.with_people(jax.tree.map(lambda *x: np.stack(x), *people))
 
     def _person(self, row: int) -> MotionArrays:
-        clips, rows = self.clips, np.array([row])
+        def own(values: Any) -> np.ndarray:
+            return values.whole(row)[0] if isinstance(values, Column) else np.array(values[row])
+
+        clips = self.clips
         timed = {**by_frame(clips), "tracks": clips.tracks}
         fields = jax.tree.map(lambda column: column.whole(row), timed)
-        fields |= jax.tree.map(lambda values: values[rows][0, ...], by_clip(clips))
-        return clips._unchecked_replace(**fields)
+        return clips._unchecked_replace(**fields, **jax.tree.map(own, by_clip(clips)))
 
 
 def by_frame(clip: MotionArrays) -> dict[str, Any]:

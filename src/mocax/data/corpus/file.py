@@ -106,7 +106,7 @@ class PreparedClips(Sequence[Motion]):
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
         """One clip's values of those channels."""
-        self._file.verify(np.array([2 * index + 1]))
+        self._file.verify([2 * index + 1])
         arrays = {}
         for name, formats in self._file.header["arrays"].items():
             dtype, *shape = formats[index]

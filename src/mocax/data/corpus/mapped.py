@@ -1,6 +1,7 @@
 """Reading stretches of a prepared file, none of them before its record has been verified."""
 
 import dataclasses
+import functools
 import json
 import math
 import mmap
@@ -9,7 +10,7 @@ import struct
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +41,19 @@ class RecordFile:
             raise ValueError(f"{path} was replaced after it was opened; open it again")
         self.bounds = start + np.array(header["bounds"], np.int64)
         self.records_per_clip = 2 if header.get("arrays") else 1
-        self._is_verified = np.full(len(self.bounds) - 1, header["format_version"] == 1)
+        # Version 1 has no checksums. All of it is checked when it is opened.
+        self._unverified = set(range(len(self.bounds) - 1) if header["format_version"] > 1 else ())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordFile, (self._path, self.header["id"])
 
-    def verify(self, records: np.ndarray) -> None:
+    def verify(self, records: Iterable[int]) -> None:
         """Compare each of these records with its checksum, unless that has been done before."""
-        for number in sorted({*records[~self._is_verified[records]].tolist()}):
+        for number in sorted(self._unverified.intersection(records)):
             if zlib.crc32(self._record(number)) != self.header["checksums"][number]:
                 name = self.header["names"][number // self.records_per_clip]
                 raise self._damaged(f"the clip {name} does not match its checksum")
-            self._is_verified[number] = True
+            self._unverified.discard(number)
 
     def read(self, out: np.ndarray, pieces: list[list[int]]) -> None:
         """Fill `out`. Each piece is a place in the file, a place in `out` and a size, in bytes."""
@@ -98,13 +100,13 @@ class Stored(Column):
     counts: np.ndarray
     default: Callable[[int, int, int], np.ndarray] | None = None
 
-    @property
+    @functools.cached_property
     def frame_size(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def whole(self, row: int) -> np.ndarray:
         out = np.empty((count := int(self.counts[row]), *self.shape), self.dtype)
-        self.file.verify(self.records[row : row + 1])
+        self.file.verify([int(self.records[row])])
         if self.default and self.offsets[row] < 0:
             out[:] = self.default(row, 0, count)
         else:
@@ -113,14 +115,16 @@ class Stored(Column):
         return out
 
     def copy(self, runs: Runs, out: np.ndarray, targets: np.ndarray) -> None:
-        self.file.verify(self.records[runs.rows])
-        offsets = self.offsets[runs.rows]
-        pieces = np.array([runs.starts, targets, runs.counts], np.int64) * self.frame_size
-        pieces[0] += offsets
-        self.file.read(out, pieces.T[offsets >= 0].tolist())
+        self.file.verify(self.records[runs.rows].tolist())
+        offsets, pieces = self.offsets[runs.rows], np.array([runs.starts, targets, runs.counts])
         if self.default:
-            for row, start, count, target in np.array([*runs, targets]).T[offsets < 0].tolist():
+            left_out = np.array([runs.rows, *pieces]).T[offsets < 0]
+            for row, start, target, count in left_out.tolist():
                 out[target : target + count] = self.default(row, start, count)
+            offsets, pieces = offsets[offsets >= 0], pieces[:, offsets >= 0]
+        pieces = pieces * np.int64(self.frame_size)
+        pieces[0] += offsets
+        self.file.read(out, pieces.T.tolist())
 
 
 def _data_offset(archive: mmap.mmap, member: zipfile.ZipInfo) -> int:

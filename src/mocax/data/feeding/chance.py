@@ -13,6 +13,8 @@ from mocax.base.extras import import_extra
 # Grain never shuffles fewer numbers than this. It skips the surplus one by one, in every epoch.
 _SMALLEST_SHUFFLE = 2**16
 _ROUNDS = 4
+# For this many clips, a generator each is quicker than the many small operations on arrays.
+_FEW = 8
 _LOW_32, _LOW_64, _LOW_128 = (2**bits - 1 for bits in (32, 64, 128))
 _PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 
@@ -20,7 +22,7 @@ _PCG_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 def shuffled(positions: np.ndarray, epochs: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The rows at `positions` of `epochs` in `grain.MapDataset.range(count).shuffle(seed)`."""
     rows = np.empty_like(positions)
-    for epoch in np.unique(epochs).tolist():
+    for epoch in sorted({*epochs.tolist()}):
         own, key = epochs == epoch, (seed + epoch) & _LOW_32
         if count <= _SMALLEST_SHUFFLE:
             rows[own] = _small_order(count, key)[positions[own]]
@@ -31,6 +33,9 @@ def shuffled(positions: np.ndarray, epochs: np.ndarray, count: int, seed: int) -
 
 def places(seed: int, epochs: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """`np.random.default_rng([seed, epoch, index]).random()` for each epoch and index."""
+    if len(indices) <= _FEW:
+        pairs = zip(epochs.tolist(), indices.tolist(), strict=True)
+        return np.array([np.random.default_rng([seed, *pair]).random() for pair in pairs])
     entropy = np.zeros((4, len(indices)), np.uint32)
     entropy[0], entropy[1], entropy[2] = seed, epochs, indices
     return np.array([_first_uniform(*words) for words in _generator_seeds(entropy).tolist()])

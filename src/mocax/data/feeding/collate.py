@@ -126,10 +126,9 @@ def _stacked(name: str, values: list[Any], owners: list[str], classes: Numbering
     ids = classes.ids.get(name, {})
     values = [ids.get(value, value) if isinstance(value, str) else value for value in values]
     # Most labels are plain numbers, which need not be checked one by one.
-    if {*map(type, values)} <= {bool, int, float}:
+    if all(type(x) is float or (type(x) in (bool, int) and abs(x) < 2**31) for x in values):
         array = np.array(values)
-        if array.dtype.kind in "bf" or (array.dtype.kind == "i" and abs(array).max() < 2**31):
-            return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+        return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
     return np.stack(_same_arrays(name, values, owners, 0))
 
 

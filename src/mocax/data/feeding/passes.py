@@ -14,10 +14,12 @@ import joblib
 from mocax.data.feeding.batch import Batch
 from mocax.data.feeding.streaming import Loaded, Stream
 
-# Each thread holds a batch in memory.
 _MOST_THREADS = 8
+# Fewer batches are prepared ahead if their windows would take more memory than this.
+_MOST_BYTES_AHEAD = 2**30
 
-_Prepared = tuple[Loaded, Batch | None]
+# A batch, and whether it has been finished.
+_Prepared = tuple[Loaded, bool]
 
 
 class Passes(grain.IterDataset[Batch]):
@@ -47,16 +49,16 @@ class _Pass(grain.DatasetIterator[Batch]):
     """
 
     _first_epoch: int
-    _reported: int
     _has_failed: bool
     _settings: Any
 
     def __init__(self, passes: Passes) -> None:
         super().__init__()
-        self._passes, self._stream = passes, passes.stream
+        self._passes, self._stream, self._reported = passes, passes.stream, -1
         # Each job, with the state of Grain's iterator from which it would be made again.
         self._ahead: deque[tuple[dict[str, Any], Future[_Prepared]]] = deque()
         self._num_threads = min(joblib.cpu_count(), _MOST_THREADS)
+        self._num_ahead = 0
         self._pool = ThreadPoolExecutor(self._num_threads, "mocax-stream")
         weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         self._start_in(passes.first_epoch())
@@ -66,20 +68,21 @@ class _Pass(grain.DatasetIterator[Batch]):
         if _jax_settings() != self._settings:
             self._restart(self._first_epoch, self._position())
         # The first batch compiles on this thread, before several could do so at once.
-        self._read_ahead(1, finish_with=None)
+        self._read_ahead(1, finish_with=False)
         if not self._ahead:
             raise StopIteration
         try:
-            loaded, batch = self._ahead[0][1].result()
-            batch = self._stream.finish(loaded) if batch is None else batch
+            loaded, is_finished = self._ahead[0][1].result()
+            batch = loaded.batch if is_finished else self._stream.finish(loaded)
         except Exception:
             # A caller who carries on gets this batch again, and does not skip it.
             self._restart(self._first_epoch, self._position())
             raise
-        # Besides this batch, one for each thread and one that waits for whichever is free first.
-        self._read_ahead(
-            self._num_threads + 2, self._settings if self._stream.is_on_one_cpu else None
-        )
+        if not is_finished:
+            size = sum(leaf.nbytes for leaf in jax.tree.leaves(loaded.batch))
+            # One for each thread, and one that waits for whichever is free first.
+            self._num_ahead = min(self._num_threads + 1, _MOST_BYTES_AHEAD // size)
+        self._read_ahead(1 + self._num_ahead, self._stream.is_on_one_cpu and self._settings)
         self._ahead.popleft()
         if loaded.last_epoch != self._reported:
             self._report(loaded.last_epoch)
@@ -127,19 +130,18 @@ class _Pass(grain.DatasetIterator[Batch]):
         self._parent.set_state(state)
 
     def _start_in(self, epoch: int) -> None:
-        self._first_epoch, self._reported, self._has_failed = epoch, -1, False
-        self._settings = _jax_settings()
+        self._first_epoch, self._has_failed, self._settings = epoch, False, _jax_settings()
         super().__init__(iter(self._stream.starting_in(epoch)))
 
 
 def _prepare(stream: Stream, element: Any, finish_with: Any) -> _Prepared:
-    """Finish the batch too, if this thread's JAX settings are `finish_with`."""
+    """Load a batch, and finish it too if this thread's JAX settings are `finish_with`."""
     loaded = stream.load(element)
-    if _jax_settings() == finish_with:
-        # After an error the caller's thread tries, and raises with a traceback that is its own.
+    if finish_with and finish_with == _jax_settings():
+        # After an error the caller's thread tries, and raises with a traceback of its own.
         with contextlib.suppress(Exception):
-            return loaded, jax.block_until_ready(stream.finish(loaded))
-    return loaded, None
+            return loaded._replace(batch=jax.block_until_ready(stream.finish(loaded))), True
+    return loaded, False
 
 
 def _jax_settings() -> Any:

@@ -33,12 +33,12 @@ _WORKER_SETTINGS = (
 )
 
 
-# Gives the samples at some rows of a dataset, each in its epoch.
-Reader = Callable[[np.ndarray, np.ndarray], Table]
+# Builds the samples at some rows of a dataset, each in its epoch.
+_Reader = Callable[[np.ndarray, np.ndarray], Table]
 
 
 class Loaded(NamedTuple):
-    """A batch on the host, each clip's epoch, and the last epoch that the batch reaches into."""
+    """A batch, each clip's epoch, and the last epoch that the batch reaches into."""
 
     batch: Batch
     epochs: np.ndarray
@@ -73,9 +73,12 @@ class Windows:
         """The dataset's row at each of these positions of an epoch."""
         if not self.shuffle:
             return positions
-        # Grain adds the epoch to its seed, so seeds 0 and 1 would otherwise share their orders.
-        seed = int(np.random.SeedSequence(self.seed).generate_state(1)[0])
-        return chance.shuffled(positions, epochs, self.num_clips, seed)
+        return chance.shuffled(positions, epochs, self.num_clips, self._shuffle_seed)
+
+    @functools.cached_property
+    def _shuffle_seed(self) -> int:
+        """Grain adds the epoch to its seed, so seeds 0 and 1 would otherwise share their orders."""
+        return int(np.random.SeedSequence(self.seed).generate_state(1)[0])
 
     def cut(self, drawn: _Drawn) -> Loaded:
         index, place = drawn.table.index, CROPS[self.crop]
@@ -109,12 +112,14 @@ class _Schedule(NamedTuple):
 class Stream:
     """The three stages of each batch: an element of `starting_in`, then `load`, then `finish`.
 
-    `new_reader` is called for each pass. The other arguments are those of `MotionDataset.stream`.
+    Each pass asks for the `whole` dataset's table, and if there is none calls `read` for each
+    batch. The keywords are those of `MotionDataset.stream`.
     """
 
     def __init__(
         self,
-        new_reader: Callable[[], Reader],
+        whole: Callable[[], Table | None],
+        read: _Reader,
         windows: Windows,
         steps: DeviceSteps,
         *,
@@ -125,7 +130,7 @@ class Stream:
         sharding: NamedSharding | None,
     ) -> None:
         import_extra("grain", "grain")
-        self._new_reader, self._windows, self._steps = new_reader, windows, steps
+        self._whole, self._read, self._windows, self._steps = whole, read, windows, steps
         self._schedule = _schedule(
             windows.num_clips, num_epochs, batch_size, drop_remainder, sharding
         )
@@ -141,14 +146,17 @@ class Stream:
         """A Grain dataset with an element for each batch of a pass."""
         import grain
 
-        schedule = self._schedule
-        numbers = grain.MapDataset.range(-(-schedule.num_draws // schedule.batch_size))
-        draw = functools.partial(_draw, self._new_reader(), self._windows, schedule, epoch)
-        in_turn = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
+        schedule, table = self._schedule, self._whole()
+        read = self._read if table is None else lambda rows, _: table.take(rows)
+        batches = grain.MapDataset.range(-(-schedule.num_draws // schedule.batch_size))
+        batches = batches.map(functools.partial(_draw, read, self._windows, schedule, epoch))
+        # Samples hold their whole clips, which should not wait in memory.
+        if table is None or self._workers:
+            batches = batches.map(self._windows.cut)
+        loader = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
         if not self._workers:
-            return numbers.map(draw).to_iter_dataset(in_turn)
+            return loader
         settings = {name: getattr(jax.config, name) for name in _WORKER_SETTINGS}
-        loader = numbers.map(draw).map(self._windows.cut).to_iter_dataset(in_turn)
         return loader.mp_prefetch(
             grain.MultiprocessingOptions(num_workers=self._workers),
             worker_init_fn=functools.partial(_set_up_worker, settings),
@@ -156,14 +164,18 @@ class Stream:
 
     def load(self, element: Any) -> Loaded:
         """It runs neither JAX nor any of the user's code, so any thread may call it."""
-        return element if self._workers else self._windows.cut(element)
+        return self._windows.cut(element) if isinstance(element, _Drawn) else element
 
     def finish(self, loaded: Loaded) -> Batch:
-        batch, epochs = _on_device((loaded.batch, loaded.epochs), self._sharding)
+        batch, epochs, sharding = loaded.batch, loaded.epochs, self._sharding
+        if sharding is not None:
+            on_mesh = functools.partial(jax.make_array_from_process_local_data, sharding)
+            batch, epochs = jax.tree.map(on_mesh, (batch, epochs))
         if not self._steps.steps:
-            return batch.with_channels(dict.fromkeys(self._steps.dropped))
+            batch = batch.with_channels(dict.fromkeys(self._steps.dropped))
+            return jax.device_put(batch) if sharding is None else batch
         seed = np.asarray(self._windows.seed, np.uint32)
-        return _augment(self._steps, seed, batch, epochs, self._sharding)
+        return _augment(self._steps, seed, batch, epochs, sharding)
 
 
 def _schedule(
@@ -206,7 +218,7 @@ def _own_rows(sharding: NamedSharding | None, batch_size: int) -> np.ndarray:
 
 
 def _draw(
-    read: Reader, windows: Windows, schedule: _Schedule, first_epoch: int, number: int
+    read: _Reader, windows: Windows, schedule: _Schedule, first_epoch: int, number: int
 ) -> _Drawn:
     draws, last = schedule.draws(number)
     # Filler repeats the batch's last clip, so that mixing cannot bring in a clip of another batch.
@@ -219,12 +231,6 @@ def _draw(
 def _set_up_worker(settings: Mapping[str, Any], worker: int, num_workers: int) -> None:
     for name, value in {**settings, "jax_platforms": "cpu"}.items():
         jax.config.update(name, value)
-
-
-def _on_device(loaded: Any, sharding: NamedSharding | None) -> Any:
-    if sharding is None:
-        return jax.device_put(loaded)
-    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, x), loaded)
 
 
 @functools.partial(jax.jit, static_argnames="sharding")

@@ -1,0 +1,258 @@
+"""A stream's whole-batch reading, its draws, and the threads that prepare batches ahead."""
+
+import json
+import os
+import threading
+import zipfile
+
+import grain
+import jax
+import numpy as np
+import pytest
+from corpora import LENGTHS, actor, labelled, save
+from support import with_sliding_joints
+
+import mocax
+from mocax.data.channels.store import Store
+from mocax.data.corpus import mapped
+from mocax.data.feeding import chance, passes
+from mocax.data.feeding.streaming import Stream
+
+Dataset = mocax.MotionDataset
+REVERSE = mocax.AugmentationPipeline([(mocax.reverse_time, 0.5)])
+PATHS = [mocax.MotionArrays(root_pos=np.full((5 + i, 3), i, np.float32)) for i in range(12)]
+
+
+def by_samples(dataset):
+    """Any host transform makes the dataset build each clip's sample."""
+    return dataset.transform(lambda sample: sample)
+
+
+def stream_threads():
+    return {x for x in threading.enumerate() if x.name.startswith("mocax-stream")}
+
+
+@pytest.fixture(params=["mapped", "read"])
+def path(request, tmp_path, monkeypatch):
+    """Where to prepare a file, which is then read as a small one is, or as a large one."""
+    if request.param == "read":
+        monkeypatch.setattr(mapped, "_LARGEST_MAPPED", 0)
+    return tmp_path / "train.npz"
+
+
+@pytest.fixture
+def paths():
+    return Dataset.from_clips(PATHS, labels=[x / 3 for x in range(12)])
+
+
+@pytest.fixture
+def finishers(monkeypatch):
+    """The thread that finished each batch."""
+    threads, finish = [], Stream.finish
+    monkeypatch.setattr(
+        Stream, "finish", lambda *x: threads.append(threading.current_thread()) or finish(*x)
+    )
+    return threads
+
+
+@pytest.mark.parametrize("count", [1, 2, 79, 4097, 2**16, 2**16 + 2, 2**17 + 1, 2**18])
+def test_the_order_is_that_of_grains_shuffle(count):
+    draws, seed = np.linspace(0, 3 * count - 1, 40).astype(int), 2**32 - 2
+    order = grain.MapDataset.range(count).shuffle(seed).repeat()
+    rows = chance.shuffled(draws % count, draws // count, count, seed)
+    assert rows.tolist() == [order[draw] for draw in draws.tolist()]
+
+
+def test_the_last_clip_is_not_lost_where_its_row_is_a_power_of_four():
+    rows = np.arange(4**8 + 1)
+    assert np.array_equal(np.sort(chance.shuffled(rows, 0 * rows, len(rows), 3)), rows)
+
+
+@pytest.mark.parametrize(("seed", "count"), [(0, 1), (0, 200), (2**31 - 1, 200)])
+def test_the_places_are_those_of_numpys_generator(seed, count):
+    epochs, indices = np.random.default_rng(0).integers(2**31, size=(2, count))
+    epochs[::2], indices[::3] = 0, 0
+    expected = [
+        np.random.default_rng([seed, *x]).random() for x in zip(epochs, indices, strict=True)
+    ]
+    assert chance.places(seed, epochs, indices).tolist() == expected
+
+
+@pytest.mark.parametrize("centering", ["world", "first"])
+def test_a_folder_and_its_file_give_the_samples_batches_and_build_no_sample(
+    folder, path, monkeypatch, centering
+):
+    save(with_sliding_joints(actor(1)), folder / "01_02.bvh")
+    options = {"include_positions": True, "position_centering": centering}
+    held = labelled(folder, **options)[1:]
+    mocax.preprocess_directory(folder, path, labels=folder / "labels.csv", **options)
+    expected = list(by_samples(held).stream(4, 14, num_epochs=3, epoch=2))
+    resident = by_samples(held).resident()
+    monkeypatch.delattr(Store, "sample")
+    for dataset in (held, Dataset.from_preprocessed(path)[1:]):
+        assert list(dataset.stream(4, 14, num_epochs=3, epoch=2)) == expected
+        assert jax.tree.all(jax.tree.map(np.array_equal, dataset.resident(), resident))
+
+
+def test_a_files_channels_and_retimed_scenes_are_read_without_samples(path, monkeypatch):
+    clips = [x.with_track("beat", x.source_frame, "label") for x in PATHS[:4]]
+    clips[2] = clips[2].replace(source_frame=clips[2].source_frame / 2)
+    dataset = Dataset.from_clips(
+        [mocax.Scene(mocax.stack([x, x.replace(root_pos=-x.root_pos)])) for x in clips]
+    )
+    dataset = dataset.transform("motion", lambda x: x.source_frame, "time", per_frame=True)
+    dataset = dataset.transform("motion", lambda x: x.people.root_pos[1], "ball", kind="point")
+    dataset = dataset.transform("ball", lambda x: x[0].astype(np.int16), "code")
+    expected = list(dataset.stream(3, 6, epoch=0))
+    opened = Dataset.from_preprocessed(dataset.to_preprocessed(path))
+    monkeypatch.delattr(Store, "sample")
+    assert list(opened.stream(3, 6, epoch=0)) == expected
+
+
+def test_a_files_channels_that_do_not_fit_a_batch_are_named(paths, path):
+    dataset = paths.transform("motion", lambda x: x.source_frame, "ragged")
+    dataset = dataset.transform("label", lambda _: np.array([2**40]), "large")
+    opened = Dataset.from_preprocessed(dataset.to_preprocessed(path))
+    for name, message in [("ragged", "per_frame=True"), ("large", "too large")]:
+        with pytest.raises(ValueError, match=message):
+            list(opened.stream(4, keys=[name]))
+
+
+def test_only_the_labels_of_the_clips_that_are_fed_must_be_numbers():
+    dataset = Dataset.from_clips(PATHS[:3], labels=[1, 2**40, 3])
+    assert dataset[::2].resident().per_clip["label"].tolist() == [1, 3]
+    with pytest.raises(ValueError, match="'label' of clip 1 is too large"):
+        list(dataset.stream(3))
+
+
+def test_a_clip_whose_length_is_beyond_its_frames_is_named(paths):
+    broken = paths.transform("motion", lambda x: x._unchecked_replace(length=np.int32(6)))
+    with pytest.raises(ValueError, match="length of clip 0"):
+        broken.collate(list(broken))
+
+
+def test_damage_outside_a_window_is_raised_when_its_batch_is_due_and_again(folder, path):
+    mocax.preprocess_directory(folder, path)
+    bounds = json.loads(zipfile.ZipFile(path).read("mocax.json"))["bounds"]
+    with path.open("r+b") as file:
+        file.seek(bounds[4] - 64)
+        file.write(b"damage")
+    dataset = Dataset.from_preprocessed(path)
+    batches = iter(dataset.stream(1, 2, shuffle=False, crop="start"))
+    assert [next(batches).index.tolist() for _ in range(3)] == [[0], [1], [2]]
+    for read in (batches.__next__, batches.__next__, dataset.resident):
+        with pytest.raises(ValueError, match=r"damaged: the clip a/b/walk\.v2"):
+            read()
+    assert batches.get_state()["next_index"] == 3
+
+
+def test_each_clip_is_verified_once(folder, path, monkeypatch):
+    dataset = Dataset.from_preprocessed(mocax.preprocess_directory(folder, path))
+    list(dataset.stream(4, 3))
+    monkeypatch.delattr(mapped, "zlib")
+    assert sum(len(x.index) for x in dataset[:].stream(4, 3, num_epochs=2)) == 2 * len(LENGTHS)
+
+
+@pytest.mark.skipif(not hasattr(os, "preadv"), reason="every file is mapped here")
+def test_a_large_file_that_is_cut_short_while_open_is_named(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "_LARGEST_MAPPED", 0)
+    path = tmp_path / "train.npz"
+    dataset = Dataset.from_preprocessed(mocax.preprocess_directory(folder, path))
+    os.truncate(path, 1000)
+    with pytest.raises(ValueError, match="cut short"):
+        list(dataset.stream(4))
+
+
+def test_other_threads_augment_and_change_no_batch(paths, finishers, monkeypatch):
+    stream = paths.transform(REVERSE).stream(4, 5, num_epochs=4, epoch=0)
+    batches = list(stream)
+    assert finishers[0] is threading.current_thread()
+    assert (threading.current_thread() not in finishers[1:]) == (jax.default_backend() == "cpu")
+    finishers.clear()
+    monkeypatch.setattr(passes, "_MOST_BYTES_AHEAD", 1)
+    assert list(stream) == batches
+    assert finishers == [threading.current_thread()] * 12
+
+
+def test_a_checkpoint_after_any_batch_ignores_those_that_are_ahead(paths):
+    stream = paths.stream(4, 5, num_epochs=2, epoch=0)
+    running, expected = iter(stream), list(stream)
+    states = [running.get_state(), *(running.get_state() for _ in running)]
+    for done, state in enumerate(states):
+        assert state == {"next_index": done, "first_epoch": 0}
+        running.set_state(states[0])
+        next(running)
+        running.set_state(state)
+        assert list(running) == expected[done:]
+
+
+def test_batches_that_are_ahead_use_up_no_epoch(paths):
+    next(iter(paths.stream(12, 5, num_epochs=None)))
+    next(iter(paths.stream(12, 5)))
+    assert paths.epoch == 1
+
+
+def test_transforms_run_in_order_on_the_callers_thread_and_fail_in_turn(paths):
+    calls, failures = [], [OSError("the disk is busy")]
+
+    def transform(sample):
+        if sample.index == 8 and failures:
+            raise failures.pop()
+        calls.append((sample.index, threading.current_thread()))
+        return sample
+
+    batches = iter(paths.transform(transform).stream(4, 5, shuffle=False))
+    assert [int(next(batches).index[0]) for _ in range(2)] == [0, 4]
+    with pytest.raises(OSError, match="busy"):
+        next(batches)
+    assert [int(batch.index[0]) for batch in batches] == [8]
+    assert calls == [(index, threading.current_thread()) for index in range(12)]
+
+
+def test_an_error_in_finishing_a_batch_reaches_the_caller(paths, monkeypatch):
+    def finish(stream, loaded):
+        if 8 in loaded.batch.index:
+            raise MemoryError("no room")
+        return loaded.batch
+
+    monkeypatch.setattr(Stream, "finish", finish)
+    batches = iter(paths.stream(4, 5, shuffle=False))
+    assert [next(batches).index[0] for _ in range(2)] == [0, 4]
+    with pytest.raises(MemoryError, match="no room"):
+        next(batches)
+
+
+def test_each_batch_follows_the_settings_that_it_is_asked_for_under(paths, finishers):
+    batches = iter(paths.stream(2, 5, shuffle=False))
+    seen = [next(batches)]
+    with jax.enable_x64(True):
+        seen += [next(batches) for _ in range(3)]
+    seen += batches
+    assert [x["label"].dtype.itemsize for x in seen] == [4, 8, 8, 8, 4, 4]
+    assert np.concatenate([x.index for x in seen]).tolist() == list(range(12))
+    assert np.asarray(seen[3]["label"]).tolist() == [6 / 3, 7 / 3]
+    finishers.clear()
+    with jax.set_mesh(jax.make_mesh((1,), ("data",))):
+        list(paths.stream(2, 5))
+    assert {*finishers} == {threading.current_thread()}
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_the_threads_end_with_the_iterator(paths, is_closed):
+    others, batches = stream_threads(), iter(paths.stream(4, 5, num_epochs=None))
+    next(batches)
+    threads = stream_threads() - others
+    if is_closed:
+        batches.close()
+    else:
+        del batches
+    for thread in threads:
+        thread.join(60)
+    assert threads
+    assert not threads & stream_threads()
+
+
+def test_a_streamed_batch_can_be_donated(paths):
+    double = jax.jit(lambda x: x * 2, donate_argnums=0)
+    for batch in paths.stream(12, 5, num_epochs=2, shuffle=False):
+        assert double(batch.motion.root_pos)[:, 0, 0].tolist() == [*range(0, 24, 2)]
