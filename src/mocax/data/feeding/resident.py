@@ -235,7 +235,7 @@ def _joined_clips(clips: Any, rows: np.ndarray) -> _Clips:
         for name, track in clips.tracks.items()
         if track.rate is not None
     }
-    centres = centering_axis(clips) and jax.tree.map(lambda *x: np.stack(x), *origins(clips, rows))
+    centres = centering_axis(clips) and origins(clips, rows)
     return _Clips(clips._unchecked_replace(**fields), starts, signals, centres)
 
 

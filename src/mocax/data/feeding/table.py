@@ -1,21 +1,23 @@
 """`Table`: samples side by side on the host, from which batches and a `Resident` are cut."""
 
 import dataclasses
+import operator
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from mocax.base.arrays import compute_dtype
-from mocax.base.pytree import rows_of
-from mocax.data.corpus.columns import MotionColumns, Runs, by_clip, by_frame
+from mocax.data.corpus.columns import Listed, MotionColumns, Runs, by_clip, by_frame
 from mocax.data.feeding.batch import Batch
 from mocax.data.kinds import ChannelKind
 from mocax.data.sample import MOTION
+from mocax.motion.missing import filled
 from mocax.motion.scene import Motion
 from mocax.motion.tracks import CONFIDENCE, Timing, Track, retimed_signal
-from mocax.ops.centering import Start, centering_axis, recentered, root_start
+from mocax.ops.centering import Start, centering_axis, ground_shift, root_start, shifted
 from mocax.ops.windows import start_at, window
+from mocax.skeleton.axes import Axis
 
 CROPS = {"random": None, "center": 0.5, "start": 0.0}
 
@@ -83,17 +85,20 @@ class Table:
         return Batch(data, self.index, **self.descriptions)
 
 
-def origins(clips: Any, rows: np.ndarray) -> list[Start]:
-    """What the positions of these rows of `MotionColumns.clips` are centred on."""
-    tracks = {name: track for name, track in clips.tracks.items() if name == CONFIDENCE}
-
-    def origin(row: int) -> Start:
-        fields = jax.tree.map(
-            lambda x: x.whole(row), {"root_pos": clips.root_pos, "tracks": tracks}
-        )
-        return root_start(clips._unchecked_replace(**fields, length=clips.length[row, ...]))
-
-    return [*map(origin, rows.tolist())]
+def origins(clips: Any, rows: np.ndarray) -> Start:
+    """The `root_start` of each of these rows of `MotionColumns.clips`, stacked."""
+    columns = {"root_pos": clips.root_pos, "tracks": {}}
+    places = clips.root_pos[rows].astype(compute_dtype(clips.root_pos))
+    is_known = ~np.isnan(places).any(axis=1)
+    if CONFIDENCE in clips.tracks:
+        columns["tracks"][CONFIDENCE] = confidence = clips.tracks[CONFIDENCE]
+        is_known &= confidence.values[rows][:, 0] > 0
+    # Only a clip whose first frame has no root is read further.
+    for entry in np.flatnonzero(~is_known):
+        fields = jax.tree.map(operator.methodcaller("whole", rows[entry]), columns)
+        clip = clips._unchecked_replace(**fields, length=clips.length[rows[entry], ...])
+        places[entry], is_known[entry] = root_start(clip)
+    return Start(places, is_known)
 
 
 def _runs(rows: np.ndarray, lengths: np.ndarray, count: int, places: np.ndarray) -> Runs:
@@ -113,18 +118,23 @@ def _motion_windows(
         fields["tracks"][name] = _signal_windows(signal, clips, runs, fields["length"], count)
     batch = clips._unchecked_replace(**fields | {"length": runs.counts})
     if up := centering_axis(clips):
-        _recenter(batch, origins(clips, people), up)
+        batch = _recentered(batch, origins(clips, people), up)
     if motions.scene is None:
         return batch
     shape = len(rows), motions.num_people
     return motions.scene.with_people(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), batch))
 
 
-def _recenter(batch: Any, old: list[Start], up: Any) -> None:
-    """Centre each window's positions on its own first frame, in place."""
-    for clip, origin in zip(rows_of(batch), old, strict=True):
-        for name, moved in recentered(clip, origin, up).streams.items():
-            getattr(clip, name)[...] = moved
+def _recentered(batch: Any, old: Start, up: Axis) -> Any:
+    """`ops.centering.recentered` for a batch, whose positions it overwrites."""
+    columns = jax.tree.map(Listed, by_frame(batch))
+    new = origins(batch._unchecked_replace(**columns), np.arange(len(batch.length)))
+    old, new = (Start(x.place, np.asarray(x.is_known)[:, None]) for x in (old, new))
+    shifts = ground_shift(old, new, up)
+    for name in batch.streams.keys() & {"joint_pos", "node_pos"}:
+        for points, shift in zip(batch.streams[name], shifts, strict=True):
+            points[:] = shifted(points, shift)
+    return filled(batch)
 
 
 def _signal_windows(signal: Any, clips: Any, runs: Runs, lengths: np.ndarray, count: int) -> Track:
