@@ -72,6 +72,9 @@ def _convert_track(rotations: Array, length: Array, source: Encoding, target: En
     quats = source.decode(clean_planes(rotations.astype(compute_dtype(rotations)), length))
     if target.representation == "quat":
         values = quaternion.make_continuous(quats, from_positive=True)
+    elif target.representation in ("6d", "rotmat"):
+        # A matrix is the same for either sign of its quaternion.
+        values = target.encode(quats)
     else:
         values = target.encode_track(quaternion.start_positive(quats))
     return planes.join(values).astype(rotations.dtype)

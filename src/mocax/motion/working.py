@@ -239,6 +239,8 @@ def clean_tracks(tracks: Tracks, timing: Timing) -> dict[str, Track]:
 def clean_planes(array: Array, length: Array) -> Planes:
     """`split` of `hold_last_frame`. Choosing inside the transpose would make that far slower."""
     xp = namespace(array, length)
+    if xp is np and length == len(array):
+        return planes.split(array)
     is_real = xp.arange(len(array), dtype=np.int32)[None] < length
     last = xp.take(array, xp.reshape(length - 1, 1), axis=0, mode="clip")
     return planes.where(is_real, planes.split(array), tuple(last.T))

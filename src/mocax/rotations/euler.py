@@ -31,12 +31,12 @@ def check_orders(orders: str | Sequence[str], num_joints: int) -> tuple[str, ...
 def to_quat(angles: Planes, orders: Sequence[str]) -> Planes:
     (s1, c1), (s2, c2), (s3, c3) = materialize([sincos(angle / 2) for angle in angles])
     sign = _handedness(orders, s1)
-    in_order = (
-        s1 * c2 * c3 + sign * c1 * s2 * s3,
-        c1 * s2 * c3 - sign * s1 * c2 * s3,
-        c1 * c2 * s3 + sign * s1 * s2 * c3,
-    )
-    w = c1 * c2 * c3 - sign * s1 * s2 * s3
+    cc, ss, sc, cs = c1 * c2, s1 * s2, s1 * c2, c1 * s2
+    signed_s3, signed_c3 = sign * s3, sign * c3
+    in_order = (sc * c3 + cs * signed_s3, cs * c3 - sc * signed_s3, cc * s3 + ss * signed_c3)
+    w = cc * c3 - ss * signed_s3
+    if len(set(orders)) == 1:
+        return (w, *(in_order[orders[0].index(axis)] for axis in "XYZ"))
     return (w, *planes.transform_rows(_permutations(orders).swapaxes(1, 2), in_order))
 
 
@@ -100,4 +100,5 @@ def _permutations(orders: Sequence[str]) -> np.ndarray:
 
 
 def _handedness(orders: Sequence[str], like: Array) -> np.ndarray:
-    return planes.per_row(np.linalg.det(_permutations(orders)).round(), like)
+    is_cyclic = [order in ORDERS[:3] for order in _distinct(orders)]
+    return planes.per_row(np.where(is_cyclic, 1, -1), like)
