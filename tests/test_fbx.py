@@ -49,6 +49,13 @@ def test_a_clip_in_metres_with_y_up(read):
     assert_close(read(CLEAN, representation="euler").joint_rot[1, 1], [np.pi / 2, 0, 0], 1e-6)
 
 
+def test_quaternions_start_positive_and_keep_their_sign_through_a_half_turn(read):
+    degrees = np.array([190, 175, 160])
+    curves = {("Spine", "R"): degrees[:, None] * [0, 0, 1]}
+    clip = read(fbx_text(CHAIN, [take("turn", np.arange(3) / 30, curves)]))
+    assert_close(clip.joint_rot[:, 1, 0], -np.cos(np.radians(degrees) / 2), 1e-6)
+
+
 def test_other_axes_and_units_are_converted(read):
     clip = read(stepping(CHAIN, **Z_UP, UnitScaleFactor=100))
     assert_close(mocax.forward_kinematics(clip), 100 * POSITIONS[..., [0, 2, 1]] * (1, 1, -1), 1e-4)

@@ -11,6 +11,7 @@ from mocax.io.body_models import BodyModels
 from mocax.io.conversion import Conversion
 from mocax.kinematics.selection import regraft
 from mocax.motion.arrays import MotionArrays
+from mocax.rotations import planes, quaternion
 from mocax.skeleton.body import Body
 from mocax.skeleton.names import bare_names, find_joint
 from mocax.skeleton.parts import LIMBS, parts_by_name
@@ -89,7 +90,7 @@ def body_of(recording: Recording, root: str | int | None, like: Skeleton | None)
         return recording.clip
     else:
         joints = (like and _joints_like(recording, like)) or _body_joints(recording)
-    clip = _rooted(recording.clip, joints)
+    clip = _without_sign_flips(_rooted(recording.clip, joints))
     if recording.is_rigged:
         return clip
     return _constant_translations_as_offsets(clip, keep_root_offset=not recording.has_world_root)
@@ -174,6 +175,14 @@ def _rooted(clip: MotionArrays, joints: Sequence[int]) -> MotionArrays:
     angles = np.array(rooted.joint_rot)
     angles[:, 0] = clip.joint_rot[:, joints[0]]
     return rooted.replace(joint_rot=angles)
+
+
+def _without_sign_flips(clip: MotionArrays) -> MotionArrays:
+    """A reader's quaternions may have either sign, and no conversion follows to choose one."""
+    if clip.representation != "quat" or clip.joint_rot is None:
+        return clip
+    quats = quaternion.make_continuous(planes.split(clip.joint_rot), from_positive=True)
+    return clip.replace(joint_rot=planes.join(quats))
 
 
 def moving_joints(clip: MotionArrays) -> np.ndarray:
