@@ -195,6 +195,8 @@ class Document:
 
 
 def _parsed(text: bytes) -> Json:
+    if not text:
+        raise ValueError("the file is empty or cut off")
     try:
         # Some exporters pad the chunk with zeros and not with spaces.
         root = json.loads(text.rstrip(b"\0").decode("utf-8-sig", "replace"), strict=False)
