@@ -136,7 +136,7 @@ def stance(plan: Plan, rest: Planes) -> Planes:
 def _turned_into_place(
     start: Planes, bones: Planes, wanted: np.ndarray, least: np.ndarray
 ) -> Planes:
-    """The rotations `start`, swung on to `wanted` where a bone's cosine with it is below `least`."""
+    """The rotations `start`, swung to `wanted` where a bone's cosine with it is below `least`."""
     bones, targets = stored(quaternion.rotate(start, bones)), columns(wanted, start[0])
     cosine = materialize(planes.dot(bones, targets))
     # A bone that points the other way first turns over about a fixed axis.

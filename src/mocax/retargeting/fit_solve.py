@@ -7,7 +7,6 @@ other children or its limb's hinge show. All of it happens on the rig as it stan
 import functools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
@@ -19,6 +18,7 @@ from mocax.retargeting.fit_rest import columns, stance
 from mocax.retargeting.fit_time import (
     Noise,
     around_gaps,
+    branch,
     find_noise,
     fold,
     steady_bones,
@@ -114,7 +114,7 @@ def _rows(stacked: Array, rows: Array) -> Planes:
 
 def _fit_stage(evidence: _Evidence, clip: WorkingClip, frames: Array, stage: Stage) -> Array:
     """The (4, V, F) world rotations `frames`, with those of one more stage's joints."""
-    xp, above = namespace(frames), _rows(frames, stage.parents)
+    above = _rows(frames, stage.parents)
     rest, seen = _rows(evidence.rest_aims, stage.joints), _rows(evidence.aims, stage.joints)
     local = stored(quaternion.rotate(quaternion.conjugate(above), seen[:3]))
     turn = _swing(rest[:3], local, clip)
@@ -126,10 +126,7 @@ def _fit_stage(evidence: _Evidence, clip: WorkingClip, frames: Array, stage: Sta
         twist = steady_twist(twist, stage.is_steadied[:, None], clip)
         return stored(quaternion.multiply(turn, stored(arcs.twist_about(rest[:3], *twist))))
 
-    if xp is not np:
-        turn = jax.lax.cond(stage.has_twist, twisted, lambda: turn)
-    elif stage.has_twist:
-        turn = twisted()
+    turn = branch(stage.has_twist, twisted, turn)
     if evidence.is_seen is not None:
         turn = stored(quaternion.slerp(*around_gaps(turn, *_rows(evidence.is_seen, stage.joints))))
     return _with_rows(frames, stage.places, quaternion.multiply(above, turn))

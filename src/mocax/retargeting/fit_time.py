@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from mocax.base.arrays import Array, namespace
+from mocax.base.arrays import Array, Flag, is_traced, namespace
 from mocax.base.backend import materialize
 from mocax.base.pytree import rows_of
 from mocax.motion.working import WorkingClip, hold_last_frame
@@ -23,6 +23,7 @@ _TWIST_SMOOTHING = 0.1
 _RELAXATION = 0.5
 # A bone is averaged over this many seconds times its noise as a share of its length, up to a limit.
 _BONE_SMOOTHING, _LONGEST_SMOOTHING = 0.7, 0.1
+_NOISE_REACH = 5 * _LONGEST_SMOOTHING
 # Shares of a bone's length: noise that is only rounding, and an error that halves a frame's say.
 _ROUNDING, _OUTLIER = 1e-3, 0.15
 
@@ -34,6 +35,13 @@ def fold(step: Callable[[T, Any], T], state: T, table: Any) -> T:
     for row in rows_of(table):
         state = step(state, row)
     return state
+
+
+def branch(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if the `condition` holds, which may be traced."""
+    if is_traced(condition):
+        return jax.lax.cond(condition, compute, lambda: otherwise)
+    return compute() if condition else otherwise
 
 
 class Noise(NamedTuple):
@@ -70,13 +78,15 @@ def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> Noise:
 
 def steady_bones(bones: Planes, noise: Noise, clip: WorkingClip) -> Planes:
     """The (V, F) `bones` with their `noise` smoothed away."""
-    return _smoothed(noise.weight, planes.scale(bones, noise.weight), noise.seconds, 1.0, clip)
+    return _smoothed(
+        noise.weight, planes.scale(bones, noise.weight), noise.seconds, _NOISE_REACH, clip
+    )
 
 
 def steady_rotations(rotations: Planes, seconds: Array, clip: WorkingClip) -> Planes:
     """The (V, F) `rotations`, each row averaged over its (V, 1) `seconds`."""
     weight = namespace(rotations).ones_like(rotations[0])
-    average = _smoothed(weight, quaternion.make_continuous(rotations), seconds, 1.0, clip)
+    average = _smoothed(weight, quaternion.make_continuous(rotations), seconds, _NOISE_REACH, clip)
     return planes.normalize_or_first_axis(average)
 
 
@@ -101,25 +111,34 @@ def _smoothed(
     Where the weight is 1 this averages over about `seconds`. Frames that are more than `reach`
     seconds apart may not affect each other. Cyclic reduction takes log2(frames) passes.
     """
-    xp, fps = namespace(weighted), clip.fps or _USUAL_RATE
-    if xp is np and not seconds.any():
-        return planes.scale(weighted, 1 / weight)
-    is_tied = (clip.frames > 0) & (clip.frames < clip.length)
-    ties = is_tied[None].astype(weight.dtype) * (seconds * fps) ** 2
+    xp, fps, count = namespace(weighted), clip.fps or _USUAL_RATE, clip.frame_count
+    steps = 2 ** np.arange(math.ceil(math.log2(max(min(count, reach * fps), 2))), dtype=np.int32)
+    margin, sums = int(steps[-1]), xp.stack([weight, *weighted])
 
     def reduce(state: Array, step: Array) -> Array:
         # Each frame takes over its neighbours' sums, and is then tied to the frames beyond them.
-        shares = materialize(state / (state[:1] + state[1:2] + state[2:3]))
-        earlier, later = (
-            state[:1] * xp.roll(shares, step, -1),
-            state[1:2] * xp.roll(shares, -step, -1),
-        )
-        return xp.concatenate([earlier[:1], later[1:2], (state + earlier + later)[2:]])
+        shares = state * materialize(1 / (state[:1] + state[1:2] + state[2:3]))
+        margins = xp.zeros((*shares.shape[:2], margin), shares.dtype)
+        shares = materialize(xp.concatenate([margins, materialize(shares), margins], axis=2))
+        earlier = state[:1] * _window(shares, margin - step, count)
+        later = state[1:2] * _window(shares, margin + step, count)
+        row = np.arange(len(state))[:, None, None]
+        return xp.where(row == 0, earlier, xp.where(row == 1, later, state + earlier + later))
 
-    passes = math.ceil(math.log2(max(min(clip.frame_count, reach * fps), 2)))
-    state = xp.stack([ties, xp.roll(ties, -1, -1), weight, *weighted])
-    state = fold(reduce, state, 2 ** np.arange(passes, dtype=np.int32))
-    return tuple(materialize(hold_last_frame(state[3:] / state[2:3], clip.length, axis=2)))
+    def reduced() -> Array:
+        is_tied = xp.stack([clip.frames > 0, clip.frames < clip.length - 1])
+        is_tied = (is_tied & (clip.frames < clip.length)[None]).astype(weight.dtype)
+        ties = is_tied[:, None] * (seconds[None] * fps) ** 2
+        return fold(reduce, xp.concatenate([ties, sums]), steps)[2:]
+
+    sums = branch(seconds.any(), reduced, sums)
+    return tuple(materialize(hold_last_frame(sums[1:] / sums[:1], clip.length, axis=2)))
+
+
+def _window(values: Array, start: Array, count: int) -> Array:
+    if isinstance(values, np.ndarray):
+        return values[..., start : start + count]
+    return jax.lax.dynamic_slice_in_dim(values, start, count, axis=-1)
 
 
 def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]:
