@@ -10,6 +10,7 @@ from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import materialize
 from mocax.base.checks import BELOW_ONE
+from mocax.base.hashing import unrolled
 from mocax.kinematics.chain import known_to_root, with_bones
 from mocax.kinematics.contacts import leg_growth
 from mocax.kinematics.positions import bone_vectors, find_positions
@@ -54,7 +55,8 @@ def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> 
     """(bones, 1). The root's own offset is no bone."""
     partner = find_symmetry(nodes.bone_pairs(rig, rig.lr_pairs), rig.num_nodes, None).partner
     bones = np.arange(rig.num_nodes)
-    units = jax.random.uniform(key, bones.shape, np.float32, -1, 1)[np.minimum(bones, partner)]
+    units = jax.random.uniform(unrolled(key), bones.shape, np.float32, -1, 1)
+    units = units[np.minimum(bones, partner)]
     return materialize(1 + amount * jnp.where(bones > 0, units, 0).astype(dtype)[:, None])
 
 

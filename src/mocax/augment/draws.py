@@ -14,7 +14,7 @@ import numpy as np
 
 from mocax.base import hashing
 from mocax.base.arrays import Array, Scalar, is_traced
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
@@ -30,9 +30,7 @@ def gaussian(
     """Vectors with independent standard normal components, white or smooth in time."""
 
     def white() -> Planes:
-        return _as_planes(
-            _normals(key, clip.frame_count * vertices * 3).astype(clip.dtype), clip, 3
-        )
+        return _white_vectors(key, clip, vertices)
 
     def smooth() -> Planes:
         return planes.scale(_smooth_vectors(key, clip, vertices, correlation_frames), math.sqrt(3))
@@ -54,6 +52,17 @@ def _white_or_smooth(
     return white() if correlation_frames == 0 else smooth()
 
 
+@functools.partial(jax.jit, static_argnames="vertices")
+def _white_vectors(key: jax.Array, clip: WorkingClip, vertices: int) -> Planes:
+    """Standard normal vectors from two words each: x and y by Box and Muller's method, and z."""
+    first, second = hashing.words(key, _counters(clip, vertices))
+    radius = jnp.sqrt(-2 * jnp.log((1 + _symmetric_uniform(first >> 9, 23)) / 2))
+    spare_bits = (first & 0x1FF) << 9 | second & 0x1FF
+    sine, cosine = sincos(math.pi * _symmetric_uniform(spare_bits, 18))
+    vectors = *in_one_kernel((radius * cosine, radius * sine)), _normal(second)
+    return tuple(x.astype(clip.dtype) for x in vectors)
+
+
 @jax.jit
 def _white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
     """Each joint's rotation vector: a standard normal angle about a uniformly random axis.
@@ -61,11 +70,11 @@ def _white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
     Random bits are the main cost on a CPU, so each vector is made from two words.
     """
     angle_bits, axis_bits = hashing.words(key, _counters(clip, clip.num_joints))
-    angle = math.sqrt(2) * jax.lax.erf_inv(_symmetric_uniform(angle_bits >> 9, 23))
+    angle = _normal(angle_bits)
     height = _symmetric_uniform(axis_bits >> 16, 16)
     sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16))
     radius = jnp.sqrt(1 - height * height)
-    vectors = planes.scale((radius * cosine, radius * sine, height), materialize(angle))
+    vectors = planes.scale((radius * cosine, radius * sine, height), angle)
     return tuple(x.astype(clip.dtype) for x in vectors)
 
 
@@ -92,12 +101,7 @@ def _blend_knots(
         jnp.take(knots, indices[i], axis=0, mode="clip") * weights[i, :, None]
         for i in range(2 * _REACH)
     )
-    return _as_planes(materialize(blend), clip, 3)
-
-
-def _as_planes(values: Array, clip: WorkingClip, channels: int) -> Planes:
-    """Frame-major values as planes, with padding that repeats the last real frame."""
-    by_frame = values.reshape(clip.frame_count, -1, channels)
+    by_frame = materialize(blend).reshape(clip.frame_count, vertices, 3)
     return planes.split(hold_last_frame(by_frame, clip.length))
 
 
@@ -114,8 +118,12 @@ def _knot_weights(frames: int, correlation_frames: Array) -> tuple[Array, Array]
 
 
 def _normals(key: jax.Array, count: int) -> Array:
-    # Flat, since the CPU back end unrolls the generator along every short axis.
-    return materialize(jax.random.normal(key, (count,), np.float32))
+    return materialize(jax.random.normal(hashing.unrolled(key), (count,), np.float32))
+
+
+def _normal(bits: Array) -> Array:
+    """A standard normal number from the upper 23 bits of each word."""
+    return materialize(math.sqrt(2) * jax.lax.erf_inv(_symmetric_uniform(bits >> 9, 23)))
 
 
 def _counters(clip: WorkingClip, vertices: int) -> Array:

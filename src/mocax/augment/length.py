@@ -44,7 +44,12 @@ def random_crop(
     return take_frames(clip, windows.random_window(length, count, check_key(key)), world_up)
 
 
-_METHODS = {"pad": pad, "crop": center_crop, "resample": resample, "resample_linear": resample}
+_METHODS: dict[str, Any] = {
+    "pad": pad,
+    "crop": center_crop,
+    "resample": resample,
+    "resample_linear": resample,
+}
 
 
 @picks_frames

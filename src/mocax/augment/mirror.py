@@ -1,11 +1,14 @@
 """Swapping a clip's left and right."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from mocax.augment.step import augmentation
+from mocax.base.arrays import Array
+from mocax.base.backend import materialize
 from mocax.inference.mirror import joint_reflections
 from mocax.kinematics.forward import pose
 from mocax.motion import resolve
@@ -14,6 +17,7 @@ from mocax.motion.working import WorkingClip
 from mocax.ops.missing import num_joints
 from mocax.ops.rigid import flip, reflected
 from mocax.rotations import planes, quaternion
+from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
 from mocax.skeleton import nodes
 from mocax.skeleton.skeleton import Skeleton
@@ -28,7 +32,7 @@ from mocax.skeleton.symmetry import (
 )
 
 
-@augmentation()
+@augmentation(keeps_sixd=True)
 def mirror(
     clip: WorkingClip,
     *,
@@ -58,7 +62,12 @@ def _mirror(
     parents = rig.parents if rig else (-1,) * clip.num_joints
     symmetry = find_symmetry(pairs, len(parents), rig.parents if rig else None)
     frames = _joint_reflections(rig, len(parents), dim)
+    is_axis_aligned = (np.abs(frames) == np.eye(3)).all()
+    if not is_axis_aligned or symmetry.is_attachment.any():
+        clip = clip.decoded(SIXD)
     out = reflected(clip, dim, _track_partners(clip, symmetry, node_pairs))
+    if clip.stored_rot is not None:
+        out = out.replace(stored_rot=_mirror_sixd(clip, symmetry, frames, parents))
     if clip.joint_rot is not None:
         maps = quaternion_maps(parents, symmetry, frames)
         rotations = _from_partners(clip.joint_rot, symmetry, maps)
@@ -77,6 +86,17 @@ def _mirror(
         symmetries["node_pos"] = find_symmetry(node_pairs, len(clip.node_pos[0]), node_parents)
     positions = {x: _mirror_positions(out, rig, x, symmetries[x], dim) for x in clip.positions}
     return out.replace(**positions)
+
+
+def _mirror_sixd(
+    clip: WorkingClip, symmetry: Symmetry, frames: np.ndarray, parents: Sequence[int]
+) -> Array:
+    """Where reflections only negate axes, each entry of a matrix only keeps or changes its sign."""
+    assert clip.stored_rot is not None
+    flips = np.diagonal(frames, axis1=1, axis2=2)
+    signs = (flips[:-1, :2, None] * flips[list(parents), None, :]).reshape(1, -1, 6)
+    swapped = clip.replace(stored_rot=materialize(clip.stored_rot[:, symmetry.partner]))
+    return swapped.checked_sixd() * signs.astype(clip.stored_rot.dtype)
 
 
 def _joint_reflections(rig: Skeleton | None, num_joints: int, dim: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from mocax.augment import draws
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS
 from mocax.base.arrays import Scalar
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel
 from mocax.base.checks import NON_NEGATIVE
 from mocax.kinematics.posing import turned_joints
 from mocax.motion.working import WorkingClip
@@ -92,4 +92,6 @@ def _jitter(
 
 @jax.jit
 def _as_quaternions(turns: Planes, sigma: Scalar) -> Planes:
-    return axis_angle.to_quat(materialize(planes.scale(turns, jnp.asarray(sigma, turns[0].dtype))))
+    return axis_angle.to_quat(
+        in_one_kernel(planes.scale(turns, jnp.asarray(sigma, turns[0].dtype)))
+    )

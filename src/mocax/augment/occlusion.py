@@ -15,6 +15,7 @@ from mocax.base.checks import (
     check_choice,
     check_count,
 )
+from mocax.base.hashing import unrolled
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops import windows
@@ -54,7 +55,7 @@ def mask_frames(
     clip: WorkingClip, *, rate: Scalar, key: jax.Array, span: int = 1, fill: str = "zero"
 ) -> Masked:
     """Hide each run of `span` frames with probability `rate`. The runs start at a random frame."""
-    span, (phase_key, run_key) = check_count("span", span), jax.random.split(key)
+    span, (phase_key, run_key) = check_count("span", span), jax.random.split(unrolled(key))
     runs = (clip.frames + jax.random.randint(phase_key, (), 0, span, np.int32)) // span
     hidden = jnp.take(_happens(run_key, (clip.frame_count + 1,), rate), runs, mode="clip")
     return masked(clip, hidden[:, None], fill)
@@ -98,4 +99,4 @@ def random_parts(rig: Skeleton, parts: Sequence[str], count: int, key: jax.Array
 
 
 def _happens(key: jax.Array, shape: tuple[int, ...], rate: Scalar) -> Array:
-    return jax.random.uniform(key, shape, np.float32) < jnp.float32(rate)
+    return jax.random.uniform(unrolled(key), shape, np.float32) < jnp.float32(rate)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar, is_traced
+from mocax.base.backend import by_platform, in_one_kernel, materialize
 from mocax.base.checks import (
     BELOW_ONE,
     FINITE,
@@ -19,8 +21,9 @@ from mocax.base.checks import (
     check_count,
     check_natural,
 )
+from mocax.base.hashing import unrolled
 from mocax.kinematics.posing import posed_if_possible
-from mocax.motion.working import WorkingClip
+from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.ops import windows
 from mocax.ops.centering import restarted
 from mocax.ops.missing import known_rows
@@ -28,6 +31,8 @@ from mocax.ops.time import TimeMap, displaced_map, even_map, interpolate
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import sincos
+
+T = TypeVar("T")
 
 MAX_WAVES, MAX_RADIUS = 64, 1024
 
@@ -83,7 +88,7 @@ def time_warp(
     """Let the speed wander smoothly within 1 ± `strength`. The first and last frames stay."""
     if check_count("waves", waves) > MAX_WAVES:
         raise ValueError(f"waves must be at most {MAX_WAVES}, got {waves}")
-    draws = jax.random.uniform(key, (waves, 1), np.float32, -1, 1).astype(clip.dtype)
+    draws = jax.random.uniform(unrolled(key), (waves, 1), np.float32, -1, 1).astype(clip.dtype)
     # The speed is 1 plus cosines with these amplitudes, so it stays above 0.
     amplitudes = strength * draws / jnp.maximum(jnp.abs(draws).sum(), 1)
     span = jnp.maximum(clip.length - 1, 1).astype(clip.dtype)
@@ -123,19 +128,27 @@ def shift_time(
     return posed_if_possible(interpolate(clip, time_map, clip.length))
 
 
-@augmentation(is_compiled=False, sigma=NON_NEGATIVE)
-def smooth_time(clip: WorkingClip, *, sigma: Scalar, radius: int | None = None) -> WorkingClip:
-    """Blur the motion by a Gaussian of `sigma` frames, cut at `radius`: by default 4 `sigma`.
-
-    Missing joints and NaN are left out of the averages, so gaps do not grow.
-    """
+def _radius(sigma: Scalar, radius: int | None) -> int:
     if radius is None:
         if is_traced(sigma):
             raise ValueError("the kernel's size cannot follow from a traced sigma; pass radius=")
         radius = max(math.ceil(4 * sigma), 1)
     if check_count("radius", radius) > MAX_RADIUS:
         raise ValueError(f"radius, by default 4 sigma, must be at most {MAX_RADIUS}, got {radius}")
-    blurred = _blurred(clip, jnp.asarray(sigma, clip.dtype), radius)
+    return radius
+
+
+@augmentation(
+    is_compiled=False,
+    fix_sizes=lambda _, kwargs: kwargs | {"radius": _radius(kwargs["sigma"], kwargs.get("radius"))},
+    sigma=NON_NEGATIVE,
+)
+def smooth_time(clip: WorkingClip, *, sigma: Scalar, radius: int | None = None) -> WorkingClip:
+    """Blur the motion by a Gaussian of `sigma` frames, cut at `radius`: by default 4 `sigma`.
+
+    Missing joints and NaN are left out of the averages, so gaps do not grow.
+    """
+    blurred = _blurred(clip, jnp.asarray(sigma, clip.dtype), _radius(sigma, radius))
     return posed_if_possible(restarted(blurred, clip))
 
 
@@ -144,31 +157,53 @@ def _blurred(clip: WorkingClip, sigma: Array, radius: int) -> WorkingClip:
     offsets = np.arange(-radius, radius + 1, dtype=np.int32)
     # A narrower kernel changes nothing either, and zero would give NaN.
     weights = jnp.exp(-0.5 * jnp.square(offsets.astype(clip.dtype) / jnp.maximum(sigma, 0.1)))
-    own, streams = jnp.minimum(clip.frames, clip.length - 1), clip.streams
-    known = {name: known_rows(clip, name) for name in streams}
+    streams = clip.materialized().streams
+    known = {name: (x, known_rows(clip, name)) for name, x in streams.items()}
+    # The padding repeats the last real frame, so the ends can be held alike.
+    held = materialize(
+        jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (radius, radius)), "edge"), known)
+    )
 
-    def add(totals: Any, tap: tuple[Array, Array]) -> tuple[Any, None]:
-        near = jnp.clip(own + tap[0], 0, clip.length - 1)
-        terms = {name: _pull(name, x, known[name], near) for name, x in streams.items()}
-        return jax.tree.map(lambda total, term: total + tap[1] * term, totals, terms), None
+    def pulls(start: Array, weight: Array) -> Any:
+        near = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, start, clip.frame_count, 1), held
+        )
+        return jax.tree.map(lambda x: weight * x, {k: _pull(k, *known[k], *near[k]) for k in known})
 
-    zeros = jax.tree.map(jnp.zeros_like, {name: (x, x[0]) for name, x in streams.items()})
-    for name, (steps, weight) in jax.lax.scan(add, zeros, (offsets, weights))[0].items():
+    for name, (steps, weight) in _sum_of(pulls, offsets + radius, weights).items():
         mean_step = planes.scale(steps, 1 / jnp.where(weight > 0, weight, 1))
-        streams = streams | {name: planes.add(streams[name], mean_step)}
+        blurred = planes.add(streams[name], mean_step)
+        streams = streams | {name: tuple(hold_last_frame(x, clip.length, 1) for x in blurred)}
     if clip.joint_rot is not None:
         streams["joint_rot"] = planes.normalize(streams["joint_rot"])
     return clip.replace(**streams)
 
 
-def _pull(name: str, values: Planes, known: Array, near: Array) -> tuple[Planes, Array]:
-    """The step from each frame to the frame `near` it, and 1 if both are known, or else zeros.
+def _sum_of(terms: Callable[..., T], *columns: Array) -> T:
+    """The sum of `terms` over the rows of `columns`. A CPU would store them all, so it loops."""
+
+    def in_turn(*columns: Array) -> T:
+        def add(totals: T, row: tuple[Array, ...]) -> tuple[T, None]:
+            return in_one_kernel(jax.tree.map(jnp.add, totals, terms(*row))), None
+
+        zeros = jax.tree.map(jnp.zeros_like, terms(*(x[0] for x in columns)))
+        return jax.lax.scan(add, zeros, columns)[0]
+
+    def at_once(*columns: Array) -> T:
+        return jax.tree.map(lambda x: x.sum(axis=0), jax.vmap(terms)(*columns))
+
+    return by_platform(*columns, cpu=in_turn, other=at_once)
+
+
+def _pull(
+    name: str, values: Planes, known: Array, others: Planes, others_known: Array
+) -> tuple[Planes, Array]:
+    """The step from each frame to one near it, and 1 if both are known, or else zeros.
 
     Steps keep their precision far from the origin, where the values themselves would not.
     """
-    others = planes.take(values, near, axis=-1)
     if name == "joint_rot":
         others = quaternion.negate_where(planes.dot(values, others) < 0, others)
-    counts = known & jnp.take(known, near, axis=-1, mode="clip")
+    counts = known & others_known
     steps = tuple(jnp.where(counts, x, 0) for x in planes.subtract(others, values))
     return steps, counts.astype(values[0].dtype)

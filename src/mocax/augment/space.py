@@ -19,7 +19,7 @@ from mocax.rotations.planes import Planes
 _POSITIONS_ALONE = frozenset({"root_pos", "joint_pos", "node_pos", TRACKS})
 
 
-@augmentation(up_keyword="up_axis", angle=FINITE)
+@augmentation(up_keyword="up_axis", keeps_sixd=True, angle=FINITE)
 def rotate_vertical(clip: WorkingClip, *, angle: Scalar, degrees: bool = False) -> WorkingClip:
     """Turn the whole clip by `angle` about the up axis through the world's origin.
 

@@ -1,6 +1,7 @@
 """Steps that change a clip's speed or frame rate, or drop its frames."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,9 @@ from mocax.base.checks import (
     check_count,
     check_scalar,
 )
+from mocax.base.hashing import unrolled
+from mocax.motion.capacity import rounded_up
+from mocax.motion.scene import Motion, clips_of
 from mocax.motion.working import WorkingClip
 from mocax.ops import windows
 from mocax.ops.time import TimeMap, interpolate, refilled, stretch
@@ -39,8 +43,17 @@ def _capacity(frame_count: int, factor: float) -> int:
     return int(_stretched_length(frame_count, factor))
 
 
+def _with_sizes(clip: Motion, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The factor is nudged so that float32 rounds the new length as float64 would."""
+    length, factor = int(np.ravel(clips_of(clip).length)[0]), kwargs["factor"]
+    room = kwargs.get("num_frames")
+    room = rounded_up(_capacity(clip.frame_count, factor)) if room is None else room
+    return kwargs | {"factor": length / int(_stretched_length(length, factor)), "num_frames": room}
+
+
 @augmentation(
     is_compiled=False,
+    fix_sizes=_with_sizes,
     factor=POSITIVE,
     window_position=PROBABILITY,
     sizing=Sizing("factor", _capacity),
@@ -140,7 +153,7 @@ def dropout_arrays(
     The first and last real frames always stay. Timing is unchanged, and so are the tracks.
     """
     frames = jnp.arange(clip.frame_count, dtype=np.int32)
-    survives = jax.random.uniform(key, frames.shape, np.float32) >= jnp.float32(drop_rate)
+    survives = jax.random.uniform(unrolled(key), frames.shape, np.float32) >= jnp.float32(drop_rate)
     kept = survives | (frames == 0) | (frames >= clip.length - 1)
     before = jax.lax.cummax(jnp.where(kept, frames, 0))
     after = jax.lax.cummin(jnp.where(kept, frames, clip.frame_count), reverse=True)

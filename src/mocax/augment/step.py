@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,21 +12,24 @@ import numpy as np
 
 from mocax.augment.traits import (
     EVERYTHING,
+    F,
     Sizing,
+    capacity_after,
     check_streams,
     declare,
     step_name,
     stream_names,
     traits_of,
 )
-from mocax.base.arrays import Array, is_traced, namespace
+from mocax.base.arrays import Array, default_float, is_traced, namespace
 from mocax.base.checks import Rule
 from mocax.base.partition import Template, as_plain, partition
 from mocax.base.sharding import on_any_mesh
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.capacity import can_pad_on_host, resized, rounded_up, with_capacity
 from mocax.motion.convert import check_rotations
-from mocax.motion.scene import Motion, Scene
+from mocax.motion.scene import Motion, Scene, is_batch
 from mocax.motion.stacking import require_mixable, with_num_people
 from mocax.motion.validation import check_rig_fits
 from mocax.motion.working import Overrides, WorkingClip, as_working, enter, leave
@@ -46,6 +49,7 @@ SECOND_CLIPS = ("other", "reference")
 TREE_KEYWORDS = frozenset({"key", "fk_topology", "origin", *SECOND_CLIPS})
 
 Step = Callable[..., Any]
+FixSizes = Callable[[Motion, dict[str, Any]], dict[str, Any]]
 
 
 class Masked(NamedTuple):
@@ -73,9 +77,11 @@ def augmentation(
     hides: bool = False,
     sizing: Sizing | None = None,
     reads_rotations: bool = True,
+    keeps_sixd: bool = False,
     up_keyword: str = "world_up",
     keeps_numpy: bool = False,
     is_compiled: bool = True,
+    fix_sizes: FixSizes | None = None,
     **rules: Rule,
 ) -> Callable[[Step], Step]:
     """Turn a function of a `WorkingClip` into a step that takes a clip, a scene or a working clip.
@@ -87,8 +93,10 @@ def augmentation(
     Args:
         up_keyword: What the step calls its keyword for the up axis.
         keeps_numpy: A NumPy clip is computed on in NumPy, and nothing is compiled.
-        is_compiled: A direct call compiles the whole body, with its numbers traced. Turn it off
-            for a body that looks at concrete numbers.
+        is_compiled: The body's numbers are always traced. Turn it off for a body that does less
+            work where it can see them. Outside `jit` it then still sees those that are zero.
+        fix_sizes: For a body whose shapes follow from a number. Given a concrete clip and the
+            keywords, it returns keywords that spell those shapes out, so the number can be traced.
     """
 
     def decorate(body: Step) -> Step:
@@ -100,9 +108,11 @@ def augmentation(
             if isinstance(clip, WorkingClip):
                 return _on_working_clip(step, body, clip, kwargs, up_keyword)
             _admit(step, clip, kwargs)
+            on_host = keeps_numpy and namespace(clip, kwargs) is np
+            if not on_host and (capacity := _capacity_if_padded(step, clip, kwargs)):
+                return _call_padded(step, clip, kwargs, capacity, is_compiled, fix_sizes)
             if isinstance(clip, Scene):
                 return _on_scene(step, clip, kwargs)
-            on_host = keeps_numpy and namespace(clip, kwargs) is np
             run = functools.partial(_compiled, body, rules) if is_compiled and not on_host else body
             work = enter(clip if on_host else jax.tree.map(jnp.asarray, clip), None)
             return map_result(leave, _on_working_clip(step, run, work, kwargs, up_keyword))
@@ -118,6 +128,7 @@ def augmentation(
             sizing=sizing,
             rules=rules,
             reads_rotations=reads_rotations,
+            keeps_sixd=keeps_sixd,
             needs_working_form=True,
             fused=step,
         )
@@ -125,9 +136,20 @@ def augmentation(
     return decorate
 
 
-def picks_frames(fn: Step) -> Step:
+def picks_frames(fn: F) -> F:
     """Declare a step that only calls `take_frames`, and so takes a clip in any form."""
-    return declare(fn, streams=EVERYTHING, rules={}, fused=fn)
+    signature = inspect.signature(fn)
+
+    @functools.wraps(fn)
+    def step(*args: Any, **keywords: Any) -> Any:
+        data, kwargs = _bound(step, signature, args, keywords)
+        is_clip = isinstance(data, MotionArrays | Scene) and not is_batch(data)
+        # NumPy picks frames with no compilation at all, but JAX has to draw them.
+        if is_clip and namespace(data, kwargs) is jnp and _capacity_if_padded(step, data, kwargs):
+            return _call_whole(fn, with_capacity(data, rounded_up(data.frame_count)), kwargs, {})
+        return fn(data, **kwargs)
+
+    return cast(F, declare(step, streams=EVERYTHING, rules={}, fused=step))
 
 
 def check_data(clip: Motion, kwargs: Mapping[str, Any]) -> None:
@@ -183,7 +205,8 @@ def _on_working_clip(
 
     def prepared(clip: MotionArrays | WorkingClip) -> WorkingClip:
         told = _told(as_working(clip), *given)
-        return told.decoded(_encoding(told)) if traits.reads_rotations else told
+        encoding = _encoding(told) if traits.reads_rotations else None
+        return told if traits.keeps_sixd and told.can_keep_sixd else told.decoded(encoding)
 
     kwargs |= {name: prepared(kwargs[name]) for name in SECOND_CLIPS if name in kwargs}
     for name in filter(lambda name: is_traced(kwargs.get(name)), traits.rules or ()):
@@ -248,15 +271,50 @@ def map_result(fn: Callable[[Any], Any], result: Any) -> Any:
     return result._replace(clip=clip) if isinstance(result, Masked | Mixed) else clip
 
 
+def _capacity_if_padded(step: Step, clip: Motion, kwargs: Mapping[str, Any]) -> int | None:
+    """The result's capacity, if the call is outside `jit` and the clip may be padded for it."""
+    seconds = (kwargs[name] for name in SECOND_CLIPS if name in kwargs)
+    if not can_pad_on_host(clip, kwargs) or any(x.frame_count != clip.frame_count for x in seconds):
+        return None
+    return capacity_after(step, traits_of(step).checked(kwargs)[0], clip.frame_count)
+
+
+def _call_padded(
+    step: Step,
+    clip: Motion,
+    kwargs: dict[str, Any],
+    capacity: int,
+    traces_zeros: bool,
+    fix_sizes: FixSizes | None,
+) -> Any:
+    """Run a step on the clip padded to a round capacity, and cut the result to `capacity`."""
+    traits, padded = traits_of(step), rounded_up(clip.frame_count)
+    kwargs = traits.checked(kwargs)[0]
+    kwargs = fix_sizes(clip, kwargs) if fix_sizes else kwargs
+    kwargs |= {name: with_capacity(kwargs[name], padded) for name in SECOND_CLIPS if name in kwargs}
+    traced = [x for x in traits.rules or () if x in kwargs and (traces_zeros or kwargs[x] != 0)]
+    numbers = {name: np.asarray(kwargs.pop(name), default_float()) for name in traced}
+    result = _call_whole(step, with_capacity(clip, padded), kwargs, numbers)
+    if isinstance(result, Masked):
+        result = result._replace(visible=resized(result.visible, capacity, -2))
+    return map_result(lambda out: with_capacity(out, capacity), result)
+
+
 def _compiled(body: Step, rules: Mapping[str, Rule], clip: WorkingClip, **kwargs: Any) -> Any:
     numbers = {name: jnp.asarray(kwargs.pop(name), clip.dtype) for name in rules.keys() & kwargs}
-    trees = {name: kwargs.pop(name) for name in TREE_KEYWORDS & kwargs.keys()}
-    return _call(body, partition(jax.tree.map(as_plain, kwargs))[1], clip, numbers | trees)
+    return _call_whole(body, clip, kwargs, numbers)
 
 
-@functools.partial(jax.jit, static_argnames=("body", "settings"))
-def _call(body: Any, settings: Template, clip: WorkingClip, arrays: Any) -> Any:
-    return on_any_mesh(lambda own, rest: body(own, **settings.fill(()), **rest), clip, arrays)
+def _call_whole(fn: Step, clip: Any, kwargs: Mapping[str, Any], numbers: Mapping[str, Any]) -> Any:
+    """One compiled call, in which only the clips, the rig, the key and the `numbers` are traced."""
+    trees = {name: kwargs[name] for name in TREE_KEYWORDS & kwargs.keys()}
+    settings = {name: x for name, x in kwargs.items() if name not in trees}
+    return _call(fn, partition(jax.tree.map(as_plain, settings))[1], clip, {**numbers, **trees})
+
+
+@functools.partial(jax.jit, static_argnames=("fn", "settings"))
+def _call(fn: Any, settings: Template, clip: Any, arrays: Any) -> Any:
+    return on_any_mesh(lambda own, rest: fn(own, **settings.fill(()), **rest), clip, arrays)
 
 
 def _bound(

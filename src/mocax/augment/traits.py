@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from mocax.base.checks import Rule, check_choice, check_key, check_scalar
+from mocax.base.checks import Rule, check_choice, check_count, check_key, check_scalar
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import STREAMS
 from mocax.motion.working import WorkingClip
@@ -46,6 +47,7 @@ class Traits:
         sizing: How its output's capacity follows from a parameter.
         rules: What each numeric parameter must be. None if it checks its own.
         reads_rotations: It needs the rotations as quaternions.
+        keeps_sixd: It can do without them if the clip `can_keep_sixd`.
         needs_working_form: It computes on a `WorkingClip`, and not on either form.
         fused: The function that takes a `WorkingClip`. `functools.wraps` copies this record
             to wrappers that do not, and this tells them apart.
@@ -59,6 +61,7 @@ class Traits:
     sizing: Sizing | None = None
     rules: Mapping[str, Rule] | None = None
     reads_rotations: bool = False
+    keeps_sixd: bool = False
     needs_working_form: bool = False
     fused: Callable[..., Any] | None = None
 
@@ -104,6 +107,30 @@ def handles_streams(*streams: str) -> Callable[[F], F]:
 def stream_support(fn: Callable[..., Any]) -> frozenset[str]:
     """The streams that `fn` handles: `root_pos` and `joint_rot`, unless it declares others."""
     return traits_of(fn).streams - {TRACKS}
+
+
+def capacity_after(fn: Callable[..., Any], kwargs: Mapping[str, Any], capacity: int) -> int | None:
+    """The capacity that a built-in step gives a clip of `capacity`. None if it cannot be told.
+
+    A custom step may depend on the capacity in any way, and a new frame rate does.
+    """
+    traits = traits_of(fn)
+    if not is_fused(fn) or traits.rules is None:
+        return None
+    if (fixed := fixed_capacity(kwargs)) is not None or kwargs.get("fps") is not None:
+        return fixed
+    if traits.sizing is None:
+        return capacity
+    value = kwargs.get(traits.sizing.parameter)
+    return (
+        traits.sizing.capacity(capacity, float(value)) if isinstance(value, numbers.Real) else None
+    )
+
+
+def fixed_capacity(kwargs: Mapping[str, Any]) -> int | None:
+    """The capacity that a step's keywords ask for, if any."""
+    name = "num_frames" if "num_frames" in kwargs else "clip_length"
+    return None if kwargs.get(name) is None else check_count(name, kwargs[name])
 
 
 def step_name(fn: Callable[..., Any]) -> str:

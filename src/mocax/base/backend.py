@@ -1,57 +1,111 @@
-"""Every choice that is made for XLA's CPU back end alone. None of them changes a result."""
+"""Telling XLA where one kernel ends and the next begins. No result changes.
 
-import os
-from typing import TypeVar
+Each hint takes effect when a function is lowered, for the platform that it is compiled for. That
+need not be this machine's default one.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from mocax.base.arrays import is_traced
+from mocax.base.arrays import namespace
 
 T = TypeVar("T")
-
-# Joints times frames in one chunk: its planes then stay in a core's L2 cache.
-_CHUNK_ELEMENTS = 16_384
-
-
-@jax.jit
-def _fusion_boundary(tree: T) -> T:
-    return tree
+Arrays = Sequence[jax.Array]
 
 
 def materialize(tree: T) -> T:
-    """Have the CPU store `tree` once, instead of recomputing it for each of its consumers.
+    """Have a CPU store each array of `tree` once, instead of recomputing it for each consumer.
 
-    XLA's CPU back end fuses a whole producer chain into every output, and discards
-    `optimization_barrier` before it does. It cannot fuse through a call it may not inline.
+    It costs nothing where the array is stored already.
     """
-    if not is_traced(tree) or not is_cpu():
-        return tree
+    return jax.tree.map(in_one_kernel, tree)
+
+
+def in_one_kernel(tree: T, *, on_gpu_too: bool = False) -> T:
+    """Have a CPU compute the arrays of `tree` together, so that they share their common work.
+
+    Otherwise each array is a kernel of its own. Use it on values that were just computed and that
+    will all be used, since it copies an array that is stored already. A GPU's compiler mostly finds
+    good kernels by itself, and `on_gpu_too` is for where it would recompute too much.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    by_shape = collections.defaultdict(list)
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, jax.core.Tracer):
+            by_shape[leaf.shape].append(index)
+    for group in by_shape.values():
+        stored = _kernel_end.bind(*(leaves[index] for index in group), on_gpu_too=on_gpu_too)
+        for index, leaf in zip(group, stored, strict=True):
+            leaves[index] = leaf
+    return jax.tree.unflatten(structure, leaves)
+
+
+def by_platform(*arguments: Any, cpu: Callable[..., T], other: Callable[..., T]) -> T:
+    """Call one of two functions that give the same result. NumPy arguments go to `cpu`."""
+    if namespace(arguments) is np:
+        return cpu(*arguments)
+    return jax.lax.platform_dependent(*arguments, cpu=cpu, default=other)
+
+
+def _end_on_cpu(*arrays: jax.Array, on_gpu_too: bool) -> Arrays:
+    if len(arrays) > 1:
+        return _outputs_of_one_reduction(arrays)
+    # XLA drops `optimization_barrier` before it fuses, but not a call that it may not inline.
     with set_xla_metadata(inlineable="false"):
-        return _fusion_boundary(tree)
+        return _identity(arrays)
 
 
-def default_chunk_size(num_clips: int, elements_per_clip: int) -> int:
-    """How many clips to augment at a time.
+def _end_elsewhere(*arrays: jax.Array, on_gpu_too: bool) -> Arrays:
+    return jax.lax.optimization_barrier(arrays) if on_gpu_too else arrays
 
-    Chunking a sharded batch would gather it, and sharding is not always visible while
-    tracing, so only a lone CPU device gets chunks, or one shard inside `shard_map`.
+
+@jax.jit
+def _identity(arrays: Arrays) -> Arrays:
+    return arrays
+
+
+def _outputs_of_one_reduction(arrays: Arrays) -> Arrays:
+    """Reduce two copies of each array, since only a reduction has several outputs on a CPU.
+
+    LLVM sees that `0 | x | x` is `x`. With one copy, XLA would already remove the reduction.
     """
-    mesh, devices = jax.sharding.get_abstract_mesh(), jax.device_count()
-    is_one_shard = not mesh.empty and mesh.are_all_axes_manual
-    if not is_cpu() or (devices > 1 and not is_one_shard):
-        return num_clips
-    # XLA shares a kernel among cores only if it is several caches large.
-    caches = 1 if _cores() <= devices else 4
-    # With chunks of one clip, XLA copies the whole result once more.
-    fits_cache = max(2, caches * _CHUNK_ELEMENTS // elements_per_clip)
-    # A remainder would need a padded copy of the batch.
-    return max(size for size in range(1, fits_cache + 1) if num_clips % size == 0)
+    copies = [jax.lax.broadcast(x, (2,)) for x in arrays]
+    zeros = [np.zeros((), x.dtype) for x in arrays]
+    return jax.lax.reduce(copies, zeros, lambda a, b: [*map(_or_of_bits, a, b)], (0,))
 
 
-def is_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+def _or_of_bits(a: jax.Array, b: jax.Array) -> jax.Array:
+    bits = np.dtype(f"uint{8 * a.dtype.itemsize}")
+    return (a.view(bits) | b.view(bits)).view(a.dtype)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _jvp(arrays: Arrays, tangents: Sequence[Any], **options: bool) -> tuple[Arrays, Sequence[Any]]:
+    # Tangents are stored apart, so that XLA can drop those that nothing needs.
+    return _kernel_end.bind(*arrays, **options), _transpose(tangents)
+
+
+def _transpose(cotangents: Sequence[Any], *_: Any, **__: bool) -> Sequence[Any]:
+    return [x if isinstance(x, ad.Zero) else materialize(x) for x in cotangents]
+
+
+def _vmap(arrays: Arrays, axes: Sequence[int | None], **options: bool) -> tuple[Arrays, Any]:
+    return in_one_kernel(list(arrays), **options), axes
+
+
+# `lax.platform_dependent` would put two conditionals into the program at each of hundreds of uses.
+_kernel_end = Primitive("kernel_end")
+_kernel_end.multiple_results = True
+_kernel_end.def_impl(lambda *arrays, **_: arrays)
+_kernel_end.def_abstract_eval(lambda *arrays, **_: arrays)
+ad.primitive_jvps[_kernel_end] = _jvp
+ad.primitive_transposes[_kernel_end] = _transpose
+batching.primitive_batchers[_kernel_end] = _vmap
+mlir.register_lowering(_kernel_end, mlir.lower_fun(_end_elsewhere))
+mlir.register_lowering(_kernel_end, mlir.lower_fun(_end_on_cpu), platform="cpu")

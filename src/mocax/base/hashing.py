@@ -1,15 +1,19 @@
-"""JAX's own key derivation, bit for bit, in a form that its CPU back end runs well.
+"""JAX's own random bits, bit for bit, in a form that its CPU back end runs well.
 
 There JAX runs the Threefry hash (Salmon et al. 2011) as a loop. That is a dozen kernels to compile
-for each call, and a trip through memory for each round. Written out, it is one kernel a word.
+for each call, and a trip through memory for each round. Written out, it is one kernel.
 """
+
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import define_prng_impl
 
 from mocax.base.arrays import Array
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 
 THREEFRY = "threefry2x32"
 
@@ -31,33 +35,55 @@ def as_threefry(keys: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(jnp.stack([high, low], axis=-1), impl=THREEFRY)
 
 
-def words(key: jax.Array, counters: Array) -> tuple[Array, Array]:
+def unrolled(key: jax.Array) -> jax.Array:
+    """A key from which `jax.random` draws the same values as from `key`, but without a loop.
+
+    Its dtype is private, so it must not reach a user's function.
+    """
+    if not jax.config.values.get("jax_threefry_partitionable", True):
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
+
+
+def words(key: jax.Array, counters: Array | np.uint32) -> tuple[Array, Array]:
     """Two random 32-bit words for each of the uint32 `counters`: the data of `fold_in`'s keys."""
-    return materialize(_threefry(*jax.random.key_data(key), counters))
+    return in_one_kernel(_threefry(*jax.random.key_data(key), counters))
 
 
-def fold_in(key: jax.Array, counters: Array) -> jax.Array:
-    """`jax.random.fold_in` of each of the (N,) uint32 `counters`."""
-    return jax.random.wrap_key_data(jnp.stack(words(key, counters), axis=1), impl=THREEFRY)
+def fold_in(key: jax.Array, counters: Array | np.uint32) -> jax.Array:
+    """`jax.random.fold_in` of each of the uint32 `counters`."""
+    return jax.random.wrap_key_data(_fold_in(jax.random.key_data(key), counters), impl=THREEFRY)
 
 
 def split(key: jax.Array, count: int) -> jax.Array:
     """`jax.random.split`."""
-    if not _is_partitionable():
-        return jax.random.split(key, count)
-    return fold_in(key, jnp.arange(count, dtype=np.uint32))
+    data = jax.random.key_data(jax.random.split(unrolled(key), count))
+    return jax.random.wrap_key_data(data, impl=THREEFRY)
 
 
-def uniforms(keys: jax.Array) -> jax.Array:
-    """The float32 `jax.random.uniform` of each of the (N,) `keys`."""
-    if not _is_partitionable():
-        return jax.vmap(lambda key: jax.random.uniform(key, dtype=np.float32))(keys)
-    first, second = _threefry(*jax.random.key_data(keys).T, np.uint32(0))
-    return materialize(((first ^ second) >> 9).astype(np.float32) * 2.0**-23)
+def _fold_in(data: Array, counters: Any) -> jax.Array:
+    return jnp.stack(in_one_kernel(_threefry(data[0], data[1], counters)), axis=-1)
 
 
-def _is_partitionable() -> bool:
-    return jax.config.values.get("jax_threefry_partitionable", True)
+def _counters(shape: tuple[int, ...]) -> jax.Array:
+    """Flat, since the CPU back end would unroll the hash along every short axis."""
+    return jnp.arange(math.prod(shape), dtype=np.uint32).reshape((-1,) if shape else ())
+
+
+def _random_bits(data: jax.Array, bit_width: int, shape: tuple[int, ...]) -> jax.Array:
+    assert bit_width == 32, "draws are in 32 bits, so that x64 does not change them"
+    first, second = _threefry(data[0], data[1], _counters(shape))
+    return materialize(first ^ second).reshape(shape)
+
+
+_UNROLLED: Any = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=THREEFRY)),
+    split=lambda data, shape: _fold_in(data, _counters(shape)).reshape(*shape, 2),
+    random_bits=_random_bits,
+    fold_in=_fold_in,
+    name="unrolled_threefry2x32",
+)
 
 
 @jax.jit

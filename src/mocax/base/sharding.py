@@ -66,6 +66,12 @@ def sharded(tree: T, sharding: NamedSharding | None) -> T:
     return tree
 
 
+def is_on_one_device() -> bool:
+    """Whether what is being traced is sure to run on a lone device, or on one shard."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return jax.device_count() == 1 or (not mesh.empty and mesh.are_all_axes_manual)
+
+
 def batch_axes(sharding: NamedSharding) -> list[Any]:
     """The mesh axes along which the batch is split."""
     return jax.tree.leaves(sharding.spec[:1])
@@ -76,7 +82,7 @@ def clip_keys(key: Any, rows: Array) -> jax.Array:
 
     Inside `shard_map`, one key gives each shard its part of the whole batch's keys.
     """
-    count = len(rows)
+    count = rows.shape[0]
     key = check_key(key, (), (count,))
     if key.ndim:
         return shard_key(key, rows)
@@ -92,38 +98,41 @@ def local_partners(keys: jax.Array, rows: Array) -> Array:
 
     A row that is alone in the batch is its own partner.
     """
-    size = _block_size(rows)
+    numbers = jnp.zeros_like(rows, np.int32) + jnp.arange(rows.shape[0], dtype=np.int32)
+    return over_clips(
+        _draw_partners, numbers, keys, shared=(jnp.asarray(_block_size(rows), np.int32),)
+    )
 
-    def draw(key: jax.Array, row: Array) -> Array:
-        step = jax.random.randint(key, (), 1, max(size, 2), np.int32)
-        return row - row % size + (row + step) % size
 
-    numbers = jnp.zeros_like(rows, np.int32) + np.arange(len(rows), dtype=np.int32)
-    return over_clips(lambda rows, keys: jax.vmap(draw)(keys, rows), numbers, keys)
+def _draw_partners(rows: Array, keys: jax.Array, size: Array) -> Array:
+    steps = jax.vmap(lambda key: jax.random.randint(key, (), 1, jnp.maximum(size, 2), np.int32))
+    return rows - rows % size + (rows + steps(keys)) % size
 
 
 def take_local(tree: T, rows: Array) -> T:
     """The `rows` of every leaf, where those are from `local_partners`. No shard asks another."""
-    size = _block_size(rows)
-
-    def take(rows: Array, tree: T) -> T:
-        within = (rows % size).reshape(-1, size)
-
-        def leaf(x: Array) -> Array:
-            blocks = jnp.reshape(x, (*within.shape, *x.shape[1:]))
-            return jax.vmap(lambda block, own: block[own])(blocks, within).reshape(x.shape)
-
-        return jax.tree.map(leaf, tree)
-
-    if size == len(rows) and batch_axes(sharding := jax.typeof(rows).sharding):
+    size, sharding = _block_size(rows), jax.typeof(rows).sharding
+    if size == rows.shape[0] and batch_axes(sharding):
         # Each shard has one row, so its partner has to come from another.
         whole = NamedSharding(sharding.mesh, PartitionSpec())
-        return over_clips(
-            lambda rows, tree: jax.tree.map(lambda x: x[rows], tree),
-            rows,
-            shared=(sharded(tree, whole),),
-        )
-    return over_clips(take, rows, tree)
+        return over_clips(_take_rows, rows, shared=(sharded(tree, whole),))
+    return over_clips(_block_taker(size), rows, tree)
+
+
+def _take_rows(rows: Array, tree: T) -> T:
+    return jax.tree.map(lambda x: x[rows], tree)
+
+
+# Cached, since `over_clips` compiles once for each function.
+@functools.cache
+def _block_taker(size: int) -> Callable[[Array, T], T]:
+    def take(rows: Array, tree: T) -> T:
+        within = (rows % size).reshape(-1, size)
+        blocks = jax.tree.map(lambda x: jnp.reshape(x, (*within.shape, *x.shape[1:])), tree)
+        taken = jax.vmap(_take_rows)(within, blocks)
+        return jax.tree.map(lambda x: x.reshape(rows.shape[0], *x.shape[2:]), taken)
+
+    return take
 
 
 def _block_size(rows: Array) -> int:
@@ -131,8 +140,11 @@ def _block_size(rows: Array) -> int:
     sharding = jax.typeof(rows).sharding
     # JAX does not say which Auto axes split the batch, so any of them may.
     axes = (*batch_axes(sharding), *sharding.mesh.auto_axes)
-    size = len(rows) // math.gcd(len(rows), math.prod(sharding.mesh.shape[x] for x in axes))
-    return size if size > 1 else len(rows)
+    count, shards = rows.shape[0], math.prod(sharding.mesh.shape[x] for x in axes)
+    if shards == 1:
+        return count
+    size = count // math.gcd(count, shards)
+    return size if size > 1 else count
 
 
 def shard_key(key: jax.Array, data: Array) -> jax.Array:

@@ -1,14 +1,18 @@
 """Accumulating local transforms down a hierarchy, on planes of shape (vertices, frames)."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import by_platform, in_one_kernel, materialize
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.skeleton import Skeleton
+
+Combine = Callable[[Planes, Planes], Planes]
+Rows = np.ndarray | None
 
 
 def root_relative_positions(parents: Sequence[int], rotations: Planes, bones: Planes) -> Planes:
@@ -17,11 +21,11 @@ def root_relative_positions(parents: Sequence[int], rotations: Planes, bones: Pl
     `parents` and the parent-local `bones` list the joints and then any end sites. Local
     `rotations` cover the joints alone. The root's own bone is ignored.
     """
-    world = accumulate(parents[: len(rotations[0])], rotations, quaternion.multiply)
-    turned = quaternion.rotate(planes.take(world, np.maximum(parents, 0), axis=0), bones)
-    is_root = np.less(parents, 0)[:, None]
-    xp = namespace(turned)
-    return accumulate(parents, tuple(xp.where(is_root, 0, x) for x in turned), planes.add)
+    joints, above = parents[: len(rotations[0])], np.maximum(parents, 0)
+    turned = quaternion.rotate(accumulate(joints, rotations, quaternion.multiply, above), bones)
+    xp, is_root = namespace(turned), np.less(parents, 0)[:, None]
+    steps = in_one_kernel(tuple(xp.where(is_root, 0, x) for x in turned), on_gpu_too=True)
+    return accumulate(parents, steps, planes.add)
 
 
 def with_bones(points: Planes, parents: Sequence[int], bones: Planes) -> Planes:
@@ -44,16 +48,44 @@ def bone_planes(offsets: Array, like: Array) -> Planes:
 
 
 def accumulate(
-    parents: Sequence[int], values: Planes, combine: Callable[[Planes, Planes], Planes]
+    parents: Sequence[int],
+    values: Planes,
+    combine: Combine,
+    rows: Rows = None,
 ) -> Planes:
-    """Combine each row with all its ancestors' by pointer doubling: log2(depth) whole passes.
+    """Combine each row with all its ancestors', and return the `rows`, by default all of them.
 
-    A pass a joint would take XLA many seconds to compile.
+    It takes a few passes over whole planes, since a pass for each joint would take XLA many seconds
+    to compile. A CPU does the least arithmetic if each pass joins two chains into one. A GPU waits
+    for memory instead, so there a pass joins as many as it can in that time.
     """
-    ancestors = np.asarray(parents)
+    passes = functools.partial(_in_passes, np.asarray(parents), combine, rows)
+    gpu_chains = 4 if combine is quaternion.multiply else 16
+    return by_platform(
+        values, cpu=functools.partial(passes, 2), other=functools.partial(passes, gpu_chains)
+    )
+
+
+def _in_passes(
+    ancestors: np.ndarray, combine: Combine, rows: Rows, chains: int, values: Planes
+) -> Planes:
+    """Pointer jumping. Each row of `values` covers the chain up to just below its `ancestors`."""
     values = materialize(values)
-    while (has_ancestor := ancestors >= 0).any():
-        above = planes.take(values, np.maximum(ancestors, 0), axis=0)
-        values = materialize(planes.where(has_ancestor[:, None], combine(above, values), values))
-        ancestors = np.where(has_ancestor, ancestors[ancestors], -1)
-    return values
+    while True:
+        above = [ancestors]
+        for _ in range(chains - 1):
+            above.append(np.where(above[-1] >= 0, ancestors[above[-1]], -1))
+        *above, ancestors = above
+        if (ancestors < 0).all():
+            return in_one_kernel(_joined(values, above, combine, rows))
+        values = in_one_kernel(_joined(values, above, combine, None), on_gpu_too=True)
+
+
+def _joined(values: Planes, above: Sequence[np.ndarray], combine: Combine, rows: Rows) -> Planes:
+    """Each of the `rows`, combined with its row, if not -1, in each list of `above`."""
+    total = values if rows is None else planes.take(values, rows, axis=0)
+    for sources in above if rows is None else [x[rows] for x in above]:
+        if (has_source := sources >= 0).any():
+            longer = combine(planes.take(values, np.maximum(sources, 0), axis=0), total)
+            total = planes.where(has_source[:, None], longer, total)
+    return total

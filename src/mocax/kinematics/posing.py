@@ -4,7 +4,7 @@ import functools
 
 import jax
 
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.kinematics.chain import known_to_root
 from mocax.kinematics.forward import pose
 from mocax.motion import resolve
@@ -20,7 +20,7 @@ from mocax.skeleton.skeleton import Skeleton
 def turned_joints(clip: WorkingClip, turns: Planes, caller: str) -> WorkingClip:
     """Turn each joint by its unit quaternion in `turns`, given in its parent's frame."""
     assert clip.joint_rot is not None
-    rotations = quaternion.multiply(turns, materialize(clip.joint_rot))
+    rotations = in_one_kernel(quaternion.multiply(turns, materialize(clip.joint_rot)))
     return posed(clip.replace(joint_rot=rotations), caller)
 
 

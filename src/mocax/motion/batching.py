@@ -1,15 +1,14 @@
 """Mapping a function of one clip over a batch, on any device layout."""
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from mocax.base.backend import default_chunk_size
 from mocax.base.checks import check_count, check_key
-from mocax.base.sharding import clip_keys, over_clips
+from mocax.base.sharding import clip_keys, is_on_one_device, over_clips
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of, is_batch
 
@@ -18,7 +17,7 @@ M = TypeVar("M", MotionArrays, Scene)
 
 
 def map_batch(fn: Callable[[M], T], batch: M, *, chunk_size: int | None = None) -> T:
-    """`vmap(fn)(batch)`, with the chunks and sharding of `pipeline.batch`. Use it inside `jit`."""
+    """`vmap(fn)(batch)`, run and sharded as `pipeline.batch` would. Use it inside `jit`."""
     return map_samples(fn, batch, (batch,), checked_batch(batch, None, chunk_size)[1])
 
 
@@ -41,23 +40,40 @@ def map_clips(
 
 
 def map_samples(
-    fn: Callable[..., T], batch: Motion, arguments: tuple[Any, ...], chunk_size: int | None
+    fn: Callable[..., T],
+    batch: Motion,
+    arguments: tuple[Any, ...],
+    chunk_size: int | None,
+    *,
+    is_one_pass: bool = False,
 ) -> T:
-    """`vmap(fn)(*arguments)`, in chunks that suit the samples of `batch`, and sharded like it."""
-    streams = clips_of(batch).streams.values()
-    elements = max(math.prod(x.shape[1:-1]) for x in streams)
+    """`vmap(fn)(*arguments)`, sharded like `batch`, and `chunk_size` samples at a time.
+
+    By default a CPU takes one sample at a time: its planes stay in the cache, and a `cond` runs one
+    side only. That does not pay if `fn` `is_one_pass` over the sample. Any other platform takes all
+    samples at once.
+    """
 
     def mapped(rows: jax.Array, *arguments: Any) -> Any:
-        size = chunk_size or default_chunk_size(len(rows), elements)
-        if size >= len(rows):
+        if chunk_size is not None:
+            return _in_chunks(fn, chunk_size, *arguments)
+        # A loop would gather a sharded batch.
+        if is_one_pass or not is_on_one_device():
             return jax.vmap(fn)(*arguments)
-        return _in_chunks(jax.vmap(fn), arguments, len(rows), size)
+        traced_once = jax.jit(fn)
+        in_turn = functools.partial(_in_chunks, traced_once, 1)
+        return jax.lax.platform_dependent(*arguments, cpu=in_turn, default=jax.vmap(traced_once))
 
     return over_clips(mapped, clips_of(batch).root_pos, *arguments)
 
 
-def _in_chunks(fn: Callable[..., T], arguments: tuple[Any, ...], count: int, size: int) -> T:
+def _in_chunks(fn: Callable[..., T], size: int, *arguments: Any) -> T:
     """Unlike `lax.map(batch_size=)`, it compiles `fn` once, even where there is a remainder."""
+    if size == 1:
+        return jax.lax.map(lambda sample: fn(*sample), arguments)
+    count = len(jax.tree.leaves(arguments)[0])
+    if size >= count:
+        return jax.vmap(fn)(*arguments)
     chunks = -(-count // size)
 
     def cut(leaf: jax.Array) -> jax.Array:
@@ -65,5 +81,5 @@ def _in_chunks(fn: Callable[..., T], arguments: tuple[Any, ...], count: int, siz
             leaf = leaf[np.minimum(np.arange(chunks * size), count - 1)]
         return leaf.reshape(chunks, size, *leaf.shape[1:])
 
-    results = jax.lax.map(lambda chunk: fn(*chunk), jax.tree.map(cut, arguments))
+    results = jax.lax.map(lambda chunk: jax.vmap(fn)(*chunk), jax.tree.map(cut, arguments))
     return jax.tree.map(lambda x: x.reshape(chunks * size, *x.shape[2:])[:count], results)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import by_platform, materialize
 from mocax.base.checks import report
 from mocax.base.pytree import STATIC
 from mocax.motion import resolve
@@ -16,7 +16,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.missing import fill_rotations, filled, first_known
 from mocax.motion.tracks import CONFIDENCE, Timing, Track, Tracks
 from mocax.motion.validation import STREAMS
-from mocax.rotations import planes
+from mocax.rotations import matrix, planes
 from mocax.rotations.encoding import Encoding
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
@@ -149,6 +149,21 @@ class WorkingClip:
         quats = _decode(stored.astype(self.dtype), self.length, encoding)
         return self.replace(joint_rot=quats, stored_rot=None, encoding=encoding)
 
+    @property
+    def can_keep_sixd(self) -> bool:
+        """Whether a turn or a mirror can work on the stored rotations, and leave them 6D."""
+        return self.stored_rot is not None and self.representation == "6d" and self.known is None
+
+    def checked_sixd(self) -> Array:
+        """The stored 6D rotations. Degenerate ones are NaN, as `decoded` would have made them."""
+        assert self.stored_rot is not None
+        stored, xp = self.stored_rot, namespace(self.stored_rot)
+        rows = stored.astype(self.dtype).reshape(-1, 6)
+        is_bad = matrix.is_degenerate_sixd(tuple(rows[:, i] for i in range(6)))
+        # Added, since a factor of NaN in the padding would reach the gradient.
+        marks = materialize(xp.where(is_bad, np.nan, 0).astype(stored.dtype))
+        return stored + marks.reshape(*stored.shape[:2], 1)
+
     def materialized(self) -> Self:
         """Store the per-joint streams before reading them many times. The root is too small."""
         # Each apart, so that XLA drops one that a later step derives again.
@@ -237,13 +252,20 @@ def clean_tracks(tracks: Tracks, timing: Timing) -> dict[str, Track]:
 
 
 def clean_planes(array: Array, length: Array) -> Planes:
-    """`split` of `hold_last_frame`. Choosing inside the transpose would make that far slower."""
-    xp = namespace(array, length)
+    """`split` of `hold_last_frame`."""
+    xp, frames = namespace(array, length), np.arange(len(array), dtype=np.int32)
     if xp is np and length == len(array):
         return planes.split(array)
-    is_real = xp.arange(len(array), dtype=np.int32)[None] < length
-    last = xp.take(array, xp.reshape(length - 1, 1), axis=0, mode="clip")
-    return planes.where(is_real, planes.split(array), tuple(last.T))
+
+    def choose_afterwards(array: Array, length: Array) -> Planes:
+        # Choosing inside the transpose would make that far slower.
+        last = xp.take(array, xp.reshape(length - 1, 1), axis=0, mode="clip")
+        return planes.where(frames[None] < length, planes.split(array), tuple(last.T))
+
+    def read_once(array: Array, length: Array) -> Planes:
+        return planes.split(xp.take(array, xp.minimum(frames, length - 1), axis=0, mode="clip"))
+
+    return by_platform(array, length, cpu=choose_afterwards, other=read_once)
 
 
 def usable_length(clip: MotionArrays | WorkingClip) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from mocax.ops.centering import centering_axis, on_ground, place
 from mocax.ops.missing import num_joints
 from mocax.ops.scenes import of_lead
 from mocax.rotations import planes, quaternion
+from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
 from mocax.rotations.turns import Turn
 from mocax.skeleton.axes import Axis
@@ -39,9 +40,22 @@ def turn_about(clip: WorkingClip, angle: Scalar, up: Axis) -> WorkingClip:
     turn = Turn.by(namespace(clip).asarray(angle, clip.dtype) * up.sign, up.dim)
     quat = tuple(x.reshape(1, 1) for x in turn.quat) if clip.tracks else ()
     out = _linear(clip, turn.apply, functools.partial(quaternion.multiply, quat))
+    if clip.stored_rot is not None:
+        return out.replace(stored_rot=_with_turned_root(clip, turn))
     if clip.joint_rot is None:
         return out
     return out.replace(joint_rot=turn.apply_to_root(materialize(clip.joint_rot)))
+
+
+def _with_turned_root(clip: WorkingClip, turn: Turn) -> Array:
+    """The stored 6D rotations, of which only the root's is computed anew."""
+    assert clip.stored_rot is not None
+    assert clip.can_keep_sixd
+    stored, is_root = clip.stored_rot, np.arange(clip.num_joints)[None, :, None] == 0
+    root = clip.replace(stored_rot=stored[:, :1]).decoded(SIXD).joint_rot
+    assert root is not None
+    turned = materialize(planes.join(SIXD.encode(turn.apply_to_root(root))))
+    return namespace(turned).where(is_root, turned.astype(stored.dtype), clip.checked_sixd())
 
 
 def rotated(clip: WorkingClip, turn: Planes, about: str) -> WorkingClip:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.base import hashing
 from mocax.base.arrays import Array, Flag, namespace
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ def over_people(fn: Callable[..., T], *by_person: Any) -> T:
 def personal_key(key: jax.Array) -> jax.Array:
     """In a scene, another key for each person. Elsewhere, `key` itself."""
     person = _person()
-    return key if person is None else jax.random.fold_in(key, person)
+    return key if person is None else hashing.fold_in(key, person.astype(np.uint32))
 
 
 def of_lead(value: T, is_present: Flag) -> T:

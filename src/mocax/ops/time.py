@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.motion.tracks import (
     RESERVED_KINDS,
     Timing,
@@ -102,16 +102,20 @@ def interpolate(
         keeps_start: The first frame stays the first, so the up axis need not be known.
     """
     xp = namespace(clip, time_map)
-    clip, (before, after, fraction) = clip.materialized(), materialize(time_map)
-
-    def frames_at(indices: Array) -> WorkingClip:
-        return clip.map_planes(lambda x: xp.take(x, indices, axis=-1, mode="clip")).materialized()
+    clip, (before, after, fraction) = clip.materialized(), in_one_kernel(time_map, on_gpu_too=True)
 
     def lerp(a: Array, b: Array) -> Array:
         return a + (b - a) * fraction.reshape((1,) * (a.ndim - 1) + (-1,))
 
-    start, end = frames_at(before), frames_at(after)
-    streams = jax.tree.map(lerp, start.streams, end.streams)
+    # One gather for both ends, since on a GPU each list of frames may cost a kernel.
+    ends = xp.concatenate([before, after])
+    both = clip.map_planes(lambda x: xp.take(x, ends, axis=-1, mode="clip"))
+    start = both.map_planes(lambda x: x[..., : len(before)])
+    end = both.map_planes(lambda x: x[..., len(before) :])
+    start, end = (x.replace(joint_rot=in_one_kernel(x.joint_rot)) for x in (start, end))
+    streams = {
+        k: in_one_kernel(x) for k, x in jax.tree.map(lerp, start.streams, end.streams).items()
+    }
     if start.joint_rot is not None and end.joint_rot is not None:
         streams["joint_rot"] = quaternion.slerp(start.joint_rot, end.joint_rot, fraction[None])
     source_frame = lerp(start.source_frame, end.source_frame)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, jit_unless_numpy, namespace
+from mocax.base.hashing import unrolled
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
 from mocax.motion.tracks import Timing, Track, retimed_signal
@@ -103,12 +104,12 @@ def random_window(length: Array, count: int, key: jax.Array) -> Picks:
 
 def random_start(length: Array, count: Array | int, key: jax.Array) -> Array:
     """A uniformly random start that leaves room for `count` frames, or 0 if none does."""
-    return jax.random.randint(key, (), 0, jnp.maximum(length - count, 0) + 1, np.int32)
+    return jax.random.randint(unrolled(key), (), 0, jnp.maximum(length - count, 0) + 1, np.int32)
 
 
 def random_subset(size: int, count: Array | int, key: jax.Array) -> Array:
     """`size` flags, of which a uniformly random `count` are True."""
-    return jax.random.permutation(key, np.arange(size, dtype=np.int32)) < count
+    return jax.random.permutation(unrolled(key), np.arange(size, dtype=np.int32)) < count
 
 
 def window_at(length: Array, count: int, position: Array) -> Picks:
@@ -140,7 +141,7 @@ def even_segments(length: Array, count: int, view: int = 0, num_views: int = 1) 
 def random_segments(length: Array, count: int, key: jax.Array) -> Picks:
     """A random frame of each segment, by the three cases of PYSKL's `UniformSample`."""
     starts, sizes = _segments(length, count)
-    offset_key, gap_key = jax.random.split(key)
+    offset_key, gap_key = jax.random.split(unrolled(key))
     # A short clip has no segments, and its first draw says where its loop starts.
     offsets = jax.random.randint(
         offset_key, (count,), 0, jnp.where(length < count, length, sizes), np.int32

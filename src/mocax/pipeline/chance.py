@@ -12,7 +12,7 @@ from mocax.base.arrays import Array, is_traced
 from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.ops.windows import random_subset
 from mocax.pipeline.plan import Config, Nested
-from mocax.pipeline.samplers import Choice, Sampler
+from mocax.pipeline.samplers import Choice, unit_draw
 from mocax.pipeline.step import AugmentationStep
 
 _GATE, _OWN, _SAMPLERS = 0, 1, 2
@@ -43,16 +43,11 @@ class Draw(NamedTuple):
 def draw_steps(config: Config, key: jax.Array) -> list[Draw]:
     """The gate, the step's own noise and each sampler all get different subkeys."""
     steps, count = config.steps, len(config.steps)
-    slots = _SAMPLERS + max((len(_sampled(step)) for step in steps), default=0)
     chosen, valid = [None] * count, True
     if config.choice is not None:
-        key, choice_key = jax.random.split(key)
+        key, choice_key = hashing.split(key, 2)
         chosen, valid = _choose(config.choice, count, choice_key)
-    labels = (np.arange(count)[:, None] * _MOST_SLOTS + np.arange(slots)).astype(np.uint32)
-    keys = hashing.fold_in(key, labels.ravel())
-    units = hashing.uniforms(keys)
-    own = (slice(i * slots, (i + 1) * slots) for i in range(count))
-    draws = [_draw(step, keys[x], units[x]) for step, x in zip(steps, own, strict=True)]
+    draws = [_draw(step, key, number * _MOST_SLOTS) for number, step in enumerate(steps)]
     return [x._replace(chosen=y, valid=x.valid & valid) for x, y in zip(draws, chosen, strict=True)]
 
 
@@ -63,16 +58,15 @@ def _choose(choice: Choice | int, count: int, key: jax.Array) -> tuple[Any, Any]
     return [drawn == number for number in range(count)], ~jnp.isnan(drawn)
 
 
-def _draw(step: AugmentationStep, keys: jax.Array, units: jax.Array) -> Draw:
-    params: dict[str, Any] = {}
-    for slot, name in enumerate(_sampled(step), _SAMPLERS):
-        source = step.kwargs[name]
-        params[name] = (
-            source.quantile(units[slot]) if isinstance(source, Sampler) else source(keys[slot])
-        )
+def _draw(step: AugmentationStep, parent: jax.Array, first_slot: int) -> Draw:
+    def key_of(slot: int) -> jax.Array:
+        return hashing.fold_in(parent, np.uint32(first_slot + slot))
+
+    slots = enumerate(_sampled(step), _SAMPLERS)
+    params = {name: step.kwargs[name](key_of(slot)) for slot, name in slots}
     is_gated = is_traced(step.prob) or bool(0 < step.prob < 1)
-    gate = units[_GATE] < jnp.asarray(step.prob, np.float32) if is_gated else None
-    key = keys[_OWN]
+    gate = unit_draw(key_of(_GATE)) < jnp.asarray(step.prob, np.float32) if is_gated else None
+    key = key_of(_OWN)
     inner: list[Draw] = draw_steps(step.fn.config, key) if isinstance(step.fn, Nested) else []
     # Checked here, so that a bad value shows even where its step is skipped.
     valid = check_scalar(f"the prob of {step_name(step.fn)}", step.prob, PROBABILITY)[1]

@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.step import Masked, Mixed, clip_in
-from mocax.augment.traits import check_streams, is_fused, step_name, traits_of
+from mocax.augment.traits import capacity_after, check_streams, is_fused, step_name, traits_of
 from mocax.base.arrays import Array
 from mocax.motion.tracks import CONFIDENCE, VISIBLE
-from mocax.motion.working import as_arrays, as_working
+from mocax.motion.working import WorkingClip, as_arrays, as_working
 from mocax.pipeline import branches
 from mocax.pipeline.branches import Clip, Effects
 from mocax.pipeline.chance import Draw
 from mocax.pipeline.plain import call_plain
-from mocax.pipeline.plan import Config, Nested, admit, draws_window, plan, wants
+from mocax.pipeline.plan import Config, Nested, admit, draws_window, plan, sizing_keywords, wants
 from mocax.pipeline.samplers import Choice, Sampler
-from mocax.pipeline.step import AugmentationStep, given_keywords, open_keywords
+from mocax.pipeline.step import AugmentationStep, open_keywords
+from mocax.rotations.encoding import SIXD
 
 
 class Run(NamedTuple):
@@ -28,10 +29,12 @@ class Run(NamedTuple):
     Attributes:
         partner: The clip that mixing steps take as their `other`.
         is_reference: Leave out the steps that perturb or hide, to get `plant_feet`'s reference.
+        needs_quaternions: Rotations will be converted sooner or later, so no step keeps them 6D.
     """
 
     partner: Clip | None = None
     is_reference: bool = False
+    needs_quaternions: bool = False
 
 
 def run_steps(
@@ -93,6 +96,8 @@ def _apply(step: AugmentationStep, draw: Draw, run: Run, clip: Clip) -> tuple[Cl
         kwargs["other"] = run.partner
     if is_fused(step.fn):
         clip = as_working(clip) if traits_of(step.fn).needs_working_form else clip
+        if run.needs_quaternions and traits_of(step.fn).keeps_sixd:
+            clip = _without_sixd(as_working(clip))
         result = step.fn(clip, **kwargs)
     else:
         clip = as_arrays(clip)
@@ -108,6 +113,10 @@ def _apply(step: AugmentationStep, draw: Draw, run: Run, clip: Clip) -> tuple[Cl
     return out, Effects(clip.mirrored ^ out.mirrored, share, jnp.zeros(0) if hides else None, [])
 
 
+def _without_sixd(clip: WorkingClip) -> WorkingClip:
+    return clip.decoded(SIXD) if clip.can_keep_sixd else clip
+
+
 def _condition(draw: Draw) -> Array | None:
     """Whether the step runs, if chance decides that. 0 and 1 are decided while tracing."""
     if draw.gate is None:
@@ -118,10 +127,7 @@ def _condition(draw: Draw) -> Array | None:
 def _with_capacity(step: AugmentationStep, frame_count: int) -> AugmentationStep:
     """Give a step that resizes the clip room for the lowest value that its sampler can draw."""
     sizing = traits_of(step.fn).sizing
-    if sizing is None or given_keywords(step).get("num_frames") is not None:
+    if sizing is None or not isinstance(step.kwargs.get(sizing.parameter), Sampler):
         return step
-    sampler = step.kwargs.get(sizing.parameter)
-    lowest = sampler.limits()[0] if isinstance(sampler, Sampler) else None
-    if lowest is None:
-        return step
-    return step._replace(kwargs={**step.kwargs, "num_frames": sizing.capacity(frame_count, lowest)})
+    capacity = capacity_after(step.fn, sizing_keywords(step), frame_count)
+    return step._replace(kwargs={**step.kwargs, "num_frames": capacity})

@@ -18,10 +18,19 @@ from mocax.features.spec import FeatureSpec, packed
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import checked_batch
+from mocax.motion.capacity import can_pad_on_host, resized, rounded_up, with_capacity
 from mocax.motion.scene import Motion, Scene, clips_of, is_batch
 from mocax.motion.tracks import PRESENT, RESERVED_KINDS
 from mocax.pipeline import standard
-from mocax.pipeline.plan import Config, Nested, admit, check_order, first_reader, plan
+from mocax.pipeline.plan import (
+    Config,
+    Nested,
+    admit,
+    check_order,
+    final_capacity,
+    first_reader,
+    plan,
+)
 from mocax.pipeline.stages import Result, run_batch, run_sample
 from mocax.pipeline.standard import Default, Range
 from mocax.pipeline.step import AugmentationStep, StepRecord, checked_step, given_keywords
@@ -125,7 +134,7 @@ class AugmentationPipeline(Nested):
         self, clip: M, *, key: jax.Array, return_params: bool = False
     ) -> M | tuple[M, Records]:
         """Augment one clip or scene. `return_params` adds a record for each step."""
-        result = _augment_sample(self, self._admitted(clip), check_key(key, ()))
+        result = _augment_padded(self, self._admitted(clip), check_key(key, ()))
         return (result.motion, result.records) if return_params else result.motion
 
     @overload
@@ -159,7 +168,7 @@ class AugmentationPipeline(Nested):
         """Augment a batch: `vmap(pipeline)(batch, key=split(key, B))`, but faster and shardable.
 
         `key` may instead hold one key a clip. `chunk_size` is how many clips are worked on at
-        a time; by default a cacheful on a lone CPU device, and all of them anywhere else.
+        a time; by default one on a lone CPU device, and all of them anywhere else.
         Steps that mix two clips draw each clip's partner from its own shard of the batch.
         """
         keys, chunk_size = checked_batch(batch, check_key(key), chunk_size)
@@ -185,7 +194,7 @@ class AugmentationPipeline(Nested):
                 self, motion, checked_batch(motion, check_key(key), None)[0], None, spec
             )
         else:
-            result = _augment_sample(self, self._admitted(motion), check_key(key, ()), spec)
+            result = _augment_padded(self, self._admitted(motion), check_key(key, ()), spec)
         return (*result.derived, result.records) if return_params else result.derived
 
     def then(self, *steps: Any) -> Self:
@@ -247,6 +256,25 @@ class AugmentationPipeline(Nested):
     @property
     def config(self) -> Config:
         return self._template.fill(self._arrays)
+
+
+def _augment_padded(
+    pipeline: AugmentationPipeline, sample: Motion, key: jax.Array, spec: FeatureSpec | None = None
+) -> Result:
+    """Outside `jit`, pad the sample to a round capacity, so that many lengths compile as one."""
+    can_pad = can_pad_on_host(pipeline, sample, key) and (spec is None or spec.num_frames)
+    capacity = final_capacity(pipeline.config, sample.frame_count) if can_pad else None
+    if capacity is None:
+        return _augment_sample(pipeline, sample, key, spec)
+    padded = with_capacity(sample, rounded_up(sample.frame_count))
+    motion, records, derived = _augment_sample(pipeline, padded, key, spec)
+    return Result(with_capacity(motion, capacity), [_cut(x, capacity) for x in records], derived)
+
+
+def _cut(record: StepRecord, capacity: int) -> StepRecord:
+    visible = None if record.visible is None else resized(record.visible, capacity, -2)
+    steps = [_cut(step, capacity) for step in record.steps]
+    return dataclasses.replace(record, visible=visible, steps=steps)
 
 
 # Compiled here too, since a `cond` run outside `jit` would be compiled again on every call.

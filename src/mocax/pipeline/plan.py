@@ -5,10 +5,19 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mocax.augment.traits import check_streams, is_fused, step_name, traits_of
+import numpy as np
+
+from mocax.augment.traits import (
+    capacity_after,
+    check_streams,
+    fixed_capacity,
+    is_fused,
+    step_name,
+    traits_of,
+)
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.working import WorkingClip
-from mocax.pipeline.samplers import Choice
+from mocax.pipeline.samplers import Choice, Sampler
 from mocax.pipeline.step import AugmentationStep, given_keywords, open_keywords
 from mocax.skeleton.compare import require_same
 from mocax.skeleton.skeleton import Skeleton
@@ -80,6 +89,46 @@ def first_reader(config: Config, *, supply_rig: bool) -> AugmentationStep | None
         if traits_of(step.fn).reads_rotations:
             return step
     return None
+
+
+def final_capacity(config: Config, capacity: int, is_certain: bool = True) -> int | None:
+    """The capacity of the result, if the frames do not depend on the clip's own `capacity`."""
+    results = []
+    for step in config.steps:
+        runs = is_certain and config.choice is None and bool(np.asarray(step.prob) == 1)
+        if isinstance(step.fn, Nested):
+            result = final_capacity(step.fn.config, capacity, runs)
+        else:
+            result = capacity_after(step.fn, sizing_keywords(step), capacity)
+            # A clip that skips the step is cut to its capacity, so padding would keep more of it.
+            shrinks = result and result < capacity and not fixed_capacity(given_keywords(step))
+            result = None if shrinks and not runs else result
+        if result is None:
+            return None
+        results.append(result)
+        capacity = capacity if isinstance(config.choice, Choice) else result
+    return max(results) if isinstance(config.choice, Choice) else capacity
+
+
+def sizing_keywords(step: AugmentationStep) -> dict[str, Any]:
+    """The step's keywords, with the lowest draw in place of a sampler that sizes the result."""
+    sizing, given = traits_of(step.fn).sizing, given_keywords(step)
+    if sizing is None or not isinstance(sampler := given.get(sizing.parameter), Sampler):
+        return given
+    return given | {sizing.parameter: sampler.limits()[0]}
+
+
+def needs_quaternions(config: Config) -> bool:
+    """Whether any step would convert 6D rotations, so that the first one may as well."""
+    return any(x.reads_rotations and not x.keeps_sixd for x in map(traits_of, config.functions()))
+
+
+def is_one_pass(config: Config, clips: MotionArrays) -> bool:
+    """Whether the steps leave the joints as they are stored, so that there is little to compute."""
+    reads_rotations = any(traits_of(fn).reads_rotations for fn in config.functions())
+    if clips.has_positions or clips.tracks or not all(map(is_fused, config.functions())):
+        return False
+    return not reads_rotations or (clips.representation == "6d" and not needs_quaternions(config))
 
 
 def wants(step: AugmentationStep, keyword: str) -> bool:

@@ -12,12 +12,13 @@ import numpy as np
 
 from mocax.base.arrays import Array, Scalar, default_float, is_traced
 from mocax.base.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, check_scalar
+from mocax.base.hashing import unrolled
 from mocax.base.pytree import FrozenPytree
 
 
 def unit_draw(key: jax.Array) -> jax.Array:
     """Uniform in [0, 1). In 32 bits, so that x64 does not change what a key draws."""
-    return jax.random.uniform(key, dtype=np.float32)
+    return jax.random.uniform(unrolled(key), dtype=np.float32)
 
 
 class Sampler(FrozenPytree, abc.ABC):

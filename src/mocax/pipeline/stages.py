@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +22,7 @@ from mocax.ops.scenes import over_people
 from mocax.pipeline.branches import Clip, Effects
 from mocax.pipeline.chance import Draw, draw_steps
 from mocax.pipeline.execute import Run, run_steps
-from mocax.pipeline.plan import Config, admit, mixes
+from mocax.pipeline.plan import Config, admit, is_one_pass, mixes, needs_quaternions
 from mocax.pipeline.step import StepRecord
 
 # What to derive from a finished sample and its working form, such as a packed tensor.
@@ -51,8 +51,13 @@ class _Progress(NamedTuple):
 def run_sample(config: Config, sample: Motion, key: jax.Array, then: Then | None = None) -> Result:
     if any(map(mixes, config.steps)):
         raise ValueError("this pipeline mixes clips with each other, so call pipeline.batch")
-    scene, begun = _empty_scene(sample), _Progress(clips_of(sample), [], [])
-    return _finish(config, scene, then, _advance(config, scene, None, begun, key), key)
+    scene, begun, draws = (
+        _empty_scene(sample),
+        _Progress(clips_of(sample), [], []),
+        draw_steps(config, key),
+    )
+    run = Run(needs_quaternions=then is not None or needs_quaternions(config))
+    return _finish(scene, then, _advance(config, scene, draws, run, begun), draws)
 
 
 def run_batch(
@@ -68,13 +73,15 @@ def run_batch(
     starts = [i for i, step in enumerate(config.steps) if mixes(step)]
     starts = [0] if config.choice is not None else sorted({0, *starts})
     state: Any = _Progress(clips_of(batch), [], [])
+    run = Run(needs_quaternions=then is not None or needs_quaternions(config))
+    is_light = then is None and is_one_pass(config, clips_of(batch))
 
     def stage(stop: int, state: _Progress, key: jax.Array, then_key: Any, partner: Any) -> Any:
-        state = _advance(config, scene, stop, state, key, partner)
+        draws = draw_steps(config, key)
+        state = _advance(config, scene, draws[:stop], run, state, partner)
         if stop < count:
             return state
-        own = functools.partial(then, then_key) if then else None
-        return _finish(config, scene, own, state, key)
+        return _finish(scene, functools.partial(then, then_key) if then else None, state, draws)
 
     for start, stop in itertools.pairwise([*starts, count]):
         partner = None
@@ -83,7 +90,9 @@ def run_batch(
             rows = local_partners(own, batch.length)
             partner = take_local(state.clip, rows), rows
         arguments = state, keys, then_keys, partner
-        state = map_samples(functools.partial(stage, stop), batch, arguments, chunk_size)
+        state = map_samples(
+            functools.partial(stage, stop), batch, arguments, chunk_size, is_one_pass=is_light
+        )
     return state
 
 
@@ -95,32 +104,31 @@ def _empty_scene(motion: Motion) -> Scene | None:
 def _advance(
     config: Config,
     scene: Scene | None,
-    stop: int | None,
+    draws: Sequence[Draw],
+    run: Run,
     state: _Progress,
-    key: jax.Array,
     partner: tuple[Clip, Array] | None = None,
 ) -> _Progress:
-    """Run the steps that are yet to run, up to `stop`."""
-    own = slice(len(state.effects), stop)
+    """Run the steps that are yet to run, as far as the `draws` go."""
+    own = slice(len(state.effects), len(draws))
     other, row = partner or (None, None)
-    draws, part = draw_steps(config, key)[own], config._replace(steps=config.steps[own])
+    part = config._replace(steps=config.steps[own])
 
-    def run(clip: Clip, other: Clip | None) -> tuple[Clip, list[Effects]]:
+    def steps(clip: Clip, other: Clip | None) -> tuple[Clip, list[Effects]]:
         admit(part, clip)
-        return run_steps(part, clip, draws, Run(other))
+        return run_steps(part, clip, draws[own], run._replace(partner=other))
 
     if scene is not None:
-        clip, effects = over_people(run, state.clip, other)
+        clip, effects = over_people(steps, state.clip, other)
         effects = jax.tree.map(lambda x: x[0], effects)
     else:
-        clip, effects = run(state.clip, other)
+        clip, effects = steps(state.clip, other)
     return _Progress(clip, state.effects + effects, state.partners + [row] * len(effects))
 
 
 def _finish(
-    config: Config, scene: Scene | None, then: Then | None, state: _Progress, key: jax.Array
+    scene: Scene | None, then: Then | None, state: _Progress, draws: Sequence[Draw]
 ) -> Result:
-    draws = draw_steps(config, key)
     # A step that is certain to run reports its own bad values.
     unseen = [draw.valid for draw in draws if draw.inner or not draw.is_certain]
     finished = functools.partial(_finished, functools.reduce(operator.and_, unseen, True))

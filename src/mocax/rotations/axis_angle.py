@@ -3,7 +3,7 @@
 import numpy as np
 
 from mocax.base.arrays import namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import sincos
@@ -16,7 +16,7 @@ def to_quat(vector: Planes) -> Planes:
     small = squared < np.finfo(squared.dtype).eps
     angle = xp.sqrt(xp.where(small, 1, squared))
     sine, cosine = sincos(angle / 2)
-    w, factor = materialize(
+    w, factor = in_one_kernel(
         (xp.where(small, 1 - squared / 8, cosine), xp.where(small, 0.5, sine / angle))
     )
     return (w, *planes.scale(vector, factor))

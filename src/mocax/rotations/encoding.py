@@ -94,6 +94,9 @@ class Encoding:
             )
 
 
+SIXD = Encoding("6d", is_strict=True)
+
+
 def make_encoding(
     representation: str, euler_orders: str | Sequence[str] | None, num_joints: int
 ) -> Encoding:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from mocax.base.arrays import namespace
-from mocax.base.backend import materialize
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
+from mocax.rotations.quaternion import negate_where
 
 
 def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
@@ -16,15 +17,27 @@ def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
     """
     first, second = planes.normalize_or_first_axis(sixd[:3], is_strict), sixd[3:]
     upright = planes.subtract(second, planes.scale(first, planes.dot(first, second)))
+    upright = in_one_kernel(upright)
     squared = planes.dot(upright, upright)
     xp, least = namespace(squared), np.finfo(squared.dtype).eps * planes.dot(second, second)
     if is_strict:
-        second = planes.scale(upright, 1 / xp.sqrt(xp.where(squared > least, squared, np.nan)))
+        second = planes.scale(
+            upright, planes.inverse_sqrt(xp.where(squared > least, squared, np.nan))
+        )
         return _columns_to_quat(first, second)
     is_lost = materialize(squared <= least + planes.VANISHING)
     # Added, so that a gradient still reaches the column.
     upright = planes.where(is_lost, planes.add(upright, _perpendicular(first)), upright)
     return _columns_to_quat(first, planes.normalize(upright))
+
+
+def is_degenerate_sixd(sixd: Planes) -> Array:
+    """Where a column is zero or NaN, or the columns are parallel."""
+    first, second = sixd[:3], sixd[3:]
+    normal, eps = planes.cross(first, second), np.finfo(sixd[0].dtype).eps
+    return ~(
+        planes.dot(normal, normal) > eps * planes.dot(first, first) * planes.dot(second, second)
+    )
 
 
 def rotmat_to_quat(matrix: Planes, is_strict: bool = False) -> Planes:
@@ -65,8 +78,9 @@ def _columns_to_quat(x: Planes, y: Planes) -> Planes:
         planes.where(case == 0, times_w, times_x),
         planes.where(case == 2, times_y, times_z),
     )
-    length = xp.sqrt(planes.dot(scaled, scaled))
-    return planes.scale(scaled, materialize(1 / xp.where(scaled[0] < 0, -length, length)))
+    scaled = in_one_kernel(scaled)
+    # With the choice last, a GPU does the whole conversion in one kernel.
+    return in_one_kernel(negate_where(scaled[0] < 0, planes.normalize(scaled)))
 
 
 def quat_to_sixd(q: Planes) -> Planes:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 
 Planes: TypeAlias = tuple[Array, ...]
 
@@ -27,7 +27,7 @@ def split(array: Array) -> Planes:
 
 def join(planes: Planes) -> Array:
     """The inverse of `split`."""
-    return namespace(planes).stack(materialize(planes)).T
+    return namespace(planes).stack(in_one_kernel(planes)).T
 
 
 def total(terms: Iterable[Array]) -> Array:
@@ -54,9 +54,14 @@ def cross(a: Planes, b: Planes) -> Planes:
     return (a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
+def inverse_sqrt(x: Array) -> Array:
+    # Unless the root is stored, XLA calls its `rsqrt`, which a CPU may run one element at a time.
+    return 1 / materialize(namespace(x).sqrt(x))
+
+
 def normalize(a: Planes) -> Planes:
     """`a` at unit length. A zero vector has no direction, and gives NaN."""
-    return scale(a, 1 / namespace(a).sqrt(dot(a, a)))
+    return scale(a, inverse_sqrt(dot(a, a)))
 
 
 def normalize_or_first_axis(a: Planes, is_strict: bool = False) -> Planes:
@@ -79,7 +84,7 @@ def norm(a: Planes) -> Array:
 def direction(a: Planes) -> Planes:
     """`a` at unit length, or zero if it is."""
     xp, squared = namespace(a), dot(a, a)
-    return scale(a, 1 / xp.sqrt(xp.where(squared == 0, 1, squared)))
+    return scale(a, inverse_sqrt(xp.where(squared == 0, 1, squared)))
 
 
 def where(condition: Array, a: Planes, b: Planes) -> Planes:

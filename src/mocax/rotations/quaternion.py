@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 
@@ -37,9 +37,8 @@ def rotate(q: Planes, vector: Planes) -> Planes:
 
 def turn_root(turn: Planes, rotations: Planes) -> Planes:
     """Parent-local `rotations` of a body that is turned as a whole."""
-    xp, root = namespace(turn, rotations), multiply(turn, tuple(x[:1] for x in rotations))
     is_root = np.arange(len(rotations[0]))[:, None] == 0
-    return planes.where(is_root, tuple(materialize(xp.stack(root))), rotations)
+    return in_one_kernel(planes.where(is_root, multiply(turn, rotations), rotations))
 
 
 def negate_where(condition: Array, q: Planes) -> Planes:
@@ -64,11 +63,13 @@ def slerp(a: Planes, b: Planes, t: Array) -> Planes:
     xp = namespace(a, b, t)
     cosine = materialize(planes.dot(a, b))
     # Halving the arc makes the series converge quickly.
-    half_cosine = xp.sqrt((1 + xp.abs(cosine)) / 2)
-    weight_a = _sine_ratio(2 - 2 * t, half_cosine) / (2 * half_cosine)
-    weight_b = _sine_ratio(2 * t, half_cosine) / (2 * half_cosine)
-    weight_a, weight_b = materialize((weight_a, xp.where(cosine < 0, -weight_b, weight_b)))
-    return planes.add(planes.scale(a, weight_a), planes.scale(b, weight_b))
+    squared = (1 + xp.abs(cosine)) / 2
+    secant = planes.inverse_sqrt(squared)
+    weight_a, weight_b = (_sine_ratio(2 * x, squared * secant) * secant / 2 for x in (1 - t, t))
+    weight_a, weight_b = in_one_kernel((weight_a, xp.where(cosine < 0, -weight_b, weight_b)))
+    return in_one_kernel(
+        planes.add(planes.scale(a, weight_a), planes.scale(b, weight_b)), on_gpu_too=True
+    )
 
 
 def _sine_ratio(multiple: Array, cosine: Array) -> Array:

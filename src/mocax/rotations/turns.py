@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel
 from mocax.rotations import quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import sincos
@@ -18,7 +18,7 @@ class Turn(NamedTuple):
 
     @classmethod
     def by(cls, angle: Array, dim: int) -> Self:
-        return cls(*materialize(sincos(angle / 2)), dim)
+        return cls(*in_one_kernel(sincos(angle / 2)), dim)
 
     @property
     def quat(self) -> Planes:
