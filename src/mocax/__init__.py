@@ -88,6 +88,7 @@ from mocax.pipeline.control import one_of, some_of, views, visibility, was_mirro
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.samplers import Choice, LogUniform, Normal, Uniform
 from mocax.pipeline.step import AugmentationStep, StepRecord
+from mocax.retargeting.fit import fit_rotations
 from mocax.retargeting.retargeter import Retargeter, retarget
 from mocax.rotations import convert_rotations
 from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, ready_skeleton, smpl_skeleton
@@ -179,6 +180,7 @@ __all__ = [
     "dropout_arrays",
     "find_mismatched_end_site_pairs",
     "find_origin",
+    "fit_rotations",
     "floor_penetration",
     "foot_contacts",
     "foot_sliding",

@@ -102,5 +102,5 @@ def _refuse_missing_joints(clip: MotionArrays, caller: str) -> None:
             f"{caller} cannot mark joints as missing, and {clip.skeleton.joint_names[joint]!r} has "
             f"zero confidence in frame {frame} ({len(missing)} such values in all); cut those "
             f"frames, or call clip.without_tracks({CONFIDENCE!r}) to write the placeholders as "
-            "if they were real"
+            "if they were real; after fit_rotations, those are interpolated from other frames"
         )

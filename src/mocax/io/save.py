@@ -4,10 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from mocax.io.atomic import atomic_write
 from mocax.io.export import require_exportable
 from mocax.io.formats import FORMATS, Format, alternatives, format_names, writable_suffixes
-from mocax.motion.scene import Motion, Scene
+from mocax.motion import resolve
+from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.retargeting.fit import fit_rotations
 
 
 def save(
@@ -18,8 +22,9 @@ def save(
     `load(path, skeleton=clip.skeleton)` gives the clip back, with its joint order, unit and axes.
 
     Args:
-        clip: One person with rotations, a skeleton and `fps`, and no missing joint. Its tracks
-            are not written. A `.glb` file also takes a `Scene`.
+        clip: One person with a skeleton and `fps`, and no missing joint. If it has only positions,
+            `fit_rotations` finds its rotations. Its tracks are not written. A `.glb` file also
+            takes a `Scene`.
         path: The file. Its suffix chooses the format: `.bvh`, `.glb` for a character that plays in
             any viewer, or `.npz` for AMASS's poses of an SMPL rig.
         overwrite: Replace the file if it exists.
@@ -43,10 +48,20 @@ def save(
         )
     options = {name: value for name, value in options.items() if value is not None}
     _check_options(file_format, options)
+    clip = _with_rotations(clip)
     if not (file_format.writes_scenes and isinstance(clip, Scene)):
         require_exportable(clip, "save")
     with atomic_write(Path(path), overwrite=overwrite) as file:
         file_format.write(clip, file, **options)
+
+
+def _with_rotations(motion: Motion) -> Motion:
+    resolve.require_one(motion, "save")
+    clip = clips_of(motion)
+    if clip.joint_rot is not None or not clip.has_positions or clip.skeleton is None:
+        return motion
+    # On the host, which spares a compilation for each length.
+    return fit_rotations(jax.device_get(motion))
 
 
 def _check_options(file_format: Format, options: dict[str, Any]) -> None:
