@@ -148,17 +148,31 @@ def test_unnamed_and_repeated_joints_get_names_of_their_own(path):
     assert assert_plays(gltf, path).skeleton.joint_names == ("Node_1", "Bone", "Bone_2", "Bone_1")
 
 
-@pytest.mark.parametrize("is_named", [True, False])
-def test_of_two_characters_one_must_be_picked(is_named, path):
-    gltf = walking().animate(5, "translation", TIMES, quats(0, 5)[:, :3])
+def twins():
+    gltf = walking().animate(5, "translation", TIMES, quats(0, 5)[:, :3], take=1)
     for node in copy.deepcopy(gltf.nodes[1:]):
         gltf.nodes.append(node | {"children": [x + 4 for x in node.get("children", [])]})
+    gltf.root["skins"].append({"joints": [5, 6, 7, 8]})
+    return gltf
+
+
+def test_two_hands_are_one_character(path):
+    gltf = twins()
+    gltf.nodes[1]["name"], gltf.nodes[5]["name"] = "LeftHand", "RightHand"
+    assert_plays(gltf, path, nodes=range(1, 9))
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_of_two_characters_one_must_be_picked(is_named, path):
+    gltf = twins()
     for node in [] if is_named else gltf.nodes:
         del node["name"]
-    gltf.root["skins"].append({"joints": [5, 6, 7, 8]})
     with pytest.raises(ValueError, match=r"2 characters, .* \(or 5\); pick one with root="):
         mocax.load(gltf.save(path))
-    assert_plays(gltf, path, nodes=(5, 6, 7, 8), root=5)
+    # Each has an animation of its own.
+    for take, nodes in enumerate([(1, 2, 3, 4), (5, 6, 7, 8)]):
+        clip = mocax.load(path, root=nodes[0], include_positions=True)
+        assert_close(clip.joint_pos, gltf.positions(TIMES, nodes, take), 1e-6)
 
 
 def test_takes_are_the_animations_that_move_the_skeleton(path):

@@ -14,6 +14,7 @@ from mocax.cli import console, options
 from mocax.cli.preview import caption, picture_path
 from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
 from mocax.io.formats import format_names
+from mocax.io.load import LoadOptions
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.stacking import stack, unstack
 from mocax.pictures.plot import plot
@@ -24,6 +25,7 @@ _SECONDS_TIMED = 1.0
 _ROWS_PICTURED = 4
 
 
+@options.with_load_flags("fps", "body_models")
 def demo(
     folder: Annotated[
         Path | None,
@@ -41,15 +43,16 @@ def demo(
     batch_size: Annotated[int, typer.Option(min=1, max=16384, help="Clips in a batch.")] = 256,
     frames: Annotated[int, typer.Option(min=2, max=4096, help="Frames in a clip.")] = 64,
     seed: options.Seed = 0,
-    fps: options.Fps = None,
+    *,
+    loading: LoadOptions,
 ) -> None:
     """Augment batches in one compiled call, print the speed, and save a before/after picture."""
     with console.errors_end_the_command():
-        if fps and not folder:
+        if loading.fps and not folder:
             raise ValueError("--fps is the rate of a folder's files, so name a folder")
         paths = find_clip_files(folder) if folder else []
         path = picture_path(output, "mocax-demo", overwrite, paths)
-        clips = _load_folder(folder, paths, fps) if folder else _generate()
+        clips = _load_folder(folder, paths, loading) if folder else _generate()
         batch = stack(cut_windows(list(clips.values()), batch_size, frames), num_frames=frames)
         augmented, records = _augment(batch, jax.random.key(seed))
         _save_picture(path, list(clips), batch, augmented, records)
@@ -62,10 +65,12 @@ def _generate() -> dict[str, MotionArrays]:
     return {f"{('walk', 'wave')[i % 2]} {i // 2 + 1}": clip for i, clip in enumerate(clips)}
 
 
-def _load_folder(folder: Path, paths: Sequence[Path], fps: float | None) -> dict[str, MotionArrays]:
+def _load_folder(
+    folder: Path, paths: Sequence[Path], loading: LoadOptions
+) -> dict[str, MotionArrays]:
     with console.warnings_as_notes():
         progress = console.with_progress(paths, "Loading")
-        clips, skipped = load_commonest_rig(progress, representation="6d", fps=fps)
+        clips, skipped = load_commonest_rig(progress, **vars(loading) | {"representation": "6d"})
     for line in skipped:
         console.say(f"skipped {line}", err=True)
     if not clips:

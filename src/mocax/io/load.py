@@ -187,5 +187,7 @@ def _read_in_its_format(
     num_joints = options.num_joints
     if num_joints is None and options.skeleton and options.skeleton.num_joints in SMPL_JOINT_COUNTS:
         num_joints = options.skeleton.num_joints
-    request = Request(take, fps, data, options.up_axis, num_joints, options.body_models)
+    request = Request(
+        take, fps, data, options.root, options.up_axis, num_joints, options.body_models
+    )
     return file_format.read(path, request)

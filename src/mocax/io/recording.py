@@ -39,6 +39,7 @@ class Request(NamedTuple):
         fps: The rate that the clip will be given, or None for the file's own. It matters only to
             a reader that must choose the times at which it samples curves.
         data: The file's content, if the caller has read it already.
+        root: The joint that will be the root, so that a reader can prefer the takes that move it.
         up_axis: The axis that the clip will be given, which spares a reader from inferring one.
         num_joints: How many of a body model's joints to keep, or None for the default.
         body_models: The user's models, which give a body model's bones.
@@ -47,6 +48,7 @@ class Request(NamedTuple):
     take: str | int | None = None
     fps: float | None = None
     data: bytes | None = None
+    root: str | int | None = None
     up_axis: str | None = None
     num_joints: int | None = None
     body_models: BodyModels | None = None
@@ -133,8 +135,10 @@ def _is_a_character(rig: Skeleton, top: int, main: int) -> bool:
     """Whether a tree repeats the `main` one, by name or in shape, or has four limbs of its own."""
     joints, bare = depth_first(rig.parents, top), bare_names(rig.joint_names)
     parents = _parents_below(rig, top)
-    is_branched = len({*parents}) < len(parents)
-    if bare[top] == bare[main] or (is_branched and parents == _parents_below(rig, main)):
+    # Joints that had no names differ only in their numbers. A left and a right hand are one body.
+    is_numbered_alike = re.sub(r"\d", "", bare[top]) == re.sub(r"\d", "", bare[main])
+    is_copy = len({*parents}) < len(parents) and parents == _parents_below(rig, main)
+    if bare[top] == bare[main] or (is_numbered_alike and is_copy):
         return True
     body = Body(tuple(rig.joint_names[joint] for joint in joints), parents)
     return {*LIMBS} <= {*parts_by_name(body, pairs_by_name(body.names, parents))}

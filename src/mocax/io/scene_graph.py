@@ -53,14 +53,19 @@ def rigid_joints(
         joints: The nodes to keep, in the order wanted.
         inherit: How each node inherits scale, by ufbx's names. By default as matrices do.
     """
-    place = {node: joint for joint, node in enumerate(joints)}
-    above = ((place[x] for x in ancestors(parents, node) if x in place) for node in joints)
-    joint_parents = tuple(next(candidates, -1) for candidates in above)
+    above = joint_parents(parents, joints)
     inherit = inherit or ["NORMAL"] * len(parents)
     if {*inherit} == {"NORMAL"} and _is_uniform(transforms[..., SCALE]):
-        return RigidJoints(joint_parents, *_folded(parents, transforms, joints))
+        return RigidJoints(above, *_folded(parents, transforms, joints))
     placed = _placements(parents, transforms, inherit)
-    return RigidJoints(joint_parents, *_rigid_locals([placed[x] for x in joints], joint_parents))
+    return RigidJoints(above, *_rigid_locals([placed[x] for x in joints], above))
+
+
+def joint_parents(parents: Sequence[int], joints: Sequence[int]) -> tuple[int, ...]:
+    """The nearest of `joints` above each of them, as a place in `joints`, or -1."""
+    place = {node: joint for joint, node in enumerate(joints)}
+    above = ((place[x] for x in ancestors(parents, node) if x in place) for node in joints)
+    return tuple(next(candidates, -1) for candidates in above)
 
 
 def nearest_rotation(axes: np.ndarray) -> np.ndarray:

@@ -82,8 +82,9 @@ class Encoding:
         """Raise if concrete `rotations` hold anything that is not a rotation."""
         if is_traced(rotations):
             return
-        values = np.asarray(rotations).astype(compute_dtype(rotations))
-        if self.representation == "euler" and np.isfinite(values).all():
+        values = np.asarray(rotations, compute_dtype(rotations))
+        # Any angles are a rotation, as long as their squares do not overflow.
+        if self.representation in ("euler", "axisangle") and np.abs(values).max(initial=0) < 1e18:
             return
         with np.errstate(all="ignore"):
             bad = ~np.isfinite(self.strict().decode(planes.split(values))[0]).T

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mocax.io.formats import motion_files
-from mocax.io.load import FILE_ERRORS, SUFFIXES, load
+from mocax.io.load import FILE_ERRORS, SUFFIXES, LoadOptions, load
 from mocax.motion.arrays import MotionArrays
 from mocax.ops.windows import take_frames, window
 from mocax.skeleton.compare import HIERARCHY
@@ -61,10 +61,10 @@ def distinct_files(paths: Iterable[Path]) -> list[Path]:
 
 def load_commonest_rig(paths: Iterable[Path], **options: Any) -> Loaded:
     """Load `paths`, and keep the largest group that has one rig, up axis and frame rate."""
-    clips, skipped = {}, []
+    clips, skipped, loading = {}, [], LoadOptions(**options)
     for path in paths:
         try:
-            clips[path] = load(path, **options)
+            clips[path] = load(path, **vars(loading.for_file(path)))
         except FILE_ERRORS as error:
             skipped.append(str(error))
     rigs = {path: clip.skeleton for path, clip in clips.items() if clip.skeleton}

@@ -9,8 +9,10 @@ import numpy as np
 
 from mocax.io.gltf.document import Json, field, nested, objects
 from mocax.io.recording import MAX_NODES
-from mocax.io.scene_graph import nearest_rotation
+from mocax.io.scene_graph import joint_parents, nearest_rotation
 from mocax.rotations import convert_rotations
+from mocax.skeleton.names import find_joint
+from mocax.skeleton.tree import ancestors, depth_first, subtree_sizes
 
 # The key in `extras` under which `save` notes what glTF has no place for, and its mark
 # on a node that is no joint.
@@ -58,6 +60,25 @@ def skeleton_tree(root: Json, animated: Iterable[int]) -> Tree:
         return Tree(nodes, above, names)
     given = {place[x]: bones.get(x) or _name(root, x) for x in nodes if x in joints}
     return Tree(nodes, above, {**_distinct(given, above)})
+
+
+def needs_world_root(parents: Sequence[int]) -> bool:
+    """Whether joints with these parents are a skeleton only with the world added as joint 0."""
+    return parents[0] >= 0 or parents.count(-1) > 1
+
+
+def character_nodes(tree: Tree, root: str | int | None) -> set[int]:
+    """The nodes that move the joint `root` or those below it; by default, the largest skeleton."""
+    joints = {place: name for place, name in tree.names.items() if name is not None}
+    if root is None:
+        sizes = subtree_sizes([-1, *(parent + 1 for parent in tree.parents)])
+        top = max(joints, key=lambda place: sizes[place + 1])
+    else:
+        if needs_world_root(joint_parents(tree.parents, list(joints))):
+            joints = {-1: "", **joints}
+        top = list(joints)[find_joint(root, tuple(joints.values()))]
+    places = [*ancestors(tree.parents, top), *depth_first(tree.parents, top)] if top >= 0 else []
+    return {tree.nodes[place] for place in places}
 
 
 def human_bones(root: Json) -> dict[int, str]:

@@ -10,7 +10,15 @@ from mocax.inference.build import skeleton_of_nodes
 from mocax.io.conversion import Conversion
 from mocax.io.gltf import curves
 from mocax.io.gltf.document import Document, Json, json_text, nested, objects
-from mocax.io.gltf.nodes import EXTRAS, Tree, human_bones, rest_transforms, skeleton_tree
+from mocax.io.gltf.nodes import (
+    EXTRAS,
+    Tree,
+    character_nodes,
+    human_bones,
+    needs_world_root,
+    rest_transforms,
+    skeleton_tree,
+)
 from mocax.io.recording import Recording, Request
 from mocax.io.scene_graph import MAX_POSES, ROTATION, RigidJoints, rigid_joints
 from mocax.kinematics.chain import accumulate
@@ -29,6 +37,10 @@ def read_gltf(path: Path, request: Request) -> Recording:
     nodes = set(tree.nodes)
     channels = [{x: y for x, y in targets.items() if x[0] in nodes} for targets in channels]
     takes = [index for index, targets in enumerate(channels) if targets]
+    if len(takes) > 1:
+        # Blender exports an animation for each character.
+        body = character_nodes(tree, request.root)
+        takes.sort(key=lambda take: body.isdisjoint(node for node, _ in channels[take]))
     names = tuple(str(animations[x].get("name") or f"animation_{x}") for x in takes)
     take = takes[_chosen_take(names, request.take)]
     keyed = curves.read_curves(document, animations[take], channels[take])
@@ -107,7 +119,7 @@ def _from_rest_pose(joints: RigidJoints) -> RigidJoints:
 def _as_recording(nodes: RigidJoints, names: list[str | None], fps: float) -> Recording:
     """`nodes` starts with the rest pose. Those without a name are end sites."""
     parents, rotations, translations = nodes
-    if has_world_root := parents[0] >= 0 or parents.count(-1) > 1:
+    if has_world_root := needs_world_root(parents):
         names, parents = ["", *names], (-1, *(parent + 1 for parent in parents))
         rotations, translations = (np.insert(x, 0, 0, axis=1) for x in (rotations, translations))
         rotations[:, 0, 0] = 1
