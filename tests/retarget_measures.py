@@ -101,6 +101,9 @@ def errors(source, target, result, is_planted):
         "limb degrees": degrees_between(source.bones, result.bones).mean(),
         "hinge degrees": degrees_between(target.hinges, result.hinges).max(),
         "toe speed ratio": after.sum() / before.sum() if before.sum() > 0 else 0.0,
+        "toe speed 3d": (lambda a, b: b / a if a else 0)(
+            *(np.linalg.norm(np.diff(x, axis=0), axis=-1)[is_planted].sum() for x in toes)
+        ),
         "toe height gap": np.abs(toes[1] - toes[0])[1:, :, 1][is_planted].mean()
         if is_planted.any()
         else 0.0,

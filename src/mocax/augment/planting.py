@@ -15,6 +15,7 @@ from mocax.kinematics.chain import accumulate
 from mocax.kinematics.forward import pose
 from mocax.kinematics.posing import posed
 from mocax.kinematics.positions import between
+from mocax.kinematics.two_bone import reach
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops import windows
@@ -70,7 +71,8 @@ def _planted(
     has_feet = planting.known_feet([clip, clean], rig)
     targets, turns = _foot_targets(now, then, rig, up, weights, has_feet)
     legs = planting.Legs.of(two_bone_legs(rig), now.points, now.turns)
-    rotations = legs.solved(clip.joint_rot or (), targets, turns)
+    bend, swing = reach(*legs.bones, planes.subtract(targets, legs.hips))
+    rotations = legs.bent(clip.joint_rot or (), bend, swing, turns)
     if has_feet is not None:
         rotations = planes.where(has_feet, rotations, clip.joint_rot or ())
     valid = clip.valid & clean.valid & (clip.length == clean.length)

@@ -45,7 +45,9 @@ def _branches(body: Body, wrist: int) -> list[Branch]:
     uses = Counter(vertex for path in paths for vertex in path)
     own = [tuple(x for x in path if uses[x] == 1) for path in paths]
     own = [x if body.lengths[x[-1]] > 0.02 * body.reach[x[0]] else x[:-1] for x in own]
-    return [branch for branch in own if len(branch) > 1]
+    return [
+        x for x in own if len(x) > 1 and body.lengths[[*x[1:]]].sum() > 0.05 * body.lengths[wrist]
+    ]
 
 
 def _by_name(body: Body, branches: list[Branch]) -> dict[str, Branch]:

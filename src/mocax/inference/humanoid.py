@@ -140,7 +140,7 @@ def _head_by_shape(body: Body, chain: Sequence[int]) -> int:
         if len(body.child_joints(joint)) > 1 and (place or len(chain) == 1):
             return place
     last = chain[-1]
-    has_tip = body.reach[last] > body.lengths[last]
+    has_tip = body.reach[last] > 1.05 * body.lengths[last]
     is_tip = len(chain) > 2 and not has_tip and body.lengths[last] > 1.3 * body.lengths[chain[-2]]
     return len(chain) - 1 - is_tip
 

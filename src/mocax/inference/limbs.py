@@ -24,7 +24,7 @@ class _Proportions(NamedTuple):
     Attributes:
         ratio: The usual length of the upper bone over that of the lower.
         spread: The standard deviation of that ratio's logarithm.
-        before: The longest usual way from the trunk to the limb's first joint.
+        before: The longest usual way along a collar or a pelvis to the limb's first joint.
         beyond: The longest usual hand or foot.
         width: The least usual distance between the two sides' first joints.
         words: What its three joints tend to be called.
@@ -47,11 +47,12 @@ _LEG = _Proportions(
     ("thigh|up.*leg|femur|^hip$", "knee|calf|shin|lo.*leg", "ankle|foot"),
 )
 _ARM = _Proportions(
-    1.15, 0.3, 0.65, 0.5, 0.5, ("up.*arm|humerus|^arm$", "elbow|fore|lo.*arm", "wrist|hand$")
+    1.15, 0.3, 0.5, 0.5, 0.5, ("up.*arm|humerus|^arm$", "elbow|fore|lo.*arm", "wrist|hand$")
 )
 _TWIST = re.compile("twist|roll")
 # Real limbs cost under 10, and a finger or a chain of random lengths mostly over 30.
 _MAX_COST = 25
+_FEW_FRAMES = 4
 
 
 class LimbPair(NamedTuple):
@@ -122,8 +123,8 @@ def _triples(body: Body, right_of: Mapping[int, int], top: int) -> Iterator[tupl
 def _shape_cost(body: Body, top: int, joints: Sequence[int], kind: _Proportions) -> float:
     first, middle, last = joints
     upper, lower = _length(body, first, middle), _length(body, middle, last)
-    before = _length(body, body.parents[top], first) / (upper + lower)
-    beyond = (body.reach[last] - body.lengths[last]) / (upper + lower)
+    before = _length(body, top, first) / (upper + lower)
+    beyond = (body.reach[first] - body.lengths[first]) / (upper + lower) - 1
     return (
         (math.log(upper / lower / kind.ratio) / kind.spread) ** 2
         + (max(before - kind.before, 0) / 0.15) ** 2
@@ -136,13 +137,16 @@ def _pose_cost(
     body: Body, joints: Sequence[int], right_of: Mapping[int, int], kind: _Proportions
 ) -> float:
     """A joint within a long bone must not bend, and the two limbs must start well apart."""
+    assert body.positions is not None
     first, middle, last = joints
+    # Twist joints are rare, unless the motion shows that they stay straight.
+    rarity, trust = (0.8, 6) if len(body.positions) > _FEW_FRAMES else (1.5, 3)
     chain, cost = (*path_down(body.parents, first, last), last), 0.0
-    for above, joint, below in zip(chain, chain[1:], chain[2:], strict=False):
-        if joint != middle:
-            bones = body.between(above, joint), body.between(joint, below)
-            has_bones = min(body.lengths[joint], body.lengths[below]) > 0
-            cost += 1.5 + has_bones * min(30 * (1 - mean_cosine(*bones)), 4)
+    for joint, below in itertools.pairwise(chain[1:]):
+        start = first if chain.index(joint) < chain.index(middle) else middle
+        bones = body.between(start, joint), body.between(joint, below)
+        bend = 1 - mean_cosine(*bones) if all(x.any() for x in bones) else 0
+        cost += 0 if joint == middle else rarity + trust * min(10 * bend, 1)
     width = np.linalg.norm(body.between(first, right_of[first]), axis=-1).mean()
     return cost + 6 * max(1 - width / _length(body, first, last) / kind.width, 0) ** 2
 

@@ -10,7 +10,6 @@ from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics import contacts
 from mocax.kinematics.chain import known_to_root
-from mocax.kinematics.two_bone import reach
 from mocax.motion.missing import bone_joints
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes
@@ -46,13 +45,18 @@ class Legs(NamedTuple):
         joints = [joint for kind in by_kind for joint in kind]
         return cls(joints, hips, knees, ankles, planes.take(turns, joints, axis=0))
 
-    def solved(self, rotations: Planes, targets: Planes, foot_turns: Planes | None) -> Planes:
-        """The local `rotations`, with each ankle at its target and its foot turned as given."""
-        bones = planes.subtract(self.knees, self.hips), planes.subtract(self.ankles, self.knees)
-        bend, swing = reach(*bones, planes.subtract(targets, self.hips))
+    @property
+    def bones(self) -> tuple[Planes, Planes]:
+        """The thighs and the shins."""
+        return planes.subtract(self.knees, self.hips), planes.subtract(self.ankles, self.knees)
+
+    def bent(self, rotations: Planes, bend: Planes, swing: Planes, foot_turns: Planes) -> Planes:
+        """The local `rotations` after the turns that `reach` gives, and a turn of each foot.
+
+        All three are along the world's axes.
+        """
         # The foot has turned with the leg, which it must undo.
-        rest = conjugate(multiply(swing, bend))
-        rest = rest if foot_turns is None else multiply(rest, foot_turns)
+        rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
         turns = materialize(planes.concatenate(planes.concatenate(swing, bend), rest))
         local = materialize(multiply(conjugate(self.turns), multiply(turns, self.turns)))
         own, joints = materialize(rotations), range(len(rotations[0]))

@@ -13,10 +13,24 @@ _STIFF_BEND = 0.3
 _SLACK = 0.9
 
 
-def reach(upper: Planes, lower: Planes, target: Planes) -> tuple[Planes, Planes]:
-    """The turns that take the end of two bones to `target`: the knee's, and then the hip's."""
+def reach(
+    upper: Planes, lower: Planes, target: Planes, slack_dim: int | None = None
+) -> tuple[Planes, Planes]:
+    """The turns that take the end of two bones to `target`: the knee's, and then the hip's.
+
+    A stiff limb ends short of it or beyond it. With a `slack_dim`, it misses along that axis alone.
+    """
     bend = materialize(_knee_turn(upper, lower, planes.dot(target, target)))
-    return bend, swing_between(planes.add(upper, quaternion.rotate(bend, lower)), target)
+    bent = planes.add(upper, quaternion.rotate(bend, lower))
+    if slack_dim is not None:
+        target = _at_distance(target, planes.dot(bent, bent), slack_dim)
+    return bend, swing_between(bent, target)
+
+
+def stiffness(upper: Planes, lower: Planes) -> Array:
+    """The share of a change in reach that `reach` leaves undone: 1 for a straight limb."""
+    normal = planes.cross(planes.direction(upper), planes.direction(lower))
+    return _STIFF_BEND**2 / (planes.dot(normal, normal) + _STIFF_BEND**2)
 
 
 def swing_between(start: Planes, end: Planes) -> Planes:
@@ -25,6 +39,14 @@ def swing_between(start: Planes, end: Planes) -> Planes:
     # Just above zero for opposite directions, which then get no turn rather than NaN.
     w = namespace(start, end).maximum(1 + planes.dot(start, end), 1e-6)
     return materialize(planes.normalize((w, *planes.cross(start, end))))
+
+
+def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:
+    """Move `point` along the axis `dim` to that `squared` distance, unless it would go far."""
+    xp, own = namespace(point, squared), point[dim] * point[dim]
+    growth = (squared - planes.dot(point, point)) / (own + 0.01 * squared + planes.VANISHING)
+    factor = xp.sqrt(1 + xp.clip(growth, -0.5, 0.5))
+    return tuple(x * factor if i == dim else x for i, x in enumerate(point))
 
 
 def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:

@@ -8,7 +8,7 @@ from mocax.inference.humanoid import SIDES, Humanoid
 from mocax.retargeting.links import JointMap
 from mocax.retargeting.neutral import ARM, LEG, limb_joints
 from mocax.retargeting.pose import Pose
-from mocax.retargeting.study import Study, turn_onto
+from mocax.retargeting.study import Study, nearest_rotation, turn_onto
 from mocax.skeleton.body import mean_cosine
 from mocax.skeleton.compare import frame_difference
 from mocax.skeleton.names import bare_names
@@ -17,8 +17,8 @@ from mocax.skeleton.tree import ancestors, depth_first
 
 # The weight of evidence, as `Study.hinge` gives it, above which a hinge is believed.
 _SURE_HINGE = 0.3
-# Two actors' hinges on one rig are within this cosine of each other, which is 14 degrees.
-_SAME_HINGE = 0.97
+# In degrees, how far apart two clips' hinges may be on one rig. Equal bones are strong evidence.
+_SAME_HINGE, _SAME_HINGE_WITH_EQUAL_BONES = 10, 45
 
 
 def have_one_set_of_frames(source: Study, target: Study, found: JointMap) -> bool:
@@ -46,9 +46,10 @@ def have_one_set_of_frames(source: Study, target: Study, found: JointMap) -> boo
         ),
     )
     own_bones = source.offsets[[matches[x] for x in joints]]
-    return not frame_difference(shared, shared.replace(offsets=own_bones)) and _hinges_agree(
-        source, target
-    )
+    if frame_difference(shared, shared.replace(offsets=own_bones)):
+        return False
+    is_equal = _are_proportional(own_bones[1:], target.offsets[joints][1:])
+    return _hinges_agree(source, target, _SAME_HINGE_WITH_EQUAL_BONES if is_equal else _SAME_HINGE)
 
 
 def have_one_build(source: Study, target: Study, found: JointMap) -> bool:
@@ -58,9 +59,26 @@ def have_one_build(source: Study, target: Study, found: JointMap) -> bool:
         source.body.lengths[[found.matches[x] for x in joints]],
         target.body.lengths[joints],
     )
-    if found.blends or len(joints) < 8 or not ours.any() or not theirs.any():
+    return not found.blends and len(joints) > 8 and _are_proportional(ours, theirs)
+
+
+def show_one_take(source: Study, target: Study, matches: Mapping[int, int]) -> bool:
+    """Whether the clips of both rigs hold the same poses, frame by frame."""
+    if not source.takes or source.takes != target.takes:
         return False
-    return bool(np.abs(ours / ours.max() - theirs / theirs.max()).max() < 0.005)
+    assert source.body.positions is not None and target.body.positions is not None
+    ours = source.body.positions[:, [*matches.values()]]
+    theirs = target.body.positions[:, [*matches]]
+    return _are_proportional(ours - ours[:, :1], theirs - theirs[:, :1])
+
+
+def adopt_take(source: Pose, target: Pose, matches: Mapping[int, int]) -> None:
+    """Read off, from one take on both rigs, how each matched joint's frames differ."""
+    for joint in depth_first(target.parents):
+        if (own := matches.get(joint)) is not None:
+            gaps = source.study.world[:, own].swapaxes(1, 2) @ target.study.world[:, joint]
+            wanted = source.turns[own] @ nearest_rotation(gaps.mean(axis=0))
+            target.turn(target.below(joint), wanted @ target.turns[joint].T)
 
 
 def adopt_turns(source: Pose, target: Pose, matches: Mapping[int, int]) -> None:
@@ -106,6 +124,12 @@ def align_bones(
             _align_hinge(source, target, *zip(*limb, strict=True), owned[joint])
 
 
+def _are_proportional(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether `a` and `b` differ by no more than a change of unit."""
+    a, b = (x / (np.abs(x).max(initial=0) or 1) for x in (a, b))
+    return bool(np.abs(a - b).max(initial=0) < 0.005)
+
+
 def _align_hinge(
     source: Pose, target: Pose, ours: tuple[int, ...], theirs: tuple[int, ...], joints: list[int]
 ) -> None:
@@ -119,8 +143,10 @@ def _align_hinge(
         target.twist(joints, target.between(*theirs[:2]), own, wanted)
 
 
-def _hinges_agree(source: Study, target: Study) -> bool:
+def _hinges_agree(source: Study, target: Study, degrees: float) -> bool:
     """Bones alone cannot show a joint frame that is twisted about its bone."""
+
+    least = np.cos(np.radians(degrees))
 
     def hinges(study: Study) -> list[np.ndarray]:
         if not isinstance(body := study.humanoid, Humanoid):
@@ -129,6 +155,6 @@ def _hinges_agree(source: Study, target: Study) -> bool:
         return [study.hinge(limb, limb[0]) for limb in limbs]
 
     return all(
-        min(np.linalg.norm(a), np.linalg.norm(b)) < _SURE_HINGE or mean_cosine(a, b) > _SAME_HINGE
+        min(np.linalg.norm(a), np.linalg.norm(b)) < _SURE_HINGE or mean_cosine(a, b) > least
         for a, b in zip(hinges(source), hinges(target), strict=False)
     )

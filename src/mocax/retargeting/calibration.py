@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from mocax.inference.humanoid import SIDES, Humanoid, NotHumanoidError
-from mocax.retargeting import links, neutral
-from mocax.retargeting.alignment import (
-    adopt_turns,
-    align_bones,
-    have_one_build,
-    have_one_set_of_frames,
-)
+from mocax.retargeting import alignment, links, neutral
 from mocax.retargeting.links import JointMap
 from mocax.retargeting.plan import Leg, Plan, Reference
 from mocax.retargeting.pose import Pose
@@ -22,6 +16,7 @@ from mocax.retargeting.study import Study
 from mocax.rotations import convert_rotations
 from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import sole_bones, two_bone_legs
+from mocax.skeleton.parts import Feet
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors, depth_first
 
@@ -62,7 +57,7 @@ def calibrate(
         is_one_rig=is_alike
         and source.rig.parents == target.rig.parents
         and all(link.first == joint for joint, link in enumerate(drivers)),
-        plants_feet=plant_feet and bool(legs) and _can_plant(legs, source.rig, target.rig),
+        planted_feet=_plantable_feet(legs, source.rig, target.rig) if plant_feet else (),
     )
     return plan, final
 
@@ -91,13 +86,16 @@ def _reconcile(
     bones: Sequence[list[Sequence[int]]],
 ) -> bool:
     """Bend the target's pose to the source's, and return whether they share joint frames."""
-    if have_one_set_of_frames(source.study, target.study, final):
-        adopt_turns(source, target, final.matches)
+    if alignment.have_one_set_of_frames(source.study, target.study, final):
+        alignment.adopt_turns(source, target, final.matches)
         for own, other in zip(*bones, strict=True):
             wanted = source.between(own[0], own[-1])
             target.swing(other[:-1], target.between(other[0], other[-1]), wanted)
         return True
-    is_one_build = have_one_build(source.study, target.study, final)
+    is_one_build = alignment.have_one_build(source.study, target.study, final)
+    if is_one_build and alignment.show_one_take(source.study, target.study, final.matches):
+        alignment.adopt_take(source, target, final.matches)
+        return False
     kept = {x for x, own in final.matches.items() if bones[0] and found.matches.get(x) == own}
     # A bone from a kept joint must turn too if the joint at its other end has changed.
     changed = (final.matches.keys() | found.matches.keys()) - kept
@@ -105,7 +103,7 @@ def _reconcile(
         next((x for x in ancestors(target.parents, joint) if x in kept), 0) for joint in changed
     }
     joints = final.matches.keys() if is_one_build else (changed | above) & final.matches.keys()
-    align_bones(
+    alignment.align_bones(
         source, target, final.matches, {*joints}, is_one_build=is_one_build, by_hinge=changed
     )
     return False
@@ -165,9 +163,13 @@ def _with_common_toes(legs: LegPairs) -> LegPairs:
     ]
 
 
-def _can_plant(legs: LegPairs, source: Skeleton, target: Skeleton) -> bool:
-    """A leg that ends in an end site has no foot to plant."""
-    return all(a.ankle < source.num_joints and b.ankle < target.num_joints for a, b in legs)
+def _plantable_feet(legs: LegPairs, source: Skeleton, target: Skeleton) -> Feet:
+    """The source's ankles and toes. A leg that stops at an end site has no foot to plant."""
+    if any(a.ankle >= source.num_joints or b.ankle >= target.num_joints for a, b in legs):
+        return ()
+    return tuple(
+        (x.ankle, x.toe) if x.ankle != x.toe < source.num_joints else (x.ankle,) for x, _ in legs
+    )
 
 
 def _references(

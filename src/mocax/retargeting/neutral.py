@@ -39,12 +39,13 @@ def t_pose(study: Study, body: Humanoid) -> Pose:
     """The humanoid standing along Y and facing Z, with its arms along X."""
     stands, (local, is_regular) = zero_pose_stands(study, body), _straight_pose(study, body)
     pose = Pose(study, np.tile(np.eye(3), (len(local), 1, 1)) if stands else local)
-    _stand_up(pose, body, stands or is_regular)
+    _stand_up(pose, body, stands, is_regular)
     for side, outward in zip(SIDES, (LEFT, -LEFT), strict=True):
         _straighten_leg(pose, body, side, stands)
         _straighten_arm(pose, body, side, outward, stands)
         _flatten_foot(pose, body, side, stands)
         _open_hand(pose, body, side, outward)
+    _match_feet(pose, body)
     return pose
 
 
@@ -116,21 +117,35 @@ def _trunk_axes(points: np.ndarray, body: Humanoid) -> np.ndarray:
     return frame_turn(((shoulders - hips).mean(axis=0), across), (UP, LEFT))
 
 
-def _stand_up(pose: Pose, body: Humanoid, is_regular: bool) -> None:
+def _stand_up(pose: Pose, body: Humanoid, stands: bool, is_regular: bool) -> None:
     """Put the shoulders straight above the hips, and both across X."""
     axes, everything = _trunk_axes(pose.points, body), range(len(pose.turns))
     # A rig is built along its own axes, so they tell which way its head and its soles are level.
     square = axes.round()
-    is_square = is_regular and np.abs(axes - square).max() < 0.3
+    is_square = (stands or is_regular) and np.abs(axes - square).max() < 0.3
     pose.turn(everything, square if is_square else axes)
-    chest = body.chains.get("spine", body.chains["pelvis"])[-1]
-    tops = [*(body.chains.get("neck") or body.chains.get("head", ()))[:1], *body.both("thigh")]
-    others = {joint for top in (*tops, *body.both("upper_arm")) for joint in pose.below(top)}
-    trunk = [joint for joint in everything if joint not in others]
+    if not stands:
+        _square_shoulders(pose, body)
+    tops = [*body.chains.get("neck", ()), *body.chains.get("head", ())][:1]
+    tops += [*body.both("thigh"), *body.both("upper_arm")]
+    trunk = {*everything} - {joint for top in tops for joint in pose.below(top)}
     pose.turn(trunk, _trunk_axes(pose.points, body))
-    if "spine" in body.chains and not is_square:
-        shoulders = pose.between(*body.both("upper_arm")[::-1])
-        pose.twist([x for x in pose.below(chest) if x in trunk], UP, shoulders, LEFT)
+
+
+def _square_shoulders(pose: Pose, body: Humanoid) -> None:
+    """Take out any lean or twist that the mean pose left in the chest and the collars."""
+    collars = [body.chains.get(f"{side}_collar", ()) for side in SIDES]
+    shoulders = body.both("upper_arm")
+    starts = [collar[0] for collar in collars] if all(collars) else shoulders
+    across, width = (pose.between(right, left) for left, right in (starts, shoulders))
+    is_wide = np.linalg.norm(across) > 0.1 * np.linalg.norm(width)
+    if "spine" in body.chains:
+        pose.swing(pose.below(body.chains["spine"][-1]), across if is_wide else width, LEFT)
+    if all(collars):
+        left, right = map(pose.between, starts, shoulders)
+        flip = 1 - 2 * LEFT
+        pose.swing(pose.below(starts[0]), left, left + flip * right)
+        pose.swing(pose.below(starts[1]), right, right + flip * left)
 
 
 def _straighten_leg(pose: Pose, body: Humanoid, side: str, stands: bool) -> None:
@@ -166,7 +181,9 @@ def _straighten(
         joints, end = body.chains[f"{side}_{part}"], limb[place + 1]
         moved = pose.below(joints[0])
         pose.swing(moved, pose.between(joints[0], end), direction)
-        own = pose.turns[joints[-1]] @ pose.study.hinge(limb, joints[-1]) + _GUESS_WEIGHT * hinge
+        frame = pose.turns[joints[-1]]
+        shown = pose.study.hinge(limb, joints[-1], hinge @ frame if stands else None)
+        own = frame @ shown + _GUESS_WEIGHT * hinge
         # What lies beyond keeps its twist, unless a hip's or a shoulder's mean pose set that.
         if end < len(pose.turns) and (stands or place):
             moved = [*{*moved} - {*pose.below(end)}]
@@ -178,19 +195,33 @@ def _flatten_foot(pose: Pose, body: Humanoid, side: str, stands: bool) -> None:
         return
     foot, toe = pose.below(ankle), body.chains.get(f"{side}_toe", (None,))[0]
     tip, toe_tip = (body.ends.get(f"{side}_{part}") for part in ("foot", "toe"))
-    if not stands and tip is not None:
+    # A foot's bone slopes down from the ankle. If it is level at zero, the sole is not.
+    is_flat = stands and (tip is None or unit(pose.between(ankle, tip)) @ UP < -0.05)
+    if not is_flat and tip is not None:
         pose.swing(
             foot, pose.between(ankle, tip), np.cos(_FOOT_SLOPE) * FORWARD - np.sin(_FOOT_SLOPE) * UP
         )
-    if not stands and toe is not None and toe_tip is not None:
+    if not is_flat and toe is not None and toe_tip is not None:
         pose.swing(pose.below(toe), pose.between(toe, toe_tip), FORWARD)
-    frames = _standing_frames(pose, body, side, 20 if stands else 35)
+    frames = _standing_frames(pose, body, side, 20 if is_flat else 35)
     if frames.any():
         for joint in (ankle,) if toe is None else (ankle, toe):
             sole = np.median(pose.study.in_frame_of(joint, UP)[frames], axis=0)
             pose.swing(pose.below(joint), pose.turns[joint] @ sole, UP)
     if tip is not None:
         pose.twist(foot, UP, pose.between(ankle, tip), FORWARD)
+
+
+def _match_feet(pose: Pose, body: Humanoid) -> None:
+    """Give both feet the mean of their slopes, since a clip may show only one of them standing."""
+    if all(f"{side}_foot" in body.ends for side in SIDES):
+        ankles = body.both("foot")
+        bones = [
+            pose.between(x, body.ends[f"{side}_foot"])
+            for x, side in zip(ankles, SIDES, strict=True)
+        ]
+        for ankle, bone in zip(ankles, bones, strict=True):
+            pose.swing(pose.below(ankle), bone, unit(np.array(bones)).sum(axis=0))
 
 
 def _standing_frames(pose: Pose, body: Humanoid, side: str, tolerance: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from mocax.kinematics.two_bone import swing_between
 from mocax.retargeting.pose import path_matrix
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
+from mocax.skeleton.parts import Feet
 
 # The ankle's height, as a share of the leg, on a rig that has nothing below it.
 _ANKLE_HEIGHT = 0.08
@@ -35,13 +36,13 @@ class Measures(NamedTuple):
     Attributes:
         turns: Each joint's rotation.
         size: The length that the path scales with.
-        ankle_height: The ankles' mean height above the floor.
-        toe_heights: The height of each leg's `toe`.
+        ankle_heights: Each ankle's height above the floor, or one zero if there are no legs.
+        toe_heights: That of each leg's `toe`.
     """
 
     turns: Planes
     size: Array
-    ankle_height: Array
+    ankle_heights: Array
     toe_heights: Array
 
 
@@ -81,12 +82,12 @@ class Reference(FrozenPytree):
             swings = planes.concatenate(swings, _columns(np.array([[1, 0, 0, 0]], dtype)))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:
-            return Measures(materialize(turns), size, xp.zeros_like(size), size[:0])
+            return Measures(materialize(turns), size, *[xp.zeros_like(size)] * 2)
         feet = [tuple((leg.ankle, leg[end]) for leg in self.legs) for end in (-2, -1)]
         toes, tips = (self._between(posed, spans)[1] for spans in feet)
         has_foot = np.array([[leg.tip != leg.ankle] for leg in self.legs])
         ankles = xp.where(has_foot, -xp.minimum(toes, tips), _ANKLE_HEIGHT / len(self.legs) * size)
-        return materialize(Measures(turns, size, ankles.mean(axis=0, keepdims=True), ankles + toes))
+        return materialize(Measures(turns, size, ankles, ankles + toes))
 
     def _between(self, posed: Planes, spans: Spans) -> Planes:
         """The vector along each of `spans`, as a sum of the `posed` bones."""
@@ -103,7 +104,7 @@ class Plan(FrozenPytree):
         shares: (J,) how far each target joint follows the second of its drivers.
         drivers: The two source joints that drive each target joint. Most have the same one twice.
         is_one_rig: The rigs have the same joints and joint frames, so translations carry over.
-        plants_feet: Whether to hold planted feet still.
+        planted_feet: The source's `feet`, one for each leg, or none if feet are not to be held.
     """
 
     source: Reference
@@ -111,7 +112,7 @@ class Plan(FrozenPytree):
     shares: Array
     drivers: Spans = dataclasses.field(metadata=STATIC)
     is_one_rig: bool = dataclasses.field(metadata=STATIC)
-    plants_feet: bool = dataclasses.field(metadata=STATIC)
+    planted_feet: Feet = dataclasses.field(metadata=STATIC)
 
 
 def _columns(rows: Array) -> Planes:

@@ -22,7 +22,7 @@ from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import enter
 from mocax.rotations import matrix, planes, quaternion
 from mocax.rotations.planes import Planes
-from mocax.skeleton.axes import Axis, left_and_forward
+from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
 from mocax.skeleton.body import Body, unit
 from mocax.skeleton.skeleton import Skeleton
 
@@ -31,7 +31,9 @@ LEFT, UP, FORWARD = np.eye(3)
 # How many frames are looked at in each clip, and in all of them together.
 _CLIP_FRAMES, _ALL_FRAMES = 128, 1024
 # A knee or an elbow tells nothing of its hinge below the first angle, and all above the second.
-_TELLING_BENDS = np.radians([8, 25])
+_TELLING_BENDS = np.radians([12, 28])
+# Up to this angle, a bend that goes the wrong way is that of a locked joint.
+_OVERSTRETCH = np.radians(35)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,15 +78,21 @@ class Study:
             "fij,fi->fj", self.world[:, joint], np.broadcast_to(vectors, (len(self.world), 3))
         )
 
-    def hinge(self, limb: Sequence[int], joint: int) -> np.ndarray:
+    def hinge(
+        self, limb: Sequence[int], joint: int, expected: np.ndarray | None = None
+    ) -> np.ndarray:
         """The axis that the three vertices `limb` bend about, in the coordinates of `joint`.
 
         Its length is the weight of the evidence: about 1 for each frame with a right angle.
+        Slight bends against the `expected` axis do not count.
         """
         upper, lower = (unit(self.body.between(*bone)) for bone in itertools.pairwise(limb))
         bend = np.arccos(np.clip((upper * lower).sum(axis=-1), -1, 1))
         weights = np.interp(bend, _TELLING_BENDS, [0, 1])
-        return weights @ self.in_frame_of(joint, np.cross(upper, lower))
+        normals = self.in_frame_of(joint, np.cross(upper, lower))
+        if expected is not None:
+            weights *= (bend > _OVERSTRETCH) | (unit(normals) @ expected > -0.3)
+        return weights @ normals
 
 
 def study_skeleton(rig: Skeleton) -> Study:
@@ -132,7 +140,9 @@ def angle_of_turn(matrices: np.ndarray) -> np.ndarray:
 
 def _poses(clip: MotionArrays, count: int, caller: str) -> tuple[np.ndarray, ...]:
     """The local rotations, world rotations and positions in up to `count` frames."""
-    rig, up = resolve.upright_rig(clip.skeleton, caller)
+    rig = resolve.rig(clip.skeleton, caller)
+    # A clip with no up axis is refused when it is retargeted, after any graver fault of its rig.
+    up = parse_axis(rig.world_up or "+y")
     encoding = resolve.encoding(clip)
     check_rotations(clip, encoding)
     frames = _best_frames(clip)

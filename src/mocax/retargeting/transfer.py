@@ -6,7 +6,6 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
-from mocax.kinematics import planting
 from mocax.kinematics.chain import accumulate, bone_planes
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
@@ -33,39 +32,29 @@ def transfer(
         pace: The scale of the path along the floor. It is `path_scale` by default, and in a scene
             that of the first person, so that the distances between people keep their proportions.
     """
-    source, up = resolve.upright_rig(clip.rig, "retarget")
-    own_bones = _bones(source, clip)
+    source = resolve.rig(clip.rig, "retarget")
     ours, theirs = _measures(clip, plan, target)
     scale = theirs.size / ours.size
     pace = of_lead(scale, clip.has_root.any()) if pace is None else pace
     translations = _translations(clip, source, target, scale) if plan.is_one_rig else None
-    bones = _bones(target, clip.replace(joint_trans=translations))
 
     before = accumulate(source.parents, clip.joint_rot or (), multiply)
     after = _world_rotations(before, plan, ours, theirs)
     rotations = _local_rotations(after, target.parents)
 
-    wanted = range(source.num_nodes) if plan.plants_feet else plan.source.anchors
-    old = _positions(source.bone_parents, before, own_bones, wanted)
-    legs = [x for leg in plan.target.legs for x in leg[:4]] if plan.plants_feet else []
-    new = _positions(target.bone_parents, after, bones, [*plan.target.anchors, *legs])
-    factors = tuple(scale if dim == up.dim else pace for dim in range(3))
-    hips = planes.add(clip.root_pos, _mean(old, plan.source.anchors))
+    # Telling contacts takes the whole body. Otherwise only the hips' places matter.
+    wanted = range(source.num_nodes) if plan.planted_feet else plan.source.anchors
+    points = _positions(source.bone_parents, before, _bones(source, clip), wanted)
+    old = footing.Posed(plan.source, ours, points, clip.root_pos)
+    legs = [x for leg in plan.target.legs for x in leg[:4]] if plan.planted_feet else []
+    bones = _bones(target, clip.replace(joint_trans=translations))
+    points = _positions(target.bone_parents, after, bones, [*plan.target.anchors, *legs])
     path = planes.subtract(
-        tuple(x * y for x, y in zip(hips, factors, strict=True)), _mean(new, plan.target.anchors)
+        _scaled_path(clip, old, theirs, pace), _mean(points, plan.target.anchors)
     )
-    path = footing.raised(path, theirs.ankle_height - scale * ours.ankle_height, up)
-    if plan.plants_feet:
-        points = materialize(planes.add(old, clip.root_pos))
-        goals = planes.scale(
-            planes.take(points, [leg.toe for leg in plan.source.legs], axis=0), scale
-        )
-        goals = footing.raised(goals, theirs.toe_heights - scale * ours.toe_heights, up)
-        toes = planes.add(planes.take(new, [leg.toe for leg in plan.target.legs], axis=0), path)
-        shift, steps = footing.corrections(clip, plan, points, planes.subtract(goals, toes), up)
-        posed = planting.Legs.of([leg[:3] for leg in plan.target.legs], new, after)
-        rotations = posed.solved(rotations, planes.add(posed.ankles, steps), None)
-        path = planes.add(path, shift)
+    if plan.planted_feet:
+        new = footing.Posed(plan.target, theirs, points, path)
+        path, rotations = footing.planted(clip, plan, old, new, rotations, after)
     return carried(
         clip, plan, target, pace, root_pos=path, joint_rot=rotations, joint_trans=translations
     )
@@ -75,6 +64,16 @@ def path_scale(clip: WorkingClip, plan: Plan, target: Skeleton) -> Array:
     """(1, 1) how many times as long the legs of `target` are as the clip's."""
     ours, theirs = _measures(clip, plan, target)
     return theirs.size / ours.size
+
+
+def _scaled_path(clip: WorkingClip, source: footing.Posed, theirs: Measures, pace: Array) -> Planes:
+    """Where the target's hips go. Heights scale from the ankles, which differ on their own."""
+    up, ours = resolve.upright_rig(clip.rig, "retarget")[1], source.measures
+    scale = theirs.size / ours.size
+    hips = planes.add(source.path, _mean(source.points, source.reference.anchors))
+    path = tuple(x * (scale if dim == up.dim else pace) for dim, x in enumerate(hips))
+    rise = (theirs.ankle_heights - scale * ours.ankle_heights).mean(axis=0, keepdims=True)
+    return footing.raised(path, rise, up)
 
 
 def _measures(clip: WorkingClip, plan: Plan, target: Skeleton) -> tuple[Measures, Measures]:
