@@ -94,18 +94,23 @@ def errors(source, target, result, is_planted):
     """Compare what `observe` gives for a source, for a target's own clip, and for the result."""
     # Where a rig has nothing below its ankle, the ankles stand for the toes.
     toes = [x.soles[:, :, int(source.has_toes and result.has_toes)] for x in (source, result)]
-    before, after = (
-        np.linalg.norm(np.diff(x[..., ::2], axis=0), axis=-1)[is_planted] for x in toes
-    )
+    before, after = (np.linalg.norm(np.diff(x, axis=0), axis=-1)[is_planted].sum() for x in toes)
+    heights = np.abs(toes[1] - toes[0])[1:, :, 1][is_planted]
     return {
         "limb degrees": degrees_between(source.bones, result.bones).mean(),
         "hinge degrees": degrees_between(target.hinges, result.hinges).max(),
-        "toe speed ratio": after.sum() / before.sum() if before.sum() > 0 else 0.0,
-        "toe speed 3d": (lambda a, b: b / a if a else 0)(
-            *(np.linalg.norm(np.diff(x, axis=0), axis=-1)[is_planted].sum() for x in toes)
-        ),
-        "toe height gap": np.abs(toes[1] - toes[0])[1:, :, 1][is_planted].mean()
-        if is_planted.any()
-        else 0.0,
+        "toe speed ratio": after / before if before > 1e-4 else np.nan,
+        "toe height gap": heights.mean() if heights.size else np.nan,
         "extra degrees a frame": result.fastest_turn - source.fastest_turn,
     }
+
+
+def errors_of_pairs(labelled, pairs):
+    """`errors` for each (source, target) of `pairs`, which are keys of `labelled`."""
+    seen = {name: observe(*labelled[name]) for name in {x for pair in pairs for x in pair}}
+    table = {}
+    for source, target in pairs:
+        clip, (to, limbs) = labelled[source].clip, labelled[target]
+        result = observe(mocax.retarget(clip, to=to), limbs)
+        table[source, target] = errors(seen[source], seen[target], result, planted_steps(clip))
+    return table
