@@ -19,7 +19,8 @@ def save(
 ) -> None:
     """Write the real frames of a clip to a file, which appears whole or not at all.
 
-    `load(path, skeleton=clip.skeleton)` gives the clip back, with its joint order, unit and axes.
+    `load(path, skeleton=clip.skeleton)` gives the clip back, with its joint order and axes. It has
+    its own unit too, except from an `.npz` file, which stays in metres.
 
     Args:
         clip: One person with a skeleton and `fps`, and no missing joint. If it has only positions,
