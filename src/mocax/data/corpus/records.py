@@ -82,16 +82,13 @@ def stored_motions(file: RecordFile, rig: Skeleton | None) -> MotionColumns:
         counts = np.array([track.row_count(x, header["fps"]) for x in lengths.tolist()])
         fields["tracks"][name] = track._unchecked_replace(values=cursor.take(dtype, shape, counts))
     fields["source_frame"] = cursor.take(wide, (), lengths, cursor.by_person("retimed"))
-    fields["source_frame"].default = functools.partial(
-        _numbers, np.arange(lengths.max(), dtype=wide)
-    )
+    numbers = np.arange(lengths.max(), dtype=wide)
+    fields["source_frame"].default = functools.partial(_frame_numbers, numbers)
     fields |= {"length": lengths.astype(np.int32), "mirrored": cursor.by_person("mirrored")}
     cursor.check_end()
-    # Checked when it was written.
-    fields |= {key: header[key] for key in _STATIC_FIELDS}
-    fields["fps"] = fields["fps"] and float(fields["fps"])
+    # The clips were checked when they were written.
     blank = MotionArrays(root_pos=np.zeros((1, 3)))
-    clips = blank._unchecked_replace(**fields)
+    clips = blank._unchecked_replace(**fields, **{key: header[key] for key in _STATIC_FIELDS})
     if not header.get("people"):
         return MotionColumns(clips)
     scene = Scene(stack([blank])).with_people(None)
@@ -143,8 +140,9 @@ def _rest_translations(rig: Any, row: int, start: int, count: int) -> np.ndarray
     return rig.offsets.whole(row)
 
 
-def _numbers(ramp: np.ndarray, row: int, start: int, count: int) -> np.ndarray:
-    return ramp[start : start + count]
+def _frame_numbers(numbers: np.ndarray, row: int, start: int, count: int) -> np.ndarray:
+    """The `source_frame` of a clip that was never retimed."""
+    return numbers[start : start + count]
 
 
 def _stream_dtype(header: dict[str, Any], name: str) -> str:

@@ -1,7 +1,7 @@
 """A stream's order and the places of its windows, for a whole batch at once.
 
-Both are what Grain and NumPy give, bit for bit. Asked for one clip at a time, as they must be,
-each takes several times as long as reading the clip's window.
+Both are what Grain and NumPy give, bit for bit. Those answer for one clip at a time, and take
+several times as long for it as reading its window does.
 """
 
 import functools
