@@ -121,3 +121,13 @@ def test_a_spec_after_a_pipeline_reads_the_rotations_once_and_draws_as_if_apart(
     with jax.disable_jit():
         jax.eval_shape(lambda: resident.sample(KEY, 2))
     assert len(calls) == 1
+
+
+def test_packing_a_sharded_batch_again_traces_nothing(dataset, monkeypatch):
+    mesh = jax.make_mesh((1,), ("data",), axis_types=(jax.sharding.AxisType.Explicit,))
+    sharding = jax.NamedSharding(mesh, jax.P("data"))
+    (batch,) = dataset.stream(COUNT, keys=[], sharding=sharding)
+    spec = mocax.FeatureSpec(["joint_pos"], num_frames=2, temporal="crop", center_root=False)
+    expected = batch.with_features(spec)
+    monkeypatch.delattr(mocax.FeatureSpec, "frames")
+    assert batch.with_features(spec) == expected
