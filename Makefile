@@ -1,6 +1,6 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= $(PYTHON)
-CORE_TESTS := motion_arrays rotations bvh steps pipeline standard control tracks scenes custom_steps features hashing export transforms
+CORE_TESTS := motion_arrays rotations bvh steps pipeline standard control tracks scenes custom_steps features hashing backend capacity export transforms
 # The tests that use each dependency.
 LOWEST_TESTS := cli commands channels labels prepared plot epochs hashing export save
 BIN := .venv/bin
@@ -8,7 +8,7 @@ BIN := .venv/bin
 FOLDER ?=
 export FOLDER
 
-.PHONY: demo test test-newest test-lowest test-viewers notebooks lint bench
+.PHONY: demo test test-newest test-lowest test-viewers notebooks lint bench bench-gpu
 
 demo: .venv/runtime-installed
 	$(BIN)/mocax demo $${FOLDER:+"$$FOLDER"}
@@ -45,6 +45,20 @@ lint: .venv/dev-installed
 
 bench: .venv/dev-installed
 	$(BIN)/python benchmarks/throughput.py $${FOLDER:+"$$FOLDER"}
+
+# Compiles for an H100 with no GPU, or also times the programs if there is one.
+bench-gpu: .venv-gpu/installed
+	PYTHONPATH=tests .venv-gpu/bin/python benchmarks/gpu.py $${FOLDER:+"$$FOLDER"}
+
+# Without a GPU, the compiler is enough, and CUDA's large libraries are left out.
+.venv-gpu/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install --quiet --editable '.[test]' pybvh-ml==0.6.0
+	version=$$(.venv-gpu/bin/python -c 'import jax; print(jax.__version__)'); \
+	if [ -e /dev/nvidiactl ]; then packages="jax[cuda12]==$$version"; \
+	else packages="jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12"; fi; \
+	.venv-gpu/bin/python -m pip install --quiet $$packages
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -51,7 +51,7 @@ def main(
         )
 
 
-def load_windows(folder: Path | None, count: int, frames: int) -> list[mocax.MotionArrays]:
+def load_clips(folder: Path | None) -> list[mocax.MotionArrays]:
     options = {"representation": "6d", "include_positions": True, "dtype": np.float32}
     if folder is None:
         clips = mocax.samples.clips(**options)
@@ -59,6 +59,11 @@ def load_windows(folder: Path | None, count: int, frames: int) -> list[mocax.Mot
         clips = list(load_commonest_rig(find_clip_files(folder), **options).clips.values())
     if not clips:
         raise typer.BadParameter(f"{folder} holds no readable BVH file")
+    return clips
+
+
+def load_windows(folder: Path | None, count: int, frames: int) -> list[mocax.MotionArrays]:
+    clips = load_clips(folder)
     # Full windows where there are any, so that both sides work on as many frames.
     return cut_windows([clip for clip in clips if clip.length >= frames] or clips, count, frames)
 

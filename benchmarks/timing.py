@@ -1,10 +1,11 @@
 """What the benchmarks share."""
 
+import contextlib
 import os
 import platform
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +21,22 @@ def median_seconds(jobs: Mapping[str, Callable[[], Any]], rounds: int) -> dict[s
             job()
             timings[name].append(time.perf_counter() - start)
     return {name: statistics.median(after_warmup) for name, (_, *after_warmup) in timings.items()}
+
+
+@contextlib.contextmanager
+def count_compilations() -> Iterator[list[float]]:
+    """A list that gains the seconds of each compilation, however small."""
+    seconds: list[float] = []
+
+    def listen(event: str, duration: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            seconds.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seconds
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def describe_machine() -> str:

@@ -18,7 +18,20 @@ def test_bit_for_bit(seed):
     assert (
         hashing.fold_in(key, COUNTERS) == jax.vmap(jax.random.fold_in, (None, 0))(key, COUNTERS)
     ).all()
-    assert (hashing.uniforms(keys) == jax.vmap(jax.random.uniform)(keys)).all()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        jax.random.uniform,
+        lambda key: jax.random.normal(key, (3, 5)),
+        lambda key: jax.random.randint(key, (4,), 0, 1000),
+        lambda key: jax.random.permutation(key, 9),
+    ],
+)
+def test_an_unrolled_key_draws_the_same(draw):
+    keys = jax.random.split(jax.random.key(5), 3)
+    assert (jax.vmap(draw)(hashing.unrolled(keys)) == jax.vmap(draw)(keys)).all()
 
 
 def test_white_noise_works_with_another_kind_of_key():

@@ -1,5 +1,8 @@
 """Mirroring rigs whose joints have frames of their own, props and sliding joints."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -209,3 +212,16 @@ def test_a_rig_without_bones_keeps_its_reflections_when_x_becomes_up():
     for pairs in (None, clip.skeleton.lr_pairs):
         rig = mocax.infer_rig(clip, up_axis="+x", lr_pairs=pairs).skeleton
         assert (rig.lateral_axis, rig.reflections) == (None, ("-x+y+z",) * 21)
+
+
+@pytest.mark.parametrize("step", [mocax.mirror, functools.partial(mocax.rotate_vertical, angle=1)])
+def test_6d_rotations_are_turned_and_mirrored_as_stored(step):
+    clip = tumbling("6d")
+    through_quaternions = step(mocax.convert_arrays(clip, to_repr="quat"))
+    assert_close(matrices_of(step(clip)), matrices_of(through_quaternions), 1e-6)
+    below_root = [np.sort(np.abs(x.joint_rot[:, 1:]), axis=1) for x in (clip, step(clip))]
+    assert_close(*below_root, 0)
+    damaged = np.array(clip.joint_rot)
+    damaged[3, 0, :3], damaged[5, 7, 3:] = 0, damaged[5, 7, :3]
+    out = jax.jit(step)(clip.replace(joint_rot=damaged))
+    assert np.isnan(out.joint_rot).all(axis=-1).sum(axis=1).nonzero()[0].tolist() == [3, 5]

@@ -17,6 +17,7 @@ from support import (
     assert_same_leaves,
     assert_same_motion,
     bare,
+    equations,
     padded,
     primitives,
     tumbling,
@@ -67,7 +68,12 @@ def test_the_records_replay_as_the_functions_that_a_user_calls():
 @pytest.mark.parametrize(("prob", "conds"), [(0, 0), (0.5, 1), (1, 0), (jnp.array(1.0), 1)])
 def test_only_an_open_or_traced_probability_compiles_to_a_cond(prob, conds):
     pipeline = AugmentationPipeline([(mocax.mirror, prob, {})])
-    assert primitives(pipeline, tumbling(), key=KEY).count("cond") == conds
+    found = equations(jax.make_jaxpr(pipeline)(tumbling(), key=KEY))
+    # A choice by platform is a `cond` too, but is decided before anything is compiled.
+    gates = [
+        x for x in found if x.primitive.name == "cond" and "branches_platforms" not in x.params
+    ]
+    assert len(gates) == conds
 
 
 def test_rotations_are_converted_once_for_a_run_of_built_in_steps():
@@ -294,14 +300,22 @@ def test_batch_is_vmap_over_split_keys_whatever_the_chunk_size(ragged):
     assert_same_leaves(mocax.trim(alone), mocax.unstack(expected[0])[1])
 
 
-def test_a_large_batch_on_one_cpu_is_chunked():
-    batch = jax.tree.map(lambda x: np.repeat(x, 64, axis=0), mocax.stack([tumbling(frames=64)]))
-    is_lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
-    pipeline = AugmentationPipeline([MIRROR])
-    assert ("scan" in primitives(pipeline.batch, batch, key=KEY)) == is_lone_cpu
-    assert "scan" not in primitives(
-        functools.partial(pipeline.batch, chunk_size=64), batch, key=KEY
-    )
+def one_of_three(step):
+    return mocax.one_of([step, mocax.translate, mocax.translate])
+
+
+@pytest.mark.skipif(jax.devices()[0].platform != "cpu", reason="only a CPU takes clips in turn")
+@pytest.mark.parametrize("choose", [lambda x: AugmentationPipeline([(x, 0.3)]), one_of_three])
+def test_on_a_cpu_a_step_runs_only_for_the_clips_that_get_it(choose):
+    calls = []
+
+    def counted(clip):
+        jax.debug.callback(lambda length: calls.append(length), clip.length)
+        return clip
+
+    _, records = choose(counted).batch(mocax.stack([ROOT_ONLY] * 20), key=KEY, return_params=True)
+    jax.effects_barrier()
+    assert 0 < len(calls) == records[0].applied.sum() < 20
 
 
 def test_gradients_flow_through_a_padded_batch_to_its_settings():

@@ -1,0 +1,47 @@
+"""The hints to XLA change no result, and the code that only a GPU runs agrees with a CPU's."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from rigs import centipede
+from support import KEY, assert_same_leaves, padded
+
+import mocax
+from mocax.base.backend import in_one_kernel
+
+ODD = np.float32([0.0, -0.0, np.nan, np.inf, -np.inf, 1e-30, -3.5])
+
+
+@pytest.mark.optimised
+def test_arrays_that_share_a_kernel_keep_every_bit():
+    arrays = [ODD, ODD.astype(jnp.bfloat16), ODD > 0, np.arange(7, dtype=np.int32) - 3, ODD[:2]]
+    for given, out in zip(arrays, jax.jit(in_one_kernel)(arrays), strict=True):
+        assert (out.dtype, np.asarray(out).tobytes()) == (given.dtype, given.tobytes())
+
+
+def test_a_shared_kernel_is_mapped_and_differentiated_like_any_other():
+    def product(x, y, hint):
+        a, b, count = hint((jnp.sin(x), x * y, jnp.ones(x.shape, np.int32)))
+        return (a * b * count.astype(a.dtype)).sum()
+
+    def slopes(hint):
+        gradient = jax.grad(lambda x, y: product(x, y, hint), (0, 1))
+        x = np.arange(6, dtype=np.float32).reshape(2, 3)
+        return jax.jit(jax.vmap(gradient, (None, 1)))(x[:, 0], x)
+
+    assert_same_leaves(slopes(in_one_kernel), slopes(lambda x: x), 1e-6)
+
+
+@pytest.mark.parametrize("joints", [9, 200])
+def test_the_code_for_a_gpu_gives_what_the_code_for_a_cpu_does(joints, monkeypatch):
+    clip = centipede(joints, 12, positions=True)
+    batch = jax.tree.map(lambda *x: np.stack(x), *(padded(clip, 16) for _ in range(3)))
+    steps = [(mocax.mirror, 0.5), (mocax.smooth_time, 1.0, {"sigma": 1.0})]
+    pipeline = mocax.AugmentationPipeline(steps)
+    expected = pipeline.batch(batch, key=KEY)
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    jax.clear_caches()
+    out = pipeline.batch(batch, key=KEY)
+    jax.clear_caches()
+    assert_same_leaves(out, expected, 1e-5)
