@@ -5,6 +5,7 @@ Import this before JAX. Without a GPU, XLA compiles for the description of an H1
 
 import importlib.util
 import math
+import operator
 import os
 import re
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 # The driver makes this file.
 HAS_GPU = Path("/dev/nvidiactl").exists()
 if not HAS_GPU:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # With no CUDA runtime to ask, XLA has to be told where the assembler is.
     (nvcc,) = importlib.util.find_spec("nvidia.cuda_nvcc").submodule_search_locations
     os.environ["JAX_PLATFORMS"] = "cpu"
@@ -44,6 +46,9 @@ H100 = {
 }
 # These only give a buffer a name.
 NOT_KERNELS = ("parameter", "constant", "tuple", "get-tuple-element", "bitcast")
+# These only choose which element of an operand is read.
+SAME_ELEMENT = (*NOT_KERNELS, "broadcast", "reshape", "transpose", "copy", "iota")
+OTHER_ELEMENT = ("gather", "slice", "dynamic-slice", "concatenate", "pad", "reverse", "reduce")
 
 
 class Counts(NamedTuple):
@@ -52,7 +57,8 @@ class Counts(NamedTuple):
     Attributes:
         kernels: How many are launched.
         traffic: The bytes of each kernel's inputs and outputs, over those of the whole program's.
-        intensity: XLA's count of arithmetic operations, recomputation included, for each such byte.
+        intensity: An estimate of the arithmetic operations, recomputation included, for each such
+            byte. An H100 can do about ten in the time that it takes to move one.
         loops: How many `while` loops there are, whose kernels the other counts would miss.
     """
 
@@ -64,8 +70,10 @@ class Counts(NamedTuple):
 
 class Instruction(NamedTuple):
     size: int
+    elements: int
     opcode: str
-    operands: set[str]
+    operands: list[str]
+    attributes: str
 
 
 def gpu() -> Any:
@@ -89,26 +97,47 @@ def compile_for(device: Any, fn: Callable[..., Any], *arguments: Any) -> jax.sta
 
 def count(compiled: jax.stages.Compiled) -> Counts:
     text, memory = compiled.as_text(), compiled.memory_analysis()
-    program = parse(text.split("\nENTRY ")[1])
+    bodies = dict(re.findall(r"^(ENTRY|%\S+) .*?\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL))
+    program = parse(bodies["ENTRY"])
     kernels = [x for x in program.values() if x.opcode not in NOT_KERNELS]
-    moved = sum(x.size + sum(program[name].size for name in x.operands) for x in kernels)
+    moved = sum(x.size + sum(program[name].size for name in set(x.operands)) for x in kernels)
     least = memory.argument_size_in_bytes + memory.output_size_in_bytes
-    operations = compiled.cost_analysis().get("flops", 0)
-    return Counts(len(kernels), moved / least, operations / moved, text.count(" while("))
+    fused = (re.search(r"calls=(%[\w.-]+)", x.attributes) for x in kernels)
+    work = sum(operations(parse(bodies[name[1]])) for name in fused if name)
+    return Counts(len(kernels), moved / least, work / moved, text.count(" while("))
+
+
+def operations(kernel: dict[str, Instruction]) -> float:
+    """A thread computes a value once for each different element of it that the thread reads."""
+    *_, (root, last) = kernel.items()
+    evaluations, pending = {}, [(root, (), last.elements)]
+    while pending:
+        name, route, times = pending.pop()
+        if (name, route) in evaluations:
+            continue
+        own = kernel[name]
+        evaluations[name, route] = 0 if own.opcode in SAME_ELEMENT + OTHER_ELEMENT else times
+        if own.opcode in OTHER_ELEMENT:
+            route = (*route, own.attributes.split(", metadata")[0], *own.operands[1:])
+        for operand in own.operands:
+            reads_each_once = own.opcode in ("concatenate", "reduce")
+            share = kernel[operand].elements / max(own.elements, 1) if reads_each_once else 1
+            pending.append((operand, route, times * share))
+    return sum(evaluations.values())
 
 
 def parse(computation: str) -> dict[str, Instruction]:
-    """The instructions of one computation in XLA's text, by name."""
-    lines = re.finditer(r"(%[\w.-]+) = (.+?) ([a-z][a-z-]*)\(([^)]*)\)", computation)
+    """The instructions of one computation in XLA's text, by name. The last is its result."""
+    lines = re.findall(r"(%[\w.-]+) = (.+?) ([a-z][a-z0-9-]*)\(([^)]*)\)(.*)", computation)
     return {
-        name: Instruction(size_of(shape), opcode, set(re.findall(r"%[\w.-]+", operands)))
-        for name, shape, opcode, operands in (line.groups() for line in lines)
+        name: Instruction(*measure(shape), opcode, re.findall(r"%[\w.-]+", operands), attributes)
+        for name, shape, opcode, operands, attributes in lines
     }
 
 
-def size_of(shape: str) -> int:
-    """The bytes of a shape such as `f32[8,3]{1,0}`, or of a tuple of them. A `pred` takes one."""
+def measure(shape: str) -> tuple[int, int]:
+    """The bytes of a shape such as `f32[8,3]{1,0}`, or of a tuple; and the most elements in one."""
     arrays = re.findall(r"\b[a-z]+(\d*)\[([\d,]*)\]", shape)
-    return sum(
-        int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", dims))) for bits, dims in arrays
-    )
+    counts = [math.prod(map(int, re.findall(r"\d+", dims))) for _, dims in arrays]
+    widths = [int(bits or 8) // 8 for bits, _ in arrays]
+    return sum(map(operator.mul, widths, counts)), max(counts, default=0)

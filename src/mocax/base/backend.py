@@ -36,11 +36,11 @@ def in_one_kernel(tree: T, *, on_gpu_too: bool = False) -> T:
     good kernels by itself, and `on_gpu_too` is for where it would recompute too much.
     """
     leaves, structure = jax.tree.flatten(tree)
-    by_shape = collections.defaultdict(list)
+    by_type = collections.defaultdict(list)
     for index, leaf in enumerate(leaves):
         if isinstance(leaf, jax.core.Tracer):
-            by_shape[leaf.shape].append(index)
-    for group in by_shape.values():
+            by_type[leaf.shape, leaf.dtype].append(index)
+    for group in by_type.values():
         stored = _kernel_end.bind(*(leaves[index] for index in group), on_gpu_too=on_gpu_too)
         for index, leaf in zip(group, stored, strict=True):
             leaves[index] = leaf
