@@ -1,1 +1,29 @@
-"""Measures of a motion's quality."""
+"""Errors against a reference, and measures of a motion alone. docs/metrics.md describes them."""
+
+from mocax.metrics.errors import (
+    acceleration_error,
+    geodesic_error,
+    mpjpe,
+    pa_mpjpe,
+    velocity_error,
+)
+from mocax.metrics.measures import (
+    bone_length_drift,
+    floor_penetration,
+    foot_skate,
+    foot_sliding,
+    jerk,
+)
+
+__all__ = [
+    "acceleration_error",
+    "bone_length_drift",
+    "floor_penetration",
+    "foot_skate",
+    "foot_sliding",
+    "geodesic_error",
+    "jerk",
+    "mpjpe",
+    "pa_mpjpe",
+    "velocity_error",
+]

@@ -1,43 +1,48 @@
 """How plausible a clip is. Each measure is one number, in the clip's units and in seconds.
 
-Missing joints are left out, and a scene's people count together. If missing joints leave nothing
-to measure, the result is NaN and not a perfect 0.
+A batch gives a number for each clip, or one for all with `pooled`. Missing joints are left out, and
+a scene's people count together. If missing joints leave nothing to measure, the result is NaN and
+not a perfect 0.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mocax.base.arrays import Array, Flag, Scalar, as_float_array, jit_unless_numpy, namespace
-from mocax.base.checks import FINITE, check_scalar
+from mocax.base.arrays import Array, Scalar, as_float_array, jit_unless_numpy, namespace
+from mocax.base.backend import materialize
+from mocax.base.checks import FINITE, POSITIVE, check_scalar
 from mocax.features.derive import Derivation, Vectors, difference
 from mocax.kinematics.contacts import groundedness
-from mocax.kinematics.positions import posing_encoding
+from mocax.metrics.means import Sum, over_everyone, require_motion
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.people import per_person
-from mocax.motion.scene import Motion, clips_of
+from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.working import nan_unless
 from mocax.rotations import planes
+from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import foot_joints, supporting_joints
+from mocax.skeleton.landmarks import foot_joints, get_feet, leg_joints, supporting_joints
+
+# In leg lengths: about 4.5 cm for an adult.
+_SKATING_HEIGHT = 0.05
 
 
-class _Sum(NamedTuple):
-    """One person's part of a weighted mean."""
+def foot_sliding(clip: Motion, *, contacts: Any = None, pooled: bool = False) -> Array:
+    """The mean speed over the ground of the foot joints that stand on it, in units a second.
 
-    total: Array
-    weight: Array
-    has_gaps: Flag
+    Height alone decides which joints those are, so a foot counts however fast it slides. The floor
+    may lie at any level.
 
+    Args:
+        clip: A clip, a scene or a batch of either, with `fps`, feet and an up axis.
+        contacts: (..., F, K) labels that decide in place of the height, such as those of the clip
+            before augmentation.
+        pooled: Give one mean for a whole batch.
 
-def foot_sliding(clip: Motion, *, contacts: Any = None) -> Array:
-    """The mean speed over the ground of the foot joints that stand on it.
-
-    Height alone decides which joints those are, so a foot counts however fast it slides. If the
-    (F, K) `contacts` are known, such as those of the clip before augmentation, they decide. A
-    scene's are (M, F, K).
+    Returns:
+        One number for a clip or a scene, and (B,) for a batch.
     """
     fps = _rate(clip, "foot_sliding")
     rig, up = resolve.upright_rig(clip.skeleton, "foot_sliding")
@@ -46,34 +51,72 @@ def foot_sliding(clip: Motion, *, contacts: Any = None) -> Array:
         shape = (*clips_of(clip).source_frame.shape, len(foot_joints(rig)))
         if contacts.shape != shape:
             raise ValueError(f"contacts must have shape {shape}, got {contacts.shape}")
-    return _mean(lambda person, labels: _sliding(person, labels, up, fps), clip, contacts)
+    return _mean(lambda person, labels: _sliding(person, labels, up, fps), clip, pooled, contacts)
 
 
-def floor_penetration(clip: Motion, *, floor: Scalar = 0.0) -> Array:
-    """The mean depth of the lowest joint below the height `floor`, which is 0 while above it."""
-    resolve.require_one(clip, "floor_penetration")
+def foot_skate(
+    clip: Motion, *, height: Scalar | None = None, floor: Scalar = 0.0, pooled: bool = False
+) -> Array:
+    """The toes' mean speed over the ground, weighted by how near to a known floor they are.
+
+    A step at a height h counts 2 - 2 ** (h / `height`): in full on the floor, and not at all from
+    `height` up. The mean is over all steps, so time in the air lowers it.
+
+    Args:
+        clip: A clip, a scene or a batch of either, with `fps`, feet and an up axis.
+        height: In the clip's unit. By default it is a twentieth of the leg's length.
+        floor: The floor's height.
+        pooled: Give one mean for a whole batch.
+
+    Returns:
+        Units a second: one number for a clip or a scene, and (B,) for a batch.
+
+    Example:
+        `mocax.metrics.foot_skate(generated, height=0.025)`
+    """
+    fps, up = _rate(clip, "foot_skate"), resolve.upright_rig(clip.skeleton, "foot_skate")[1]
+    floor, valid = check_scalar("floor", floor, FINITE)
+    height, has_height = (
+        (None, True) if height is None else check_scalar("height", height, POSITIVE)
+    )
+    mean = _mean(lambda person: _skate(person, height, floor, up), clip, pooled)
+    return nan_unless(fps * mean, valid & has_height)
+
+
+def floor_penetration(clip: Motion, *, floor: Scalar = 0.0, pooled: bool = False) -> Array:
+    """The mean depth of the lowest joint below the height `floor`, which is 0 while above it.
+
+    It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
+    """
+    require_motion(clip, "floor_penetration")
     rig, up = resolve.upright_rig(clip.skeleton, "floor_penetration")
     (floor, valid), joints = check_scalar("floor", floor, FINITE), tuple(supporting_joints(rig))
-    return nan_unless(_mean(lambda person: _penetration(person, floor, joints, up), clip), valid)
+    return nan_unless(_mean(lambda x: _penetration(x, floor, joints, up), clip, pooled), valid)
 
 
-def bone_length_drift(clip: Motion) -> Array:
-    """How far the bones are from their own mean lengths, as a share of those lengths."""
-    resolve.require_one(clip, "bone_length_drift")
-    return _mean(_drift, clip)
+def bone_length_drift(clip: Motion, *, pooled: bool = False) -> Array:
+    """How far the bones are from their own mean lengths, as a share of those lengths.
+
+    It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
+    """
+    require_motion(clip, "bone_length_drift")
+    return _mean(_drift, clip, pooled)
 
 
-def jerk(clip: Motion) -> Array:
-    """The mean size of the joints' third derivative in time. It is 0 below four frames."""
-    return _rate(clip, "jerk") ** 3 * _mean(_third_difference, clip)
+def jerk(clip: Motion, *, pooled: bool = False) -> Array:
+    """The mean size of the joints' third derivative in time. It is 0 below four frames.
+
+    It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
+    """
+    return _rate(clip, "jerk") ** 3 * _mean(_third_difference, clip, pooled)
 
 
 @jit_unless_numpy("up", "fps")
-def _sliding(clip: MotionArrays, labels: Array | None, up: Axis, fps: float) -> _Sum:
+def _sliding(clip: MotionArrays, labels: Array | None, up: Axis, fps: float) -> Sum:
     derive, rig = Derivation(clip, "world"), resolve.rig(clip.skeleton, "foot_sliding")
     (world, known), rows = derive.vectors("joint_pos"), np.array(foot_joints(rig), int)
     steps, has_step = difference(Vectors(planes.take(world, rows, axis=0), known[rows]), 1)
-    speed = fps * planes.norm(tuple(x for dim, x in enumerate(steps) if dim != up.dim))
+    speed = fps * _over_ground(steps, up)
     xp = namespace(speed, labels)
     if labels is None:
         standing = groundedness(derive.work, world, known, rig, up, fps)
@@ -84,8 +127,31 @@ def _sliding(clip: MotionArrays, labels: Array | None, up: Axis, fps: float) -> 
     return _sum(speed, has_step, weights, derive)
 
 
+@jit_unless_numpy("up")
+def _skate(clip: MotionArrays, height: Scalar | None, floor: Scalar, up: Axis) -> Sum:
+    derive, rig = Derivation(clip, "world"), resolve.rig(clip.skeleton, "foot_skate")
+    world, known = derive.vectors("joint_pos")
+    rows = np.array([foot[-1] for foot in get_feet(rig)], int)
+    toes, known = materialize((planes.take(world, rows, axis=0), known[rows]))
+    *earlier, was_known = planes.previous_frame((*toes, known))
+    xp, steps = namespace(world, height, floor), planes.subtract(toes, tuple(earlier))
+    if height is None:
+        bones, has_bone = derive.vectors("joint_bone")
+        lengths, legs = derive.work.mean(planes.norm(bones), has_bone), leg_joints(rig)
+        leg = lengths[np.array([x for leg in legs for x in leg], int)].sum() / max(len(legs), 1)
+        height = _SKATING_HEIGHT * xp.where(leg > 0, leg, 1)
+    level = (up.component(toes) + up.component(earlier)) / 2
+    level = (level - xp.asarray(floor, level.dtype)) / xp.asarray(height, level.dtype)
+    skated = _over_ground(steps, up) * (2 - xp.exp2(xp.clip(level, 0, 1)))
+    return _sum(skated, known & was_known, np.arange(clip.frame_count)[None] >= 1, derive)
+
+
+def _over_ground(steps: Planes, up: Axis) -> Array:
+    return planes.norm(tuple(x for dim, x in enumerate(steps) if dim != up.dim))
+
+
 @jit_unless_numpy("joints", "up")
-def _penetration(clip: MotionArrays, floor: Scalar, joints: tuple[int, ...], up: Axis) -> _Sum:
+def _penetration(clip: MotionArrays, floor: Scalar, joints: tuple[int, ...], up: Axis) -> Sum:
     derive, rows = Derivation(clip, "world"), np.array(joints)
     world, known = derive.vectors("joint_pos")
     xp, heights = namespace(world, floor), up.component(world)[rows]
@@ -95,7 +161,7 @@ def _penetration(clip: MotionArrays, floor: Scalar, joints: tuple[int, ...], up:
 
 
 @jit_unless_numpy()
-def _drift(clip: MotionArrays) -> _Sum:
+def _drift(clip: MotionArrays) -> Sum:
     derive = Derivation(clip, "world")
     bones, known = derive.vectors("joint_bone")
     xp, lengths = namespace(bones), planes.norm(bones)
@@ -104,38 +170,29 @@ def _drift(clip: MotionArrays) -> _Sum:
 
 
 @jit_unless_numpy()
-def _third_difference(clip: MotionArrays) -> _Sum:
+def _third_difference(clip: MotionArrays) -> Sum:
     derive = Derivation(clip, "world")
     changes, known = difference(derive.vectors("joint_pos"), 3)
     return _sum(planes.norm(changes), known, np.arange(clip.frame_count)[None] >= 3, derive)
 
 
-def _sum(values: Array, known: Array, weights: Any, derive: Derivation) -> _Sum:
+def _sum(values: Array, known: Array, weights: Any, derive: Derivation) -> Sum:
     """Add up (K, F) `values` over the real frames, where they are `known`."""
     xp, work = namespace(values, weights), derive.work
     is_real = (work.frames < work.length)[None]
     weights = xp.where(known & is_real, xp.asarray(weights, values.dtype), 0)
     # A known value that is NaN is an error, so it shows even where it has no weight.
     total = (weights * xp.where(known & is_real, values, 0)).sum()
-    return _Sum(nan_unless(total, derive.gaps.is_valid), weights.sum(), (~known & is_real).any())
+    return Sum(nan_unless(total, derive.gaps.is_valid), weights.sum(), (~known & is_real).any())
 
 
-def _mean(measure: Callable[..., _Sum], motion: Motion, *arguments: Any) -> Array:
-    """The weighted mean over everyone, or 0 if nothing has weight and nothing is missing."""
-
-    def checked(person: MotionArrays, *own: Any) -> _Sum:
-        # Checks concrete rotations, which can no longer be seen once the call is traced.
-        posing_encoding(person)
-        return measure(person, *own)
-
-    sums = per_person(checked, motion, *arguments)
-    xp, weight = namespace(sums), sums.weight.sum()
-    mean = sums.total.sum() / xp.where(weight > 0, weight, 1)
-    return nan_unless(mean, (weight > 0) | ~xp.any(sums.has_gaps))
+def _mean(measure: Callable[..., Sum], motion: Motion, pooled: bool, *arguments: Any) -> Array:
+    sums = over_everyone(measure, motion, *arguments)
+    return sums.mean(has_people=isinstance(motion, Scene), pooled=pooled)
 
 
 def _rate(clip: Motion, caller: str) -> float:
-    resolve.require_one(clip, caller)
+    require_motion(clip, caller)
     if clip.fps is None:
         raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
     return clip.fps
