@@ -7,6 +7,12 @@ from typing import Any
 import numpy as np
 
 from mocax.base.checks import check_choice
+from mocax.skeleton.keypoint_rigs import (
+    ESTIMATOR_JOINTS,
+    KINECT_JOINTS,
+    estimator_feet,
+    estimator_part,
+)
 from mocax.skeleton.skeleton import EndSite, Skeleton
 
 # Each entry is "joint:parent", in the order in which the data stores the joints.
@@ -31,16 +37,6 @@ _FINGERS = [
 _FACE = ["jaw:head", "left_eye_smplhf:head", "right_eye_smplhf:head"]
 _AFTER_THE_BODY = {22: [], 24: _SMPL.split()[22:], 52: _FINGERS, 55: _FACE + _FINGERS}
 SMPL_JOINT_COUNTS = tuple(_AFTER_THE_BODY)
-_KINECT = """
-    SpineBase:  SpineMid:SpineBase  Neck:SpineShoulder  Head:Neck
-    ShoulderLeft:SpineShoulder  ElbowLeft:ShoulderLeft  WristLeft:ElbowLeft  HandLeft:WristLeft
-    ShoulderRight:SpineShoulder  ElbowRight:ShoulderRight  WristRight:ElbowRight
-    HandRight:WristRight
-    HipLeft:SpineBase  KneeLeft:HipLeft  AnkleLeft:KneeLeft  FootLeft:AnkleLeft
-    HipRight:SpineBase  KneeRight:HipRight  AnkleRight:KneeRight  FootRight:AnkleRight
-    SpineShoulder:SpineMid
-    HandTipLeft:HandLeft  ThumbLeft:HandLeft  HandTipRight:HandRight  ThumbRight:HandRight
-"""
 
 # The bones below are an adult's of about 1.7 m, in centimetres, on the left side. The body stands
 # in a T-pose with Y up, and faces +Z.
@@ -107,16 +103,22 @@ MIXAMO_15 = (
 )
 
 
-def ready_skeleton(name: str, *, up_axis: str | None = "+y") -> Skeleton:
-    """Return a well-known rig with an average adult's bones, in metres.
+def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
+    """Return a well-known rig, with its left and right pairs, its body parts and its feet.
 
-    The bones are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
+    "smpl22" (also HumanML3D's rig), "smpl24" and "mixamo" have an average adult's bones, in metres.
+    These are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
     character. With no joint rotated, the body stands in a T-pose along +Y and faces +Z.
 
+    "coco17", "coco18", "body25", "halpe26", "h36m17", "mediapipe33", "kinect20" and "kinect25" are
+    for 2D or 3D keypoints, and have no bones.
+
     Args:
-        name: "smpl22" (also HumanML3D's rig), "smpl24" or "mixamo".
+        name: One of the names above.
         up_axis: The world axis that points up in the motion, such as "+z" for AMASS. The bones
-            stay as they are. With None, `from_keypoints` infers the axis from the motion.
+            stay as they are. With None, `from_keypoints` infers the axis from the motion. "usual"
+            is "+y" for the rigs with bones and for Kinect's, and None for the pose estimators',
+            whose 3D keypoints come in many frames of reference.
 
     Raises:
         ValueError: If there is no rig of that name.
@@ -125,6 +127,8 @@ def ready_skeleton(name: str, *, up_axis: str | None = "+y") -> Skeleton:
         `mocax.ready_skeleton("smpl22")`
     """
     check_choice("name", name, READY_SKELETONS)
+    if up_axis == "usual":
+        up_axis = None if name in ESTIMATOR_JOINTS else "+y"
     return _built(name, up_axis)
 
 
@@ -150,7 +154,7 @@ def check_smpl_joints(num_joints: object) -> None:
 
 def kinect_skeleton(*, world_up: str | None = None) -> Skeleton:
     """Return the 25 joints of Kinect v2 and NTU RGB+D, for clips of positions."""
-    return _rig(_KINECT.split(), world_up)
+    return _built("kinect25", world_up)
 
 
 def _rig(entries: list[str], world_up: str | None) -> Skeleton:
@@ -162,6 +166,12 @@ def _rig(entries: list[str], world_up: str | None) -> Skeleton:
 @functools.cache
 def _built(name: str, up_axis: str | None) -> Skeleton:
     return READY_SKELETONS[name](up_axis)
+
+
+def _estimator_rig(entries: list[str], world_up: str | None) -> Skeleton:
+    rig = _rig(entries, world_up)
+    names = rig.joint_names
+    return rig.replace(body_parts=tuple(map(estimator_part, names)), feet=estimator_feet(names))
 
 
 def _average_smpl(num_joints: int, world_up: str | None) -> Skeleton:
@@ -217,4 +227,6 @@ READY_SKELETONS: dict[str, Callable[[str | None], Skeleton]] = {
     "smpl22": functools.partial(_average_smpl, 22),
     "smpl24": functools.partial(_average_smpl, 24),
     "mixamo": _average_mixamo,
+    **{name: functools.partial(_estimator_rig, x.split()) for name, x in ESTIMATOR_JOINTS.items()},
+    **{name: functools.partial(_rig, x.split()) for name, x in KINECT_JOINTS.items()},
 }
