@@ -7,8 +7,6 @@ mean of that gap, which leaves the target its own stance, and its sole at the so
 
 from typing import NamedTuple
 
-import numpy as np
-
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics import planting
