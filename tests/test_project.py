@@ -33,7 +33,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_every_public_name_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    for module in (mocax, mocax.recipes, mocax.rotations, mocax.samples, mocax.steps):
+    for module in (
+        mocax,
+        mocax.metrics,
+        mocax.recipes,
+        mocax.rotations,
+        mocax.samples,
+        mocax.steps,
+    ):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
             assert re.search(rf"[`.]{name}\b", text), name

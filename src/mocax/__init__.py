@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from mocax import rotations, samples, steps
+from mocax import metrics, rotations, samples, steps
 from mocax.augment.bones import scale_bones
 from mocax.augment.length import (
     center_crop,
@@ -206,6 +206,7 @@ __all__ = [
     "mask_body_parts",
     "mask_frames",
     "mask_joints",
+    "metrics",
     "mirror",
     "mixup",
     "one_of",

@@ -127,7 +127,7 @@ def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
 
 def _cast(array: Array, dtype: np.dtype) -> Array:
     """A read-only copy, since files with one header share the bones that were read from it."""
-    if (np.abs(array) > float(jnp.finfo(dtype).max)).any():
+    if (np.abs(array) > np.float64(jnp.finfo(dtype).max)).any():
         raise ValueError(f"the clip holds values too large for {dtype}")
     copy = np.array(array, dtype, order="C")
     copy.flags.writeable = False
