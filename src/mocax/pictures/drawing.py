@@ -13,6 +13,7 @@ from mocax.motion.missing import node_joints
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.stacking import trim
 from mocax.ops.missing import visible_joints
+from mocax.retargeting.study import standard_axes
 from mocax.skeleton.nodes import bone_pairs
 from mocax.skeleton.symmetry import sides_of
 
@@ -79,8 +80,7 @@ def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None =
     rig, up = resolve.upright_rig(motion.skeleton, "a picture")
     points, tracks, count = _everyone(motion, visible)
     # A rotation, so left stays left.
-    depth = np.eye(3)[(up.dim + 1) % 3]
-    upright = np.stack([np.cross(up.vector, depth), up.vector, depth], axis=1)
+    upright = standard_axes(up).T
     points = points @ upright
     seen = points[np.isfinite(points).all(axis=-1).any(axis=-1)]
     if not len(seen):
