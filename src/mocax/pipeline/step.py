@@ -72,8 +72,9 @@ def checked_step(spec: Any) -> AugmentationStep:
     if not isinstance(spec, tuple | list) or not 1 <= len(spec) <= 3 or not callable(spec[0]):
         raise ValueError(f"a step is (fn, prob, kwargs), got {spec!r}")
     fn, prob, kwargs = AugmentationStep(*spec)
-    if isinstance(fn, Retargeter) and isinstance(kwargs, Mapping):
-        fn, kwargs = retarget, {**kwargs, "retargeter": fn}
+    if isinstance(fn, Retargeter):
+        # Bound, because a kwarg that is callable would be taken for a sampler.
+        fn = functools.partial(retarget, retargeter=fn)
     name = step_name(fn)
     if not isinstance(kwargs, Mapping):
         raise ValueError(f"the kwargs of {name} must be a dict, got {kwargs!r}")
