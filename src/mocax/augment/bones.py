@@ -17,7 +17,7 @@ from mocax.kinematics.positions import bone_vectors, find_positions
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import hide
-from mocax.ops.rigid import move
+from mocax.ops.rigid import move, refuse_lifting_target
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton import nodes
@@ -32,6 +32,7 @@ def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> W
 
     The stride grows with the legs, and the lowest joint keeps its height in every frame.
     """
+    refuse_lifting_target(clip, "scale_bones")
     rig = resolve.rig(clip.skeleton, "scale_bones")
     factors = _factors(key, rig, clip.dtype, amount)
     by_stream = {

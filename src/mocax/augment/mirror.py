@@ -14,12 +14,14 @@ from mocax.kinematics.forward import pose
 from mocax.motion import resolve
 from mocax.motion.resolve import PairList
 from mocax.motion.working import WorkingClip
+from mocax.ops import image
 from mocax.ops.missing import num_joints
-from mocax.ops.rigid import flip, reflected
+from mocax.ops.rigid import as_shift, flip, move, reflected, refuse_lifting_target
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
 from mocax.skeleton import nodes
+from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import (
     Pairs,
@@ -45,13 +47,28 @@ def mirror(
     The skeleton's bones are mirrored too, so forward kinematics of the result is the exact
     reflection even where the actor is not symmetric. A joint with no partner below a paired
     one, such as a prop in one hand, stays with its parent.
+
+    A 2D clip flips about the middle of its image: x becomes `width - x`.
     """
     rig = clip.rig
     pairs = resolve.joint_pairs(lr_joint_pairs, rig, clip.num_joints)
+    if clip.dims == 2:
+        return _flip_image(clip, pairs, lateral_axis)
     node_pairs: Pairs = ()
     if clip.node_pos is not None:
         node_pairs = resolve.node_pairs(lr_node_pairs, rig, pairs, len(clip.node_pos[0]))
     return _mirror(clip, rig, pairs, node_pairs, resolve.lateral_axis(lateral_axis, rig).dim)
+
+
+def _flip_image(clip: WorkingClip, pairs: Pairs, lateral_axis: str | None) -> WorkingClip:
+    rig = clip.rig
+    if lateral_axis is not None and parse_axis(lateral_axis, "lateral_axis").dim != 0:
+        raise ValueError(f"mirror flips the x of 2D keypoints, got lateral_axis={lateral_axis!r}")
+    if rig and find_symmetry(pairs, rig.num_joints, rig.parents).is_attachment.any():
+        refuse_lifting_target(clip, "mirror, on a rig with a joint that only one side has,")
+    left_plus_right = 2 * image.middle(resolve.image_box(clip, "mirror"))
+    shift = as_shift(left_plus_right * np.array([1, 0], clip.dtype), clip)
+    return move(_mirror(clip, rig, pairs, (), 0), shift, "mirror")
 
 
 @functools.partial(jax.jit, static_argnames=("pairs", "node_pairs", "dim"))

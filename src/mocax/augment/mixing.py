@@ -1,4 +1,7 @@
-"""Making one clip from two of one rig. It has the timing, start and heading of the first."""
+"""Making one clip from two of one rig. It has the timing, start and heading of the first.
+
+2D clips have no heading. The second one's image is laid over the first one's.
+"""
 
 from collections.abc import Sequence
 
@@ -18,10 +21,11 @@ from mocax.kinematics.positions import bone_vectors
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip, nan_unless
 from mocax.ops import blending, windows
-from mocax.ops.centering import on_ground
+from mocax.ops.centering import on_ground, root_start
+from mocax.ops.image import in_image_of
 from mocax.ops.missing import hide
-from mocax.ops.rigid import as_shift, move
-from mocax.ops.scenes import of_lead
+from mocax.ops.rigid import Linear, as_shift, move, refuse_lifting_target
+from mocax.ops.scenes import of_everyone, of_lead
 from mocax.ops.time import stretch
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
@@ -92,9 +96,13 @@ def _matched(
     clip: WorkingClip, other: WorkingClip, caller: str, align: bool
 ) -> tuple[WorkingClip, WorkingClip]:
     """The two clips with the same frames and tracks. `clip` stands in for an absent `other`."""
+    refuse_lifting_target(clip, caller)
     first = clip.materialized()
     second = stretch(other, first.length, first.frame_count).materialized()
-    if align:
+    if first.dims == 2:
+        second = in_image_of(second, first, caller)
+        second = _started_at(second, first) if align else second
+    elif align:
         rig = resolve.rig(first.rig, f"{caller} with align=True")
         second = _started_like(second, first, rig, first.up_axis()).materialized()
     first, second = blending.with_same_tracks(first, second)
@@ -112,24 +120,39 @@ def _started_like(clip: WorkingClip, model: WorkingClip, rig: Skeleton, up: Axis
     return move(clip, as_shift(wanted.place, clip), "mixing")
 
 
+def _started_at(clip: WorkingClip, model: WorkingClip) -> WorkingClip:
+    own, wanted = (of_lead(x.place, x.is_known) for x in map(root_start, (clip, model)))
+    has_both = of_everyone(clip.has_root).any() & of_everyone(model.has_root).any()
+    return move(clip, as_shift(jnp.where(has_both, wanted - own, 0), clip), "mixing")
+
+
+def _turn_to(model: WorkingClip, clip: WorkingClip, rig: Skeleton) -> Linear:
+    """What turns the vectors of `clip` to the heading of `model`, frame by frame."""
+    if clip.dims == 2:
+        return lambda vectors: vectors
+    up = model.up_axis()
+    return Turn.by(up.sign * (heading(model, rig, up) - heading(clip, rig, up)), up.dim).apply
+
+
 def _with_grafted_bones(
     out: WorkingClip, first: WorkingClip, second: WorkingClip, swapped: Array, rig: Skeleton
 ) -> WorkingClip:
     """For positions alone: hang the other clip's bones on `first`, turned to its heading."""
-    up = first.up_axis()
-    turn = Turn.by(up.sign * (heading(first, rig, up) - heading(second, rig, up)), up.dim)
+    turn = _turn_to(first, second, rig)
     changes = {}
     for name, points in first.positions.items():
         parents = rig.parents if name == "joint_pos" else nodes.node_parents(rig)
         # A joint's rotation moves the bones below it.
         above = rig.parents if name == "joint_pos" else np.array(rig.bone_parents)[rig.node_bones]
         rows = (swapped[np.maximum(above, 0)] & np.greater(above, 0))[:, None]
-        theirs = turn.apply(bone_vectors(second.positions[name], parents))
+        theirs = turn(bone_vectors(second.positions[name], parents))
         bones = planes.where(rows, theirs, bone_vectors(points, parents))
         changes[name] = with_bones(points, parents, bones)
     out = out.replace(**changes)
     if out.known is None or first.known is None or second.known is None:
         return out
+    if out.dims == 2:
+        return hide(out, ~known_to_root(out.known, rig).T)
     # Both headings go into every swapped bone, and each position is the sum of the bones above it.
     tops = [joint for sides in limb_chains(rig) for side in sides for joint in side[:2]]
     both = (first.known & second.known)[np.array(tops)].all(axis=0, keepdims=True)
@@ -151,5 +174,7 @@ def _path_repair(
     level = inside.astype(out.dtype)[None]
     (cuts,) = planes.subtract((level,), planes.previous_frame((level,)))
     cuts = jnp.where(has_both.any(), cuts, 0)
-    shift = on_ground(tuple(jnp.cumsum(cuts * x, axis=1) for x in gaps), out.up_axis())
+    shift = tuple(jnp.cumsum(cuts * x, axis=1) for x in gaps)
+    # In an image, a step over the ground moves both coordinates.
+    shift = shift if out.dims == 2 else on_ground(shift, out.up_axis())
     return of_lead(tuple(jnp.broadcast_to(x, cuts.shape) for x in shift), has_both.any())

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from mocax.augment import draws
 from mocax.augment.step import augmentation
-from mocax.augment.traits import TRACKS
+from mocax.augment.traits import TRACKS, only_3d
 from mocax.base.arrays import Scalar
 from mocax.base.backend import in_one_kernel
 from mocax.base.checks import NON_NEGATIVE
@@ -28,6 +28,7 @@ _noise = functools.partial(
 )
 
 
+@only_3d
 @_noise(requires="joint_rot")
 def add_joint_rotation_noise(
     clip: WorkingClip,
@@ -68,6 +69,7 @@ def add_joint_position_noise(
     return _jitter_stream(clip, "joint_pos", key, sigma, correlation_frames)
 
 
+@only_3d
 @_noise(streams=frozenset({"root_pos", "node_pos", TRACKS}), requires="node_pos")
 def add_node_position_noise(
     clip: WorkingClip, *, sigma: Scalar, key: jax.Array, correlation_frames: Scalar = 0.0
@@ -86,7 +88,7 @@ def _jitter_stream(clip: WorkingClip, stream: str, key: jax.Array, *amounts: Sca
 def _jitter(
     key: jax.Array, clip: WorkingClip, vertices: int, sigma: Scalar, correlation_frames: Scalar
 ) -> Planes:
-    unit = draws.gaussian(key, clip, vertices, correlation_frames)
+    unit = draws.gaussian(key, clip, vertices, correlation_frames)[: clip.dims]
     return planes.scale(unit, jnp.asarray(sigma, clip.dtype))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mocax.augment.occlusion import masked
 from mocax.augment.step import Masked, Step, augmentation
-from mocax.augment.traits import declare
+from mocax.augment.traits import declare, only_3d
 from mocax.base.arrays import Array, as_float_array, is_traced
 from mocax.base.checks import check_count, report
 from mocax.kinematics.posing import posed_if_possible, turned_joints
@@ -85,20 +85,23 @@ def move(
     """Turn the whole clip, and then shift it.
 
     Args:
-        clip: A clip or a scene.
+        clip: A clip or a scene. A 2D one takes no rotation, and offsets of x and y alone.
         rotation: A (3,) rotation vector in the world's axes: the axis times the angle in radians.
         translation: A (3,) offset in the clip's units, or (F, 3) for one in each frame.
         about: The point that the turn leaves in place: the "origin", or the "body" at its start.
     """
     if rotation is not None:
+        resolve.require_dims(clip, 3, "move with rotation=")
         rotation, clip = _checked(clip, "rotation", rotation, (3,))
         clip = rigid.rotated(clip, axis_angle.to_quat(rigid.as_shift(rotation, clip)), about)
     if translation is not None:
-        translation, clip = _checked(clip, "translation", translation, (3,), (clip.frame_count, 3))
+        shapes = (clip.dims,), (clip.frame_count, clip.dims)
+        translation, clip = _checked(clip, "the translation of move", translation, *shapes)
         clip = rigid.move(clip, _as_planes(translation[..., None, :], clip), "move")
     return clip
 
 
+@only_3d
 @step
 def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
     """Turn each joint further, and derive any positions again.
@@ -127,6 +130,10 @@ def hide(clip: WorkingClip, *, hidden: Any, fill: str = "zero") -> Masked:
     if hidden.ndim != 2 or any(x not in (1, y) for x, y in zip(hidden.shape, wanted, strict=True)):
         raise ValueError(f"hidden must broadcast to the shape {wanted}, got {hidden.shape}")
     return masked(clip, hidden, fill)
+
+
+# Its flags have a row for each frame, so a call outside `jit` must not pad the clip.
+declare(hide, rules=None)
 
 
 def positions(clip: MotionArrays | WorkingClip) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from mocax.base.checks import Rule, check_choice, check_count, check_key, check_scalar
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import STREAMS
 from mocax.motion.working import WorkingClip
@@ -39,6 +40,8 @@ class Traits:
     Attributes:
         streams: What it leaves correct. It is refused a clip that carries anything else.
         requires: A stream that it cannot do without.
+        dims: 2 or 3, if it takes only clips whose positions have that many coordinates.
+        projects: It makes a 2D clip of a 3D one, so later steps get other streams.
         acts_on: "clip", or "batch" if it takes an `other` clip, which a pipeline draws from
             the batch. A step of either kind takes scenes, one person at a time.
         perturbs: It adds noise or changes bones. Each person of a scene gets their own draw
@@ -55,6 +58,8 @@ class Traits:
 
     streams: frozenset[str] = frozenset({"root_pos", "joint_rot"})
     requires: str | None = None
+    dims: int | None = None
+    projects: bool = False
     acts_on: str = "clip"
     perturbs: bool = False
     hides: bool = False
@@ -92,6 +97,14 @@ def is_fused(fn: Callable[..., Any]) -> bool:
 def declare(fn: F, **traits: Any) -> F:
     fn.traits = dataclasses.replace(traits_of(fn), **traits)  # type: ignore[attr-defined]
     return fn
+
+
+def only_3d(fn: F) -> F:
+    return declare(fn, dims=3)
+
+
+def only_2d(fn: F) -> F:
+    return declare(fn, dims=2)
 
 
 def handles_streams(*streams: str) -> Callable[[F], F]:
@@ -141,6 +154,8 @@ def step_name(fn: Callable[..., Any]) -> str:
 
 def check_streams(fn: Callable[..., Any], clip: MotionArrays | WorkingClip) -> None:
     """Raise unless `fn` handles all that `clip` carries."""
+    if dims := traits_of(fn).dims:
+        resolve.require_dims(clip, dims, step_name(fn))
     supported, carried = traits_of(fn).streams, stream_names(clip)
     carried += [TRACKS] * any(track.is_spatial for track in clip.tracks.values())
     unhandled = [name for name in carried if name not in supported]

@@ -12,7 +12,7 @@ from mocax.base.arrays import Array, as_float_array, compute_dtype, is_traced, n
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.motion.tracks import Timing, Track, make_track, retimed_signal
-from mocax.motion.validation import STREAMS, as_flags, as_length, check_clip
+from mocax.motion.validation import STREAMS, as_flags, as_image_box, as_length, check_clip
 from mocax.skeleton.skeleton import Skeleton
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ _DERIVED: Any = None
 class MotionArrays(FrozenPytree):
     """One clip of motion. With a leading axis on every leaf, as from `stack`, a batch.
 
+    A 2D clip has only `root_pos` and `joint_pos`, with x and y in place of three coordinates.
+
     Attributes:
         root_pos: (F, 3) world position of the root.
         joint_rot: (F, J, C) parent-local rotations, in `representation`.
@@ -37,6 +39,8 @@ class MotionArrays(FrozenPytree):
         skeleton: The rig, with this actor's bones.
         tracks: Side data by name. See `with_track`.
         mirrored: Whether left and right are swapped, compared with the original clip.
+        image_box: For a 2D clip, `[[left, top], [right, bottom]]`: where its image lies in the
+            coordinates of the keypoints. None if unknown.
         representation: "quat", "6d", "axisangle", "rotmat" or "euler"; None if unknown.
         position_centering: "world", "skeleton" or "first"; None if unknown.
         fps: Frames a second; None if unknown.
@@ -52,6 +56,7 @@ class MotionArrays(FrozenPytree):
     skeleton: Skeleton | None = None
     tracks: dict[str, Track] = dataclasses.field(default_factory=dict)
     mirrored: Array = _DERIVED
+    image_box: Array | None = None
     representation: str | None = dataclasses.field(default=None, metadata=STATIC)
     position_centering: str | None = dataclasses.field(default=None, metadata=STATIC)
     fps: float | None = dataclasses.field(default=None, metadata=STATIC)
@@ -146,6 +151,17 @@ class MotionArrays(FrozenPytree):
         return self.root_pos.shape[-2]
 
     @property
+    def dims(self) -> int:
+        """How many coordinates a position has: 3, or 2 for keypoints in an image."""
+        return self.root_pos.shape[-1]
+
+    @property
+    def image_size(self) -> Array | None:
+        """(2,) the width and the height of `image_box`, or (B, 2) for a batch."""
+        box = self.image_box
+        return None if box is None else box[..., 1, :] - box[..., 0, :]
+
+    @property
     def mask(self) -> Array:
         """(F,) booleans, or (B, F) for a batch: True on the real frames."""
         xp = namespace(self.length)
@@ -203,9 +219,9 @@ class MotionArrays(FrozenPytree):
         return track.map(lambda values: namespace(values).take(values, rows, axis=axis))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A clip that version 0.1.0 pickled has neither of these fields.
+        # A clip that version 0.1.0 pickled has none of these fields.
         added = {"tracks": {}, "mirrored": np.zeros(np.shape(state["length"]), bool)}
-        self._assign(**added | state)
+        self._assign(**added | {"image_box": None} | state)
 
     def __repr__(self) -> str:
         # Leaves may be placeholders with no shape, inside JAX's own transformations.
@@ -231,4 +247,5 @@ class MotionArrays(FrozenPytree):
             length=as_length(self.length, batch_shape, self.frame_count),
             source_frame=as_float_array(self.source_frame, "source_frame"),
             mirrored=as_flags(self.mirrored, batch_shape),
+            image_box=as_image_box(self, batch_shape),
         )

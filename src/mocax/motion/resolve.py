@@ -1,7 +1,10 @@
 """The one place where a keyword is weighed against what a clip carries. Nothing is assumed."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from mocax.base.arrays import Array
+from mocax.base.checks import check_choice
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import check_rig_fits
 from mocax.rotations.encoding import Encoding, check_channels, make_encoding
@@ -33,6 +36,33 @@ def require_one(motion: object, caller: str) -> None:
             f"{clip.root_pos.shape}; "
             "map it over a batch with jax.vmap, or use pipeline.batch"
         )
+
+
+def require_dims(motion: Any, dims: int, caller: str) -> None:
+    """Raise unless the positions of a clip in any form, or of a scene, have `dims` coordinates."""
+    if motion.dims == dims:
+        return
+    if dims == 3:
+        raise ValueError(f"{caller} needs a 3D clip, and this one holds 2D keypoints")
+    raise ValueError(f"{caller} needs 2D keypoints, and this clip is 3D; see mocax.camera.project")
+
+
+def image_box(clip: Any, caller: str) -> Array:
+    if clip.image_box is None:
+        raise ValueError(
+            f"{caller} needs the size of the image, and this 2D clip does not know it; "
+            "pass image_size= where you read or build the clip"
+        )
+    return clip.image_box
+
+
+def pivot(about: str | None, dims: int) -> str:
+    """The point that a turn or a stretch keeps in place."""
+    choices = ("origin", "body") if dims == 3 else ("image", "body", "origin")
+    if about is None:
+        return choices[0]
+    check_choice("about", about, choices)
+    return about
 
 
 def encoding(

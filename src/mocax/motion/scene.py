@@ -88,6 +88,16 @@ class Scene(FrozenPytree):
     def fps(self) -> float | None:
         return self.people.fps
 
+    @property
+    def dims(self) -> int:
+        return self.people.dims
+
+    @property
+    def image_size(self) -> Array | None:
+        """(2,) the width and the height of the image that 2D people share."""
+        sizes = self.people.image_size
+        return None if sizes is None else sizes[..., 0, :]
+
     def track(self, name: str) -> Array:
         """(M, ...) each person's values of the track `name`."""
         return self.people.track(name)
@@ -137,13 +147,17 @@ def _frame_flags(people: MotionArrays, present: Array | None) -> Array:
 
 
 def _in_step(people: MotionArrays, flags: Array) -> MotionArrays:
-    """Give everyone the timing of the first person who is present."""
+    """Give everyone the timing and the image of the first person who is present."""
     xp, is_there = namespace(people, flags), (flags & people.mask).any(axis=-1)
     is_first = np.arange(is_there.shape[-1], dtype=np.int32)[(None,) * (is_there.ndim - 1)] == (
         is_there.argmax(axis=-1, keepdims=True).astype(np.int32)
     )
     length = xp.where(is_first, people.length, 0).max(axis=-1, keepdims=True)
-    agrees = ~is_there | (people.length == length)
+    agrees, box = ~is_there | (people.length == length), people.image_box
+    if box is not None:
+        box = xp.where(is_first[..., None, None], box, 0).sum(axis=-3, keepdims=True)
+        agrees = agrees & (~is_there | (people.image_box == box).all(axis=(-2, -1)))
+        box = xp.broadcast_to(box, (*is_there.shape, 2, 2))
     if is_traced(agrees):
         # Each would be cropped and resampled in their own way.
         streams = people.streams.items()
@@ -152,11 +166,13 @@ def _in_step(people: MotionArrays, flags: Array) -> MotionArrays:
             **{name: nan_unless(x, xp.expand_dims(agrees, others[name])) for name, x in streams}
         )
     elif not agrees.all():
-        raise ValueError(f"the people of a scene must have one length, got {people.length}")
+        images = "" if box is None else f", and one image, got {people.image_size}"
+        raise ValueError(f"the people of a scene must have one length, got {people.length}{images}")
     frames = xp.where(is_first[..., None], people.source_frame, 0).sum(axis=-2, keepdims=True)
     return people.replace(
         length=xp.broadcast_to(length, is_there.shape),
         source_frame=xp.broadcast_to(frames, flags.shape),
+        image_box=box,
     )
 
 

@@ -170,6 +170,8 @@ def _require_same_layout(clips: Mapping[str, MotionArrays]) -> None:
 def _layout(clip: MotionArrays) -> dict[str, object]:
     is_euler = clip.joint_rot is not None and clip.representation in ("euler", None)
     return {
+        "the number of coordinates": clip.dims,
+        "image_size": "unknown" if clip.image_box is None else "known",
         "the set of streams": list(clip.streams),
         "the set of tracks": sorted(clip.tracks),
         "representation": clip.representation,

@@ -20,23 +20,29 @@ class Kind(NamedTuple):
     Attributes:
         width: The size of the last axis, if the values are in space.
         rows: "joint" or "foot", if the second axis has an entry for each, which a mirror swaps.
+        is_in_world: It has the coordinates of `root_pos`, and so a width of 2 on a 2D clip.
     """
 
     width: int | None = None
     rows: str | None = None
+    is_in_world: bool = False
 
     @property
     def has_free_axes(self) -> bool:
         return not (self.width and self.rows)
 
 
+# On a 2D clip, the joints' 3D positions in the frame of the camera that saw them.
+CAMERA = "camera"
+
 KINDS = {
-    "point": Kind(width=3),
-    "vector": Kind(width=3),
+    "point": Kind(width=3, is_in_world=True),
+    "vector": Kind(width=3, is_in_world=True),
     "rotation": Kind(width=4),
     "joint": Kind(rows="joint"),
     "foot": Kind(rows="foot"),
-    "joint_velocity": Kind(width=3, rows="joint"),
+    "joint_velocity": Kind(width=3, rows="joint", is_in_world=True),
+    CAMERA: Kind(width=3, rows="joint"),
     "signal": Kind(),
     "label": Kind(),
 }

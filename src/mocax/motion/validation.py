@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from mocax.base.arrays import Array, is_traced
+from mocax.base.arrays import Array, as_float_array, compute_dtype, is_traced
 from mocax.base.checks import check_choice
-from mocax.motion.tracks import KINDS, RESERVED_KINDS, Track
+from mocax.motion.tracks import CAMERA, KINDS, RESERVED_KINDS, Track
 from mocax.rotations.encoding import check_channels
 from mocax.skeleton.landmarks import foot_joints
 from mocax.skeleton.skeleton import require_skeleton
@@ -22,6 +22,8 @@ _LAYOUTS: dict[str, tuple[str | int, ...]] = {
     "node_pos": ("F", "N", 3),
     "joint_trans": ("F", "J", 3),
 }
+# Those of keypoints in an image.
+_LAYOUTS_2D: dict[str, tuple[str | int, ...]] = {"root_pos": ("F", 2), "joint_pos": ("F", "J", 2)}
 _SIZE_NAMES = {"F": "frame count", "J": "joint count", "N": "node count", "C": "channel count"}
 
 STREAMS = tuple(_LAYOUTS)
@@ -33,8 +35,9 @@ def check_clip(clip: Clip, batch_shape: tuple[int, ...]) -> None:
     if clip.root_pos is None:
         raise ValueError("root_pos is required")
     sizes: dict[str, tuple[str, int]] = {}
+    layouts = _layouts(clip)
     for name, stream in clip.streams.items():
-        _check_layout(name, stream.shape, batch_shape, _LAYOUTS[name], sizes)
+        _check_layout(name, stream.shape, batch_shape, layouts[name], sizes)
     if clip.source_frame is not None:
         _check_layout("source_frame", np.shape(clip.source_frame), batch_shape, ("F",), sizes)
     if "J" in sizes and "N" in sizes and sizes["N"][1] < sizes["J"][1]:
@@ -62,7 +65,7 @@ def check_rig_fits(
     rig = require_skeleton(rig, keyword)
     sizes = {"J": (keyword, rig.num_joints), "N": (keyword, rig.num_nodes)}
     for name, stream in clip.streams.items():
-        _check_layout(name, stream.shape, batch_shape, _LAYOUTS[name], dict(sizes))
+        _check_layout(name, stream.shape, batch_shape, _layouts(clip)[name], dict(sizes))
     if rig.offsets is not None:
         _check_layout(f"{keyword}.offsets", rig.offsets.shape, batch_shape, ("J", 3), sizes)
 
@@ -85,6 +88,33 @@ def as_flags(value: Any, batch_shape: tuple[int, ...]) -> Array:
     if flags.dtype != bool or flags.shape != batch_shape:
         raise ValueError(f"mirrored must be one boolean a clip, got {value!r}")
     return flags
+
+
+def box_of_size(size: Any, name: str = "image_size") -> np.ndarray:
+    """The `image_box` of an image of `(width, height)` whose top left corner is at zero."""
+    sides = np.asarray(as_float_array(size, name), np.float64)
+    if sides.shape != (2,) or not np.all((sides > 0) & (sides < np.inf)):
+        raise ValueError(f"{name} must be (width, height), both finite and > 0, got {size!r}")
+    return np.stack([np.zeros(2), sides])
+
+
+def as_image_box(clip: Clip, batch_shape: tuple[int, ...]) -> Array | None:
+    if clip.image_box is None:
+        return None
+    box = as_float_array(clip.image_box, "image_box").astype(compute_dtype(clip.root_pos))
+    if clip.dims != 2:
+        raise ValueError("image_box is for 2D keypoints, and this clip is 3D")
+    _check_layout("image_box", box.shape, batch_shape, (2, 2), {})
+    if not is_traced(box):
+        sides = np.diff(np.asarray(box), axis=-2)
+        if not np.all((sides > 0) & (sides < np.inf)):
+            raise ValueError(f"an image needs a finite width and height above 0, got {sides}")
+    return box
+
+
+def _layouts(clip: Clip) -> dict[str, tuple[str | int, ...]]:
+    is_2d = clip.root_pos.shape[-1:] == (2,) and clip.streams.keys() == _LAYOUTS_2D.keys()
+    return _LAYOUTS_2D if is_2d else _LAYOUTS
 
 
 def _check_layout(
@@ -122,10 +152,10 @@ def _check_track(name: str, track: Track, clip: Clip, batch_shape: tuple[int, ..
         raise ValueError(f"the 'foot' track {name!r} needs a clip with a skeleton")
     if kind.rows:
         first += (joint_count(clip) if kind.rows == "joint" else len(foot_joints(clip.skeleton)),)
-    last, middle = (
-        (kind.width,) if kind.width else (),
-        shape[len(first) : -1 if kind.width else None],
-    )
+    if track.kind == ("rotation" if clip.dims == 2 else CAMERA):
+        raise ValueError(f"a {clip.dims}D clip cannot carry the {track.kind!r} track {name!r}")
+    width = clip.dims if kind.is_in_world else kind.width
+    last, middle = (width,) if width else (), shape[len(first) : -1 if width else None]
     is_open = name not in RESERVED_KINDS and kind.has_free_axes
     if shape != (*first, *(middle if is_open else ()), *last):
         wanted = ", ".join(map(str, (*first, *["..."] * is_open, *last)))
@@ -136,6 +166,11 @@ def _check_track(name: str, track: Track, clip: Clip, batch_shape: tuple[int, ..
 
 
 def _check_descriptions(clip: Clip) -> None:
+    if clip.dims == 2 and clip.position_centering != "world":
+        raise ValueError(
+            "2D keypoints are in their image's coordinates, so they need "
+            "position_centering='world'; see from_keypoints"
+        )
     if clip.representation is not None:
         if clip.joint_rot is None:
             raise ValueError("representation is given, but there is no joint_rot to describe")

@@ -59,6 +59,7 @@ class WorkingClip:
     length: Array
     source_frame: Array
     mirrored: Array
+    image_box: Array | None = None
     skeleton: Skeleton | None
     given_rig: Skeleton | None = None
     valid: Array
@@ -83,6 +84,10 @@ class WorkingClip:
             return self.stored_rot.shape[1]
         stream = self.joint_rot or self.joint_pos or self.joint_trans
         return len(stream[0]) if stream else 0
+
+    @property
+    def dims(self) -> int:
+        return len(self.root_pos)
 
     @property
     def dtype(self) -> np.dtype:
@@ -112,6 +117,9 @@ class WorkingClip:
 
     def up_axis(self, keyword: str = "world_up") -> Axis:
         """It raises if the axis is unknown, and names the `keyword` to pass."""
+        if self.dims == 2:
+            # An image's rows are counted from its top.
+            return Axis(1, -1)
         return resolve.up_axis(self.overrides.world_up, self.rig, keyword)
 
     @property
@@ -181,7 +189,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
     """`clip` in working form. With no `encoding`, its rotations are carried along as they are."""
     dtype, (length, valid) = compute_dtype(*clip.streams.values()), usable_length(clip)
     streams: dict[str, Any] = {
-        name: clean_planes(x.astype(dtype).reshape(clip.frame_count, -1, 3), length)
+        name: clean_planes(x.astype(dtype).reshape(clip.frame_count, -1, clip.dims), length)
         for name, x in filled(clip).streams.items()
         if name != "joint_rot"
     }
@@ -193,6 +201,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
         length=length,
         source_frame=hold_last_frame(clip.source_frame.astype(dtype), length),
         mirrored=clip.mirrored,
+        image_box=None if clip.image_box is None else clip.image_box.astype(dtype),
         skeleton=clip.skeleton,
         valid=valid,
         representation=clip.representation,
@@ -213,7 +222,7 @@ def leave(work: WorkingClip) -> MotionArrays:
     if work.stored_rot is not None:
         arrays["joint_rot"] = nan_unless(hold_last_frame(work.stored_rot, work.length), work.valid)
     shared = ("tracks", "length", "mirrored", "skeleton", "representation", "position_centering")
-    fields: dict[str, Any] = {name: getattr(work, name) for name in (*shared, "fps")}
+    fields: dict[str, Any] = {name: getattr(work, name) for name in (*shared, "fps", "image_box")}
     fields |= {name: arrays[name].astype(x) for name, x in work.dtypes}
     clip = MotionArrays(**fields)
     if work.known is None:

@@ -79,7 +79,7 @@ def centering_axis(clip: MotionArrays | WorkingClip, world_up: str | None = None
 def shifted(points: Array, shift: Array) -> Array:
     """(F, ..., 3) `points` moved by the (3,) `shift`, in their own dtype."""
     wide = compute_dtype(points, shift)
-    step = shift.astype(wide).reshape((1,) * (points.ndim - 1) + (3,))
+    step = shift.astype(wide).reshape((1,) * (points.ndim - 1) + (-1,))
     return (points.astype(wide) + step).astype(points.dtype)
 
 

@@ -10,7 +10,7 @@ from mocax.base.arrays import Array, Scalar, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import check_choice
 from mocax.motion import resolve
-from mocax.motion.tracks import KINDS, UNDECLARED, Track
+from mocax.motion.tracks import CAMERA, KINDS, UNDECLARED, Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.centering import centering_axis, on_ground, place
 from mocax.ops.missing import num_joints
@@ -76,13 +76,19 @@ def stretched(clip: WorkingClip, linear: Linear, about: str) -> WorkingClip:
     return _about(clip, _linear(clip, linear, None), linear, about)
 
 
-def scaled(clip: WorkingClip, factor: Scalar) -> WorkingClip:
+def mapped(clip: WorkingClip, linear: Linear) -> WorkingClip:
+    """Apply a linear map about zero to a clip of world positions alone."""
+    return _linear(clip, linear, None)
+
+
+def scaled(clip: WorkingClip, factor: Scalar, about: str = "origin") -> WorkingClip:
     """Make the actor, the path and every length in the tracks `factor` times as large."""
     xp = namespace(clip, factor)
     grow = functools.partial(jax.tree.map, lambda x: x * xp.asarray(factor, x.dtype))
-    return _linear(clip, grow, None).replace(
+    out = _linear(clip, grow, None).replace(
         joint_trans=grow(clip.joint_trans), skeleton=grow(clip.skeleton)
     )
+    return out if about == "origin" else _about(clip, out, grow, about)
 
 
 def reflected(clip: WorkingClip, dim: int, partner: np.ndarray) -> WorkingClip:
@@ -94,6 +100,7 @@ def reflected(clip: WorkingClip, dim: int, partner: np.ndarray) -> WorkingClip:
     mirror = functools.partial(flip, dim=dim)
     # A rotation's axis is a pseudovector, so it is the other two components that change sign.
     out = _map_vectors(clip, mirror, lambda q: (q[0], *planes.scale(mirror(q[1:]), -1)))
+    out = _map_tracks(out, **{CAMERA: mirror})
     tracks = {name: _swap_sides(clip, track, partner) for name, track in out.tracks.items()}
     return out.replace(root_pos=mirror(clip.root_pos), tracks=tracks, mirrored=~clip.mirrored)
 
@@ -103,8 +110,17 @@ def flip(vectors: Planes, dim: int) -> Planes:
 
 
 def as_shift(vector: Array, clip: WorkingClip) -> Planes:
-    """A (3,) offset as planes that broadcast against the clip's."""
-    return tuple(vector.astype(clip.dtype).reshape(3, 1, 1))
+    """An offset as planes that broadcast against the clip's."""
+    return tuple(vector.astype(clip.dtype).reshape(-1, 1, 1))
+
+
+def refuse_lifting_target(clip: WorkingClip, caller: str) -> None:
+    """Raise if the clip has 3D positions that would no longer project onto its keypoints."""
+    if names := [name for name, track in clip.tracks.items() if track.kind == CAMERA]:
+        raise ValueError(
+            f"{caller} would move the keypoints away from their 3D positions in {names}; "
+            "change the clip or the camera before projecting, or drop the track"
+        )
 
 
 def _linear(clip: WorkingClip, linear: Linear, turn: Linear | None) -> WorkingClip:
@@ -180,8 +196,8 @@ def _refuse_undeclared(clip: WorkingClip, what: str, may_be: Callable[[Track], b
 
 
 def _may_be_spatial(clip: WorkingClip, track: Track) -> bool:
-    flat = [3 * count for count in _vertex_counts(clip)]
-    return track.is_float and track.values.shape[-1] in (3, 4, 6, 9, *flat)
+    flat = [clip.dims * count for count in _vertex_counts(clip)]
+    return track.is_float and track.values.shape[-1] in (clip.dims, 3, 4, 6, 9, *flat)
 
 
 def _may_have_sides(clip: WorkingClip, track: Track) -> bool:

@@ -39,6 +39,13 @@ def of_lead(value: T, is_present: Flag) -> T:
     return jax.lax.psum(jax.tree.map(lambda x: jnp.where(is_lead, x, 0), value), _PEOPLE)
 
 
+def of_everyone(value: Array) -> Array:
+    """In a scene, each person's `value` along a new first axis. Elsewhere that axis has size 1."""
+    if namespace(value) is np or _person() is None:
+        return value[None]
+    return jax.lax.all_gather(value, _PEOPLE)
+
+
 def _person() -> Array | None:
     try:
         return jax.lax.axis_index(_PEOPLE)
