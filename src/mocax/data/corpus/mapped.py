@@ -127,6 +127,24 @@ class Stored(Column):
         self.file.read(out, pieces.T.tolist())
 
 
+class Remembered(Column):
+    """A column of one small frame a clip, which costs less to keep than to read for each batch."""
+
+    def __init__(self, column: Stored) -> None:
+        self._column, self.dtype, self.shape = column, column.dtype, column.shape
+        self._values = np.zeros((len(column.offsets), *self.shape), self.dtype)
+        self._is_read = np.zeros(len(column.offsets), bool)
+
+    def whole(self, row: int) -> np.ndarray:
+        return self._column.whole(row)
+
+    def copy(self, runs: Runs, out: np.ndarray, targets: np.ndarray) -> None:
+        if len(unread := runs.rows[~self._is_read[runs.rows]]):
+            self._values[unread] = self._column[unread]
+            self._is_read[unread] = True
+        out[targets] = self._values[runs.rows]
+
+
 def _data_offset(archive: mmap.mmap, member: zipfile.ZipInfo) -> int:
     """Past the member's local header: 30 bytes that end with the lengths of what follows."""
     if member.compress_type != zipfile.ZIP_STORED:

@@ -13,7 +13,7 @@ import numpy as np
 
 from mocax.base.arrays import compute_dtype
 from mocax.data.corpus.columns import MotionColumns
-from mocax.data.corpus.mapped import RecordFile, Stored
+from mocax.data.corpus.mapped import RecordFile, Remembered, Stored
 from mocax.inference.info import build_fk_topology
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of
@@ -131,7 +131,8 @@ def _bones(cursor: _Cursor, rig: Skeleton, dtype: np.dtype) -> Skeleton:
     if rig.offsets is None:
         rows = len(cursor.by_person("lengths"))
         return jax.tree.map(lambda x: np.broadcast_to(x, (rows, *x.shape)), rig)
-    offsets, tips = (cursor.take(dtype, x.shape) for x in (rig.offsets, rig.end_site_offsets))
+    shapes = rig.offsets.shape, rig.end_site_offsets.shape
+    offsets, tips = (Remembered(cursor.take(dtype, shape)) for shape in shapes)
     return rig._unchecked_replace(offsets=offsets, end_site_offsets=tips)
 
 
