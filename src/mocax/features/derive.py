@@ -7,8 +7,10 @@ import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import materialize
+from mocax.features import humanml3d_clips
 from mocax.features.gaps import Gaps
-from mocax.features.vocabulary import VOCABULARY, track_name
+from mocax.features.humanml3d import Block
+from mocax.features.vocabulary import HUMANML3D, VOCABULARY, track_name
 from mocax.kinematics import contacts
 from mocax.kinematics.facing import Heading, find_heading
 from mocax.kinematics.positions import (
@@ -96,6 +98,8 @@ class Derivation:
             return self._track(track)
         if name == CONFIDENCE:
             return Derived(self.gaps.confidence, self.gaps.present)
+        if name in HUMANML3D:
+            return self._humanml3d_stream(name)
         space = VOCABULARY[name].space
         if is_carried(name, self._clip, None if self._anchor else self._centering):
             known = self.gaps.known_nodes if space == "node" else self.gaps.known_joints
@@ -156,6 +160,18 @@ class Derivation:
         points, known = self._anchored(centered)
         shape = values.shape
         return Derived(planes.join(points).reshape(shape), known.T.reshape(shape[:-1]))
+
+    def _humanml3d_stream(self, name: str) -> Derived:
+        (values, known), shape = self._humanml3d[name], HUMANML3D[name].shape or ()
+        joined = planes.join(zero_unless(known, values))
+        return Derived(joined.reshape(len(joined), *shape), known.T if len(known) > 1 else known[0])
+
+    @cached_property
+    def _humanml3d(self) -> dict[str, Block]:
+        up = resolve.upright_rig(self._clip.skeleton, "humanml3d")[1]
+        return humanml3d_clips.blocks_of(
+            *self._points("joint", "world", "humanml3d"), self.work, up
+        )
 
     def _contacts(self) -> Vectors:
         rig, up = resolve.upright_rig(self._clip.skeleton, "foot_contact")

@@ -1,7 +1,7 @@
 """HumanML3D's 263 numbers a frame (Guo et al. 2022), with the quirks that models know."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from mocax.base.arrays import (
 )
 from mocax.base.backend import materialize
 from mocax.kinematics.chain import accumulate
-from mocax.kinematics.positions import between
+from mocax.kinematics.lengths import usual_lengths
+from mocax.kinematics.positions import between, zero_unless
 from mocax.motion.validation import as_length
 from mocax.motion.working import bounded_length, hold_last_frame, nan_unless, zero_padding
 from mocax.rotations import matrix, planes, quaternion
@@ -24,10 +25,12 @@ from mocax.rotations.trig import angle_of, wrap
 from mocax.rotations.turns import Turn
 
 _Y = 1
-_JOINTS, _COLUMNS = 22, 263
-_PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19)
+FPS, JOINTS, _COLUMNS = 20, 22, 263
+PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19)
 _LEFT_HIP, _RIGHT_HIP, _LEFT_SHOULDER, _RIGHT_SHOULDER = 1, 2, 16, 17
 _COLLARS, _RIGHT_LEG, _FEET = (13, 14), (5, 8), (7, 10, 8, 11)
+# The bone that each one's rotation is relative to. The arms start from the root.
+_PREVIOUS = np.array([0 if x in _COLLARS else PARENTS[x] for x in range(1, JOINTS)])
 # The direction from which each bone's rotation is measured, by its child joint. The rest are -Y.
 _REST = {(1, 0, 0): (1, 13), (-1, 0, 0): (2, 14), (0, 1, 0): (3, 6, 9, 12), (0, 0, 1): (10, 11, 15)}
 _SMOOTHING_FRAMES = 20
@@ -35,7 +38,16 @@ _PLANTED_SQUARED_STEP = 0.002
 # Radians. A first frame that is this close to +Z was turned there, as the data set's are.
 _PREPARED_HEADING = 1e-4
 # In metres, with room for a toddler and a giant. Limbs are the thighs, shins and arms.
-_SHORTEST_LIMB, _LONGEST_BONE, _LIMBS = 0.1, 0.7, (4, 5, 7, 8, 18, 19, 20, 21)
+_SHORTEST_LIMB, _LONGEST_BONE = 0.1, 0.7
+LEGS = (4, 5, 7, 8)
+_SHORTEST = _SHORTEST_LIMB * np.isin(np.arange(1, JOINTS), (*LEGS, 18, 19, 20, 21))
+
+
+class Block(NamedTuple):
+    """Some of the format's columns as (rows, frames) planes, and where those are known."""
+
+    values: Planes
+    known: Array
 
 
 def to_humanml3d(joints: Any, *, length: Any = None) -> Array:
@@ -46,12 +58,12 @@ def to_humanml3d(joints: Any, *, length: Any = None) -> Array:
 
     Of padded input, the first `length - 1` rows are real and the others are zero.
     """
-    joints = _checked(joints, "joints", (_JOINTS, 3))
+    joints = _checked(joints, "joints", (JOINTS, 3))
     if len(joints) < 2:
         raise ValueError("to_humanml3d needs at least 2 frames, since each row holds a step")
     length = _length(length, joints)
     if not is_traced(joints, length):
-        _check_body(np.asarray(joints)[: int(length)])
+        check_lengths(usual_lengths(np.asarray(joints)[: int(length)], PARENTS), "to_humanml3d")
     return _on_real_frames(_encode, joints, length)
 
 
@@ -67,10 +79,10 @@ def prepare_humanml3d(joints: Any, reference: Any, *, length: Any = None) -> Arr
     They get the bone lengths of the (22, 3) pose `reference`, such as any decoded frame of the
     data set. With None they keep their own.
     """
-    joints = _checked(joints, "joints", (_JOINTS, 3))
+    joints = _checked(joints, "joints", (JOINTS, 3))
     if reference is not None:
         reference = as_float_array(reference, "reference")
-        if reference.shape != (_JOINTS, 3):
+        if reference.shape != (JOINTS, 3):
             raise ValueError(f"reference must be one pose of shape (22, 3), got {reference.shape}")
     return _on_real_frames(_prepare, joints, _length(length, joints), reference)
 
@@ -85,18 +97,18 @@ def _checked(value: Any, name: str, frame_shape: tuple[int, ...]) -> Array:
     return array
 
 
-def _check_body(joints: np.ndarray) -> None:
-    """Raise if a bone has no human length in most frames. A glitch or a missing point passes."""
-    lengths = planes.norm(_bones(planes.split(joints.astype(np.float64))))
-    for joint, track in enumerate(lengths, 1):
-        known = track[~np.isnan(track)]
-        shortest = _SHORTEST_LIMB if joint in _LIMBS else 0
-        if known.size and not shortest <= (usual := np.median(known)) <= _LONGEST_BONE:
-            raise ValueError(
-                f"to_humanml3d needs a human body in metres, with SMPL's order of joints, but the "
-                f"bone from joint {_PARENTS[joint]} to {joint} is {usual:.3g} long, not "
-                f"{shortest} to {_LONGEST_BONE}; convert the unit, or reorder the joints"
-            )
+def is_inhuman(lengths: Array) -> Array:
+    """(21,) whether each bone has no human length in metres. NaN passes."""
+    return (lengths < _SHORTEST.astype(lengths.dtype)) | (lengths > _LONGEST_BONE)
+
+
+def check_lengths(lengths: np.ndarray, caller: str) -> None:
+    for bone in np.flatnonzero(is_inhuman(lengths)):
+        raise ValueError(
+            f"{caller} needs a human body in metres, with SMPL's order of joints, but the bone "
+            f"from joint {PARENTS[bone + 1]} to {bone + 1} is {lengths[bone]:.3g} long, not "
+            f"{_SHORTEST[bone]:g} to {_LONGEST_BONE}; convert the unit, or reorder the joints"
+        )
 
 
 def _length(length: Any, array: Array) -> Array:
@@ -111,43 +123,61 @@ def _on_real_frames(fn: Callable[..., Array], array: Array, length: Array, *more
 
 
 def _encode(joints: Array, length: Array) -> Array:
-    xp, points = namespace(joints), planes.split(joints)
-    heading = _smooth_heading(points)
-    # The bone rotations depend on the heading, and every clip of the data set starts at 0.
-    points = materialize(Turn.by(-heading[:, :1], _Y).apply(points))
-    turn = Turn.by(heading[:, :1] - heading, _Y)
-    now, then = (
-        Turn(turn.half_sine[:, frames], turn.half_cosine[:, frames], _Y)
-        for frames in (slice(-1), slice(1, None))
-    )
-    steps, points = tuple(x[:, 1:] - x[:, :-1] for x in points), tuple(x[:, :-1] for x in points)
-    half_turn = wrap(heading[:, :-1] - heading[:, 1:]) / 2
-    root_x, _, root_z = then.apply(tuple(x[:1] for x in steps))
-    feet = planes.take(steps, _FEET, axis=0)
-    squared = planes.dot(feet, feet)
-    blocks = [
-        (half_turn, root_x, root_z, points[_Y][:1]),
-        now.apply(tuple(x[1:] if dim == _Y else x[1:] - x[:1] for dim, x in enumerate(points))),
-        matrix.quat_to_sixd(_bone_rotations(points, now)),
-        now.apply(steps),
-        (
-            xp.where(
-                xp.isnan(squared), squared, (squared < _PLANTED_SQUARED_STEP).astype(joints.dtype)
-            ),
-        ),
-    ]
-    rows = xp.concatenate([planes.join(x).reshape(len(joints) - 1, -1) for x in blocks], axis=1)
+    xp, blocks = namespace(joints), blocks_of(planes.split(joints), np.ones((JOINTS, 1), bool))
+    columns = [planes.join(x.values).reshape(len(joints), -1) for x in blocks.values()]
+    rows = xp.concatenate(columns, axis=1)[:-1]
     return zero_padding(rows, xp.arange(len(rows), dtype=np.int32) < length - 1)
 
 
-def _smooth_heading(points: Planes) -> Array:
-    """(1, T). The format takes the hips the wrong way round.
+def blocks_of(points: Planes, known: Array) -> dict[str, Block]:
+    """The format's blocks by stream, from (22, F) `points` that are zero where not `known`.
+
+    A row holds the step to the next frame, so that of the last frame is not real.
+    """
+    xp = namespace(points, known)
+    heading, has_heading = _smooth_heading(points, known)
+    # The bone rotations depend on the heading, and every clip of the data set starts at 0.
+    points = materialize(Turn.by(-heading[:, :1], _Y).apply(points))
+    now = Turn.by(heading[:, :1] - heading, _Y)
+    then = Turn(_following(now.half_sine), _following(now.half_cosine), _Y)
+    steps = tuple(_following(x) - x for x in points)
+    has_step, has_turn = (x & _following(x) for x in (known, has_heading))
+    root_x, _, root_z = then.apply(tuple(x[:1] for x in steps))
+    pose = tuple(x[1:] if dim == _Y else x[1:] - x[:1] for dim, x in enumerate(points))
+    feet = planes.take(steps, _FEET, axis=0)
+    squared = planes.dot(feet, feet)
+    is_planted = (squared < _PLANTED_SQUARED_STEP).astype(squared.dtype)
+    has_bone = xp.concatenate([has_heading, known[1:] & known[np.array(PARENTS[1:])]])
+    return {
+        "humanml3d_turn": Block((wrap(heading - _following(heading)) / 2,), has_turn),
+        "humanml3d_root_vel": Block((root_x, root_z), has_step[:1] & has_turn),
+        "humanml3d_height": Block((points[_Y][:1],), known[:1]),
+        "humanml3d_pos": Block(now.apply(pose), known[1:] & known[:1] & has_heading),
+        "humanml3d_rot": Block(
+            matrix.quat_to_sixd(_bone_rotations(points, now)), has_bone[1:] & has_bone[_PREVIOUS]
+        ),
+        "humanml3d_vel": Block(now.apply(steps), has_step & has_heading),
+        "humanml3d_contact": Block(
+            (xp.where(xp.isnan(squared), squared, is_planted),), has_step[np.array(_FEET)]
+        ),
+    }
+
+
+def _following(plane: Array) -> Array:
+    """Each frame's next one. The last follows itself."""
+    return namespace(plane).concatenate([plane[:, 1:], plane[:, -1:]], axis=1)
+
+
+def _smooth_heading(points: Planes, known: Array) -> tuple[Array, Array]:
+    """(1, T) the heading, and where it is known. The format takes the hips the wrong way round.
 
     It also sets frame 0 of a prepared clip to +Z, unsmoothed. In any other clip that would
     put the whole starting heading into row 0 as one turn.
     """
     xp, frames = namespace(points), points[0].shape[1]
-    across = planes.direction(_across(points, _RIGHT_HIP, _LEFT_HIP))
+    girdles = np.array([_LEFT_HIP, _RIGHT_HIP, _LEFT_SHOULDER, _RIGHT_SHOULDER])
+    is_known = known[girdles].all(axis=0, keepdims=True)
+    across = planes.direction(zero_unless(is_known, _across(points, _RIGHT_HIP, _LEFT_HIP)))
     offsets = np.arange(-4 * _SMOOTHING_FRAMES, 4 * _SMOOTHING_FRAMES + 1, dtype=np.int32)
     weights = np.exp(-0.5 * (offsets / _SMOOTHING_FRAMES) ** 2).astype(points[0].dtype)
     near = xp.arange(frames, dtype=np.int32)[None] + offsets[:, None]
@@ -155,8 +185,11 @@ def _smooth_heading(points: Planes) -> Array:
         (xp.take(line[0], xp.maximum(near, 0), mode="clip") * weights[:, None]).sum(axis=0)[None]
         for line in materialize((across[0], across[2]))
     )
-    is_prepared = materialize(xp.abs(_first_heading(points)) < _PREPARED_HEADING)
-    return materialize(xp.where(is_prepared & (near[:1] == offsets[0]), 0, angle_of(-x, z)))
+    is_prepared = materialize(
+        is_known[:, :1] & (xp.abs(_first_heading(points)) < _PREPARED_HEADING)
+    )
+    heading = xp.where(is_prepared & (near[:1] == offsets[0]), 0, angle_of(-x, z))
+    return materialize(heading), is_known
 
 
 def _first_heading(points: Planes) -> Array:
@@ -171,13 +204,12 @@ def _across(points: Planes, from_hip: int, to_hip: int) -> Planes:
 
 
 def _bone_rotations(points: Planes, root: Turn) -> Planes:
-    """Each bone's shortest arc, relative to the bone before it. The arms start from the root."""
-    rest = np.tile([0.0, -1, 0], (_JOINTS, 1))
+    """Each bone's shortest arc, relative to the bone before it."""
+    rest = np.tile([0.0, -1, 0], (JOINTS, 1))
     for direction, joints in _REST.items():
         rest[list(joints)] = direction
     arcs = materialize(_shortest_arcs(rest[1:], planes.direction(_bones(points))))
-    above = [0 if joint in _COLLARS else _PARENTS[joint] for joint in range(1, _JOINTS)]
-    previous = planes.take(planes.concatenate(root.quat, arcs), above, axis=0)
+    previous = planes.take(planes.concatenate(root.quat, arcs), _PREVIOUS, axis=0)
     return materialize(quaternion.multiply(quaternion.conjugate(previous), arcs))
 
 
@@ -197,7 +229,7 @@ def _shortest_arcs(axes: np.ndarray, directions: Planes) -> Planes:
 
 
 def _bones(points: Planes) -> Planes:
-    return between(points, _PARENTS[1:], range(1, _JOINTS))
+    return between(points, PARENTS[1:], range(1, JOINTS))
 
 
 def _decode(vectors: Array, length: Array) -> Array:
@@ -207,7 +239,7 @@ def _decode(vectors: Array, length: Array) -> Array:
     turn = Turn.by(-2 * xp.cumsum(half_step, axis=1), _Y)
     path = tuple(xp.cumsum(step, axis=1) for step in turn.apply((x, xp.zeros_like(x), z)))
     root = xp.pad(vectors[:, 3:4], [(0, 0), (1, 1)])
-    pose = xp.concatenate([root, vectors[:, 4:67]], axis=1).reshape(-1, _JOINTS, 3)
+    pose = xp.concatenate([root, vectors[:, 4:67]], axis=1).reshape(-1, JOINTS, 3)
     return planes.join(planes.add(turn.apply(planes.split(pose)), path))
 
 
@@ -226,4 +258,4 @@ def _with_bones_of(reference: Planes, points: Planes) -> Planes:
     scale = lengths[leg].sum() / planes.norm(bones)[leg, 0].sum()
     root = tuple(x[:1] * scale for x in points)
     steps = planes.concatenate(root, planes.scale(planes.direction(bones), lengths))
-    return accumulate(_PARENTS, steps, planes.add)
+    return accumulate(PARENTS, steps, planes.add)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
 from mocax.base.checks import POSITIVE, check_choice, check_count, check_key, check_scalar
-from mocax.features import framing, layouts
+from mocax.features import framing, humanml3d_clips, layouts
 from mocax.features.centering import leading_path, moved, point_streams, shared_origin
 from mocax.features.derive import Derivation, Derived, Vectors, is_carried
 from mocax.features.describe import FeatureDescriptor, GraphDescriptor, describe_clip, row_counts
@@ -18,6 +18,7 @@ from mocax.features.framing import Framed, Streams
 from mocax.features.unpacking import unpack_like
 from mocax.features.vocabulary import (
     DEFAULT_STREAMS,
+    HUMANML3D,
     VOCABULARY,
     check_streams,
     stream_table,
@@ -35,9 +36,12 @@ from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.validation import CENTERINGS
 from mocax.motion.working import WorkingClip, enter, leave, nan_unless, usable_length, zero_padding
 from mocax.ops.centering import Start, ground_shift, root_start
-from mocax.ops.windows import take_frames
+from mocax.ops.windows import Picks, take_frames
 
 M = TypeVar("M", MotionArrays, Scene)
+
+# The modes that keep a row next to the one that its steps lead to.
+_CONSECUTIVE = ("pad", "crop", "random_crop")
 
 
 @jax.tree_util.register_static
@@ -50,6 +54,7 @@ class FeatureSpec:
 
     Attributes:
         streams: What to pack, in order. "track:ball" is the clip's track "ball".
+            "humanml3d" is that format's 263 numbers, of which a clip has one row fewer than frames.
         layout: "flat" for (T, D), "ctv" or "tvc", to which a scene adds a first axis of people;
             or "ctvm", which has them last.
         num_frames: T. By default the clip's capacity.
@@ -80,6 +85,8 @@ class FeatureSpec:
         check_choice("mask", self.mask, ("frames", "entries"))
         check_choice("layout", self.layout, layouts.AXES)
         check_choice("temporal", self.temporal, framing.TEMPORAL)
+        if _drops_last_frame(validated["streams"]):
+            check_choice("with HumanML3D's streams, temporal", self.temporal, _CONSECUTIVE)
         if self.position_centering is not None:
             check_choice("position_centering", self.position_centering, CENTERINGS)
         if self.num_frames is not None:
@@ -99,6 +106,8 @@ class FeatureSpec:
     ) -> tuple[Array, Array]:
         """`vmap(spec)` over a batch, with the keys, chunks and sharding of `pipeline.batch`."""
         keys, chunk_size = checked_batch(batch, self._checked_key(key), chunk_size)
+        if _drops_last_frame(self.streams):
+            humanml3d_clips.check_clip(clips_of(batch))
         return _tensors(self, batch, keys, chunk_size)
 
     def derive(self, clip: Motion, *, key: jax.Array | None = None) -> dict[str, Array]:
@@ -115,8 +124,7 @@ class FeatureSpec:
         def shown(person: MotionArrays) -> MotionArrays:
             if self.temporal == "interpolate":
                 return leave(framing.stretched(enter(person, resolve.encoding(person)), count))
-            chosen = framing.choose(self.temporal, usable_length(person)[0], count, key)
-            return take_frames(person, chosen)
+            return take_frames(person, self._choose(usable_length(person)[0], count, key))
 
         return clip.with_people(per_person(shown, clip)) if isinstance(clip, Scene) else shown(clip)
 
@@ -141,6 +149,16 @@ class FeatureSpec:
     def is_random(self) -> bool:
         return self.temporal in framing.RANDOM
 
+    def shows_every_frame(self, frame_count: int) -> bool:
+        """Whether `frames` gives back any clip of that capacity as it is."""
+        is_whole = self.temporal in ("pad", "crop") and self.num_frames in (None, frame_count)
+        return is_whole and not _drops_last_frame(self.streams)
+
+    def _choose(self, length: Array, count: int, key: jax.Array | None) -> Picks:
+        if _drops_last_frame(self.streams):
+            length = namespace(length).maximum(length - 1, 1)
+        return framing.choose(self.temporal, length, count, key)
+
     def _centering(self, clip: MotionArrays) -> str | None:
         return self.position_centering or (
             clip.position_centering if clip.has_positions else "world"
@@ -150,6 +168,8 @@ class FeatureSpec:
         resolve.require_one(motion, "packing")
         clip, centering = clips_of(motion), self._centering(clips_of(motion))
         stream_table(self.streams, clip)
+        if _drops_last_frame(self.streams):
+            humanml3d_clips.check_clip(clip)
         if self.center_root and clip.has_positions:
             resolve.centering(clip.position_centering, "center_root=True")
         computed = [x for x in self.streams if x in VOCABULARY and x != CONFIDENCE]
@@ -160,6 +180,11 @@ class FeatureSpec:
 
     def _checked_key(self, key: jax.Array | None) -> jax.Array | None:
         return check_key(key) if self.is_random else None
+
+
+def _drops_last_frame(streams: Sequence[str]) -> bool:
+    """Each row of HumanML3D holds the step to the next frame."""
+    return not HUMANML3D.keys().isdisjoint(streams)
 
 
 def packed(
@@ -208,9 +233,11 @@ def _framed(
     count = spec.num_frames or clip.frame_count
     if spec.temporal == "interpolate":
         streams, path = framing.interpolated(streams, clip, path, count)
-    elif spec.num_frames is not None:
-        chosen = framing.choose(spec.temporal, path.length, count, key)
-        streams, path = framing.picked(streams, clip, path, chosen)
+    elif not (spec.num_frames is None and spec.shows_every_frame(count)):
+        streams, path = framing.picked(streams, clip, path, spec._choose(path.length, count, key))
+    length = path.length
+    if _drops_last_frame(spec.streams):
+        length = namespace(length).minimum(length, work.length - 1)
     streams, table = framing.with_signals_by_frame(streams, clip), stream_table(spec.streams, clip)
     is_blended = spec.temporal == "interpolate"
     streams = {x: y.zeroed() if is_blended or track_name(x) else y for x, y in streams.items()}
@@ -218,7 +245,7 @@ def _framed(
         (values, known), nodes = streams[CONFIDENCE], row_counts(clip, table)["node"] or 0
         joints = node_joints(clip.skeleton, values.shape[1], nodes)
         streams[CONFIDENCE] = Derived(values[:, joints], known)
-    return Framed(streams, path.length, root_start(whole), root_start(path), derive.gaps.is_valid)
+    return Framed(streams, length, root_start(whole), root_start(path), derive.gaps.is_valid)
 
 
 def _centered(

@@ -42,6 +42,19 @@ def _of_points(space: str) -> dict[str, Stream]:
     return {f"{space}_{kind}": Stream(space, 3, f"{space}_{x}") for kind, x in blocks.items()}
 
 
+# The blocks of HumanML3D's 263 numbers, in order. The name "humanml3d" stands for all of them.
+HUMANML3D = {
+    f"humanml3d_{name}": Stream("root", math.prod(shape), f"humanml3d_{name}", shape)
+    for name, shape in {
+        "turn": (1,),
+        "root_vel": (2,),
+        "height": (1,),
+        "pos": (21, 3),
+        "rot": (21, 6),
+        "vel": (22, 3),
+        "contact": (4,),
+    }.items()
+}
 VOCABULARY = {
     "root_pos": Stream("root", 3, "root_pos"),
     "joint_rot": Stream("joint", None, "joint_rotations"),
@@ -56,15 +69,18 @@ VOCABULARY = {
     "facing_pos": Stream("joint", 3, "facing_positions"),
     "facing_rot": Stream("joint", 6, "facing_rotations"),
     "facing_vel": Stream("joint", 3, "facing_velocities"),
+    **HUMANML3D,
 }
+_NAMES = dict.fromkeys([*VOCABULARY, "humanml3d"])
 DEFAULT_STREAMS = ("root_pos", "joint_rot")
 
 
 def check_streams(streams: Iterable[str]) -> tuple[str, ...]:
-    names = (streams,) if isinstance(streams, str) else tuple(streams)
-    for name in names:
+    given = (streams,) if isinstance(streams, str) else tuple(streams)
+    for name in given:
         if not (isinstance(name, str) and track_name(name)):
-            check_choice("each of streams that is no 'track:<name>'", name, VOCABULARY)
+            check_choice("each of streams that is no 'track:<name>'", name, _NAMES)
+    names = tuple(x for name in given for x in (HUMANML3D if name == "humanml3d" else [name]))
     if not names or len(set(names)) < len(names):
         raise ValueError(f"streams must name at least one stream, and none twice; got {names}")
     return names

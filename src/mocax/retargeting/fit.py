@@ -8,6 +8,7 @@ from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.chain import known_to_root
 from mocax.kinematics.forward import pose
+from mocax.kinematics.lengths import seen_lengths
 from mocax.kinematics.positions import Positions, bone_vectors, zero_unless
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -89,27 +90,16 @@ def _fit_person(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
 
 def _check_unit(clip: MotionArrays) -> None:
     rig = resolve.rig(clip.skeleton, "fit_rotations")
-    if rig.offsets is None or rig.num_joints == 1:
+    if rig.offsets is None:
         return
-    rows = rig.bone_nodes[: rig.num_joints] if clip.joint_pos is None else slice(None)
-    frames = np.linspace(0, int(clip.length) - 1, 9).astype(int)
-    points = np.asarray(clip.node_pos if clip.joint_pos is None else clip.joint_pos)[frames][
-        :, rows
-    ]
-    parents = list(rig.parents[1:])
-    seen = np.linalg.norm(points[:, 1:].astype(np.float64) - points[:, parents], axis=-1)
-    is_seen = seen > 0
-    if CONFIDENCE in clip.tracks:
-        known = np.asarray(clip.track(CONFIDENCE))[frames] > 0
-        is_seen &= known[:, 1:] & known[:, parents]
+    seen = seen_lengths(clip, rig)
     own = np.linalg.norm(np.asarray(rig.offsets, np.float64)[1:], axis=-1)
-    ours, theirs = seen[is_seen].sum(), (own * is_seen).sum()
+    ours, theirs = seen[seen > 0].sum(), own[seen > 0].sum()
     if max(ours, theirs) > _OTHER_UNIT * min(ours, theirs):
-        count = is_seen.any(axis=1).sum()
         raise ValueError(
-            f"this clip's bones add up to {ours / count:.3g}, but its skeleton's to "
-            f"{theirs / count:.3g}; convert the positions to the skeleton's "
-            "unit, or have the bones measured with skeleton.replace(offsets=None)"
+            f"this clip's bones add up to {ours:.3g}, but its skeleton's to {theirs:.3g}; convert "
+            "the positions to the skeleton's unit, or have the bones measured with "
+            "skeleton.replace(offsets=None)"
         )
 
 
