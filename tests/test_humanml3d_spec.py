@@ -140,6 +140,15 @@ def test_a_compiled_batch_has_exact_row_counts_and_shows_a_wrong_unit():
     assert np.isnan(tensors[2, :29]).all()
 
 
+def test_a_dataset_augments_and_encodes_in_one_step():
+    # The rows are the same wherever a clip stands.
+    pipeline = mocax.AugmentationPipeline([(mocax.translate, 1.0, {"x": 2.0})])
+    dataset = mocax.MotionDataset.from_clips([CLIP]).transform(pipeline).transform(SPEC)
+    batch = jax.device_get(dataset.resident().sample(jax.random.key(0), 2, 32))
+    assert_rows((batch["features"][1], batch["mask"][1]))
+    np.testing.assert_array_equal(batch.motion.mask, batch["mask"])
+
+
 @pytest.mark.parametrize("rig", [None, BODY.replace(world_up=None)])
 def test_vectors_decode_to_a_clip_that_is_saved(rig, tmp_path):
     padded = np.concatenate([ROWS, np.full((3, 263), np.nan, "f4")])

@@ -54,6 +54,7 @@ from mocax.features.describe import (
 )
 from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
 from mocax.features.humanml3d import from_humanml3d, prepare_humanml3d, to_humanml3d
+from mocax.features.humanml3d_clips import clip_from_humanml3d
 from mocax.features.packing import foot_contacts, pack_to_ctv, pack_to_flat, pack_to_tvc
 from mocax.features.spec import FeatureSpec
 from mocax.features.unpacking import unpack_from_ctv, unpack_from_flat, unpack_from_tvc
@@ -172,6 +173,7 @@ __all__ = [
     "build_fk_topology",
     "canonicalize",
     "center_crop",
+    "clip_from_humanml3d",
     "convert_arrays",
     "convert_rotations",
     "debug_checks",

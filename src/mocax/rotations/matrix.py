@@ -4,7 +4,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel, materialize
-from mocax.rotations import planes
+from mocax.rotations import arcs, planes
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import negate_where
 
@@ -27,7 +27,7 @@ def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
         return _columns_to_quat(first, second)
     is_lost = materialize(squared <= least + planes.VANISHING)
     # Added, so that a gradient still reaches the column.
-    upright = planes.where(is_lost, planes.add(upright, _perpendicular(first)), upright)
+    upright = planes.where(is_lost, planes.add(upright, arcs.perpendicular(first)), upright)
     return _columns_to_quat(first, planes.normalize(upright))
 
 
@@ -51,13 +51,6 @@ def rotmat_to_quat(matrix: Planes, is_strict: bool = False) -> Planes:
         size = planes.dot(matrix, matrix)
         is_usable = volume * xp.abs(volume) >= -np.finfo(volume.dtype).eps * size**3
     return tuple(xp.where(is_usable, x, np.nan) for x in sixd_to_quat(first + second, is_strict))
-
-
-def _perpendicular(unit: Planes) -> Planes:
-    """Some vector at a right angle to `unit`, and at least half as long. For X it is Y."""
-    xp, (x, y, z) = namespace(unit), unit
-    zero = xp.zeros_like(x)
-    return planes.where(xp.abs(z) > 0.5, (zero, z, -y), (-y, x, zero))
 
 
 def _columns_to_quat(x: Planes, y: Planes) -> Planes:

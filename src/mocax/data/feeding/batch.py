@@ -127,7 +127,8 @@ class Batch(FrozenPytree):
             batch = dataclasses.replace(batch, mixture=mixture)
         if spec is None:
             return batch, records
-        if not _shows_every_frame(spec, batch.motion):
+        # Otherwise the result needs no further copy to match the features.
+        if not spec.shows_every_frame(batch.motion.frame_count):
             batch = batch._changed(_shown, spec, spec_keys)[0]
         return batch._with_packed(*packed), records
 
@@ -236,11 +237,6 @@ def _augmented(
 ) -> tuple[Motion, Any]:
     result = augment_batch(pipeline, motion, keys, None, spec, spec_keys)
     return result.motion, (result.records, result.derived)
-
-
-def _shows_every_frame(spec: FeatureSpec, motion: Motion) -> bool:
-    """Then a pipeline's result needs no further copy to match the features."""
-    return spec.temporal in ("pad", "crop") and spec.num_frames in (None, motion.frame_count)
 
 
 def _shown(motion: Motion, spec: FeatureSpec, keys: jax.Array | None) -> tuple[Motion, None]:
