@@ -6,22 +6,40 @@ They are drawn frame by frame, so a real frame's noise does not depend on the ca
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mocax.base import hashing
-from mocax.base.arrays import Array, Scalar, is_traced
+from mocax.base.arrays import Array, Flag, Scalar, is_traced, namespace
 from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.checks import Rule, check_scalar
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import sincos
 
+# One number, or the ends of a uniform draw.
+Range = Scalar | Sequence[Scalar]
+
 # Knots on each side of a frame. The next one's weight would be exp(-9).
 _REACH = 3
+
+
+def checked_range(name: str, value: Range, rule: Rule) -> tuple[Array, Flag]:
+    """(2,) the ends of a range, and whether they are good. Raises if they are concrete and bad."""
+    is_pair = isinstance(value, Sequence) or np.ndim(value) > 0
+    ends: Any = value if is_pair else (value, value)
+    if len(ends) != 2:
+        raise ValueError(f"{name} must be one number or (low, high), got {value!r}")
+    (low, is_low_good), (high, is_high_good) = (check_scalar(name, x, rule) for x in ends)
+    if not is_traced(low, high) and low > high:
+        raise ValueError(f"{name} must be (low, high), got {value!r}")
+    pair = namespace(low, high).asarray([low, high], np.float32)
+    return pair, is_low_good & is_high_good & (low <= high)
 
 
 def gaussian(

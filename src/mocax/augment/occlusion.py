@@ -33,7 +33,7 @@ def mask_joints(
 ) -> Masked:
     """Hide each joint with probability `rate`: in each frame anew, or else throughout the clip."""
     shape = (clip.frame_count if per_frame else 1, num_joints(clip))
-    return masked(clip, _happens(key, shape, rate), fill)
+    return masked(clip, happens(key, shape, rate), fill)
 
 
 @_mask()
@@ -55,10 +55,7 @@ def mask_frames(
     clip: WorkingClip, *, rate: Scalar, key: jax.Array, span: int = 1, fill: str = "zero"
 ) -> Masked:
     """Hide each run of `span` frames with probability `rate`. The runs start at a random frame."""
-    span, (phase_key, run_key) = check_count("span", span), jax.random.split(unrolled(key))
-    runs = (clip.frames + jax.random.randint(phase_key, (), 0, span, np.int32)) // span
-    hidden = jnp.take(_happens(run_key, (clip.frame_count + 1,), rate), runs, mode="clip")
-    return masked(clip, hidden[:, None], fill)
+    return masked(clip, random_runs(key, clip, check_count("span", span), rate)[:, None], fill)
 
 
 @_mask(gap=NON_NEGATIVE)
@@ -98,5 +95,12 @@ def random_parts(rig: Skeleton, parts: Sequence[str], count: int, key: jax.Array
     return (members & windows.random_subset(len(names), count, key)[:, None]).any(axis=0)
 
 
-def _happens(key: jax.Array, shape: tuple[int, ...], rate: Scalar) -> Array:
+def random_runs(key: jax.Array, clip: WorkingClip, span: int, rate: Scalar) -> Array:
+    """(F,) True in each run of `span` frames with probability `rate`."""
+    phase_key, run_key = jax.random.split(unrolled(key))
+    runs = (clip.frames + jax.random.randint(phase_key, (), 0, span, np.int32)) // span
+    return jnp.take(happens(run_key, (clip.frame_count + 1,), rate), runs, mode="clip")
+
+
+def happens(key: jax.Array, shape: tuple[int, ...], rate: Scalar) -> Array:
     return jax.random.uniform(unrolled(key), shape, np.float32) < jnp.float32(rate)

@@ -27,15 +27,19 @@ def box_around(center: Array, sides: Array) -> Array:
 
 
 def body_box(clip: WorkingClip) -> Array:
-    """The tight box around the known joints in all frames, of everyone in a scene.
+    return bounds(clip.positions["joint_pos"], known_joints(clip))
 
-    If no joint is known, it is a single point at zero.
+
+def bounds(points: planes.Planes, known: Array) -> Array:
+    """The tight box around the `known` points of all frames, and of everyone in a scene.
+
+    It has a column for each plane. If no point is known, it is a single point at zero.
     """
-    xp, known = namespace(clip), known_joints(clip)
-    points = xp.stack(clip.positions["joint_pos"])
+    xp = namespace(points, known)
+    stacked = xp.stack(points)
     low, high = (
         of_everyone(xp.where(known[None], x, np.inf).min(axis=(1, 2))).min(axis=0)
-        for x in (points, -points)
+        for x in (stacked, -stacked)
     )
     box = xp.stack([low, -high])
     return xp.where(xp.isfinite(box), box, 0)
@@ -74,7 +78,7 @@ def in_image_of(clip: WorkingClip, model: WorkingClip, caller: str) -> WorkingCl
     return reframed(clip, window, model.image_box, caller)
 
 
-def is_inside(points: planes.Planes, box: Array) -> Array:
-    """Whether each of the points is in the box or on its edge."""
+def is_outside(points: planes.Planes, box: Array) -> Array:
+    """Whether each of the points is beyond the box's edge. NaN is not."""
     (x, y), ((left, top), (right, bottom)) = points, box
-    return (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+    return (x < left) | (x > right) | (y < top) | (y > bottom)

@@ -31,7 +31,7 @@ def move(clip: WorkingClip, shift: Planes, caller: str) -> WorkingClip:
     if clip.positions:
         centering, up = resolve.centering(clip.position_centering, caller), centering_axis(clip)
         moved |= {name: place(x, shift, centering, up, clip) for name, x in clip.positions.items()}
-    return _map_tracks(clip, point=functools.partial(planes.add, shift)).replace(**moved)
+    return map_tracks(clip, point=functools.partial(planes.add, shift)).replace(**moved)
 
 
 @jit_unless_numpy("up")
@@ -100,7 +100,7 @@ def reflected(clip: WorkingClip, dim: int, partner: np.ndarray) -> WorkingClip:
     mirror = functools.partial(flip, dim=dim)
     # A rotation's axis is a pseudovector, so it is the other two components that change sign.
     out = _map_vectors(clip, mirror, lambda q: (q[0], *planes.scale(mirror(q[1:]), -1)))
-    out = _map_tracks(out, **{CAMERA: mirror})
+    out = map_tracks(out, **{CAMERA: mirror})
     tracks = {name: _swap_sides(clip, track, partner) for name, track in out.tracks.items()}
     return out.replace(root_pos=mirror(clip.root_pos), tracks=tracks, mirrored=~clip.mirrored)
 
@@ -157,15 +157,15 @@ def _about(before: WorkingClip, out: WorkingClip, linear: Linear, about: str) ->
 
 
 def _map_vectors(clip: WorkingClip, linear: Linear, turn: Linear | None) -> WorkingClip:
-    return _map_tracks(clip, point=linear, vector=linear, joint_velocity=linear, rotation=turn)
+    return map_tracks(clip, point=linear, vector=linear, joint_velocity=linear, rotation=turn)
 
 
-def _map_tracks(clip: WorkingClip, **by_kind: Linear | None) -> WorkingClip:
+def map_tracks(clip: WorkingClip, **by_kind: Linear | None) -> WorkingClip:
     """Apply to each track the function of planes that is given for its kind."""
 
     def apply(fn: Linear, values: Array) -> Array:
         rows = values.astype(clip.dtype).reshape(len(values), -1, values.shape[-1])
-        return planes.join(fn(planes.split(rows))).reshape(values.shape)
+        return planes.join(fn(planes.split(rows))).reshape(*values.shape[:-1], -1)
 
     _refuse_undeclared(clip, "points, vectors or rotations", lambda x: _may_be_spatial(clip, x))
     functions = {name: by_kind.get(track.kind) for name, track in clip.tracks.items()}

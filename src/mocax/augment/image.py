@@ -1,0 +1,194 @@
+"""Steps that turn, crop, resize and normalise the image of a 2D clip.
+
+The people of a scene share one image, so "the body" is then all of them together.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.augment.draws import Range, checked_range
+from mocax.augment.occlusion import masked
+from mocax.augment.step import Masked, augmentation
+from mocax.augment.traits import only_2d
+from mocax.base.arrays import Array, Scalar, namespace
+from mocax.base.checks import FINITE, NON_NEGATIVE, POSITIVE, SHARE, check_choice
+from mocax.base.hashing import unrolled
+from mocax.motion import resolve
+from mocax.motion.missing import first_known
+from mocax.motion.validation import box_of_size
+from mocax.motion.working import WorkingClip
+from mocax.ops import image
+from mocax.ops.rigid import refuse_lifting_target
+from mocax.rotations.planes import Planes
+
+# How many windows a random crop tries before it takes the central square.
+_ATTEMPTS = 10
+_PADDING = 0.25
+
+
+@only_2d
+@augmentation(angle=FINITE)
+def rotate_2d(
+    clip: WorkingClip, *, angle: Scalar, degrees: bool = False, about: str = "image"
+) -> WorkingClip:
+    """Turn the keypoints within their image.
+
+    Args:
+        clip: A 2D clip or scene.
+        angle: From x towards y, which is clockwise on a screen.
+        degrees: Whether `angle` is in degrees.
+        about: The point that stays: the middle of the "image" or of the "body", or the "origin".
+    """
+    refuse_lifting_target(clip, "rotate_2d")
+    radians = jnp.asarray(angle * (math.pi / 180 if degrees else 1), clip.dtype)
+    sine, cosine = jnp.sin(radians), jnp.cos(radians)
+
+    def turn(point: Planes) -> Planes:
+        return cosine * point[0] - sine * point[1], sine * point[0] + cosine * point[1]
+
+    return image.mapped_about(clip, turn, about, "rotate_2d")
+
+
+@only_2d
+@augmentation(keeps_numpy=True, padding=NON_NEGATIVE, min_size=NON_NEGATIVE)
+def crop_to_body(
+    clip: WorkingClip,
+    *,
+    padding: Scalar = _PADDING,
+    square: bool = True,
+    min_size: Scalar = 0.0,
+    whole_pixels: bool = False,
+) -> WorkingClip:
+    """Make the image the box around the known joints of all frames, as PYSKL's `PoseCompact` does.
+
+    The new image starts at (0, 0), and may reach beyond the old one. Nothing is scaled.
+
+    Args:
+        clip: A 2D clip or scene.
+        padding: By what share the box is wider and taller than the joints.
+        square: Lengthen the shorter side to match the longer one.
+        min_size: If the joints span less than this in either direction, nothing is cropped.
+        whole_pixels: Cut the box's corners to whole numbers, as PYSKL does.
+    """
+    xp, body = namespace(clip, padding), image.body_box(clip)
+    window = _around(body, 1 + padding, square)
+    window = xp.trunc(window) if whole_pixels else window
+    has_room = (image.size(body) >= min_size).all() & (image.size(window) > 0).all()
+    whole = _around(body, 0, square, least=1) if clip.image_box is None else clip.image_box
+    window = xp.where(has_room, window, whole)
+    return image.reframed(clip, window, window - window[:1], "crop_to_body")
+
+
+@only_2d
+@augmentation(keeps_numpy=True)
+def resize_image(clip: WorkingClip, *, size: Any) -> WorkingClip:
+    """Stretch the image, and the keypoints with it, to `size`: a concrete `(width, height)`."""
+    box = box_of_size(size, "size").astype(clip.dtype)
+    return image.reframed(clip, resolve.image_box(clip, "resize_image"), box, "resize_image")
+
+
+@only_2d
+@augmentation(is_compiled=False)
+def random_resized_crop(
+    clip: WorkingClip,
+    *,
+    size: Any,
+    key: jax.Array,
+    area: Range = (0.56, 1.0),
+    aspect: Range = (3 / 4, 4 / 3),
+    around: str = "body",
+) -> WorkingClip:
+    """Cut one random window out of all frames, and stretch it to `size`, as PoseC3D does.
+
+    Joints that fall outside keep their coordinates; see `mask_outside_image`.
+
+    Args:
+        clip: A 2D clip or scene.
+        size: The new image's `(width, height)`, which must be concrete.
+        key: A JAX key.
+        area: The range of the window's share of the area. The draw is uniform.
+        aspect: The range of its width over its height. The draw is log-uniform.
+        around: What the window is cut from: the square that `crop_to_body` gives around the
+            "body", or the whole "image".
+    """
+    check_choice("around", around, ("body", "image"))
+    areas, has_area = checked_range("area", area, SHARE)
+    aspects, has_aspect = checked_range("aspect", aspect, POSITIVE)
+    if around == "body":
+        whole = _around(image.body_box(clip), 1 + _PADDING, True, least=1)
+    else:
+        whole = resolve.image_box(clip, "random_resized_crop")
+    window = _random_window(whole, key, areas, aspects)
+    box = box_of_size(size, "size").astype(clip.dtype)
+    clip = clip.replace(valid=clip.valid & has_area & has_aspect)
+    return image.reframed(clip, window, box, "random_resized_crop")
+
+
+@only_2d
+@augmentation(keeps_numpy=True)
+def normalize_to_image(clip: WorkingClip, *, keep_aspect: bool = True) -> WorkingClip:
+    """Put the middle of the image at 0, and its left and right edges at -1 and 1.
+
+    Args:
+        clip: A 2D clip or scene.
+        keep_aspect: Scale y as much as x, as lifting models expect. Otherwise the top and the
+            bottom are at -1 and 1 too, as in PYSKL's `PreNormalize2D`.
+    """
+    window = resolve.image_box(clip, "normalize_to_image")
+    sides = image.size(window)
+    sides = 2 * sides / (sides[0] if keep_aspect else sides)
+    return image.reframed(clip, window, image.box_around(0 * sides, sides), "normalize_to_image")
+
+
+@only_2d
+@augmentation(keeps_numpy=True, margin=POSITIVE)
+def normalize_to_body(
+    clip: WorkingClip, *, margin: Scalar = 1.0, keep_aspect: bool = True
+) -> WorkingClip:
+    """Fit the known joints of all frames into -1 to 1, as MotionBERT's `crop_scale` does.
+
+    That square becomes the image, so the clip need not know its own.
+
+    Args:
+        clip: A 2D clip or scene.
+        margin: How many times as large as the joints' box the square is.
+        keep_aspect: Scale both axes by the longer side of the box. Otherwise each fills the square.
+    """
+    window = _around(image.body_box(clip), margin, keep_aspect, least=2)
+    box = np.array([[-1, -1], [1, 1]], clip.dtype)
+    return image.reframed(clip, window, box, "normalize_to_body")
+
+
+@only_2d
+@augmentation(hides=True, keeps_numpy=True)
+def mask_outside_image(clip: WorkingClip, *, fill: str = "zero") -> Masked:
+    """Hide the joints that lie outside the image, such as after a crop or a shift."""
+    box = resolve.image_box(clip, "mask_outside_image")
+    return masked(clip, image.is_outside(clip.positions["joint_pos"], box).T, fill)
+
+
+def _around(box: Array, factor: Scalar, square: bool, least: float = 0) -> Array:
+    """`box` grown by `factor` about its middle. A side of no length becomes `least` long."""
+    xp, sides = namespace(box, factor), image.size(box) * factor
+    sides = xp.broadcast_to(sides.max(), (2,)) if square else sides
+    return image.box_around(image.middle(box), xp.where(sides > 0, sides, least))
+
+
+@jax.jit
+def _random_window(box: Array, key: jax.Array, areas: Array, aspects: Array) -> Array:
+    """The first of several windows that fits into `box`, at a uniformly random place."""
+    draws = jax.random.uniform(unrolled(key), (2, _ATTEMPTS + 1), np.float32).astype(box.dtype)
+    (least, most), (narrow, wide) = areas.astype(box.dtype), jnp.log(aspects).astype(box.dtype)
+    whole = image.size(box)
+    side = jnp.sqrt((least + (most - least) * draws[0, 1:]) * whole[0] * whole[1])
+    stretch = jnp.exp((narrow + (wide - narrow) * draws[1, 1:]) / 2)
+    candidates = jnp.stack([side * stretch, side / stretch], axis=1)
+    # Rounding must not rule out the whole box.
+    fits = (candidates <= whole[None] * (1 + 1e-6)).all(axis=1)
+    sides = jnp.where(fits.any(), first_known(candidates, fits, 0)[0], whole.min())
+    corner = box[0] + (whole - sides) * jnp.where(fits.any(), draws[:, 0], 0.5)
+    return jnp.stack([corner, corner + sides])

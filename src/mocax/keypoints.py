@@ -1,0 +1,26 @@
+"""Steps and features for the keypoints of pose estimators. docs/keypoints.md describes them."""
+
+from mocax.augment.estimator import add_estimator_noise, fill_gaps
+from mocax.augment.image import (
+    crop_to_body,
+    mask_outside_image,
+    normalize_to_body,
+    normalize_to_image,
+    random_resized_crop,
+    resize_image,
+    rotate_2d,
+)
+from mocax.features.heatmaps import heatmaps
+
+__all__ = [
+    "add_estimator_noise",
+    "crop_to_body",
+    "fill_gaps",
+    "heatmaps",
+    "mask_outside_image",
+    "normalize_to_body",
+    "normalize_to_image",
+    "random_resized_crop",
+    "resize_image",
+    "rotate_2d",
+]
