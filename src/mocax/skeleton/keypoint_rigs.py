@@ -84,6 +84,7 @@ ESTIMATOR_JOINTS = {
     "mediapipe33": _MEDIAPIPE,
 }
 KINECT_JOINTS = {"kinect20": _KINECT_V1, "kinect25": _KINECT_V2}
+KEYPOINT_RIGS = [*ESTIMATOR_JOINTS, *KINECT_JOINTS]
 
 _WORDS_OF_PART = {
     "head": {"nose", "eye", "ear", "mouth", "head"},
