@@ -14,7 +14,7 @@ from mocax.io.load import FILE_ERRORS
 
 _KEYWORD = re.compile(
     r"\b(root|take|fps|unit|up_axis|target_\w+|file_pattern|skip_errors|classes|overwrite"
-    r"|num_joints|body_models)="
+    r"|num_joints|body_models|joint_map)="
     # The second group is the start of a value, which needs a space before it.
     r"(?:True|(?=([^\s,;.)]))|)"
 )
@@ -32,7 +32,7 @@ def errors_end_the_command() -> Iterator[None]:
     try:
         yield
     except FILE_ERRORS as error:
-        _say_lines(f"error: {_in_options(error)}")
+        _say_lines(f"error: {in_options(error)}")
         raise typer.Exit(1) from None
 
 
@@ -41,7 +41,7 @@ def warnings_as_notes() -> Iterator[None]:
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
         yield
     for note in notes:
-        _say_lines(f"note: {note.message}")
+        _say_lines(f"note: {in_options(note.message)}")
 
 
 def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None]) -> int:
@@ -52,7 +52,7 @@ def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None
             with warnings_as_notes():
                 work(path)
         except FILE_ERRORS as error:
-            cause = _in_options(error)
+            cause = in_options(error)
             say(f"error: {cause if str(path) in cause else f'{path}: {cause}'}", err=True)
         else:
             done += 1
@@ -70,9 +70,10 @@ def _say_lines(message: str) -> None:
         say(line, err=True)
 
 
-def _in_options(error: Exception) -> str:
+def in_options(error: Exception | str) -> str:
     """The message, with Python's keywords spelt as the command's options."""
-    return _KEYWORD.sub(_as_flag, str(error))
+    message = re.sub(r"joint_map=\{[^}]*\}", "joint_map=FILE", str(error))
+    return _KEYWORD.sub(_as_flag, message)
 
 
 def _as_flag(keyword: re.Match[str]) -> str:

@@ -1,4 +1,4 @@
-"""`mocax convert`: clips to another format, or to arrays of positions."""
+"""`mocax convert`: clips to another format or rig, or to arrays of positions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,9 @@ import numpy as np
 import typer
 
 from mocax.cli import console, options
-from mocax.cli.files import Outputs, find_inputs, outside_output, read_body, relative_name
+from mocax.cli.files import Outputs, find_inputs, outside_output, read_take, relative_name
+from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
+from mocax.data.reading.target import target_files
 from mocax.io.atomic import atomic_write
 from mocax.io.formats import FORMATS, alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
@@ -26,10 +28,19 @@ def _output_suffixes() -> list[str]:
     return [*writable_suffixes(), _ARRAY]
 
 
-def _checked_format(to: str | None) -> str | None:
-    if to is not None and f".{to}" not in _output_suffixes():
-        raise typer.BadParameter(f"it must be {_format_choices()}, got {to!r}")
-    return to
+def _format_and_rig(flags: Sequence[str]) -> tuple[str | None, str | None]:
+    """Sort the values of --to. A format's name comes before a file of that name."""
+    formats = [x for x in flags if f".{x}" in _output_suffixes()]
+    rigs = [x for x in flags if x not in formats]
+    if unknown := [x for x in rigs if not all(path.is_file() for path in target_files(x))]:
+        raise typer.BadParameter(
+            f"it must be {_format_choices()}, got {unknown[0]!r}; a rig is {RIG_CHOICES}",
+            param_hint="'--to'",
+        )
+    for kind, values in (("format", formats), ("rig", rigs)):
+        if len({*values}) > 1:
+            raise typer.BadParameter(f"it takes one {kind}, got {values}", param_hint="'--to'")
+    return next(iter(formats), None), next(iter(rigs), None)
 
 
 def _format_choices() -> str:
@@ -46,12 +57,15 @@ def convert(
         ),
     ],
     to: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            callback=_checked_format,
-            help=f"The format in a folder: {_format_choices()}. BVH by default.",
+            metavar="FORMAT|RIG",
+            help=f"The format in a folder: {_format_choices()}; BVH by default. "
+            f"Or the rig to retarget to: {RIG_CHOICES}. Give it twice for both.",
         ),
     ] = None,
+    joint_maps: JointMaps = None,
+    find_floor: FindFloor = True,
     joints: Annotated[
         str | None, typer.Option(help="Keep these joints: names, with commas between.")
     ] = None,
@@ -66,27 +80,35 @@ def convert(
     loading: LoadOptions,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Convert clips to another format, or to float32 .npy world positions, (frames, joints, 3)."""
-    with console.errors_end_the_command():
+    """Convert clips to another format or rig, or to .npy world positions, (frames, joints, 3)."""
+    file_format, rig = _format_and_rig(to or ())
+    with console.errors_end_the_command(), console.warnings_as_notes():
+        require_rig(rig, joint_maps)
         found = find_inputs(source)
-        suffix = _suffix(source, output, "npy" if mixamo15 and to is None else to)
+        suffix = _suffix(source, output, file_format or ("npy" if mixamo15 else None))
         if mixamo15 and (joints or suffix != _ARRAY):
             raise ValueError("--mixamo15 writes an .npy array, and picks the joints itself")
         paths = outside_output(found, source, output)
         given = options.parsed_unit(unit)
         metres = None if given is None else metres_in(given, "--unit")
+        retargeting = rig and Retargeting(paths, source, rig, joint_maps, loading)
     names = MIXAMO_15 if mixamo15 else joints and [name.strip() for name in joints.split(",")]
-    outputs = Outputs(found, overwrite=overwrite)
+    outputs = Outputs([*found, *target_files(rig)], overwrite=overwrite)
 
     def work(path: Path) -> None:
         is_named = output.suffix.lower() == suffix and not output.is_dir()
         target = output if is_named else output / relative_name(path, source).with_suffix(suffix)
         outputs.claim([target], path)
-        clip = read_body(path, loading)
+        recording = read_take(path, loading)
+        if retargeting:
+            clip = retargeting.result(path, recording, find_floor=find_floor)
+            stated = retargeting.target.metres_per_unit
+        else:
+            clip, stated = loading.rigged_body(recording), format_of(path).metres_per_unit
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
             is_in_metres = "unit" in FORMATS[suffix].write_options
-            own_unit = (format_of(path).metres_per_unit or metres) if is_in_metres else None
+            own_unit = (stated or metres) if is_in_metres else None
             kept = select_joints(clip, names) if names else clip
             save(kept, target, overwrite=overwrite, unit=own_unit)
         else:

@@ -10,6 +10,7 @@ from mocax.io.atomic import remove_abandoned_drafts
 from mocax.io.formats import format_names
 from mocax.io.inputs import InputFiles, real_name
 from mocax.io.load import LoadOptions, read
+from mocax.io.recording import Recording
 from mocax.motion.arrays import MotionArrays
 
 
@@ -43,12 +44,17 @@ def outside_output(paths: list[Path], source: Path, output: Path) -> list[Path]:
 
 
 def read_body(path: Path, loading: LoadOptions) -> MotionArrays:
-    """The clip in float64. If the file has several takes and none was chosen, a note says so."""
+    """The clip in float64."""
+    return loading.rigged_body(read_take(path, loading))
+
+
+def read_take(path: Path, loading: LoadOptions) -> Recording:
+    """If the file has several takes and none was chosen, a note says so."""
     recording = read(path, loading.for_file(path))
     if loading.take is None and len(recording.takes) > 1:
         takes = list(recording.takes)
         console.say(f"note: {path}: read the first of {takes}; --take picks another", err=True)
-    return loading.rigged_body(recording)
+    return recording
 
 
 def relative_name(path: Path, source: Path) -> Path:

@@ -11,6 +11,7 @@ import typer
 from mocax.augment.mirror import mirrored_skeleton
 from mocax.cli import console, options
 from mocax.cli.files import find_inputs
+from mocax.cli.retargeting import RIG_CHOICES, JointMaps, Retargeting
 from mocax.data.reading.folder import stacking_key
 from mocax.inference.info import get_body_partitions
 from mocax.io.formats import format_names
@@ -41,12 +42,17 @@ def inspect(
     source: Annotated[
         Path, typer.Argument(metavar="PATH", help=f"A {format_names()} file, or a folder.")
     ],
+    to: Annotated[
+        str, typer.Option(metavar="RIG", help=f"Show the joint map to {RIG_CHOICES}.")
+    ] = "smpl22",
+    joint_maps: JointMaps = None,
     *,
     loading: LoadOptions,
 ) -> None:
-    """Show each rig's joints, axes, pairs, parts and feet, and each file's problems."""
-    with console.errors_end_the_command():
+    """Show each rig's joints, axes, pairs, parts, feet and joint map, and each file's problems."""
+    with console.errors_end_the_command(), console.warnings_as_notes():
         paths = find_inputs(source)
+        retargeting = Retargeting(paths, source, to, joint_maps, loading)
     summaries: dict[Path, _Summary] = {}
 
     def work(path: Path) -> None:
@@ -56,7 +62,7 @@ def inspect(
     done = console.for_each_file(paths, "Reading", work)
     rigs = {path: summary.rig for path, summary in summaries.items()}
     for group in group_by_rig(rigs, lambda x: (stacking_key(rigs[x]), rigs[x].lateral_axis)):
-        _report([summaries[path] for path in group])
+        _report([summaries[path] for path in group], _joint_maps(retargeting, group))
     console.finish("Read", done, paths)
 
 
@@ -68,10 +74,10 @@ def _summarise(path: Path, clip: MotionArrays, takes: tuple[str, ...]) -> _Summa
     return _Summary(path, rig, clip.frame_count, clip.fps, takes, sliding, _find_problems(clip))
 
 
-def _report(summaries: Sequence[_Summary]) -> None:
+def _report(summaries: Sequence[_Summary], maps: Iterable[tuple[str, str]]) -> None:
     first, others = summaries[0], len(summaries) - 1
     console.say(f"{first.path}" + f" and {others} more of the same rig" * (others > 0))
-    for label, text in (*_timing(summaries), *_anatomy(first.rig), *_oddities(summaries)):
+    for label, text in (*_timing(summaries), *_anatomy(first.rig), *maps, *_oddities(summaries)):
         console.say(f"  {label:<10}{text}")
     console.say("")
 
@@ -97,6 +103,24 @@ def _anatomy(rig: Skeleton) -> Iterator[tuple[str, str]]:
         yield "feet", ", ".join(_named(rig, foot, " + ") for foot in get_feet(rig))
     except ValueError:
         yield "feet", "none found"
+
+
+def _joint_maps(retargeting: Retargeting, paths: Sequence[Path]) -> Iterable[tuple[str, str]]:
+    """Each rig label and joint map that a dataset would give these files, once."""
+    lines, target = [], retargeting.target
+    for path in paths:
+        try:
+            route = retargeting.route(path)
+        except ValueError as error:
+            cause = console.in_options(error).removeprefix(f"{path}: ")
+            lines.append(("map", f"none to {target.name}: {cause}"))
+            continue
+        matches = route.retargeter.joint_map
+        entries = ", ".join(f"{own} -> {other}" for own, other in matches.items())
+        lines += [("rig", route.label), ("map", f"to {target.name}: {entries}")]
+        if rest := [x for x in route.skeleton.joint_names if x not in matches]:
+            lines.append(("unmatched", ", ".join(rest)))
+    return dict.fromkeys(lines)
 
 
 def _oddities(summaries: Sequence[_Summary]) -> Iterator[tuple[str, str]]:

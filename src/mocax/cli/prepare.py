@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from mocax.cli import console, options
+from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, parsed_joint_maps
 from mocax.data.corpus.prepare import preprocess_directory
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions
@@ -35,6 +36,14 @@ def prepare(
     positions: Annotated[
         bool, typer.Option("--positions", help="Store joint positions too.")
     ] = False,
+    target_skeleton: Annotated[
+        str | None,
+        typer.Option(
+            "--target-skeleton", "--to", metavar="RIG", help=f"Pool any rigs onto {RIG_CHOICES}."
+        ),
+    ] = None,
+    joint_maps: JointMaps = None,
+    find_floor: FindFloor = True,
     target_fps: Annotated[float | None, typer.Option(help="Resample to this rate.")] = None,
     target_world_up: Annotated[str | None, typer.Option(help="Turn to this up axis.")] = None,
     target_unit: Annotated[str | None, typer.Option(help="Scale to m, cm, mm or in.")] = None,
@@ -53,7 +62,7 @@ def prepare(
     loading: LoadOptions,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Read a folder of one rig into a file for training."""
+    """Read a folder into a file for training."""
     with console.errors_end_the_command(), console.warnings_as_notes():
         loading = dataclasses.replace(
             loading, representation=representation, include_positions=positions
@@ -63,6 +72,9 @@ def prepare(
             output,
             labels=labels,
             classes=_class_lists(classes) if classes else None,
+            target_skeleton=target_skeleton,
+            joint_map=parsed_joint_maps(joint_maps),
+            find_floor=find_floor,
             target_fps=target_fps,
             target_world_up=target_world_up,
             target_unit=target_unit,
@@ -74,7 +86,9 @@ def prepare(
             **vars(loading),
         )
     frames = corpus.source.lengths.sum()
-    console.say(f"Prepared {corpus['num_clips']} clips, {frames} frames, in {output}")
+    rigs = len(corpus.get("joint_maps", ()))
+    origin = f" from {rigs} rig{'s' * (rigs != 1)}" * bool(rigs)
+    console.say(f"Prepared {corpus['num_clips']} clips{origin}, {frames} frames, in {output}")
 
 
 def _class_lists(flags: Sequence[str]) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""`mocax preview`: a clip beside some draws of the standard pipeline."""
+"""`mocax preview`: a clip beside some draws of the standard pipeline, or on another rig."""
 
 import itertools
 import math
@@ -11,11 +11,14 @@ import typer
 
 from mocax.cli import console, options
 from mocax.cli.augment import standard_for
-from mocax.cli.files import read_body
+from mocax.cli.files import read_take
+from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.buckets import bucket_size
+from mocax.data.reading.target import target_files
 from mocax.io.formats import format_names
 from mocax.io.inputs import InputFiles
 from mocax.io.load import LoadOptions
+from mocax.motion.arrays import MotionArrays
 from mocax.motion.stacking import stack, unstack
 from mocax.pictures.plot import check_picture_path, plot
 from mocax.pipeline.control import was_mirrored
@@ -32,21 +35,40 @@ def preview(
     draws: Annotated[int, typer.Option(min=1, max=35, help="Augmented copies to show.")] = 5,
     seed: options.Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the draws.")] = True,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="RIG", help=f"In place of draws, show the clip on {RIG_CHOICES}."),
+    ] = None,
+    joint_maps: JointMaps = None,
+    find_floor: FindFloor = True,
     *,
     loading: LoadOptions,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Save a picture of a clip and of what the standard pipeline makes of it."""
+    """Save a picture of a clip and of what the standard pipeline, or retargeting, makes of it."""
     with console.errors_end_the_command(), console.warnings_as_notes():
-        path = picture_path(output, f"{file.stem}-preview", overwrite, [file])
-        clip = loading.apply(read_body(file, loading))
-        batch = stack([clip] * draws, bucket_size(clip.frame_count))
-        copies, records = standard_for(clip, mirror).batch(
-            batch, key=jax.random.key(seed), return_params=True
-        )
-        titles = [file.name, *(caption(records, index) for index in range(draws))]
-        plot(clip, *unstack(copies), titles=titles, path=path, overwrite=overwrite)
+        require_rig(to, joint_maps)
+        path = picture_path(output, f"{file.stem}-preview", overwrite, [file, *target_files(to)])
+        recording = read_take(file, loading)
+        clip = loading.apply(loading.rigged_body(recording))
+        if to is None:
+            results, titles = _draws(clip, draws, seed, mirror)
+        else:
+            retargeting = Retargeting([file], file, to, joint_maps, loading)
+            results = [retargeting.result(file, recording, find_floor=find_floor)]
+            titles = [f"on {retargeting.target.name}"]
+        plot(clip, *results, titles=[file.name, *titles], path=path, overwrite=overwrite)
     console.say(f"Saved {path}")
+
+
+def _draws(
+    clip: MotionArrays, count: int, seed: int, mirror: bool
+) -> tuple[list[MotionArrays], list[str]]:
+    batch = stack([clip] * count, bucket_size(clip.frame_count))
+    copies, records = standard_for(clip, mirror).batch(
+        batch, key=jax.random.key(seed), return_params=True
+    )
+    return unstack(copies), [caption(records, index) for index in range(count)]
 
 
 def picture_path(output: Path | None, stem: str, overwrite: bool, inputs: Sequence[Path]) -> Path:

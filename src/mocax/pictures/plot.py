@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mocax.augment.step import Masked
 from mocax.base.checks import check_count
 from mocax.motion.scene import Motion
 from mocax.pictures.drawing import Drawing, make_drawing, track_colours
 
 STILL_SUFFIXES = (".png", ".pdf", ".svg")
+# Bodies whose sizes differ by more are in other units: first on two rigs, then on one.
+_TWO_RIGS_GAP, _ONE_RIG_GAP = 2, 10
 
 
 def plot(
@@ -24,7 +28,8 @@ def plot(
     """Draw clips or scenes side by side at one scale, such as before and after augmentation.
 
     It gives a matplotlib figure, or with `animate` an animation, which a notebook shows. `path`
-    also saves it: as .png, .pdf or .svg, or animated as .gif.
+    also saves it: as .png, .pdf or .svg, or animated as .gif. A clip in another unit than the
+    first, as after retargeting, is drawn as large as the first.
     """
     from mocax.pictures import figures
 
@@ -43,13 +48,21 @@ def plot(
 
 
 def make_drawings(clips: Sequence[Motion | Masked]) -> list[Drawing]:
-    """A pair shares the first one's floor, so that sinking and floating show."""
-    drawings: list[Drawing] = []
-    for item in clips:
-        clip, visible = item if isinstance(item, Masked) else (item, None)
-        drawings.append(
-            make_drawing(clip, visible, drawings[0] if drawings and len(clips) == 2 else None)
+    """A pair of one rig and unit shares a floor, so that sinking and floating show."""
+    pairs = [tuple(item) if isinstance(item, Masked) else (item, None) for item in clips]
+    drawings = [make_drawing(*pairs[0])]
+    for clip, visible in pairs[1:]:
+        drawing = make_drawing(clip, visible)
+        is_one_rig = clip.skeleton.joint_names == pairs[0][0].skeleton.joint_names
+        gap, factor = (
+            _ONE_RIG_GAP if is_one_rig else _TWO_RIGS_GAP,
+            _size(drawings[0]) / _size(drawing),
         )
+        if factor > gap or factor < 1 / gap:
+            drawing = _enlarged(drawing, factor)
+        elif is_one_rig and len(clips) == 2:
+            drawing = make_drawing(clip, visible, drawings[0])
+        drawings.append(drawing)
     # A track has one colour in all the panels.
     colours = track_colours(name for drawing in drawings for name in drawing.tracks)
     return [x._replace(track_colours={y: colours[y] for y in x.tracks}) for x in drawings]
@@ -61,6 +74,20 @@ def check_picture_path(path: Path, *, animate: bool, overwrite: bool) -> None:
         raise ValueError(f"{path} must end in {' or '.join(suffixes)}")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
+
+
+def _size(drawing: Drawing) -> float:
+    """How far the first person reaches from the root, or NaN if that does not show."""
+    body = drawing.points[:, : drawing.points.shape[1] // len(drawing.roots)]
+    reach = np.fmax.reduce(np.linalg.norm(body - body[:, :1], axis=-1), axis=1)
+    return float(np.median(reach[reach > 0])) if (reach > 0).any() else np.nan
+
+
+def _enlarged(drawing: Drawing, factor: float) -> Drawing:
+    tracks = {name: points * factor for name, points in drawing.tracks.items()}
+    return drawing._replace(
+        points=drawing.points * factor, tracks=tracks, origin=drawing.origin * factor
+    )
 
 
 def _is_gif(path: str | os.PathLike[str] | None) -> bool:

@@ -16,6 +16,7 @@ from mocax.data.reading.folder import find_clip_files
 from mocax.data.reading.labels import Labels
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.survey import HOME, Survey
+from mocax.data.reading.target import target_files
 from mocax.data.sample import Sample
 from mocax.data.source import Source
 from mocax.io.atomic import atomic_write, sole_writer
@@ -27,6 +28,7 @@ from mocax.motion.validation import SPACES
 _DESCRIPTIONS = (
     *("skeleton_info", "representation", "position_centering", "fps", "center_root"),
     *("uniformity", "mean", "std", "constant_channels", "position_stats"),
+    *("target_skeleton", "joint_maps"),
 )
 
 
@@ -66,11 +68,13 @@ def preprocess_directory(
     _check_name(path)
     if path.exists():
         label_files = [Path(labels)] if isinstance(labels, str | os.PathLike) else []
-        InputFiles([*find_clip_files(Path(folder)), *label_files]).refuse_to_replace(path)
+        others = [*label_files, *target_files(reading.target_skeleton)]
+        InputFiles([*find_clip_files(Path(folder)), *others]).refuse_to_replace(path)
     _refuse_existing(path, overwrite)
     survey = Survey(Path(folder), labels, classes, reading)
     entries: Entries = ((clip, {}) for clip in survey)
-    return _write(path, overwrite, entries, lambda: survey.source(()), reading.center_root)
+    more = {"center_root": reading.center_root, **survey.pooling}
+    return _write(path, overwrite, entries, lambda: survey.source(()), more)
 
 
 def prepare_samples(
@@ -84,7 +88,7 @@ def prepare_samples(
     _check_name(path)
     _refuse_existing(path, overwrite)
     sorter = Sorter(samples, origin, keys)
-    return _write(path, overwrite, sorter, sorter.source, None)
+    return _write(path, overwrite, sorter, sorter.source, {"center_root": None})
 
 
 def _check_name(path: Path) -> None:
@@ -103,11 +107,11 @@ def _write(
     overwrite: bool,
     entries: Entries,
     describe: Callable[[], Source],
-    center_root: bool | None,
+    more: dict[str, Any],
 ) -> Corpus:
     path.parent.mkdir(parents=True, exist_ok=True)
     with sole_writer(path), atomic_write(path, overwrite=overwrite) as file:
-        write_corpus(file, entries, describe, {"center_root": center_root})
+        write_corpus(file, entries, describe, more)
     return load_preprocessed(path)
 
 

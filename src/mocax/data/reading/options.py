@@ -1,9 +1,10 @@
 """How a folder is read."""
 
+import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from mocax.base.arrays import default_float
 from mocax.base.checks import POSITIVE, check_count, check_scalar
@@ -17,6 +18,7 @@ class ReadOptions(LoadOptions):
     """The options of `mocax.load`, and those for a folder. Creating them checks them.
 
     `fps`, `up_axis` and `unit` say what the files have: one value, or a function of a clip's name.
+    So may `joint_map` be.
     """
 
     representation: str | None = "6d"
@@ -26,6 +28,9 @@ class ReadOptions(LoadOptions):
     target_fps: float | None = None
     target_world_up: str | None = None
     target_unit: str | float | None = None
+    target_skeleton: Any = None
+    joint_map: Any = None
+    find_floor: bool = True
     center_root: bool = False
     file_pattern: str = "*"
     filter_fn: Callable[[str], bool] | None = None
@@ -52,6 +57,13 @@ class ReadOptions(LoadOptions):
             raise ValueError(
                 "unit= says what the files are in; also pass target_unit=, such as 'm'"
             )
+        self._check_pooling()
+
+    def without_target(self) -> Self:
+        """What a worker needs, which is not the clips that may show the target."""
+        options = copy.copy(self)
+        vars(options)["target_skeleton"] = None
+        return options
 
     def for_clip(self, name: str, path: Path) -> LoadOptions:
         """The options with which to load one clip."""
@@ -62,6 +74,23 @@ class ReadOptions(LoadOptions):
 
     def unit_of(self, name: str) -> str | float | None:
         return self.unit(name) if callable(self.unit) else self.unit
+
+    def joint_map_of(self, name: str) -> Any:
+        return self.joint_map(name) if callable(self.joint_map) else self.joint_map
+
+    def _check_pooling(self) -> None:
+        if self.target_skeleton is None and self.joint_map is not None:
+            raise ValueError("joint_map= is for retargeting; also pass target_skeleton=")
+        if self.target_skeleton is not None and self.skeleton is not None:
+            raise ValueError(
+                "skeleton= says that all files have one rig, and target_skeleton= works out each "
+                "file's own; pass just one of them"
+            )
+        if not (isinstance(self.joint_map, Mapping | None) or callable(self.joint_map)):
+            raise TypeError(
+                "joint_map must be a dict from source joints to target joints, or a function of a "
+                f"clip's name that gives one or None; got {self.joint_map!r}"
+            )
 
     def _load_options(self, evaluate: Callable[[Callable[[str], Any]], Any]) -> LoadOptions:
         per_clip = {"fps": self.fps, "up_axis": self.up_axis}

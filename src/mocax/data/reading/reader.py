@@ -11,6 +11,7 @@ from mocax.augment.speed import resample
 from mocax.data.reading import unify
 from mocax.data.reading.mixes import Facts
 from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.route import Route, source_body
 from mocax.inference.from_motion import observed_up_axis
 from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.extract import on_hierarchy, with_root_at_origin
@@ -23,6 +24,8 @@ from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.compare import require_same_frames
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.units import UNITS, body_size, human_unit, metres_in
+
+OTHER_RIG = "it has another rig"
 
 
 class FolderRig(NamedTuple):
@@ -60,6 +63,12 @@ class Parsed(NamedTuple):
     recording: Recording
     notes: list[str]
 
+    def digest(self) -> "hashlib._Hash":
+        digest = hashlib.sha256(self.data)
+        for side_data in self.recording.side_data:
+            digest.update(side_data)
+        return digest
+
 
 def parse_file(path: Path, loading: LoadOptions) -> Parsed:
     data = read_bytes(path)
@@ -69,15 +78,19 @@ def parse_file(path: Path, loading: LoadOptions) -> Parsed:
 
 
 def read_entry(
-    name: str, path: Path, rig: FolderRig, options: ReadOptions, parsed: Parsed | None
+    name: str, path: Path, rig: FolderRig | Route, options: ReadOptions, parsed: Parsed | None
 ) -> Entry | str:
     """Read one file, unless it is `parsed` already. If that fails, return the error message."""
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
             entry = _entry(name, path, rig, options, parsed)
     except FILE_ERRORS as error:
-        return str(error) if str(path) in str(error) else f"{path}: {error}"
+        return described_error(path, error)
     return entry._replace(notes=entry.notes + [str(note.message) for note in notes])
+
+
+def described_error(path: Path, error: Exception) -> str:
+    return str(error) if str(path) in str(error) else f"{path}: {error}"
 
 
 def unified(
@@ -118,28 +131,31 @@ def unified(
 
 
 def _entry(
-    name: str, path: Path, rig: FolderRig, options: ReadOptions, parsed: Parsed | None
+    name: str, path: Path, rig: FolderRig | Route, options: ReadOptions, parsed: Parsed | None
 ) -> Entry:
     loading = options.for_clip(name, path)
-    data, recording, notes = parsed or parse_file(path, loading)
-    digest, body = hashlib.sha256(data), body_of(recording, options.root, rig.skeleton)
-    clip, up, turn, factor = unified(name, path, body, rig, options)
-    clip = _at_rate(clip, options.target_fps)
+    parsed = parsed or parse_file(path, loading)
+    up: str | None
+    changes: tuple[object, ...]
+    if isinstance(rig, Route):
+        body = source_body(parsed.recording, options.root, rig.skeleton, rig.up)
+        clip = rig.followed(_at_rate(body, options.target_fps), find_floor=options.find_floor)
+        up, changes = rig.target.skeleton.world_up, (rig.digest, rig.up, options.find_floor)
+    else:
+        body = body_of(parsed.recording, options.root, rig.skeleton)
+        clip, up, turn, factor = unified(name, path, body, rig, options)
+        clip, changes = _at_rate(clip, options.target_fps), (turn, factor)
     if options.center_root:
         clip = with_root_at_origin(clip)
     # Stored channels go stale when the digest changes, so what goes into it must stay as it is.
-    joints = rig.skeleton.num_joints
-    for side_data in recording.side_data:
-        digest.update(side_data)
-    digest.update(
-        repr((loading.take, joints, clip.fps, turn, factor, options.center_root)).encode()
-    )
+    digest, joints = parsed.digest(), rig.skeleton.num_joints
+    digest.update(repr((loading.take, joints, clip.fps, *changes, options.center_root)).encode())
     if options.target_fps is not None and loading.fps is not None:
         # The rate that is served then says nothing of the one that it was resampled from.
         digest.update(repr(body.fps).encode())
     assert clip.skeleton is not None
     facts = Facts(clip.fps, up, None if clip.skeleton.offsets is None else body_size(clip.skeleton))
-    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, notes)
+    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, parsed.notes)
 
 
 @contextlib.contextmanager
@@ -148,7 +164,7 @@ def _errors_as_rig_mismatch() -> Iterator[None]:
         yield
     except ValueError as error:
         cause = str(error).replace("skeleton=", "the folder's")
-        raise ValueError(f"it has another rig: {cause}") from None
+        raise ValueError(f"{OTHER_RIG}: {cause}") from None
 
 
 def _unit_factor(name: str, path: Path, rig: Skeleton, options: ReadOptions) -> float:

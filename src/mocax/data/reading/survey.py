@@ -1,7 +1,7 @@
 """Reading a whole folder, in parallel, a clip at a time."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,26 @@ from mocax.data.reading.labels import Labels, label_columns, label_rows
 from mocax.data.reading.mixes import Facts, check_mix
 from mocax.data.reading.names import named_files
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.reader import Entry, read_entry
+from mocax.data.reading.pool import Pool
+from mocax.data.reading.reader import OTHER_RIG, Entry, FolderRig, read_entry
+from mocax.data.reading.route import Route
+from mocax.data.reading.workers import run_jobs, worker_count
 from mocax.data.source import Source
 from mocax.io.extract import narrowed
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.stacking import with_translations
 
 HOME = ".mocax"
-# Less than this is read sooner than a worker can start.
-_PARALLEL_BYTES = 2**26
+# The label that holds the rig which a pooled clip came on.
+RIG = "rig"
 
 
 class Survey:
-    """Iterate over it once for the clips. It raises at the end if they do not belong together."""
+    """Iterate over it once for the clips. It raises at the end if they do not belong together.
+
+    Attributes:
+        pooling: What a prepared file records of the target and the rigs, if there is a target.
+    """
 
     def __init__(
         self, folder: Path, labels: Labels | None, classes: Classes | None, options: ReadOptions
@@ -42,8 +49,14 @@ class Survey:
         self._refuse_bad_files(even_if_skipping=len(self._skipped) == len(self._files))
         self._files = {name: path for name, path in self._files.items() if name in self._rows}
         # Bad labels are refused before the files are read, which may take long.
-        self._labels(list(self._files))
-        self._rig, self._parsed = choose_folder_rig(self._files, options)
+        self._check_labels()
+        self.pooling: dict[str, Any] = {}
+        self._rigs: Mapping[str, FolderRig | Route]
+        if options.target_skeleton is None:
+            rig, self._parsed = choose_folder_rig(self._files, options)
+            self._rigs, self._skeleton = dict.fromkeys(self._files, rig), rig.skeleton
+        else:
+            self._adopt(Pool(self._files, options))
 
     def __iter__(self) -> Iterator[MotionArrays]:
         entries = with_progress(self._entries(), "Reading", len(self._files))
@@ -60,10 +73,10 @@ class Survey:
         self._refuse_bad_files(even_if_skipping=not self._facts)
         check_mix(self._facts, is_stood_up=self._options.target_world_up is not None)
         if self._skipped:
-            warnings.warn(f"skipped {self._reasons()}", stacklevel=4)
+            warnings.warn(f"skipped {self._reasons()}{self._pooling_hint()}", stacklevel=4)
 
     def source(self, clips: Sequence[MotionArrays]) -> Source:
-        bare = MotionArrays(root_pos=np.zeros((1, 3)), skeleton=self._rig.skeleton)
+        bare = MotionArrays(root_pos=np.zeros((1, 3)), skeleton=self._skeleton)
         labels, classes = self._labels(list(self._facts))
         return Source(
             names=list(self._facts),
@@ -77,29 +90,49 @@ class Survey:
             home=self._folder.resolve() / HOME,
         )
 
+    def _check_labels(self) -> None:
+        classes = self._classes
+        if self._options.target_skeleton is not None:
+            if any(RIG in row for row in self._rows.values()):
+                raise ValueError(
+                    f"target_skeleton= labels each clip with its {RIG!r}; rename your label {RIG!r}"
+                )
+            if isinstance(classes, Mapping):
+                classes = {name: x for name, x in classes.items() if name != RIG}
+        classify(label_columns(self._rows, list(self._files)), self._rows.values(), classes)
+
+    def _adopt(self, pool: Pool) -> None:
+        self._skipped |= dict(sorted(pool.failures.items()))
+        self._refuse_bad_files(even_if_skipping=not pool.routes)
+        self._files = {name: path for name, path in self._files.items() if name in pool.routes}
+        self._rigs, self._parsed, self._skeleton = pool.routes, pool.parsed, pool.target.skeleton
+        for name, route in pool.routes.items():
+            self._rows[name][RIG] = route.label
+        maps = {x.label: x.retargeter.joint_map for x in pool.routes.values()}
+        self.pooling = {"target_skeleton": pool.target.name or "custom", "joint_maps": maps}
+
     def _labels(self, names: Sequence[str]) -> tuple[Columns, Columns]:
         return classify(label_columns(self._rows, names), self._rows.values(), self._classes)
 
     def _entries(self) -> Iterable[Entry | str]:
+        options = self._options.without_target()
         jobs = (
-            (name, path, self._rig, self._options, self._parsed.pop(name, None))
+            (name, path, self._rigs[name], options, self._parsed.pop(name, None))
             for name, path in self._files.items()
         )
-        size = sum(path.stat().st_size for path in self._files.values() if path.exists())
-        workers = self._options.max_workers or (-1 if size > _PARALLEL_BYTES else 1)
-        if workers == 1:
-            return (read_entry(*job) for job in jobs)
-        import joblib
-
-        # Unlike `multiprocessing`, its workers do not run the user's script again.
-        parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None)
-        return parallel(joblib.delayed(read_entry)(*job) for job in jobs)
+        return run_jobs(read_entry, jobs, worker_count(self._files.values(), options.max_workers))
 
     def _refuse_bad_files(self, even_if_skipping: bool) -> None:
         if even_if_skipping:
-            raise ValueError(f"nothing is left without {self._reasons()}")
+            raise ValueError(f"nothing is left without {self._reasons()}{self._pooling_hint()}")
         if self._skipped and not self._options.skip_errors:
-            raise ValueError(f"pass skip_errors=True to leave out {self._reasons()}")
+            raise ValueError(
+                f"pass skip_errors=True to leave out {self._reasons()}{self._pooling_hint()}"
+            )
+
+    def _pooling_hint(self) -> str:
+        is_mixed = any(OTHER_RIG in reason for reason in self._skipped.values())
+        return "\n  To put all the rigs on one, pass target_skeleton='smpl22' or another" * is_mixed
 
     def _reasons(self) -> str:
         count = len(self._skipped)

@@ -1,0 +1,44 @@
+"""Taking one file's body to the rig that its folder is pooled onto."""
+
+from typing import NamedTuple
+
+from mocax.data.reading.target import Target, on_the_floor
+from mocax.inference.mirror import with_world_up
+from mocax.io.extract import on_hierarchy
+from mocax.io.recording import Recording, body_of
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.convert import convert_arrays
+from mocax.retargeting.retargeter import Retargeter
+from mocax.skeleton.skeleton import Skeleton
+
+
+class Route(NamedTuple):
+    """How a file gets onto the target.
+
+    Attributes:
+        label: The name of the file's own rig.
+        skeleton: That rig, whose root, joint order, pairs and feet the file takes.
+        up: The file's up axis.
+        digest: It changes with the target, the joint map and the files that showed the rig.
+    """
+
+    label: str
+    skeleton: Skeleton
+    up: str
+    retargeter: Retargeter
+    target: Target
+    digest: str
+
+    def followed(self, body: MotionArrays, *, find_floor: bool) -> MotionArrays:
+        """A clip from `source_body` on the target, in float64 quaternions."""
+        clip = self.target.served(self.retargeter(convert_arrays(body, to_repr="quat")))
+        return on_the_floor(clip) if find_floor else clip
+
+
+def source_body(
+    recording: Recording, root: str | int | None, rig: Skeleton, up: str | None
+) -> MotionArrays:
+    """The recorded body on `rig`, with its own bones and with the up axis `up`."""
+    clip = on_hierarchy(body_of(recording, root, rig), rig)
+    assert clip.skeleton is not None
+    return clip if up is None else clip.replace(skeleton=with_world_up(clip.skeleton, up))

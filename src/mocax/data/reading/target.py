@@ -1,0 +1,130 @@
+"""The rig that files are pooled onto, from a skeleton, clips, a ready name or a file."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mocax.data.reading.options import ReadOptions
+from mocax.inference.mirror import with_world_up
+from mocax.io.conversion import rescaled, turn_between, with_root_turned
+from mocax.io.formats import alternatives, format_of
+from mocax.io.load import LoadOptions, load
+from mocax.kinematics.forward import forward_kinematics
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.retargeting.retargeter import Retargeter
+from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.landmarks import get_feet, leg_joints, supporting_joints
+from mocax.skeleton.ready import READY_SKELETONS, ready_skeleton
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.units import UNITS, human_unit, metres_in
+
+# How far a body's lowest joint may be from height 0, in leg lengths, if that is its file's floor.
+_FLOOR_TOLERANCE = 0.08
+
+
+class Target(NamedTuple):
+    """The rig that every clip ends up on.
+
+    Attributes:
+        skeleton: With the bones, unit and up axis that clips are served in.
+        factor: From the unit of the rig as it was given to the one that is served.
+        metres_per_unit: The unit that is served, if the way the rig was given states it.
+        name: The ready name or the file's name, if it was given by one.
+        digest: It changes with the rig, and with any clips that show it.
+    """
+
+    skeleton: Skeleton
+    factor: float
+    metres_per_unit: float | None
+    name: str | None
+    digest: str
+
+    def served(self, clip: MotionArrays) -> MotionArrays:
+        """A retargeted clip in the unit and with the up axis of `skeleton`."""
+        old, new = (resolve.upright_rig(x, "the target")[1] for x in (clip.skeleton, self.skeleton))
+        if old != new:
+            clip = with_root_turned(clip, turn_between(old, new), str(new))
+        clip = clip if self.factor == 1 else rescaled(clip, self.factor)
+        return clip.replace(skeleton=self.skeleton)
+
+
+def target_files(given: Any) -> list[Path]:
+    """The file that a `target_skeleton` names, if it names one. A ready name never does."""
+    is_ready = isinstance(given, str) and given in READY_SKELETONS
+    return [Path(given)] if isinstance(given, str | os.PathLike) and not is_ready else []
+
+
+def read_target(options: ReadOptions) -> tuple[Target, Any]:
+    """Describe `options.target_skeleton`. It also returns what a `Retargeter` takes as that rig."""
+    shown, name, metres = _opened(options)
+    try:
+        rig = Retargeter(shown, shown).target
+    except (TypeError, ValueError) as error:
+        cause = str(error).replace("the source", "it")
+        raise type(error)(f"target_skeleton= cannot be a target: {cause}") from None
+    factor = 1.0
+    if options.target_unit is not None:
+        own, metres = (
+            metres or _guessed_unit(rig, options),
+            metres_in(options.target_unit, "target_unit"),
+        )
+        factor = own / metres
+    if options.target_world_up is not None:
+        rig = with_world_up(rig, str(parse_axis(options.target_world_up)))
+    if options.representation == "euler" and rig.euler_orders is None:
+        rig = rig.replace(euler_orders=("ZYX",) * rig.num_joints)
+    rig = jax.tree.map(lambda bones: np.asarray(bones, np.float64) * factor, rig)
+    digest = hashlib.sha256(repr((rig.joint_names, rig.parents, rig.world_up)).encode())
+    for values in jax.tree.leaves((rig, shown)):
+        digest.update(np.asarray(values, np.float32).tobytes())
+    return Target(rig, factor, metres, name, digest.hexdigest()), shown
+
+
+def on_the_floor(clip: MotionArrays) -> MotionArrays:
+    """Lower a clip that never comes down to height 0, and raise one that is often below it."""
+    rig, up = resolve.upright_rig(clip.skeleton, "the target")
+    try:
+        has_legs = len(get_feet(rig)) >= 2
+    except ValueError:
+        has_legs = False
+    if not has_legs:
+        return clip
+    lowest = (forward_kinematics(clip)[:, supporting_joints(rig)] @ up.vector).min(axis=1)
+    leg = np.linalg.norm(rig.bone_offsets[leg_joints(rig)[0]], axis=-1).sum()
+    # One frame on the floor shows that it is there, but one below it may be a glitch.
+    floor = np.clip(0, lowest.min(), np.quantile(lowest, 0.1))
+    if abs(floor) <= _FLOOR_TOLERANCE * leg:
+        return clip
+    return clip.replace(root_pos=clip.root_pos - floor * up.vector)
+
+
+def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
+    """The rig as a skeleton or as clips, its name, and the unit that its kind states."""
+    given = options.target_skeleton
+    for path in target_files(given):
+        if not path.is_file():
+            ready = alternatives(READY_SKELETONS)
+            raise ValueError(f"the target rig {str(path)!r} is not a file, and not {ready}")
+        # The other options describe the files that are pooled.
+        loading = LoadOptions(body_models=options.body_models).for_file(path)
+        return load(path, **vars(loading)), path.name, format_of(path).metres_per_unit
+    if isinstance(given, str):
+        return ready_skeleton(given), given, 1.0
+    return list(given) if isinstance(given, Iterator) else given, None, None
+
+
+def _guessed_unit(rig: Skeleton, options: ReadOptions) -> float:
+    if metres := human_unit(rig):
+        return metres
+    if options.unit is None or callable(options.unit):
+        raise ValueError(
+            f"the target rig's unit cannot be told, since it is not a person in any of "
+            f"{list(UNITS)}; pass unit=, the metres in one of its units"
+        )
+    return metres_in(options.unit, "unit")
