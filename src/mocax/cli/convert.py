@@ -34,7 +34,7 @@ def _format_and_rig(flags: Sequence[str]) -> tuple[str | None, str | None]:
     rigs = [x for x in flags if x not in formats]
     if unknown := [x for x in rigs if not all(path.is_file() for path in target_files(x))]:
         raise typer.BadParameter(
-            f"it must be {_format_choices()}, got {unknown[0]!r}; a rig is {RIG_CHOICES}",
+            f"it must be {_format_choices()}, got {unknown[0]!r}; or else {RIG_CHOICES}",
             param_hint="'--to'",
         )
     for kind, values in (("format", formats), ("rig", rigs)):
@@ -61,7 +61,7 @@ def convert(
         typer.Option(
             metavar="FORMAT|RIG",
             help=f"The format in a folder: {_format_choices()}; BVH by default. "
-            f"Or the rig to retarget to: {RIG_CHOICES}. Give it twice for both.",
+            f"Or what to retarget to: {RIG_CHOICES}. Give it twice for both.",
         ),
     ] = None,
     joint_maps: JointMaps = None,

@@ -14,13 +14,11 @@ from mocax.data.reading.names import clip_name
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import Pool
 from mocax.data.reading.route import Route, source_body
-from mocax.io.formats import alternatives
 from mocax.io.load import LoadOptions
 from mocax.io.recording import Recording
 from mocax.motion.arrays import MotionArrays
-from mocax.skeleton.ready import READY_SKELETONS
 
-RIG_CHOICES = alternatives([*READY_SKELETONS, "a file of that rig"])
+RIG_CHOICES = "a ready rig such as smpl22 or mixamo, or the rig of a file"
 
 JointMaps = Annotated[
     list[str] | None,

@@ -9,6 +9,7 @@ import numpy as np
 
 from mocax.augment.step import Masked
 from mocax.base.checks import check_count
+from mocax.motion import resolve
 from mocax.motion.scene import Motion
 from mocax.pictures.drawing import Drawing, make_drawing, track_colours
 
@@ -49,16 +50,12 @@ def plot(
 
 def make_drawings(clips: Sequence[Motion | Masked]) -> list[Drawing]:
     """A pair of one rig and unit shares a floor, so that sinking and floating show."""
-    pairs = [tuple(item) if isinstance(item, Masked) else (item, None) for item in clips]
-    drawings = [make_drawing(*pairs[0])]
-    for clip, visible in pairs[1:]:
-        drawing = make_drawing(clip, visible)
-        is_one_rig = clip.skeleton.joint_names == pairs[0][0].skeleton.joint_names
-        gap, factor = (
-            _ONE_RIG_GAP if is_one_rig else _TWO_RIGS_GAP,
-            _size(drawings[0]) / _size(drawing),
-        )
-        if factor > gap or factor < 1 / gap:
+    first, *others = (x if isinstance(x, Masked) else (x, None) for x in clips)
+    drawings = [make_drawing(*first)]
+    for clip, visible in others:
+        drawing, is_one_rig = make_drawing(clip, visible), _joints(clip) == _joints(first[0])
+        factor = _size(drawings[0]) / _size(drawing)
+        if max(factor, 1 / factor) > (_ONE_RIG_GAP if is_one_rig else _TWO_RIGS_GAP):
             drawing = _enlarged(drawing, factor)
         elif is_one_rig and len(clips) == 2:
             drawing = make_drawing(clip, visible, drawings[0])
@@ -74,6 +71,10 @@ def check_picture_path(path: Path, *, animate: bool, overwrite: bool) -> None:
         raise ValueError(f"{path} must end in {' or '.join(suffixes)}")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
+
+
+def _joints(clip: Motion) -> tuple[str, ...]:
+    return resolve.rig(clip.skeleton, "a picture").joint_names
 
 
 def _size(drawing: Drawing) -> float:

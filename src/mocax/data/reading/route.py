@@ -31,7 +31,8 @@ class Route(NamedTuple):
 
     def followed(self, body: MotionArrays, *, find_floor: bool) -> MotionArrays:
         """A clip from `source_body` on the target, in float64 quaternions."""
-        clip = self.target.served(self.retargeter(convert_arrays(body, to_repr="quat")))
+        body = body if body.joint_rot is None else convert_arrays(body, to_repr="quat")
+        clip = self.target.served(self.retargeter(body))
         return on_the_floor(clip) if find_floor else clip
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from mocax.data.reading.options import ReadOptions
 from mocax.inference.mirror import with_world_up
 from mocax.io.conversion import rescaled, turn_between, with_root_turned
-from mocax.io.formats import alternatives, format_of
+from mocax.io.formats import format_of
 from mocax.io.load import LoadOptions, load
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion import resolve
@@ -109,8 +109,9 @@ def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
     given = options.target_skeleton
     for path in target_files(given):
         if not path.is_file():
-            ready = alternatives(READY_SKELETONS)
-            raise ValueError(f"the target rig {str(path)!r} is not a file, and not {ready}")
+            raise ValueError(
+                f"the target {str(path)!r} is neither a file nor a ready rig such as 'smpl22'"
+            )
         # The other options describe the files that are pooled.
         loading = LoadOptions(body_models=options.body_models).for_file(path)
         return load(path, **vars(loading)), path.name, format_of(path).metres_per_unit
