@@ -12,6 +12,15 @@ from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import sole_bones
 from mocax.skeleton.tree import depth_first
 
+# The last rules out flips: no joint may turn much faster than the source's fastest does.
+LIMITS = {
+    "limb degrees": 3,
+    "hinge degrees": 15,
+    "toe speed ratio": 1.2,
+    "toe height gap": 0.08,
+    "extra degrees a frame": 15,
+}
+
 
 class Labelled(NamedTuple):
     """A clip, and the (4, 3) joints of its left leg, left arm, right leg and right arm."""
@@ -43,6 +52,11 @@ def world_rotations(clip):
     for joint in depth_first(clip.skeleton.parents)[1:]:
         world[:, joint] = quat_multiply(world[:, clip.skeleton.parents[joint]], local[:, joint])
     return world
+
+
+def degrees_apart(a, b):
+    """(F, J) the angle between each joint's world rotations in two clips of one rig."""
+    return np.degrees(quat_distance(world_rotations(a), world_rotations(b)))
 
 
 def degrees_between(a, b):
@@ -114,3 +128,11 @@ def errors_of_pairs(labelled, pairs):
         result = observe(mocax.retarget(clip, to=to), limbs)
         table[source, target] = errors(seen[source], seen[target], result, planted_steps(clip))
     return table
+
+
+def assert_within_limits(table):
+    for measure, limit in LIMITS.items():
+        values = {pair: row[measure] for pair, row in table.items() if not np.isnan(row[measure])}
+        # Only the toes' measures may be lacking, for a clip in which no foot is planted.
+        assert len(values) > len(table) / 2 if "toe" in measure else len(values) == len(table)
+        assert max(values.values()) < limit, (measure, max(values, key=values.get))

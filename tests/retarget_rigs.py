@@ -7,6 +7,18 @@ import mocax
 from mocax.rotations import quat_apply, quat_inverse, quat_multiply
 
 Y_UP_TO_Z_UP = np.array([1, 1, 0, 0]) / np.sqrt(2)
+# The joints of the left leg, left arm, right leg and right arm in `mocax.samples`.
+LIMBS = np.array([[13, 14, 15], [6, 7, 8], [17, 18, 19], [10, 11, 12]])
+
+
+def lively(seed):
+    """A walk in which every joint above the legs also sways about every axis, but the elbows."""
+    walk, random = mocax.samples.walk(40), np.random.default_rng(seed)
+    phases = np.arange(40)[:, None, None] / 40 * 2 * np.pi + random.uniform(0, 6, (21, 3))
+    sway = 0.35 * np.sin(phases)
+    sway[:, [0, 7, 11, *range(13, 21)]] = 0
+    turns = mocax.convert_rotations(np.float32(sway), "axisangle", "quat")
+    return walk.replace(joint_rot=quat_multiply(walk.joint_rot, turns))
 
 
 def random_turns(count, seed):
@@ -27,15 +39,15 @@ def reframed(clip, frames, unit=1.0, to_z_up=False):
     return _rebuilt(clip, rig.joint_names, rig.bone_parents, bones, local, path, up)
 
 
-def disguised(clip, seed, helpers=False):
+def disguised(clip, seed, limbs=()):
     """The same motion with no names and the joints in random order; and where each joint went.
 
-    With `helpers`, it also gets twist joints, within the limbs and beside them, and IK controls.
+    Each of `limbs` also gets a twist joint within it, one beside it, and an IK control.
     """
     rig, random = clip.skeleton, np.random.default_rng(seed)
     parents, bones = list(rig.parents), list(np.float64(rig.offsets))
-    if helpers is not False:
-        _add_helpers(parents, bones, helpers)
+    if len(limbs):
+        _add_helpers(parents, bones, limbs)
     count = len(parents)
     order = np.array([0, *1 + random.permutation(count - 1)])
     place = np.argsort(order)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from mocax.inference.limbs import path_down
+from mocax.inference.limbs import mean_distance, path_down
 from mocax.skeleton.body import Body
 from mocax.skeleton.tree import depth_first
 
@@ -66,14 +66,12 @@ def _by_shape(body: Body, wrist: int, branches: list[Branch]) -> dict[str, Branc
         branches = [x for x in branches if len(x) >= max(map(len, branches)) - 2]
     if not 3 <= len(branches) <= 5:
         return {}
-
-    def distance(a: int, b: int) -> float:
-        return float(np.linalg.norm(body.between(a, b), axis=-1).mean())
-
-    thumb = min(branches, key=lambda x: distance(wrist, _phalanges(body, wrist, x, True)[0]))
+    thumb = min(
+        branches, key=lambda x: mean_distance(body, wrist, _phalanges(body, wrist, x, True)[0])
+    )
     others = [x for x in branches if x != thumb]
     base = _phalanges(body, wrist, thumb, True)[0]
-    others.sort(key=lambda x: distance(base, _phalanges(body, wrist, x, False)[0]))
+    others.sort(key=lambda x: mean_distance(body, base, _phalanges(body, wrist, x, False)[0]))
     return dict(zip(FINGERS, (thumb, *others), strict=False))
 
 

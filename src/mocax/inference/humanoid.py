@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mocax.inference.fingers import find_fingers
-from mocax.inference.limbs import LimbPair, find_legs_and_arms, path_down
+from mocax.inference.limbs import LimbPair, find_legs_and_arms, mean_distance, path_down
 from mocax.skeleton.body import Body, mean_cosine, unit
 from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.nodes import bone_pairs
@@ -77,7 +77,7 @@ def find_humanoid(rig: Skeleton, body: Body) -> Humanoid:
     if limbs is None:
         raise NotHumanoidError("it does not have two arms and two legs, each of two long bones")
     legs, arms = limbs
-    leg = sum(_distance(body, *legs.left[i : i + 2]) for i in range(2))
+    leg = sum(mean_distance(body, *legs.left[i : i + 2]) for i in range(2))
     trunk = _middle(body, arms, 0) - _middle(body, legs, 0)
     if len(rig.feet or ()) > 2 or _has_animal_build(body, legs, trunk, leg):
         raise NotHumanoidError("it stands on four legs")
@@ -155,12 +155,12 @@ def _leg(body: Body, pelvis: int, joints: Sequence[int], leg: float) -> Humanoid
     ahead = body.chain(branches[-1]) if branches else []
     # A joint in the first part of the foot is its arch, and not the ball.
     least = max(0.4 * body.reach[ahead[0]], _NO_LENGTH * leg) if ahead else 0
-    ahead = [x for x in ahead if _distance(body, ankle, x) > least]
+    ahead = [x for x in ahead if mean_distance(body, ankle, x) > least]
     limb.chains["foot"] = (ankle,)
     if ahead:
         limb.ends["foot"] = ahead[0]
         limb.chains["toe"] = tuple(x for x in ahead[:1] if x < len(body.names))
-        if _distance(body, ahead[0], ahead[-1]) > _NO_LENGTH * leg:
+        if mean_distance(body, ahead[0], ahead[-1]) > _NO_LENGTH * leg:
             limb.ends["toe"] = ahead[-1]
     return limb
 
@@ -171,7 +171,7 @@ def _arm(body: Body, chest: int, joints: Sequence[int], leg: float) -> Humanoid:
         return limb
     # Some rigs split the wrist into joints at one place: one that twists, and one that bends.
     chain = body.chain(wrist)
-    at_wrist = [x for x in chain if _distance(body, wrist, x) < _NO_LENGTH * leg]
+    at_wrist = [x for x in chain if mean_distance(body, wrist, x) < _NO_LENGTH * leg]
     limb.chains["hand"] = tuple(x for x in at_wrist if x == wrist or body.child_joints(x))
     fingers = find_fingers(body, wrist)
     for finger, vertices in fingers.items():
@@ -201,7 +201,3 @@ def _fork(body: Body, a: int, b: int) -> int:
 def _middle(body: Body, limbs: LimbPair, place: int) -> np.ndarray:
     assert body.positions is not None
     return body.positions[:, [limbs.left[place], limbs.right[place]]].mean(axis=1)
-
-
-def _distance(body: Body, a: int, b: int) -> float:
-    return float(np.linalg.norm(body.between(a, b), axis=-1).mean())

@@ -14,7 +14,7 @@ import numpy as np
 
 from mocax.skeleton.body import Body, mean_cosine
 from mocax.skeleton.names import name_without_side
-from mocax.skeleton.parts import LIMBS
+from mocax.skeleton.parts import LIMBS, parts_by_name
 from mocax.skeleton.tree import ancestors, depth_first
 
 
@@ -81,12 +81,16 @@ def find_legs_and_arms(
     if len(sizes) < 2:
         return None
     first, second = sorted(sizes, key=lambda top: (parts[top] in LIMBS, sizes[top]))[-2:]
+    named = parts_by_name(body, tuple(x for x in right_of.items() if x[0] < len(parts)))
+    widths = {top: mean_distance(body, x.left[0], x.right[0]) for top, x in limbs.items() if x}
+    # Legs start nearer to the root, are called legs, are longer, and start closer together.
     clues = (
         _length(body, 0, body.parents[second]) - _length(body, 0, body.parents[first]),
+        (named[first] == "left_leg") - (named[second] == "left_leg"),
         sizes[first] - sizes[second],
-        (parts[first] == "left_leg") - (parts[second] == "left_leg"),
+        widths[second] - widths[first],
     )
-    if np.sign(clues) @ (1, 0.9, 0.8) < 0:
+    if np.sign(clues) @ (1, 0.9, 0.6, 0.6) < 0:
         first, second = second, first
     legs, arms = _best_limb(body, right_of, first, _LEG), _best_limb(body, right_of, second, _ARM)
     return (legs, arms) if legs and arms else None
@@ -96,6 +100,10 @@ def path_down(parents: Sequence[int], top: int, bottom: int) -> tuple[int, ...]:
     """List the vertices from `top` down to just above `bottom`."""
     above = [*ancestors(parents, bottom)][::-1]
     return tuple(above[above.index(top) :]) if top != bottom else ()
+
+
+def mean_distance(body: Body, a: int, b: int) -> float:
+    return float(np.linalg.norm(body.between(a, b), axis=-1).mean())
 
 
 def _best_limb(
@@ -147,7 +155,7 @@ def _pose_cost(
         bones = body.between(start, joint), body.between(joint, below)
         bend = 1 - mean_cosine(*bones) if all(x.any() for x in bones) else 0
         cost += 0 if joint == middle else rarity + trust * min(10 * bend, 1)
-    width = np.linalg.norm(body.between(first, right_of[first]), axis=-1).mean()
+    width = mean_distance(body, first, right_of[first])
     return cost + 6 * max(1 - width / _length(body, first, last) / kind.width, 0) ** 2
 
 

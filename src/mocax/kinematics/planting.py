@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.kinematics import contacts
 from mocax.kinematics.chain import known_to_root
 from mocax.motion.missing import bone_joints
@@ -57,8 +57,8 @@ class Legs(NamedTuple):
         """
         # The foot has turned with the leg, which it must undo.
         rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
-        turns = materialize(planes.concatenate(planes.concatenate(swing, bend), rest))
-        local = materialize(multiply(conjugate(self.turns), multiply(turns, self.turns)))
+        turns = in_one_kernel(planes.concatenate(planes.concatenate(swing, bend), rest))
+        local = in_one_kernel(multiply(conjugate(self.turns), multiply(turns, self.turns)))
         own, joints = materialize(rotations), range(len(rotations[0]))
         rows = [self.joints.index(joint) if joint in self.joints else 0 for joint in joints]
         is_solved = np.isin(joints, self.joints)[:, None]

@@ -1,8 +1,8 @@
 """Inverse kinematics for a limb of two bones, in closed form, on planes in the world's frame."""
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
-from mocax.rotations import axis_angle, planes, quaternion
+from mocax.base.backend import in_one_kernel, materialize
+from mocax.rotations import arcs, axis_angle, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import angle_of
 
@@ -20,7 +20,7 @@ def reach(
 
     A stiff limb ends short of it or beyond it. With a `slack_dim`, it misses along that axis alone.
     """
-    bend = materialize(_knee_turn(upper, lower, planes.dot(target, target)))
+    bend = in_one_kernel(_knee_turn(upper, lower, planes.dot(target, target)))
     bent = planes.add(upper, quaternion.rotate(bend, lower))
     if slack_dim is not None:
         target = _at_distance(target, planes.dot(bent, bent), slack_dim)
@@ -35,10 +35,8 @@ def stiffness(upper: Planes, lower: Planes) -> Array:
 
 def swing_between(start: Planes, end: Planes) -> Planes:
     """The least turn that points the vector `start` along `end`."""
-    start, end = materialize((planes.direction(start), planes.direction(end)))
-    # Just above zero for opposite directions, which then get no turn rather than NaN.
-    w = namespace(start, end).maximum(1 + planes.dot(start, end), 1e-6)
-    return materialize(planes.normalize((w, *planes.cross(start, end))))
+    start, end = in_one_kernel((planes.direction(start), planes.direction(end)))
+    return in_one_kernel(arcs.shortest_arc(start, end))
 
 
 def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:
@@ -53,7 +51,7 @@ def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:
     xp = namespace(upper, lower, squared_reach)
     lengths = xp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
     normal, whole = planes.scale(planes.cross(upper, lower), 1 / lengths), planes.add(upper, lower)
-    sine, cosine = materialize((planes.norm(normal), planes.dot(upper, lower) / lengths))
+    sine, cosine = in_one_kernel((planes.norm(normal), planes.dot(upper, lower) / lengths))
     slack = xp.maximum(1 - cosine, 1e-6)
     more = (planes.dot(whole, whole) - squared_reach) / (2 * lengths)
     more = xp.where(more < 0, _SLACK * slack * xp.tanh(more / (_SLACK * slack)), more)

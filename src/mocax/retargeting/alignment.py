@@ -149,7 +149,7 @@ def _hinges_agree(source: Study, target: Study, degrees: float) -> bool:
     least = np.cos(np.radians(degrees))
 
     def hinges(study: Study) -> list[np.ndarray]:
-        if not isinstance(body := study.humanoid, Humanoid):
+        if not study.takes or not isinstance(body := study.humanoid, Humanoid):
             return []
         limbs = [limb_joints(body, side, parts) for side in SIDES for parts in (LEG, ARM)]
         return [study.hinge(limb, limb[0]) for limb in limbs]

@@ -2,8 +2,8 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,77 +18,95 @@ from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import sole_bones, two_bone_legs
 from mocax.skeleton.parts import Feet
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.tree import ancestors, depth_first
+from mocax.skeleton.tree import depth_first
 
-LegPairs = list[tuple[Leg, Leg]]
+LegPairs = Sequence[tuple[Leg, Leg]]
+Bones = Sequence[Sequence[int]]
+
+
+class _Pairing(NamedTuple):
+    """Two rigs side by side. Each pair holds the source's, and then the target's.
+
+    Attributes:
+        poses: The neutral poses.
+        joints: The joint map.
+        bones: For humanoids, the joints of each long bone of a limb, and then its end.
+        legs: For humanoids, each leg.
+    """
+
+    poses: tuple[Pose, Pose]
+    joints: JointMap
+    bones: tuple[Bones, Bones] = ((), ())
+    legs: LegPairs = ()
 
 
 def calibrate(
     source: Study, target: Study, joint_map: Any, plant_feet: bool
 ) -> tuple[Plan, JointMap]:
     """Return the plan for retargeting, and the joint map that it follows."""
-    given = {} if joint_map is None else links.parse_joint_map(joint_map, source.rig, target.rig)
-    ours, theirs = source.humanoid, target.humanoid
-    if isinstance(ours, Humanoid) and isinstance(theirs, Humanoid):
-        poses = neutral.t_pose(source, ours), neutral.t_pose(target, theirs)
-        found = links.match_humanoids(*poses, ours, theirs)
-        bones = _long_bones(ours), _long_bones(theirs)
-        legs = [(_human_leg(ours, side), _human_leg(theirs, side)) for side in SIDES]
-    else:
-        poses, bones, legs = (neutral.usual_pose(source), neutral.usual_pose(target)), ([], []), []
-        found = JointMap({}) if joint_map is not None else _own_map(source, target)
-    final = found.overridden(given)
+    pairing = _pair(source, target, has_map=joint_map is not None)
+    final, legs = pairing.joints, pairing.legs
     if joint_map is not None:
+        final = final.overridden(links.parse_joint_map(joint_map, source.rig, target.rig))
         links.check_matches(final.matches, source.rig, target.rig)
-    is_alike = _reconcile(*poses, found, final, bones)
-    if not is_alike:
+    shares_frames = _reconcile(pairing, final)
+    if not shares_frames:
         _warn_of_unknown_twist({"source": source, "target": target})
-    if not legs or any(
-        final.matches.get(x) != found.matches.get(x) for _, leg in legs for x in leg[:3]
-    ):
+    kept = {x for x, own in final.matches.items() if pairing.joints.matches.get(x) == own}
+    if not legs or {x for _, leg in legs for x in leg[:3]} & pairing.joints.matches.keys() - kept:
         legs = _matched_legs(source.rig, target.rig, final.matches)
     drivers = final.links(target.rig.parents)
-    references = _references(poses, bones, _with_common_toes(legs), final)
+    ours, theirs = _references(pairing.poses, pairing.bones, _with_common_toes(legs), final)
+    is_in_order = [link.first for link in drivers] == [*range(source.rig.num_joints)]
     plan = Plan(
-        source=references[0],
-        target=references[1],
+        source=ours,
+        target=theirs,
         shares=np.array([link.share for link in drivers]),
-        drivers=tuple(link[:2] for link in drivers),
-        is_one_rig=is_alike
-        and source.rig.parents == target.rig.parents
-        and all(link.first == joint for joint, link in enumerate(drivers)),
+        drivers=tuple((link.first, link.second) for link in drivers),
+        is_one_rig=shares_frames and is_in_order,
         planted_feet=_plantable_feet(legs, source.rig, target.rig) if plant_feet else (),
     )
     return plan, final
 
 
-def _own_map(source: Study, target: Study) -> JointMap:
-    """The map from any rig to itself. Other rigs that are not both humanoids raise."""
-    found = links.match_by_name(source.rig, target.rig)
-    if len(found.matches) == source.rig.num_joints == target.rig.num_joints and (
-        source.rig.joint_names[1:] == target.rig.joint_names[1:]
-    ):
-        return found
-    role, study = (
-        ("target", target) if isinstance(source.humanoid, Humanoid) else ("source", source)
+def _pair(source: Study, target: Study, *, has_map: bool) -> _Pairing:
+    """Find the neutral poses, and whatever can be told of the joint map."""
+    own_map = _own_map(source, target)
+    # Of one rig, the side that shows motion knows best.
+    studies = [source if source.takes else target] * 2 if own_map else [source, target]
+    ours, theirs = (study.humanoid for study in studies)
+    if isinstance(ours, Humanoid) and isinstance(theirs, Humanoid):
+        poses = neutral.t_pose(source, ours), neutral.t_pose(target, theirs)
+        legs = [(_human_leg(ours, side), _human_leg(theirs, side)) for side in SIDES]
+        joints = own_map or links.match_humanoids(*poses, ours, theirs)
+        return _Pairing(poses, joints, (_long_bones(ours), _long_bones(theirs)), legs)
+    if not has_map and not own_map:
+        role, reason = ("target", theirs) if isinstance(ours, Humanoid) else ("source", ours)
+        raise NotHumanoidError(
+            f"the {role} rig is not a humanoid: {reason}. To retarget it anyway, pass "
+            "joint_map={source joint: target joint, ...}"
+        )
+    joints = own_map if own_map and not has_map else JointMap({})
+    return _Pairing((neutral.usual_pose(source), neutral.usual_pose(target)), joints)
+
+
+def _own_map(source: Study, target: Study) -> JointMap | None:
+    """The map of each joint to itself, if these are two actors of one rig."""
+    found = JointMap({joint: joint for joint in range(source.rig.num_joints)})
+    is_one_tree = source.rig.bone_parents == target.rig.bone_parents and (
+        source.rig.num_joints == target.rig.num_joints
     )
-    raise NotHumanoidError(
-        f"the {role} rig is not a humanoid: {study.humanoid}. To retarget it anyway, pass "
-        "joint_map={source joint: target joint, ...}"
+    return (
+        found if is_one_tree and alignment.have_one_set_of_frames(source, target, found) else None
     )
 
 
-def _reconcile(
-    source: Pose,
-    target: Pose,
-    found: JointMap,
-    final: JointMap,
-    bones: Sequence[list[Sequence[int]]],
-) -> bool:
+def _reconcile(pairing: _Pairing, final: JointMap) -> bool:
     """Bend the target's pose to the source's, and return whether they share joint frames."""
+    (source, target), found = pairing.poses, pairing.joints
     if alignment.have_one_set_of_frames(source.study, target.study, final):
         alignment.adopt_turns(source, target, final.matches)
-        for own, other in zip(*bones, strict=True):
+        for own, other in zip(*pairing.bones, strict=True):
             wanted = source.between(own[0], own[-1])
             target.swing(other[:-1], target.between(other[0], other[-1]), wanted)
         return True
@@ -96,15 +114,13 @@ def _reconcile(
     if is_one_build and alignment.show_one_take(source.study, target.study, final.matches):
         alignment.adopt_take(source, target, final.matches)
         return False
-    kept = {x for x, own in final.matches.items() if bones[0] and found.matches.get(x) == own}
-    # A bone from a kept joint must turn too if the joint at its other end has changed.
+    kept = {x for x, own in final.matches.items() if found.matches.get(x) == own}
     changed = (final.matches.keys() | found.matches.keys()) - kept
-    above = {
-        next((x for x in ancestors(target.parents, joint) if x in kept), 0) for joint in changed
-    }
+    # A bone from a kept joint must turn too if the joint at its other end has changed.
+    above = {a for a, b in links.matched_spans(target.parents, final.matches) if b in changed}
     joints = final.matches.keys() if is_one_build else (changed | above) & final.matches.keys()
     alignment.align_bones(
-        source, target, final.matches, {*joints}, is_one_build=is_one_build, by_hinge=changed
+        source, target, final.matches, joints, is_one_build=is_one_build, by_hinge=changed
     )
     return False
 
@@ -124,7 +140,7 @@ def _warn_of_unknown_twist(studies: Mapping[str, Study]) -> None:
             )
 
 
-def _long_bones(body: Humanoid) -> list[Sequence[int]]:
+def _long_bones(body: Humanoid) -> Bones:
     """The joints of each thigh, shin, upper arm and forearm, and then the vertex at its end."""
     parts = [f"{side}_{part}" for side in SIDES for part in (*neutral.LEG, *neutral.ARM)]
     return [(*body.chains[part], body.ends[part]) for part in parts]
@@ -173,7 +189,7 @@ def _plantable_feet(legs: LegPairs, source: Skeleton, target: Skeleton) -> Feet:
 
 
 def _references(
-    poses: Sequence[Pose], bones: Sequence[list[Sequence[int]]], legs: LegPairs, found: JointMap
+    poses: Sequence[Pose], bones: Sequence[Bones], legs: LegPairs, found: JointMap
 ) -> list[Reference]:
     """Describe the source and the target. With no legs, all the matched bones give the size."""
     if legs:
@@ -181,7 +197,7 @@ def _references(
         spans = [[span for leg in own for span in (leg[:2], leg[1:3])] for own in by_rig]
         anchors = [[leg.hip for leg in own] for own in by_rig]
     else:
-        by_rig, theirs = [[], []], [*_matched_spans(poses[1].parents, found.matches)]
+        by_rig, theirs = [[], []], [*links.matched_spans(poses[1].parents, found.matches)]
         spans = [[(found.matches[a], found.matches[b]) for a, b in theirs], theirs]
         top = next(x for x in depth_first(poses[1].parents) if x in found.matches)
         anchors = [[found.matches[top]], [top]]
@@ -195,15 +211,9 @@ def _references(
     return [*map(_reference, poses, bones, spans, anchors, by_rig, followers)]
 
 
-def _matched_spans(parents: Sequence[int], matches: Mapping[int, int]) -> Iterator[tuple[int, int]]:
-    for joint in sorted(matches):
-        for above in itertools.islice(filter(matches.__contains__, ancestors(parents, joint)), 1):
-            yield above, joint
-
-
 def _reference(
     pose: Pose,
-    bones: list[Sequence[int]],
+    bones: Bones,
     spans: Sequence[tuple[int, int]],
     anchors: Sequence[int],
     legs: Sequence[Leg],

@@ -8,12 +8,13 @@ mean of that gap, which leaves the target its own stance, and its sole at the so
 from typing import NamedTuple
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.kinematics import planting
 from mocax.kinematics.positions import zero_unless
 from mocax.kinematics.two_bone import reach, stiffness
 from mocax.motion import resolve
-from mocax.motion.working import WorkingClip, hold_last_frame
+from mocax.motion.working import WorkingClip
+from mocax.retargeting.fit_time import around_gaps
 from mocax.retargeting.plan import Measures, Plan, Reference
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
@@ -69,13 +70,13 @@ def planted(
     gaps = planes.subtract(planes.scale(source.footprints(up), scale), target.footprints(up))
     # While the toes are up, it is the heels that the legs put on the floor.
     tilts = xp.where(is_known, scale * source.toe_lifts(up) - target.toe_lifts(up), 0)
-    gaps = materialize(raised(zero_unless(is_known, gaps), -tilts, up))
-    held = materialize(planes.scale(_drifts(gaps, weights == 1, clip, up), weights))
+    gaps = in_one_kernel(raised(zero_unless(is_known, gaps), -tilts, up))
+    held = in_one_kernel(planes.scale(_drifts(gaps, weights == 1, clip, up), weights))
     shift = _root_shift(held, weights, legs)
     # A foot that is longer than the source's would scrape through the floor as it swings.
     lift = xp.maximum(up.component(gaps) - up.component(shift), 0) * _beneath(legs, target, up)
     steps = raised(planes.subtract(held, planes.scale(shift, weights)), (1 - weights) * lift, up)
-    ankles = materialize(planes.add(planes.subtract(legs.ankles, legs.hips), steps))
+    ankles = in_one_kernel(planes.add(planes.subtract(legs.ankles, legs.hips), steps))
     turns = _reach_toes(legs, target, ankles, weights * tilts, up)
     return planes.add(target.path, shift), legs.bent(rotations, *turns)
 
@@ -84,7 +85,7 @@ def _root_shift(moves: Planes, weights: Array, legs: planting.Legs) -> Planes:
     """A straight leg cannot reach further, so the root moves for it. A bent one mostly reaches."""
     pulls = materialize(stiffness(*legs.bones))
     total = namespace(pulls).maximum((weights * pulls).sum(axis=0, keepdims=True), 1)
-    return materialize(tuple((pulls * x).sum(axis=0, keepdims=True) / total for x in moves))
+    return in_one_kernel(tuple((pulls * x).sum(axis=0, keepdims=True) / total for x in moves))
 
 
 def _beneath(legs: planting.Legs, body: Posed, up: Axis) -> Array:
@@ -107,10 +108,10 @@ def _reach_toes(
         bend, swing = reach(upper, lower, ankles, up.dim)
         return bend, swing, (1 + 0 * bend[0], *planes.scale(bend[1:], 0))
     bend, swing = reach(upper, lower, ankles)
-    leg = materialize(rotate(swing, planes.add(upper, rotate(bend, lower))))
-    foot = materialize(planes.subtract(body.toes(), legs.ankles))
+    leg = in_one_kernel(rotate(swing, planes.add(upper, rotate(bend, lower))))
+    foot = in_one_kernel(planes.subtract(body.toes(), legs.ankles))
     pitch, rest = reach(leg, foot, raised(planes.add(ankles, foot), tilts, up), up.dim)
-    return bend, materialize(multiply(rest, swing)), materialize(multiply(rest, pitch))
+    return bend, in_one_kernel(multiply(rest, swing)), in_one_kernel(multiply(rest, pitch))
 
 
 def raised(points: Planes, height: Array, up: Axis) -> Planes:
@@ -129,7 +130,9 @@ def _contacts(clip: WorkingClip, plan: Plan, source: Posed, up: Axis) -> tuple[A
             "set it with clip.replace(fps=), or pass plant_feet=False"
         )
     rig = resolve.rig(clip.rig, "retarget")._unchecked_replace(feet=plan.planted_feet)
-    is_down = planting.feet_down(clip, materialize(planes.add(source.points, source.path)), rig, up)
+    is_down = planting.feet_down(
+        clip, in_one_kernel(planes.add(source.points, source.path)), rig, up
+    )
     weights, is_known = planting.contact_weights(is_down, clip, _BLEND_SECONDS), clip.has_root[None]
     if (has_feet := planting.known_feet([clip], rig)) is not None:
         is_known = is_known & has_feet
@@ -138,27 +141,15 @@ def _contacts(clip: WorkingClip, plan: Plan, source: Posed, up: Axis) -> tuple[A
 
 def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes:
     """Each level gap less its mean over its contact. Between contacts, that is interpolated."""
-    xp, frames = namespace(gaps, is_held), clip.frames[None]
-    is_held = is_held & (frames < clip.length)
-
-    def at(values: Array, index: Array) -> Array:
-        return xp.take_along_axis(values, xp.clip(index, 0, clip.frame_count - 1), axis=1)
-
+    xp, level = namespace(gaps, is_held), [dim for dim in range(3) if dim != up.dim]
+    is_held = is_held & (clip.frames < clip.length)[None]
     # Each contact lies between two frames that are not held, or the ends of the clip.
-    starts, stops = materialize(planting.nearest_frames(~is_held))
-    starts, stops = xp.maximum(starts, -1), xp.minimum(stops, clip.frame_count)
-    counts = xp.maximum(stops - starts - 1, 1).astype(clip.dtype)
-    before, after = materialize(planting.nearest_frames(is_held))
-    fraction = (frames - before).astype(clip.dtype) / xp.maximum(after - before, 1).astype(
-        clip.dtype
-    )
-
-    def drift(gap: Array) -> Array:
-        totals = materialize(xp.cumsum(xp.where(is_held, gap, 0), axis=1))
-        sums = at(totals, stops - 1) - xp.where(starts < 0, 0, at(totals, starts))
-        own = materialize(xp.where(is_held, gap - sums / counts, 0))
-        return hold_last_frame(
-            at(own, before) * (1 - fraction) + at(own, after) * fraction, clip.length, 1
-        )
-
-    return tuple(gap if dim == up.dim else drift(gap) for dim, gap in enumerate(gaps))
+    before, after = planting.nearest_frames(~is_held)
+    starts, stops = in_one_kernel((xp.maximum(before + 1, 0), xp.minimum(after, clip.frame_count)))
+    held = xp.where(is_held[None], xp.stack([gaps[dim] for dim in level]), 0)
+    totals = materialize(xp.cumsum(xp.pad(held, ((0, 0), (0, 0), (1, 0))), axis=2))
+    first, last = (xp.take_along_axis(totals, x[None], axis=2) for x in (starts, stops))
+    means = (last - first) / xp.maximum(stops - starts, 1).astype(clip.dtype)[None]
+    old, new, share = around_gaps(tuple(xp.where(is_held[None], held - means, 0)), is_held)
+    drifts = {dim: a + (b - a) * share for dim, a, b in zip(level, old, new, strict=True)}
+    return tuple(drifts.get(dim, gap) for dim, gap in enumerate(gaps))

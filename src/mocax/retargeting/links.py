@@ -1,7 +1,8 @@
 """Which joints of the source drive each joint of the target."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -81,11 +82,11 @@ def match_humanoids(source: Pose, target: Pose, ours: Humanoid, theirs: Humanoid
     return found
 
 
-def match_by_name(source: Skeleton, target: Skeleton) -> JointMap:
-    """Match two rigs from their roots down, as far as they have the same joints."""
-    found = JointMap({0: 0})
-    _match_the_rest(found, source, target, set(), set())
-    return found
+def matched_spans(parents: Sequence[int], matches: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+    """Yield each matched joint of the target, after the nearest matched one above it."""
+    for joint in sorted(matches):
+        for above in itertools.islice(filter(matches.__contains__, ancestors(parents, joint)), 1):
+            yield above, joint
 
 
 def parse_joint_map(given: Any, source: Skeleton, target: Skeleton) -> dict[int, int | None]:

@@ -40,6 +40,7 @@ def t_pose(study: Study, body: Humanoid) -> Pose:
     stands, (local, is_regular) = zero_pose_stands(study, body), _straight_pose(study, body)
     pose = Pose(study, np.tile(np.eye(3), (len(local), 1, 1)) if stands else local)
     _stand_up(pose, body, stands, is_regular)
+    _raise_neck(pose, body)
     for side, outward in zip(SIDES, (LEFT, -LEFT), strict=True):
         _straighten_leg(pose, body, side, stands)
         _straighten_arm(pose, body, side, outward, stands)
@@ -130,6 +131,14 @@ def _stand_up(pose: Pose, body: Humanoid, stands: bool, is_regular: bool) -> Non
     tops += [*body.both("thigh"), *body.both("upper_arm")]
     trunk = {*everything} - {joint for top in tops for joint in pose.below(top)}
     pose.turn(trunk, _trunk_axes(pose.points, body))
+
+
+def _raise_neck(pose: Pose, body: Humanoid) -> None:
+    """A neck leans forward or not at all. One that leans back at zero has the head tipped up."""
+    if "neck" in body.chains:
+        neck = pose.between(body.chains["neck"][0], body.chains["head"][0]) * (1 - LEFT)
+        if neck @ FORWARD < 0 < neck @ UP:
+            pose.swing(pose.below(body.chains["neck"][0]), neck, UP)
 
 
 def _square_shoulders(pose: Pose, body: Humanoid) -> None:
@@ -247,12 +256,15 @@ def _open_hand(pose: Pose, body: Humanoid, side: str, outward: np.ndarray) -> No
         return
     wrist = body.chains[f"{side}_hand"][0]
     hand = pose.below(wrist)
-    pose.swing(hand, pose.between(wrist, body.ends[f"{side}_hand"]), outward)
     fingers = {x: body.chains[f"{side}_{x}"] for x in FINGERS if f"{side}_{x}" in body.chains}
+    knuckles = [joints[0] for finger, joints in fingers.items() if finger != "thumb"]
+    points = pose.points
+    pose.swing(
+        hand, points[knuckles or [body.ends[f"{side}_hand"]]].mean(axis=0) - points[wrist], outward
+    )
     if not fingers:
         return
-    last = [*fingers.values()][-1]
-    pose.twist(hand, outward, pose.between(last[0], fingers["index"][0]), FORWARD)
+    pose.twist(hand, outward, pose.between(knuckles[-1], knuckles[0]), FORWARD)
     for finger, joints in fingers.items():
         direction = outward + (FORWARD - 0.4 * UP) * 0.7 * (finger == "thumb")
         for joint, end in zip(joints, (*joints[1:], body.ends[f"{side}_{finger}"]), strict=True):

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.kinematics.two_bone import swing_between
+from mocax.retargeting.fit_rest import columns
 from mocax.retargeting.pose import path_matrix
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
@@ -71,23 +72,22 @@ class Reference(FrozenPytree):
 
     def measure(self, bones: Planes) -> Measures:
         """Measure the actor who has these (V, 1) parent-local `bones`."""
-        xp, dtype = namespace(self, bones), bones[0].dtype
-        turns = _columns(self.turns.astype(dtype))
+        xp, turns = namespace(self, bones), columns(self.turns, bones[0])
         above = planes.take(turns, np.maximum(self.parents, 0), axis=0)
-        posed = materialize(quaternion.rotate(above, bones))
+        posed = in_one_kernel(quaternion.rotate(above, bones))
         size = planes.norm(self._between(posed, self.spans)).sum(axis=0, keepdims=True)
         if self.aims:
-            wanted = _columns(self.directions.astype(dtype))
+            wanted = columns(self.directions, bones[0])
             swings = swing_between(self._between(posed, self.aims), wanted)
-            swings = planes.concatenate(swings, _columns(np.array([[1, 0, 0, 0]], dtype)))
+            swings = planes.concatenate(swings, columns(np.eye(4)[:1], bones[0]))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:
-            return Measures(materialize(turns), size, *[xp.zeros_like(size)] * 2)
+            return Measures(in_one_kernel(turns), size, *[xp.zeros_like(size)] * 2)
         feet = [tuple((leg.ankle, leg[end]) for leg in self.legs) for end in (-2, -1)]
         toes, tips = (self._between(posed, spans)[1] for spans in feet)
         has_foot = np.array([[leg.tip != leg.ankle] for leg in self.legs])
         ankles = xp.where(has_foot, -xp.minimum(toes, tips), _ANKLE_HEIGHT / len(self.legs) * size)
-        return materialize(Measures(turns, size, ankles, ankles + toes))
+        return in_one_kernel(Measures(turns, size, ankles, ankles + toes))
 
     def _between(self, posed: Planes, spans: Spans) -> Planes:
         """The vector along each of `spans`, as a sum of the `posed` bones."""
@@ -113,8 +113,3 @@ class Plan(FrozenPytree):
     drivers: Spans = dataclasses.field(metadata=STATIC)
     is_one_rig: bool = dataclasses.field(metadata=STATIC)
     planted_feet: Feet = dataclasses.field(metadata=STATIC)
-
-
-def _columns(rows: Array) -> Planes:
-    """(N, C) as C planes of (N, 1)."""
-    return tuple(rows.T[:, :, None])

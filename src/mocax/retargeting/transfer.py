@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel
 from mocax.kinematics.chain import accumulate, bone_planes
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
@@ -115,12 +115,14 @@ def _world_rotations(before: Planes, plan: Plan, ours: Measures, theirs: Measure
         start, end = (planes.take(before, x[blended], axis=0) for x in (firsts, seconds))
         # The second driver, in the joint frame of the first.
         neutral = [planes.take(ours.turns, x[blended], axis=0) for x in (firsts, seconds)]
-        end = multiply(end, materialize(multiply(conjugate(neutral[1]), neutral[0])))
+        end = multiply(end, in_one_kernel(multiply(conjugate(neutral[1]), neutral[0])))
         shares = plan.shares[blended, None].astype(start[0].dtype)
         rows[blended] = len(before[0]) + np.arange(len(blended))
-        before = materialize(planes.concatenate(before, _blend(start, materialize(end), shares)))
-    change = materialize(multiply(undo, theirs.turns))
-    return materialize(multiply(planes.take(before, rows, axis=0), change))
+        before = in_one_kernel(
+            planes.concatenate(before, _blend(start, in_one_kernel(end), shares))
+        )
+    change = in_one_kernel(multiply(undo, theirs.turns))
+    return in_one_kernel(multiply(planes.take(before, rows, axis=0), change))
 
 
 def _blend(start: Planes, end: Planes, shares: Array) -> Planes:
