@@ -1,7 +1,7 @@
 """Draw the gallery's pictures, and the README's: python docs/draw_gallery.py"""
 
 import io
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import mocax
+from mocax.inference.humanoid import find_humanoid
+from mocax.inference.posture import at_rest
 from mocax.pictures import figures
 from mocax.pictures.drawing import Drawing
 from mocax.pictures.plot import make_drawings
+from mocax.skeleton.tree import ancestors
 
 HERE, KEY = Path(__file__).parent, jax.random.key(3)
 WALK, WAVE = mocax.samples.walk(60), mocax.samples.wave(60)
@@ -105,6 +108,38 @@ def banner() -> Figure:
     return figure
 
 
+def retargeting() -> Figure:
+    """The ready rigs and the generated one have the body's own axes at every joint."""
+    clip = mocax.swap_body_parts(WALK, WAVE, parts=["right_arm"], key=KEY).clip
+    clip, smpl = jax.device_get(clip), mocax.ready_skeleton("smpl22")
+    stocky = smpl.replace(offsets=smpl.offsets * np.float32([1.3, 0.7, 1.3]))
+    rigs = {"smpl22": smpl, "other bones": stocky, "mixamo": mocax.ready_skeleton("mixamo")}
+    clips = {"source": clip} | {name: mocax.retarget(clip, to=x) for name, x in rigs.items()}
+    figure = Figure(figsize=(11, 2.6), layout="constrained")
+    panels = figure.subplots(1, len(clips), sharex=True, sharey=True)
+    for axes, (title, own) in zip(panels, clips.items(), strict=True):
+        for frame in (8, 32, 56):
+            draw_with_axes(axes, own, frame)
+        axes.axhline(0, color="#cccccc", linewidth=1)
+        axes.set(title=title, aspect="equal")
+        axes.axis("off")
+    return figure
+
+
+def draw_with_axes(axes: Axes, clip: mocax.MotionArrays, frame: int) -> None:
+    """One pose, with X, Y and Z in red, green and blue on the head, the hands and the feet."""
+    rig, view = clip.skeleton, np.array([[0.6, 0], [0, 1], [0.8, 0]])
+    points = mocax.forward_kinematics(clip, position_space="node")[frame, rig.bone_nodes]
+    for bone in [*enumerate(rig.bone_parents)][1:]:
+        axes.plot(*(points[[*bone]] @ view).T, color="#555555", linewidth=1)
+    turns = mocax.convert_rotations(clip.joint_rot[frame], "quat", "rotmat").reshape(-1, 3, 3)
+    body = find_humanoid(rig, at_rest(rig))
+    for joint in (*body.chains["head"], *body.both("hand"), *body.both("foot")):
+        world = reduce(np.matmul, turns[[joint, *ancestors(rig.parents, joint)][::-1]])
+        for axis, colour in zip(world.T, "rgb", strict=True):
+            axes.plot(*((points[joint] + [0 * axis, 0.13 * axis]) @ view).T, color=colour)
+
+
 def save_small(figure: Figure, path: Path) -> None:
     """With a palette, which takes a third of the bytes."""
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=90)
@@ -116,5 +151,6 @@ def save_small(figure: Figure, path: Path) -> None:
 
 if __name__ == "__main__":
     save_small(banner(), HERE / "banner.png")
+    save_small(retargeting(), HERE / "gallery" / "retarget.png")
     for clip, step in STEPS:
         save_small(step_picture(clip, step), HERE / "gallery" / f"{step.func.__name__}.png")

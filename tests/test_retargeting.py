@@ -225,12 +225,42 @@ def test_clips_of_positions_and_of_smpl_poses_are_taken():
     fitted = mocax.retarget(points, to=SMPL)
     assert fitted.representation == "quat"
     assert_close(fitted.joint_pos, mocax.forward_kinematics(expected), 0.04)
+    alone = mocax.retarget(mocax.Scene(mocax.stack([points] * 2), [False, True]), to=SMPL)
+    assert_close(alone.people.joint_pos[1], fitted.joint_pos, 1e-4)
     poses = mocax.convert_arrays(expected, to_repr="axisangle").joint_rot
     boneless = mocax.from_smpl(poses, expected.root_pos - SMPL.offsets[0], fps=30, up_axis="+y")
     assert boneless.skeleton.offsets is None
     assert_same_motion(mocax.retarget(boneless, to=SMPL), expected, 1e-4)
     back = mocax.Retargeter(mocax.smpl_skeleton(22), WALK)(boneless)
     assert_close(upright_points(back), upright_points(WALK), 0.04)
+
+
+def test_the_root_may_stand_on_the_floor_while_the_hips_slide():
+    own = WALK.skeleton
+    parents, bones = [-1, *(x + 1 for x in own.parents)], [(0, 0, 0), (0, 1, 0), *own.offsets[1:]]
+    rig = mocax.Skeleton.from_parents(
+        ["Ground", *own.joint_names], parents, np.float32(bones), world_up="+y"
+    )
+    slides, still = np.tile(rig.offsets, (40, 1, 1)), np.tile(np.float32([1, 0, 0, 0]), (40, 1, 1))
+    slides[:, 1] = WALK.root_pos
+    clip = WALK.replace(
+        root_pos=0 * WALK.root_pos,
+        joint_rot=np.hstack([still, WALK.joint_rot]),
+        joint_trans=slides,
+        skeleton=rig,
+    )
+    assert_same_motion(mocax.retarget(clip, to=SMPL), to_smpl()(WALK), 1e-4)
+    onto = mocax.Retargeter(WALK, clip)
+    assert onto.joint_map["Hips"] == "Hips"
+    assert_close(mocax.forward_kinematics(onto(WALK))[:, 1:], mocax.forward_kinematics(WALK), 1e-4)
+
+
+def test_an_elbow_that_only_locks_does_not_turn_the_arm_about():
+    rotations = WALK.joint_rot.copy()
+    rotations[:, 7] = mocax.convert_rotations([0, np.radians(17), 0], "axisangle", "quat")
+    assert_same_motion(
+        mocax.Retargeter(WALK.replace(joint_rot=rotations), SMPL)(WALK), to_smpl()(WALK)
+    )
 
 
 def test_the_joint_map_can_be_read_and_overridden():
@@ -333,7 +363,8 @@ def test_a_pipeline_draws_a_body_for_each_clip_and_matches_numpy():
 
 
 def test_a_pipeline_takes_scenes_and_positions_and_plants_feet_afterwards():
-    steps = [to_smpl(), (mocax.add_joint_rotation_noise, 1, {"sigma": 0.01}), mocax.plant_feet]
+    retargeter = mocax.Retargeter(WALK, SMPL, plant_feet=False)
+    steps = [retargeter, (mocax.add_joint_rotation_noise, 1, {"sigma": 0.01}), mocax.plant_feet]
     points = mocax.samples.walk(40, representation=None, include_positions=True)
     scene = mocax.Scene(mocax.stack([points, points]))
     out = jax.eval_shape(functools.partial(mocax.AugmentationPipeline(steps), key=KEY), scene)

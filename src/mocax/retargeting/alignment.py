@@ -121,7 +121,8 @@ def align_bones(
     for joint in by_hinge & joints & {x for pair in target.study.rig.lr_pairs for x in pair}:
         if len(ends[joint]) == 1 and len(ends.get(ends[joint][0][1], ())) == 1:
             limb = [(matches[joint], joint), *ends[joint], *ends[ends[joint][0][1]]]
-            _align_hinge(source, target, *zip(*limb, strict=True), owned[joint])
+            ours, theirs = zip(*limb, strict=True)
+            _align_hinge(source, target, ours, theirs, owned[joint])
 
 
 def _are_proportional(a: np.ndarray, b: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from mocax.base.pytree import rows_of
 from mocax.inference.posture import rest_axes
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.scene import Motion, Scene, is_batch
 from mocax.retargeting.fit import fit_rotations
 from mocax.retargeting.study import Study, study_clips, study_skeleton
 from mocax.skeleton.compare import HIERARCHY, require_same, require_same_frames
@@ -85,6 +85,11 @@ def require_one_rig(rigs: Mapping[str, Skeleton]) -> None:
     require_same_frames(rigs)
 
 
+def present_people(scene: Scene) -> Any:
+    """(M,) who is there in any frame."""
+    return scene.present.reshape(scene.num_people, -1).any(axis=1)
+
+
 def _require_same_joints(rig: Skeleton, source: Skeleton) -> None:
     for field in ("joint_names", "parents"):
         values = {
@@ -115,17 +120,15 @@ def _samples(given: Any, role: str) -> list[Skeleton | MotionArrays]:
 
 
 def _single(sample: Skeleton | Motion) -> list[Skeleton | MotionArrays]:
-    if isinstance(sample, Scene) and sample.length.ndim == 0:
-        there = np.reshape(sample.present, (sample.num_people, -1)).any(axis=1)
-        return [
-            x
-            for x, is_there in zip(sample.each_person(), there, strict=True)
-            if is_there or not there.any()
-        ]
-    leaf = sample.offsets if isinstance(sample, Skeleton) else clips_of(sample).root_pos
-    if isinstance(sample, Scene) or np.ndim(leaf) > 2:
+    if isinstance(sample, Skeleton):
+        is_one = sample.offsets is None or sample.offsets.ndim == 2
+        return [sample] if is_one else [x for row in rows_of(sample) for x in _single(row)]
+    if is_batch(sample):
         return [x for row in rows_of(sample) for x in _single(row)]
-    return [sample]
+    if isinstance(sample, MotionArrays):
+        return [sample]
+    people, there = sample.each_person(), present_people(sample)
+    return [people[x] for x in (np.flatnonzero(there) if there.any() else [0])]
 
 
 def _needs_fit(clip: MotionArrays) -> bool:

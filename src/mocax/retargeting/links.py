@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mocax.inference.fingers import FINGERS
 from mocax.inference.humanoid import Humanoid
 from mocax.retargeting.pose import Pose
 from mocax.retargeting.study import UP
@@ -50,11 +52,8 @@ class JointMap:
 
     def overridden(self, given: Mapping[int, int | None]) -> Self:
         """The map with a target joint, or None, for each of the source's joints in `given`."""
-        changed = {
-            x: joint
-            for x, joint in given.items()
-            if self.matches.get(joint or 0) != x or joint is None
-        }
+        now = {own: joint for joint, own in self.matches.items()}
+        changed = {own: joint for own, joint in given.items() if now.get(own) != joint}
         matches = {j: x for j, x in self.matches.items() if x not in changed}
         matches |= {joint: x for x, joint in changed.items() if joint is not None}
         stale = {joint for joint in self.blends if matches.get(joint) != self.matches.get(joint)}
@@ -63,18 +62,24 @@ class JointMap:
 
 def match_humanoids(source: Pose, target: Pose, ours: Humanoid, theirs: Humanoid) -> JointMap:
     """Match the parts of the source, `ours`, with those of the target, both in their T-poses."""
-    found = JointMap({})
-    for part in theirs.chains.keys() & ours.chains.keys():
+    found, is_one_size = JointMap({}), len(source.parents) == len(target.parents)
+    for part in filter(ours.chains.__contains__, theirs.chains):
         own, other = ours.chains[part], theirs.chains[part]
-        if len(own) == len(other) and part != "neck":
-            found.matches.update(zip(other, own, strict=True))
+        # The last joint of a chain holds the turns of them all.
+        whole = Link(own[-1], own[-1])
+        if (
+            part == "pelvis"
+            and len(own + other) > 2
+            and not (is_one_size and len(own) == len(other))
+        ):
+            found.matches[_pelvis(target, other)] = _pelvis(source, own)
+            found.blends.update(dict.fromkeys(other, whole))
+        elif len(own) == len(other) or part.endswith(FINGERS):
+            found.matches.update(zip(other, own, strict=False))
         elif part.endswith("collar"):
             found.matches[_collar(target, theirs, part)] = _collar(source, ours, part)
-        elif part.endswith(("thumb", "index", "middle", "ring", "little")):
-            found.matches.update(zip(other, own, strict=False))
         elif not part.endswith(("spine", "neck", "hip")):
-            # The last joint of a chain holds the turns of them all.
-            found.matches[other[0]], found.blends[other[0]] = own[0], Link(own[-1], own[-1])
+            found.matches[other[0]], found.blends[other[0]] = own[0], whole
     for part in ("spine", "neck"):
         _spread(found, _places(source, ours, part), _places(target, theirs, part))
     taken = [{joint for chain in x.chains.values() for joint in chain} for x in (ours, theirs)]
@@ -131,6 +136,12 @@ def check_matches(matches: Mapping[int, int], source: Skeleton, target: Skeleton
                     f"{pair}, and {source.joint_names[matches[above]]!r} to "
                     f"{target.joint_names[above]!r}, which reverses their order in the tree"
                 )
+
+
+def _pelvis(pose: Pose, chain: Sequence[int]) -> int:
+    """Of the joints from the root to the legs, the one that a user would call the pelvis."""
+    names = pose.study.body.bare_names
+    return [chain[-1], *(x for x in chain if re.search("hip|pelvis", names[x].lower()))][-1]
 
 
 def _collar(pose: Pose, body: Humanoid, part: str) -> int:

@@ -76,6 +76,8 @@ class Reference(FrozenPytree):
         above = planes.take(turns, np.maximum(self.parents, 0), axis=0)
         posed = in_one_kernel(quaternion.rotate(above, bones))
         size = planes.norm(self._between(posed, self.spans)).sum(axis=0, keepdims=True)
+        # Someone who is absent from a scene may have no bones to measure.
+        size = xp.where(size == 0, 1, size)
         if self.aims:
             wanted = columns(self.directions, bones[0])
             swings = swing_between(self._between(posed, self.aims), wanted)

@@ -21,7 +21,6 @@ from mocax.retargeting.calibration import calibrate
 from mocax.retargeting.inputs import Rig
 from mocax.retargeting.plan import Plan
 from mocax.retargeting.transfer import path_scale, transfer
-from mocax.rotations.encoding import Encoding
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
 M = TypeVar("M", MotionArrays, Scene)
@@ -67,7 +66,7 @@ class Retargeter:
             inputs.read_rig(target, "target"),
         )
         self._plan, found = calibrate(ours, theirs, joint_map, plant_feet)
-        self.source, self.target = ours.rig, inputs.with_up_axis(theirs.rig)
+        self.source, self.target = ours.rig, inputs.with_up_axis(actors[0])
         self._matches = sorted((own, joint) for joint, own in found.matches.items())
         self._bones = [
             np.stack([getattr(rig, x) for rig in actors]) for x in ("offsets", "end_site_offsets")
@@ -99,16 +98,16 @@ class Retargeter:
         rig = self.target if to is None else self._checked_actor(to)
         key = None if key is None else check_key(key)
         if isinstance(clip, Scene):
-            return self._on_scene(clip, rig, key)
-        clip, encoding = self._prepared(clip)
-        return _retarget(clip, encoding, self._plan, rig if key is None else self._drawn(key, clip))
+            return clip.with_people(self._on_scene(clip, rig, key))
+        rig = rig if key is None else self._drawn(key, clip)
+        return _retarget(self._prepared(clip), self._plan, rig)
 
     def on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
         """What a pipeline calls, with the rotations decoded."""
         rig = clip.rig
         if clip.joint_rot is None or rig is None or rig.offsets is None:
-            arrays = leave(clip.replace(skeleton=rig))
-            clip = enter(*self._prepared(arrays)).replace(valid=clip.valid)
+            arrays = self._prepared(leave(clip.replace(skeleton=rig)))
+            clip = enter(arrays, resolve.encoding(arrays)).replace(valid=clip.valid)
         else:
             clip = clip.replace(skeleton=inputs.checked_rig(rig, self.source), given_rig=None)
         return transfer(clip, self._plan, self._drawn(personal_key(key), clip))
@@ -117,32 +116,22 @@ class Retargeter:
         counts = self.source.num_joints, self.target.num_joints, len(self._matches)
         return "Retargeter(from {} joints to {}, {} matched)".format(*counts)
 
-    def _prepared(self, clip: MotionArrays) -> tuple[MotionArrays, Encoding]:
+    def _prepared(self, clip: MotionArrays) -> MotionArrays:
         clip = inputs.posable(clip, self.source)
-        encoding = resolve.encoding(clip)
-        assert encoding is not None
-        check_rotations(clip, encoding)
-        return clip, encoding
+        check_rotations(clip, resolve.encoding(clip))
+        return clip
 
-    def _on_scene(self, scene: Scene, rig: Skeleton, key: jax.Array | None) -> Scene:
-        """Everyone's path is scaled as that of the first person who is there."""
-        scene = scene.with_people(per_person(lambda x: self._prepared(x)[0], scene))
-        xp, encoding = (
-            namespace(scene),
-            resolve.encoding(jax.tree.map(lambda x: x[0], scene.people)),
-        )
-        people = np.arange(scene.num_people, dtype=np.uint32)
+    def _on_scene(self, scene: Scene, rig: Skeleton, key: jax.Array | None) -> MotionArrays:
+        """The people on the target rig, with paths scaled as that of the first who is there."""
+        scene = scene.with_people(per_person(self._prepared, scene))
 
         def actor(clip: MotionArrays, person: Array) -> Skeleton:
             return rig if key is None else self._drawn(jax.random.fold_in(key, person), clip)
 
-        scales = per_person(lambda x, i: _scale(x, self._plan, actor(x, i)), scene, people)
-        pace = scales[xp.argmax(scene.present.reshape(scene.num_people, -1).any(axis=1))]
-        return scene.with_people(
-            per_person(
-                lambda x, i: _retarget(x, encoding, self._plan, actor(x, i), pace), scene, people
-            )
-        )
+        actors = per_person(actor, scene, np.arange(scene.num_people, dtype=np.uint32))
+        scales = per_person(lambda x, to: _scale(x, self._plan, to), scene, actors)
+        pace = scales[inputs.present_people(scene).argmax()]
+        return per_person(lambda x, to: _retarget(x, self._plan, to, pace), scene, actors)
 
     def _drawn(self, key: jax.Array, like: MotionArrays | WorkingClip) -> Skeleton:
         if (count := len(self._bones[0])) == 1:
@@ -187,11 +176,11 @@ def retarget(
     return Retargeter(source, to, joint_map=joint_map, plant_feet=plant_feet)(clip)
 
 
-@jit_unless_numpy("encoding")
+@jit_unless_numpy()
 def _retarget(
-    clip: MotionArrays, encoding: Encoding, plan: Plan, target: Skeleton, pace: Array | None = None
+    clip: MotionArrays, plan: Plan, target: Skeleton, pace: Array | None = None
 ) -> MotionArrays:
-    return leave(transfer(enter(clip, encoding), plan, target, pace))
+    return leave(transfer(enter(clip, resolve.encoding(clip)), plan, target, pace))
 
 
 @jit_unless_numpy()

@@ -12,6 +12,7 @@ import numpy as np
 
 from mocax.inference.from_motion import inferred_skeleton
 from mocax.inference.humanoid import Humanoid, NotHumanoidError, find_humanoid
+from mocax.inference.pairs import find_pairs
 from mocax.inference.posture import host_offsets, rest_positions
 from mocax.kinematics.chain import accumulate
 from mocax.kinematics.forward import pose
@@ -99,6 +100,8 @@ def study_skeleton(rig: Skeleton) -> Study:
     """Study a rig that has bones and no motion."""
     still = np.broadcast_to(np.eye(3), (1, rig.num_joints, 3, 3))
     body = Body(rig.joint_names, rig.bone_parents, rest_positions(rig)[None])
+    if not rig.lr_pairs:
+        rig = rig.replace(lr_pairs=find_pairs(body), reflections=None)
     return Study(rig, still, still, body, ())
 
 
