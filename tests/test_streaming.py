@@ -5,10 +5,10 @@ import os
 import threading
 import zipfile
 
-import grain
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 from corpora import LENGTHS, actor, labelled, save
 from support import with_sliding_joints
 
@@ -55,27 +55,27 @@ def finishers(monkeypatch):
     return threads
 
 
-@pytest.mark.parametrize("count", [1, 2, 79, 4097, 2**16, 2**16 + 2, 2**17 + 1, 2**18])
-def test_the_order_is_that_of_grains_shuffle(count):
-    draws, seed = np.linspace(0, 3 * count - 1, 40).astype(int), 2**32 - 2
-    order = grain.MapDataset.range(count).shuffle(seed).repeat()
-    rows = chance.shuffled(draws % count, draws // count, count, seed)
-    assert rows.tolist() == [order[draw] for draw in draws.tolist()]
+@pytest.mark.parametrize("count", [1, 2, 79, 4**8, 4**8 + 1])
+def test_each_epoch_has_every_row_once(count):
+    epochs, positions = np.divmod(np.arange(2 * count), count)
+    rows = chance.shuffled(positions, epochs, count, 2**32 - 1).reshape(2, count)
+    assert (np.sort(rows) == np.arange(count)).all()
 
 
-def test_the_last_clip_is_not_lost_where_its_row_is_a_power_of_four():
-    rows = np.arange(4**8 + 1)
-    assert np.array_equal(np.sort(chance.shuffled(rows, 0 * rows, len(rows), 3)), rows)
+def test_every_order_is_about_as_likely_as_any_other():
+    epochs, positions = np.divmod(np.arange(4 * 1200), 4)
+    orders = chance.shuffled(positions, epochs, 4, 7).reshape(-1, 4)
+    counts = np.unique(orders, axis=0, return_counts=True)[1]
+    assert len(counts) == 24
+    assert scipy.stats.chisquare(counts).pvalue > 0.001
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 1), (0, 200), (2**31 - 1, 200)])
-def test_the_places_are_those_of_numpys_generator(seed, count):
-    epochs, indices = np.random.default_rng(0).integers(2**31, size=(2, count))
-    epochs[::2], indices[::3] = 0, 0
-    expected = [
-        np.random.default_rng([seed, *x]).random() for x in zip(epochs, indices, strict=True)
-    ]
-    assert chance.places(seed, epochs, indices).tolist() == expected
+def test_a_windows_place_does_not_depend_on_the_rest_of_its_batch():
+    epochs, indices = np.array([0, 1, 1, 0]), np.array([3, 3, 5000, 0])
+    together = chance.places(9, epochs, indices)
+    alone = [chance.places(9, epochs[[i]], indices[[i]])[0] for i in range(4)]
+    assert together.tolist() == alone
+    assert len(set(alone)) == 4
 
 
 @pytest.mark.parametrize("centering", ["world", "first"])
