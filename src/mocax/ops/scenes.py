@@ -46,6 +46,12 @@ def of_everyone(value: Array) -> Array:
     return jax.lax.all_gather(value, _PEOPLE)
 
 
+def own_entry(by_person: Array) -> Array:
+    """In a scene, this person's entry along the first axis. Elsewhere, the only one."""
+    person = _person()
+    return by_person[0 if person is None else person]
+
+
 def _person() -> Array | None:
     try:
         return jax.lax.axis_index(_PEOPLE)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, jit_unless_numpy, namespace
+from mocax.base.backend import materialize
 from mocax.base.hashing import unrolled
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
@@ -22,6 +23,8 @@ C = TypeVar("C", bound=MotionArrays | WorkingClip | Scene)
 
 # The fractional parts of its multiples spread evenly, however many are taken.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+# Up to here, comparing every pair of draws is quicker than XLA's sort.
+_MOST_TO_COMPARE = 256
 
 
 class Picks(NamedTuple):
@@ -109,7 +112,15 @@ def random_start(length: Array, count: Array | int, key: jax.Array) -> Array:
 
 def random_subset(size: int, count: Array | int, key: jax.Array) -> Array:
     """`size` flags, of which a uniformly random `count` are True."""
-    return jax.random.permutation(unrolled(key), np.arange(size, dtype=np.int32)) < count
+    places = np.arange(size, dtype=np.int32)
+    if size > _MOST_TO_COMPARE:
+        return jax.random.permutation(unrolled(key), places) < count
+    # The same flags as above, which sorts these draws.
+    draws = jax.random.bits(jax.random.split(unrolled(key))[1], (size,), np.uint32)
+    is_earlier = places[:, None] < places[None]
+    is_before = (draws[:, None] < draws[None]) | ((draws[:, None] == draws[None]) & is_earlier)
+    ranks = jnp.where(places < count, is_before.sum(axis=0, dtype=np.int32), -1)
+    return (materialize(ranks)[:, None] == places[None]).any(axis=0)
 
 
 def window_at(length: Array, count: int, position: Array) -> Picks:
