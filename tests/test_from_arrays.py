@@ -199,7 +199,7 @@ def test_keypoints_need_no_skeleton_and_take_an_up_axis():
 @pytest.mark.parametrize(
     ("points", "message"),
     [
-        (np.ones((4, 25, 2)), r"\(frames, joints, 3\)"),
+        (np.ones((4, 25, 4)), r"\(frames, joints, 3\)"),
         (np.ones((4, 17, 3)), "25 and 17"),
         (np.full((4, 25, 3), np.inf), "too large"),
     ],

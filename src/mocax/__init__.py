@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from mocax import metrics, rotations, samples, steps
+from mocax import camera, keypoints, metrics, rotations, samples, steps
 from mocax.augment.bones import scale_bones
 from mocax.augment.length import (
     center_crop,
@@ -171,6 +171,7 @@ __all__ = [
     "align",
     "bone_length_drift",
     "build_fk_topology",
+    "camera",
     "canonicalize",
     "center_crop",
     "clip_from_humanml3d",
@@ -200,6 +201,7 @@ __all__ = [
     "handles_streams",
     "infer_rig",
     "jerk",
+    "keypoints",
     "kinect_skeleton",
     "load",
     "load_preprocessed",

@@ -46,7 +46,7 @@ RIG_KEYWORDS = {
 # The clips that a step may take beside its own.
 SECOND_CLIPS = ("other", "reference")
 # Arrays in any other keyword decide a shape or an index, and so must not be traced.
-TREE_KEYWORDS = frozenset({"key", "fk_topology", "origin", *SECOND_CLIPS})
+TREE_KEYWORDS = frozenset({"key", "fk_topology", "origin", "camera", *SECOND_CLIPS})
 
 Step = Callable[..., Any]
 FixSizes = Callable[[Motion, dict[str, Any]], dict[str, Any]]

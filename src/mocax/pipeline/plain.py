@@ -40,7 +40,8 @@ def _with_tracks_retimed(fn: Any, clip: MotionArrays, out: MotionArrays) -> Moti
     """Called on frames that are counted from 0, `fn` tells which of them each new frame shows."""
     counted = jnp.arange(clip.frame_count, dtype=clip.source_frame.dtype)
     times = clip_in(fn(clip.replace(source_frame=counted, tracks={}))).source_frame
-    path = as_working(MotionArrays(root_pos=clip.root_pos, length=clip.length, fps=clip.fps))
+    nowhere = jnp.zeros((clip.frame_count, 3), clip.root_pos.dtype)
+    path = as_working(MotionArrays(root_pos=nowhere, length=clip.length, fps=clip.fps))
     time_map = map_of_times(times.astype(path.dtype))
     moved = interpolate(path.replace(tracks=clip.tracks), time_map, out.length, fps=out.fps)
     return out.replace(tracks=moved.tracks)

@@ -71,6 +71,9 @@ def admit(config: Config, clip: MotionArrays | WorkingClip) -> None:
     """Refuse a clip before any step runs, however unlikely the step that cannot handle it."""
     for fn in config.functions():
         check_streams(fn, clip)
+        # The steps after it get another clip, and check that themselves.
+        if traits_of(fn).projects:
+            break
     mine, theirs = config.skeleton, clip.skeleton
     if mine is None or theirs is None or mine.joint_names != theirs.joint_names:
         return
