@@ -8,9 +8,8 @@ from rigs import centipede
 from scipy.spatial.transform import Rotation
 
 import mocax
-from mocax.retargeting.fit import fit_rotations
+from mocax import fit_rotations, ready_skeleton
 from mocax.rotations import quat_distance
-from mocax.skeleton.ready import ready_skeleton
 
 BODY = ready_skeleton("smpl22")
 FRAMES = 40
@@ -200,6 +199,30 @@ def test_end_sites_turn_the_last_joints(measure):
     assert fitted.joint_pos is None
 
 
+def test_joint_positions_win_over_stale_nodes():
+    old, new = (waving(mocax.samples.walk().skeleton, seed) for seed in (0, 1))
+    both = new.replace(node_pos=mocax.forward_kinematics(old, position_space="node"))
+    assert error(fit_rotations(both), new.joint_pos).max() < 1e-4
+
+
+def test_end_sites_that_are_not_seen_join_the_t_pose():
+    rig = mocax.samples.walk().skeleton
+    sizes = np.linalg.norm(rig.end_site_offsets, axis=1, keepdims=True)
+    along_x = waving(rig.replace(end_site_offsets=sizes * np.float32([1, 0, 0])))
+    tips = fit_rotations(without_bones(along_x)).skeleton.end_site_offsets
+    np.testing.assert_allclose(tips, rig.end_site_offsets, atol=1e-6)
+    in_centimetres = waving(rig.replace(end_site_offsets=100 * rig.end_site_offsets))
+    assert not fit_rotations(without_bones(in_centimetres)).skeleton.end_site_offsets.any()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f2", 0.02), ("f8", 1e-4)])
+def test_the_dtype_is_kept(dtype, tolerance):
+    points = waving().joint_pos
+    fitted = fit_rotations(mocax.from_keypoints(points, BODY, dtype=dtype))
+    assert fitted.joint_rot.dtype == fitted.joint_pos.dtype == dtype
+    assert error(fitted, points).max() < tolerance
+
+
 @pytest.mark.parametrize("centering", ["skeleton", "first"])
 def test_centred_positions_give_the_same_motion(centering):
     clip = waving()
@@ -309,6 +332,8 @@ def test_bad_input_is_named():
         fit_rotations(clip.replace(skeleton=None))
     with pytest.raises(ValueError, match="convert the positions to the skeleton's unit"):
         fit_rotations(clip.replace(joint_pos=clip.joint_pos * 100))
+    with pytest.raises(ValueError, match="which frame the positions are in"):
+        fit_rotations(hidden(clip, 3, KNEE).replace(position_centering=None))
     with pytest.raises(ValueError, match="takes one clip"):
         fit_rotations(mocax.stack([clip, clip]))
     with pytest.raises(ValueError, match="representation must be one of"):

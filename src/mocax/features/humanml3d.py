@@ -20,6 +20,7 @@ from mocax.kinematics.positions import between, zero_unless
 from mocax.motion.validation import as_length
 from mocax.motion.working import bounded_length, hold_last_frame, nan_unless, zero_padding
 from mocax.rotations import matrix, planes, quaternion
+from mocax.rotations.arcs import shortest_arc
 from mocax.rotations.planes import Planes
 from mocax.rotations.trig import angle_of, wrap
 from mocax.rotations.turns import Turn
@@ -208,24 +209,10 @@ def _bone_rotations(points: Planes, root: Turn) -> Planes:
     rest = np.tile([0.0, -1, 0], (JOINTS, 1))
     for direction, joints in _REST.items():
         rest[list(joints)] = direction
-    arcs = materialize(_shortest_arcs(rest[1:], planes.direction(_bones(points))))
+    starts = tuple(planes.per_row(column, points[0]) for column in rest[1:].T)
+    arcs = materialize(shortest_arc(starts, planes.direction(_bones(points))))
     previous = planes.take(planes.concatenate(root.quat, arcs), _PREVIOUS, axis=0)
     return materialize(quaternion.multiply(quaternion.conjugate(previous), arcs))
-
-
-def _shortest_arcs(axes: np.ndarray, directions: Planes) -> Planes:
-    """From each row of the constant `axes` to that row of `directions`."""
-    xp = namespace(directions)
-    start, other = (
-        tuple(planes.per_row(column, directions[0]) for column in rows.T)
-        for rows in (axes, np.roll(axes, 1, axis=1))
-    )
-    cosine, normal = planes.dot(start, directions), planes.cross(start, directions)
-    squared_sine = planes.dot(normal, normal)
-    # 1 + cosine would cancel near a half turn, and at one any axis at a right angle will do.
-    w = xp.where(cosine < 0, squared_sine / (1 + xp.abs(cosine)), 1 + cosine)
-    is_opposite = (cosine < 0) & (squared_sine < np.finfo(w.dtype).eps ** 2)
-    return planes.normalize((w, *planes.where(is_opposite, other, normal)))
 
 
 def _bones(points: Planes) -> Planes:

@@ -112,7 +112,7 @@ def blocks_of(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dict[
     lengths = clip.mean(planes.norm(bone_vectors(points, PARENTS))[1:], has_bone)
     lengths = materialize(xp.where(has_bone.any(axis=1, keepdims=True), lengths, np.nan))
     metres = materialize(_metres_per_unit(lengths))
-    is_human = ~humanml3d.is_inhuman(lengths[:, 0] * metres[0]).any()
+    is_human = ~xp.any(humanml3d.is_inhuman(lengths[:, 0] * metres[0]))
     if is_traced(is_human):
         report(is_human, f"{_CALLER} needs a human body, with SMPL's order of joints")
     elif not is_human:

@@ -27,7 +27,7 @@ def seen_lengths(clip: MotionArrays, rig: Skeleton) -> np.ndarray:
     points = np.asarray(clip.node_pos if clip.joint_pos is None else clip.joint_pos)[..., rows, :]
     points = np.take_along_axis(points, frames[..., None, None], axis=-3)
     # Sensors write a frame of zeros when they lose the body.
-    is_seen = points.any(axis=(-2, -1))[..., None]
+    is_seen = np.expand_dims(points.any(axis=(-2, -1)), -1)
     if CONFIDENCE in clip.tracks:
         scores = np.take_along_axis(np.asarray(clip.track(CONFIDENCE)), frames[..., None], axis=-2)
         is_seen = is_seen & (scores > 0)

@@ -96,9 +96,8 @@ def paired(predicted: Array, target: Array, weights: Array) -> Pair:
     if predicted.shape != target.shape:
         raise ValueError(f"predicted has shape {predicted.shape}, but target has {target.shape}")
     xp, counts = namespace(predicted, target, weights), (weights != 0)[..., None]
-    return Pair(
-        *(xp.where(counts, x.astype(weights.dtype), 0) for x in (predicted, target)), weights
-    )
+    ours, theirs = (xp.where(counts, x.astype(weights.dtype), 0) for x in (predicted, target))
+    return Pair(ours, theirs, weights)
 
 
 def require_comparable(predicted: Any, target: Any) -> None:

@@ -148,7 +148,7 @@ def _summed(errors: Array, weights: Array) -> Sum:
     xp = namespace(errors, weights)
     total = (weights * xp.where(weights != 0, errors, 0)).sum(axis=(-2, -1))
     # A traced mask was not checked.
-    total = nan_unless(total, (weights >= 0).all(axis=(-2, -1)))
+    total = nan_unless(total, xp.all(weights >= 0, axis=(-2, -1)))
     return Sum(total, weights.sum(axis=(-2, -1)), np.ones(total.shape, bool))
 
 

@@ -9,18 +9,18 @@ from mocax.base.backend import materialize
 from mocax.kinematics.chain import known_to_root
 from mocax.kinematics.forward import pose
 from mocax.kinematics.lengths import seen_lengths
-from mocax.kinematics.positions import Positions, bone_vectors, zero_unless
+from mocax.kinematics.positions import Positions, between, bone_vectors, find_positions, zero_unless
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.missing import node_joints
 from mocax.motion.people import per_person
-from mocax.motion.scene import Scene
+from mocax.motion.scene import Scene, clips_of
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import WorkingClip, enter, leave
 from mocax.ops.centering import centering_axis, place
 from mocax.ops.missing import known_joints
+from mocax.retargeting.fit_bones import with_measured_bones
 from mocax.retargeting.fit_plan import plan_for
-from mocax.retargeting.fit_rest import with_measured_bones
 from mocax.retargeting.fit_solve import solve
 from mocax.retargeting.fit_time import around_gaps
 from mocax.rotations import planes, quaternion
@@ -69,11 +69,11 @@ def fit_rotations(clip: M, *, representation: str = "quat") -> M:
 
 def _with_gaps_marked(motion: M) -> M:
     """Give concrete positions that hold NaN a confidence track, which is zero there."""
-    clip = motion.people if isinstance(motion, Scene) else motion
+    clip = clips_of(motion)
     if not clip.has_positions:
         raise ValueError("fit_rotations needs joint_pos or node_pos, and this clip has neither")
-    points = clip.joint_pos if clip.node_pos is None else clip.node_pos
-    if is_traced(clip) or not np.isnan(np.asarray(points)[np.asarray(clip.mask)]).any():
+    streams = (np.asarray(x) for x in (clip.joint_pos, clip.node_pos) if x is not None)
+    if is_traced(clip) or not any(np.isnan(x[np.asarray(clip.mask)]).any() for x in streams):
         return motion
     known = per_person(lambda x: known_joints(enter(x, None)).T, motion)
     scores = clip.track(CONFIDENCE) if CONFIDENCE in clip.tracks else known.astype(np.float32)
@@ -132,8 +132,12 @@ def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
 
 def _observe(clip: WorkingClip, rig: Skeleton) -> tuple[Planes, Array | None]:
     """The joints, then any end sites that the clip has; and the confidence in them, 0 to 1."""
-    points = planes.take(clip.node_pos, rig.bone_nodes, axis=0) if clip.node_pos else clip.joint_pos
-    assert points is not None
+    points = find_positions(clip, rig, "joint_pos").points
+    if clip.node_pos is not None and rig.end_sites:
+        # From their joints, so that `joint_pos` decides where the two streams disagree.
+        joints, nodes = [site.joint for site in rig.end_sites], np.array(rig.bone_nodes)
+        tips = between(clip.node_pos, nodes[joints].tolist(), nodes[rig.num_joints :].tolist())
+        points = planes.concatenate(points, planes.add(planes.take(points, joints, axis=0), tips))
     if clip.known is None:
         return materialize(points), None
     xp, joints = namespace(points), [*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]]
@@ -151,6 +155,8 @@ def _root_path(clip: WorkingClip, points: Planes, confidence: Array | None) -> P
     path = root.centered("world", clip, "fit_rotations") if root.centering else clip.root_pos
     if confidence is None:
         return path
+    # The joints below a gap stay where they are, so it must be known where that is.
+    resolve.centering(root.centering, "fit_rotations")
     is_known = confidence[:1] > 0
     first, second, share = around_gaps(zero_unless(is_known, path), is_known)
     return planes.add(first, planes.scale(planes.subtract(second, first), share))

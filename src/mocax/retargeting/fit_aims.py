@@ -1,14 +1,14 @@
 """What a joint's children show of its rotation: an axis to aim, and a twist about that axis."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.positions import zero_unless
+from mocax.retargeting.fit_arrays import fold, stored
 from mocax.retargeting.fit_plan import Plan
-from mocax.retargeting.fit_time import fold
 from mocax.rotations import arcs, planes
 from mocax.rotations.planes import Planes
 
@@ -77,8 +77,8 @@ def find_aims(plan: Plan, bones: Bones, noise: Array) -> Aims:
         planes.where(plan.is_fork[:, None], planes.take(new, np.maximum(rows, 0), axis=0), old)
         for new, old in zip((*forks[:4], forks[4:]), (*aims[:4], aims[4:]), strict=True)
     )
-    *axes, (is_seen,) = merged
-    return Aims(*axes, is_seen)
+    rest_aim, rest_side, aim, side, (is_seen,) = merged
+    return Aims(rest_aim, rest_side, aim, side, is_seen)
 
 
 def bones_below(plan: Plan, bones: Bones, faint: float = _FAINT) -> Bones:
@@ -95,7 +95,7 @@ def bones_below(plan: Plan, bones: Bones, faint: float = _FAINT) -> Bones:
     return materialize(Bones(rest, seen, weight))
 
 
-def fork_aims(below: Bones, noise: Array | float = 0.0) -> Aims:
+def fork_aims(below: Bones, noise: Any = 0.0) -> Aims:
     """(K, F) the aims that best take each fork's bones from their rest to where they are seen.
 
     Both ends of an aim are the same sum of bones. So it is exact if they move as one, whichever of
@@ -122,12 +122,6 @@ def fork_aims(below: Bones, noise: Array | float = 0.0) -> Aims:
 def by_child(values: Planes) -> Planes:
     """(K, F) planes, to broadcast against those of the K forks' children."""
     return tuple(x[None] for x in values)
-
-
-def stored(values: Planes) -> Planes:
-    """`materialize`, in one kernel for all the planes, which compiles faster."""
-    xp = namespace(values)
-    return values if xp is np else tuple(materialize(xp.stack(xp.broadcast_arrays(*values))))
 
 
 def _sum(weight: Array, values: Planes) -> Planes:

@@ -6,39 +6,19 @@ Y up and Z forward.
 
 import dataclasses
 import functools
-import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mocax.retargeting.fit_limbs import Limb, limbs_of
 from mocax.skeleton.body import Body, unit
-from mocax.skeleton.landmarks import limb_chains, parts_of
+from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.parts import LIMBS, feet_by_name
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import sides_of
 from mocax.skeleton.tree import ancestors, children_of, subtree_sizes
 
 LEFT, UP, FORWARD = np.eye(3)
-
-_MIDDLE = re.compile(
-    r"elbow|radius|(fore|lo|low|lower).?arm|knee|shin|calf|tibia|(lo|low|lower).?leg"
-)
-_TWIST = re.compile("twist|roll")
-
-
-class Limb(NamedTuple):
-    """A leg or an arm.
-
-    Attributes:
-        chain: Its joints from the trunk outwards.
-        hinge: The hip, knee and ankle, or the shoulder, elbow and wrist; empty if it has none.
-        is_leg: Whether it is a leg.
-    """
-
-    chain: list[int]
-    hinge: list[int]
-    is_leg: bool
 
 
 class Stage(NamedTuple):
@@ -232,31 +212,12 @@ def _plan(rig: Skeleton, num_vertices: int) -> Plan:
     sides = [paired.get(joint) or parts[joint].split("_")[0] for joint in joints]
     body = Body(rig.joint_names, rig.parents)
     feet = feet_by_name(body, rig.lr_pairs, parts) if rig.feet is None else rig.feet
-    limbs = []
-    for left, right in limb_chains(rig):
-        places = _hinge_places(body, left, [foot[0] for foot in feet])
-        is_leg = parts[left[0]] == "left_leg"
-        limbs += [Limb(side, [side[x] for x in places], is_leg) for side in (left, right)]
     return Plan(
         rig.num_joints,
         parents,
         tuple(parts[joint] for joint in joints),
         tuple({"left": 1, "right": -1}.get(side, 0) for side in sides),
-        tuple(limbs),
+        limbs_of(rig, [foot[0] for foot in feet]),
         frozenset(body.controls),
         len(feet) > 2,
     )
-
-
-def _hinge_places(body: Body, chain: list[int], ankles: Sequence[int]) -> list[int]:
-    """Where in `chain` its hinge lies: by the middle joint's name, by the ankle, or by count."""
-    names = [body.bare_names[joint].lower() for joint in chain]
-    places = [place for place, name in enumerate(names) if not _TWIST.search(name)]
-    if any(map(_MIDDLE.search, names)):
-        # Some rigs cut each bone in two, as in "upperarm01" and "upperarm02".
-        stems = ["", *(re.sub(r"\d", "", name) for name in names)]
-        places = [place for place in places if stems[place + 1] != stems[place]]
-    by_name = [index for index, place in enumerate(places) if _MIDDLE.search(names[place])]
-    by_ankle = [index - 1 for index, place in enumerate(places) if chain[place] in ankles]
-    middle = [*by_name, *by_ankle, min(2, len(places) - 2)][0]
-    return places[middle - 1 : middle + 2] if 0 < middle < len(places) - 1 else []

@@ -12,15 +12,14 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_aims import Bones, find_aims, stored, without_empty_bones
+from mocax.retargeting.fit_aims import Bones, find_aims, without_empty_bones
+from mocax.retargeting.fit_arrays import branch, columns, fold, stored
 from mocax.retargeting.fit_plan import Plan, Stage
-from mocax.retargeting.fit_rest import columns, stance
+from mocax.retargeting.fit_rest import stance
 from mocax.retargeting.fit_time import (
     Noise,
     around_gaps,
-    branch,
     find_noise,
-    fold,
     steady_bones,
     steady_rotations,
     steady_twist,

@@ -1,20 +1,17 @@
 """What one frame does not show of a bone or a rotation, taken from the frames around it."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from mocax.base.arrays import Array, Flag, is_traced, namespace
+from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
-from mocax.base.pytree import rows_of
 from mocax.motion.working import WorkingClip, hold_last_frame
+from mocax.retargeting.fit_arrays import branch, fold
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
-
-T = TypeVar("T")
 
 _USUAL_RATE = 30.0
 # Seconds. A twist whose evidence has a size of 1 is averaged over about this long.
@@ -26,22 +23,6 @@ _BONE_SMOOTHING, _LONGEST_SMOOTHING = 0.7, 0.1
 _NOISE_REACH = 5 * _LONGEST_SMOOTHING
 # Shares of a bone's length: noise that is only rounding, and an error that halves a frame's say.
 _ROUNDING, _OUTLIER = 1e-3, 0.15
-
-
-def fold(step: Callable[[T, Any], T], state: T, table: Any) -> T:
-    """Call `step` on each row of the constant `table` in turn. JAX compiles it only once."""
-    if namespace(state) is not np:
-        return jax.lax.scan(lambda old, row: (step(old, row), None), state, table)[0]
-    for row in rows_of(table):
-        state = step(state, row)
-    return state
-
-
-def branch(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
-    """`compute()` if the `condition` holds, which may be traced."""
-    if is_traced(condition):
-        return jax.lax.cond(condition, compute, lambda: otherwise)
-    return compute() if condition else otherwise
 
 
 class Noise(NamedTuple):
@@ -164,4 +145,4 @@ def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]
 def _running_maximum(values: Array) -> Array:
     if namespace(values) is np:
         return np.maximum.accumulate(values, axis=1)
-    return jax.lax.cummax(values, axis=1)
+    return jax.lax.cummax(jax.numpy.asarray(values), axis=1)

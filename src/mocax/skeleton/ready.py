@@ -182,7 +182,8 @@ def _average_smpl(num_joints: int, world_up: str | None) -> Skeleton:
 
 def _average_mixamo(world_up: str | None) -> Skeleton:
     names: list[str] = []
-    parents, offsets, sites, tips = [], [], [], []
+    sites: list[EndSite] = []
+    parents, offsets, tips = [], [], []
     for start, side, chain in _mixamo_chains():
         parent = names.index(start) if start else -1
         for name, bone in chain.items():
