@@ -334,6 +334,8 @@ def test_bad_input_is_named():
         fit_rotations(clip.replace(joint_pos=clip.joint_pos * 100))
     with pytest.raises(ValueError, match="which frame the positions are in"):
         fit_rotations(hidden(clip, 3, KNEE).replace(position_centering=None))
+    with pytest.raises(ValueError, match="needs a 3D clip"):
+        fit_rotations(mocax.from_keypoints(clip.joint_pos[..., :2], BODY.replace(offsets=None)))
     with pytest.raises(ValueError, match="takes one clip"):
         fit_rotations(mocax.stack([clip, clip]))
     with pytest.raises(ValueError, match="representation must be one of"):

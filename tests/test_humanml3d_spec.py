@@ -116,6 +116,7 @@ def test_each_person_of_a_scene_has_their_own_rows():
         (CLIP.replace(skeleton=BODY.replace(world_up=None)), "up axis"),
         (CLIP.replace(skeleton=BODY.replace(offsets=None)), "no bones"),
         (CLIP.replace(skeleton=BODY.replace(offsets=BODY.offsets * 17)), "convert the unit"),
+        (of_points(POINTS[..., :2]), "needs a 3D clip"),
         (of_points(POINTS * 17), "convert the unit"),
         (of_points(POINTS[:, ::-1]), "reorder the joints"),
     ],

@@ -188,6 +188,10 @@ def test_sides_that_do_not_match_are_named():
         metrics.geodesic_error(GUESS, TARGET)
     with pytest.raises(ValueError, match="fit_rotations"):
         metrics.geodesic_error(clip, clip)
+    with pytest.raises(ValueError, match="needs a 3D clip"):
+        metrics.foot_skate(
+            mocax.from_keypoints(TARGET[0, ..., :2], RIG.replace(offsets=None), fps=FPS)
+        )
     with pytest.raises(TypeError, match="from_keypoints"):
         metrics.jerk(TARGET)
 

@@ -73,6 +73,7 @@ def clip_from_humanml3d(
 
 def check_clip(clip: MotionArrays) -> None:
     """Raise if a clip, or a batch of them, cannot be put in the format. Traced values pass."""
+    resolve.require_dims(clip, 3, _CALLER)
     rig = resolve.upright_rig(clip.skeleton, _CALLER)[0]
     if rig.parents[:JOINTS] != PARENTS or {(2, 1), (17, 16)} & {*rig.lr_pairs}:
         raise ValueError(

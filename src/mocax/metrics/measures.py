@@ -24,6 +24,7 @@ from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.landmarks import foot_joints, get_feet, leg_joints, supporting_joints
+from mocax.skeleton.skeleton import Skeleton
 
 # In leg lengths: about 4.5 cm for an adult.
 _SKATING_HEIGHT = 0.05
@@ -45,7 +46,7 @@ def foot_sliding(clip: Motion, *, contacts: Any = None, pooled: bool = False) ->
         One number for a clip or a scene, and (B,) for a batch.
     """
     fps = _rate(clip, "foot_sliding")
-    rig, up = resolve.upright_rig(clip.skeleton, "foot_sliding")
+    rig, up = _upright(clip, "foot_sliding")
     if contacts is not None:
         contacts = as_float_array(contacts, "contacts")
         shape = (*clips_of(clip).source_frame.shape, len(foot_joints(rig)))
@@ -74,7 +75,7 @@ def foot_skate(
     Example:
         `mocax.metrics.foot_skate(generated, height=0.025)`
     """
-    fps, up = _rate(clip, "foot_skate"), resolve.upright_rig(clip.skeleton, "foot_skate")[1]
+    fps, up = _rate(clip, "foot_skate"), _upright(clip, "foot_skate")[1]
     floor, valid = check_scalar("floor", floor, FINITE)
     height, has_height = (
         (None, True) if height is None else check_scalar("height", height, POSITIVE)
@@ -89,7 +90,7 @@ def floor_penetration(clip: Motion, *, floor: Scalar = 0.0, pooled: bool = False
     It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
     """
     require_motion(clip, "floor_penetration")
-    rig, up = resolve.upright_rig(clip.skeleton, "floor_penetration")
+    rig, up = _upright(clip, "floor_penetration")
     (floor, valid), joints = check_scalar("floor", floor, FINITE), tuple(supporting_joints(rig))
     return nan_unless(_mean(lambda x: _penetration(x, floor, joints, up), clip, pooled), valid)
 
@@ -196,3 +197,8 @@ def _rate(clip: Motion, caller: str) -> float:
     if clip.fps is None:
         raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
     return clip.fps
+
+
+def _upright(clip: Motion, caller: str) -> tuple[Skeleton, Axis]:
+    resolve.require_dims(clip, 3, caller)
+    return resolve.upright_rig(clip.skeleton, caller)

@@ -52,13 +52,14 @@ def fit_rotations(clip: M, *, representation: str = "quat") -> M:
         give. Any earlier `joint_rot` or `joint_trans` is dropped. Tracks stay as they are.
 
     Raises:
-        ValueError: If the clip has no positions or no skeleton, or if its positions and its
+        ValueError: If the clip has no 3D positions or no skeleton, or if its positions and its
             skeleton's bones are in different units.
 
     Example:
         `mocax.fit_rotations(mocax.from_keypoints(joints, mocax.smpl_skeleton(22), fps=20))`
     """
     resolve.require_one(clip, "fit_rotations")
+    resolve.require_dims(clip, 3, "fit_rotations")
     rig = resolve.rig(clip.skeleton, "fit_rotations")
     encoding = make_encoding(representation, rig.euler_orders or "ZYX", rig.num_joints)
     checked = _with_gaps_marked(clip)
