@@ -8,8 +8,9 @@ from mocax.skeleton.skeleton import Skeleton
 _HIGHEST_SCORE = 1.5
 # No body is this many times as wide or as tall as it is deep throughout a clip.
 _FLATNESS = 20
-# From frame to frame, scores change this many times as erratically as coordinates.
-_ROUGHNESS = 4
+# From frame to frame, scores change this many times as erratically as coordinates, and by
+# more than the sway of a body that is measured in metres.
+_ROUGHNESS, _LEAST_JOLT = 4, 0.01
 
 
 def ends_in_scores(points: np.ndarray) -> bool:
@@ -28,7 +29,7 @@ def ends_in_scores(points: np.ndarray) -> bool:
     if not len(jolts):
         return False
     typical = np.median(jolts, axis=0)
-    return bool(typical[2] > _ROUGHNESS * typical[:2].max() > 0)
+    return bool(typical[2] > max(_ROUGHNESS * typical[:2].max(), _LEAST_JOLT))
 
 
 def zero_gaps(points: np.ndarray, rig: Skeleton | None) -> np.ndarray:

@@ -10,7 +10,7 @@ from mocax.features.derive import Derivation
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.missing import node_joints
-from mocax.motion.scene import Motion, Scene
+from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.stacking import trim
 from mocax.ops.missing import visible_joints
 from mocax.retargeting.study import standard_axes
@@ -34,6 +34,8 @@ CAMERA = np.array(
 class Drawing(NamedTuple):
     """What a panel shows, with Y up and the floor at 0, around the middle of the motion.
 
+    A 2D clip keeps the two coordinates that it has.
+
     Attributes:
         points: (F, V, 3) everyone's joints and end sites. A hidden or missing one is NaN.
         edges: (E, 2) the two points of each bone, which has its entry in `colours`.
@@ -41,6 +43,7 @@ class Drawing(NamedTuple):
         tracks: (F, P, 3) for each point track, by name.
         track_colours: The colour of each of those.
         origin: Where the world's origin lies.
+        image_box: That of a 2D clip, if it is known.
     """
 
     points: np.ndarray
@@ -51,11 +54,18 @@ class Drawing(NamedTuple):
     track_colours: dict[str, str]
     origin: np.ndarray
     fps: float | None
+    image_box: np.ndarray | None = None
+
+    @property
+    def is_flat(self) -> bool:
+        return self.points.shape[-1] == 2
 
     @property
     def all_points(self) -> np.ndarray:
         """(N, 3) every point of the bodies and the tracks, in every frame."""
-        return np.concatenate([self.points, *self.tracks.values()], axis=1).reshape(-1, 3)
+        return np.concatenate([self.points, *self.tracks.values()], axis=1).reshape(
+            -1, len(self.origin)
+        )
 
     @property
     def radius(self) -> float:
@@ -69,24 +79,25 @@ class Drawing(NamedTuple):
     def markers(self, track: str, frame: int) -> np.ndarray:
         return self._on_page(self.tracks[track], frame)
 
-    @staticmethod
-    def _on_page(points: np.ndarray, frame: int) -> np.ndarray:
-        return points[min(frame, len(points) - 1)] @ CAMERA
+    def _on_page(self, points: np.ndarray, frame: int) -> np.ndarray:
+        shown = points[min(frame, len(points) - 1)]
+        return shown if self.is_flat else shown @ CAMERA
 
 
 def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None = None) -> Drawing:
     """The floor is where the bodies mostly rest, unless it is taken from another drawing."""
     resolve.require_one(motion, "plot")
-    rig, up = resolve.upright_rig(motion.skeleton, "a picture")
+    rig, upright = resolve.rig(motion.skeleton, "a picture"), np.eye(2)
+    if motion.dims == 3:
+        # A rotation, so left stays left.
+        upright = standard_axes(resolve.upright_rig(rig, "a picture")[1]).T
     points, tracks, count = _everyone(motion, visible)
-    # A rotation, so left stays left.
-    upright = standard_axes(up).T
     points = points @ upright
     seen = points[np.isfinite(points).all(axis=-1).any(axis=-1)]
     if not len(seen):
         raise ValueError("there is nothing to draw: every position is hidden or NaN")
-    middle = (np.nanmin(seen, axis=(0, 1)) + np.nanmax(seen, axis=(0, 1))) / 2
-    middle[1] = -floor_of.origin[1] if floor_of else np.median(np.nanmin(seen[..., 1], axis=1))
+    middle = _middle_of_floor(seen, floor_of) if motion.dims == 3 else np.zeros(2)
+    box = clips_of(motion).image_box
     bones = np.array(list(enumerate(rig.bone_parents[:count]))[1:], int).reshape(-1, 2)
     sides, roots = sides_of(bone_pairs(rig, rig.lr_pairs)), np.arange(0, points.shape[1], count)
     return Drawing(
@@ -98,7 +109,15 @@ def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None =
         track_colours=track_colours(tracks),
         origin=-middle,
         fps=motion.fps,
+        image_box=None if box is None else np.reshape(box, (-1, 2, 2))[0],
     )
+
+
+def _middle_of_floor(points: np.ndarray, floor_of: Drawing | None) -> np.ndarray:
+    middle = (np.nanmin(points, axis=(0, 1)) + np.nanmax(points, axis=(0, 1))) / 2
+    lowest = np.median(np.nanmin(points[..., 1], axis=1))
+    middle[1] = -floor_of.origin[1] if floor_of and not floor_of.is_flat else lowest
+    return middle
 
 
 def track_colours(names: Iterable[str]) -> dict[str, str]:
@@ -125,7 +144,9 @@ def _world_points(clip: MotionArrays, visible: Any) -> tuple[np.ndarray, dict[st
     derive = Derivation(clip, "world")
 
     def read(stream: str) -> np.ndarray:
-        return np.array(derive(stream).filled(np.nan), np.float64).reshape(clip.frame_count, -1, 3)
+        return np.array(derive(stream).filled(np.nan), np.float64).reshape(
+            clip.frame_count, -1, clip.dims
+        )
 
     has_nodes = clip.node_pos is not None or clip.joint_pos is None
     points = read("node_pos" if has_nodes else "joint_pos")
