@@ -177,7 +177,7 @@ def test_format_version_1_opens_and_a_later_one_is_refused(tmp_path):
         "shapes": {"root_pos": [3], "joint_rot": [1, 4]},
         "skeleton_info": {"format_version": 1, "joint_names": ["Hips"], "fk_topology": topology},
     }
-    for version in (1, 3):
+    for version in (1, 4):
         with zipfile.ZipFile(tmp_path / f"{version}.npz", "w") as archive:
             archive.writestr(
                 "frames.bin", np.array([7, 8, 9, 1, 2, 3, 1, 0, 0, 0], "<f4").tobytes()
@@ -186,7 +186,7 @@ def test_format_version_1_opens_and_a_later_one_is_refused(tmp_path):
     (clip,) = mocax.load_preprocessed(tmp_path / "1.npz")["clips"]
     assert (clip.skeleton.offsets.tolist(), clip.root_pos.tolist()) == ([[7, 8, 9]], [[1, 2, 3]])
     with pytest.raises(ValueError, match="newer mocax"):
-        mocax.load_preprocessed(tmp_path / "3.npz")
+        mocax.load_preprocessed(tmp_path / "4.npz")
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".hdf5"])

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from mocax.augment.step import augmentation
+from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
@@ -35,6 +36,7 @@ class _Posed(NamedTuple):
     turns: Planes
 
 
+@only_3d
 @augmentation(requires="joint_rot", is_compiled=False, blend_seconds=POSITIVE)
 def plant_feet(
     clip: WorkingClip,

@@ -22,7 +22,7 @@ from mocax.kinematics.positions import (
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import CONFIDENCE, KINDS, RESERVED_KINDS
+from mocax.motion.tracks import CAMERA, CONFIDENCE, KINDS, RESERVED_KINDS
 from mocax.motion.working import WorkingClip, enter
 from mocax.rotations import matrix, planes
 from mocax.rotations.planes import Planes
@@ -144,6 +144,10 @@ class Derivation:
         rows = None if name in RESERVED_KINDS else KINDS[track.kind].rows
         if track.kind == "point":
             return self._point_track(name)
+        if track.kind == CAMERA:
+            # A lifting target is wanted most where the keypoint is hidden.
+            is_number = ~namespace(track).isnan(track.values).any(axis=-1)
+            return Derived(track.values, is_number & gaps.present[:, None])
         if rows is None:
             return Derived(track.values, gaps.present)
         if rows == "joint":
@@ -153,7 +157,7 @@ class Derivation:
 
     def _point_track(self, name: str) -> Derived:
         values, work = self._given.tracks[name].values, self.gaps.marked(self._given)
-        points = planes.split(values.astype(work.dtype).reshape(len(values), -1, 3))
+        points = planes.split(values.astype(work.dtype).reshape(len(values), -1, work.dims))
         known = ~namespace(points).isnan(planes.total(points)) & self.gaps.present[None]
         world = Positions(points, "world")
         centered = self._centered(world, known, self._centering or "world", work, f"track:{name}")

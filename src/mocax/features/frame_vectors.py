@@ -11,7 +11,7 @@ from mocax.features.unpacking import unpack_from_flat
 from mocax.kinematics.origin import Origin, find_origin, restored_origin
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations, convert_arrays
-from mocax.motion.resolve import require_one_clip, upright_rig
+from mocax.motion.resolve import require_dims, require_one_clip, upright_rig
 from mocax.motion.working import enter, leave, zero_padding
 from mocax.rotations import planes
 from mocax.rotations.encoding import Encoding
@@ -35,6 +35,7 @@ def to_frame_vectors(clip: MotionArrays) -> tuple[Array, Origin]:
     that needs a missing joint is zero.
     """
     require_one_clip(clip, "to_frame_vectors")
+    require_dims(clip, 3, "to_frame_vectors")
     origin = find_origin(clip)
     streams = FRAME_VECTOR if clip.joint_trans is None else _WITH_SLIDING_JOINTS
     return FeatureSpec(streams)(clip)[0], origin

@@ -53,6 +53,7 @@ def foot_contacts(
     (M, F, K).
     """
     resolve.require_one(clip, "foot_contacts")
+    resolve.require_dims(clip, 3, "foot_contacts")
     speed, speed_ok = check_scalar("max_speed", max_speed, POSITIVE)
     height, height_ok = check_scalar("max_height", max_height, POSITIVE)
 

@@ -168,6 +168,8 @@ class FeatureSpec:
         resolve.require_one(motion, "packing")
         clip, centering = clips_of(motion), self._centering(clips_of(motion))
         stream_table(self.streams, clip)
+        if centering == "first":
+            resolve.require_dims(clip, 3, "position_centering='first'")
         if _drops_last_frame(self.streams):
             humanml3d_clips.check_clip(clip)
         if self.center_root and clip.has_positions:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from mocax.base.checks import check_choice
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CONFIDENCE, KINDS, Track
 
@@ -72,6 +73,8 @@ VOCABULARY = {
     **HUMANML3D,
 }
 _NAMES = dict.fromkeys([*VOCABULARY, "humanml3d"])
+# Those that are made of the positions' coordinates, of which a 2D clip has two.
+_OF_COORDINATES = ("root_pos", *_of_points("joint"))
 DEFAULT_STREAMS = ("root_pos", "joint_rot")
 
 
@@ -100,10 +103,20 @@ def track_of(stream: str, clip: MotionArrays) -> Track | None:
 def stream_table(streams: Iterable[str], clip: MotionArrays | None = None) -> Table:
     """How to pack each of `streams`. A track's shape is read from `clip`, which may be a batch."""
     table = {x: VOCABULARY.get(x) or _of_track(x, clip) for x in check_streams(streams)}
+    if clip is not None and clip.dims == 2:
+        table = {name: _in_image(name, stream, clip) for name, stream in table.items()}
     if CONFIDENCE in table and in_space(table, "node"):
         table[CONFIDENCE] = table[CONFIDENCE]._replace(space="node")
     vertex_space(table)
     return table
+
+
+def _in_image(name: str, stream: Stream, clip: MotionArrays) -> Stream:
+    if name in _OF_COORDINATES:
+        return stream._replace(width=2)
+    if name != CONFIDENCE and not track_name(name):
+        resolve.require_dims(clip, 3, f"the stream {name!r}")
+    return stream
 
 
 def _of_track(stream: str, clip: MotionArrays | None) -> Stream:

@@ -45,6 +45,7 @@ def infer_rig(
         The clip with the completed skeleton. What the motion does not show stays None or empty.
     """
     resolve.require_one_clip(clip, "infer_rig")
+    resolve.require_dims(clip, 3, "infer_rig")
     if clip.skeleton is None:
         raise ValueError("infer_rig needs a clip with a skeleton; see Skeleton.from_parents")
     rig = clip.skeleton

@@ -25,6 +25,7 @@ class Person(NamedTuple):
 def require_exportable(clip: Motion, caller: str) -> None:
     """Raise unless `clip` is one person whose pose is known in every real frame."""
     resolve.require_one_clip(clip, caller)
+    resolve.require_dims(clip, 3, caller)
     assert isinstance(clip, MotionArrays)
     if absent := [name for name in ("joint_rot", "skeleton", "fps") if getattr(clip, name) is None]:
         raise ValueError(

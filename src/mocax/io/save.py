@@ -58,6 +58,7 @@ def save(
 
 def _with_rotations(motion: Motion) -> Motion:
     resolve.require_one(motion, "save")
+    resolve.require_dims(motion, 3, "save")
     clip = clips_of(motion)
     if clip.joint_rot is not None or not clip.has_positions or clip.skeleton is None:
         return motion

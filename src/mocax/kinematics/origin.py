@@ -40,6 +40,7 @@ def find_origin(clip: Motion) -> Origin:
     person who is present.
     """
     resolve.require_one(clip, "find_origin")
+    resolve.require_dims(clip, 3, "find_origin")
     if isinstance(clip, Scene):
         return Origin(*(x[0] for x in over_people(find_origin, clip.people)))
     rig, up = resolve.upright_rig(clip.skeleton, "find_origin")

@@ -192,6 +192,11 @@ def _mean(measure: Callable[..., Sum], motion: Motion, pooled: bool, *arguments:
     return sums.mean(has_people=isinstance(motion, Scene), pooled=pooled)
 
 
+def _upright(clip: Motion, caller: str) -> tuple[Skeleton, Axis]:
+    resolve.require_dims(clip, 3, caller)
+    return resolve.upright_rig(clip.skeleton, caller)
+
+
 def _rate(clip: Motion, caller: str) -> float:
     require_motion(clip, caller)
     if clip.fps is None:

@@ -89,12 +89,40 @@ def draw_poses(axes: Axes, drawing: Drawing) -> None:
 
 
 def set_stage(panels: Sequence[Axes], drawings: Sequence[Drawing], titles: Sequence[str]) -> None:
-    """Floors, paths and titles, all at one scale."""
+    """Titles, and behind the poses a floor or an image."""
+    floors = []
+    for axes, drawing, title in zip(panels, drawings, titles, strict=True):
+        axes.set_title(title, fontsize=10, parse_math=False)
+        if drawing.is_flat:
+            _set_image(axes, drawing)
+        else:
+            floors.append((axes, drawing))
+    if floors:
+        _set_floors(*zip(*floors, strict=True))
+
+
+def _set_image(axes: Axes, drawing: Drawing) -> None:
+    """The image as a grey area, in its own coordinates, with y down."""
+    page = drawing.all_points
+    if drawing.image_box is not None:
+        page = np.concatenate([page, drawing.image_box])
+        axes.fill_between(drawing.image_box[:, 0], *drawing.image_box[:, 1], color="#f0f0f0")
+    for name, colour in drawing.track_colours.items():
+        axes.plot(*np.moveaxis(drawing.tracks[name], -1, 0), color=colour, lw=0.7, alpha=0.5)
+    low, high = np.nanmin(page, axis=0), np.nanmax(page, axis=0)
+    margin = 0.02 * (high - low).max() or 1
+    low, high = low - margin, high + margin
+    axes.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]), aspect="equal", frame_on=False)
+    axes.tick_params(labelsize=7, colors="#777777")
+
+
+def _set_floors(panels: Sequence[Axes], drawings: Sequence[Drawing]) -> None:
+    """Floors and paths, all at one scale."""
     radius, turn = max(drawing.radius for drawing in drawings), np.linspace(0, 2 * np.pi, 64)
     rim = radius * np.stack([np.cos(turn), 0 * turn, np.sin(turn)], axis=-1) @ CAMERA
     page = np.concatenate([rim, *(drawing.all_points @ CAMERA for drawing in drawings)])
     low, high = np.nanmin(page, axis=0) - 0.04 * radius, np.nanmax(page, axis=0) + 0.04 * radius
-    for axes, drawing, title in zip(panels, drawings, titles, strict=True):
+    for axes, drawing in zip(panels, drawings, strict=True):
         axes.fill(*rim.T, color="#f0f0f0", zorder=0)
         paths = drawing.points[:, drawing.roots] * (1, 0, 1) @ CAMERA
         axes.plot(paths[..., 0], paths[..., 1], color="#999999", lw=1, zorder=1)
@@ -104,7 +132,6 @@ def set_stage(panels: Sequence[Axes], drawings: Sequence[Drawing], titles: Seque
         if np.linalg.norm(drawing.origin[::2]) < radius:
             axes.plot(*(drawing.origin * (1, 0, 1) @ CAMERA), "+", color="#777777", zorder=1)
         axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
-        axes.set_title(title, fontsize=10, parse_math=False)
         axes.set_axis_off()
 
 

@@ -93,6 +93,7 @@ class Retargeter:
             ValueError: If the clip is of another rig than `source`.
         """
         resolve.require_one(clip, "retarget")
+        resolve.require_dims(clip, 3, "retarget")
         if to is not None and key is not None:
             raise ValueError("pass to= or key=, not both: each chooses the target's bones")
         rig = self.target if to is None else self._checked_actor(to)
@@ -172,6 +173,7 @@ def retarget(
         `mocax.retarget(clip, to=mocax.ready_skeleton("smpl22"))`
     """
     resolve.require_one(clip, "retarget")
+    resolve.require_dims(clip, 3, "retarget")
     source = resolve.rig(clip.skeleton, "retarget") if is_traced(clip) else clip
     return Retargeter(source, to, joint_map=joint_map, plant_feet=plant_feet)(clip)
 

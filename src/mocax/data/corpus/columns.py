@@ -94,7 +94,7 @@ class MotionColumns:
 
     Attributes:
         clips: A clip with a `Column` in place of each array that runs through time. Its length,
-            its flag and its bones are indexed by row.
+            its flag, its bones and its image are indexed by row.
         scene: For scenes, one without its people. Each scene is then `num_people` rows in turn.
     """
 
@@ -158,7 +158,7 @@ def by_frame(clip: MotionArrays) -> dict[str, Any]:
 
 def by_clip(clip: MotionArrays) -> dict[str, Any]:
     """The fields that do not run through time."""
-    return {"length": clip.length, "mirrored": clip.mirrored, "skeleton": clip.skeleton}
+    return {name: getattr(clip, name) for name in ("length", "mirrored", "skeleton", "image_box")}
 
 
 def _flattened(motions: Sequence[Motion]) -> tuple[list[list[np.ndarray]], Any]:

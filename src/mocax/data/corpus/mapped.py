@@ -18,7 +18,7 @@ import numpy as np
 
 from mocax.data.corpus.columns import Column, Runs
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER, FRAMES = "mocax.json", "frames.bin"
 
 # Copying from a memory map is quickest, but each page that it touches stays with the process.
@@ -35,7 +35,7 @@ class RecordFile:
             self.header = header = json.loads(archive.read(HEADER))
             self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
             start = _data_offset(self._map, archive.getinfo(FRAMES))
-        if header["format_version"] not in (1, FORMAT_VERSION):
+        if header["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"its format version {header['format_version']} needs a newer mocax")
         if expected_id not in (None, header["id"]):
             raise ValueError(f"{path} was replaced after it was opened; open it again")

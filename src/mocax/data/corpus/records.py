@@ -1,6 +1,7 @@
 """A clip or a scene as bytes, and back, given what the header of a prepared file says of them.
 
-Each person takes their bone offsets, each stream, each track and perhaps `source_frame`, in turn.
+Each person takes their bone offsets, each stream, each track, and perhaps `source_frame` and
+`image_box`, in turn.
 """
 
 import functools
@@ -37,6 +38,7 @@ def layout_of(motion: Motion) -> dict[str, Any]:
             name: [x.kind, x.rate, x.values.dtype.name, x.values.shape[axis:]]
             for name, x in sorted(clip.tracks.items())
         },
+        "has_image": clip.image_box is not None,
         "people": len(clip.length) if is_scene else None,
         "presence_by_frame": isinstance(motion, Scene) and motion.is_per_frame,
         **{key: getattr(clip, key) for key in _STATIC_FIELDS},
@@ -57,6 +59,7 @@ def encoded(motion: Motion) -> tuple[bytes, dict[str, bool]]:
             arrays.append(clip.skeleton.bone_offsets.astype(wide))
         arrays += [*clip.streams.values(), *(x.values for _, x in sorted(clip.tracks.items()))]
         arrays += [clip.source_frame.astype(wide)] * flags["retimed"]
+        arrays += [] if clip.image_box is None else [clip.image_box.astype(wide)]
     return b"".join(array.tobytes() for array in arrays), flags
 
 
@@ -66,7 +69,7 @@ def stored_rig(header: dict[str, Any]) -> Skeleton | None:
 
 
 def stored_motions(file: RecordFile, rig: Skeleton | None) -> MotionColumns:
-    """The clips or scenes of a file. Version 1 has no tracks, scenes or retiming."""
+    """The clips or scenes of a file. What an older version's header lacks, its clips lack."""
     header, cursor = file.header, _Cursor(file)
     wide, lengths = _wide_dtype(header), cursor.by_person("lengths")
     fields: dict[str, Any] = {"skeleton": rig and _bones(cursor, rig, wide), "tracks": {}}
@@ -84,6 +87,8 @@ def stored_motions(file: RecordFile, rig: Skeleton | None) -> MotionColumns:
     fields["source_frame"] = cursor.take(wide, (), lengths, cursor.by_person("retimed"))
     numbers = np.arange(lengths.max(), dtype=wide)
     fields["source_frame"].default = functools.partial(_frame_numbers, numbers)
+    if header.get("has_image"):
+        fields["image_box"] = cursor.take(wide, (2, 2))
     fields |= {"length": lengths.astype(np.int32), "mirrored": cursor.by_person("mirrored")}
     cursor.check_end()
     # The clips were checked when they were written.

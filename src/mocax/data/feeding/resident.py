@@ -53,7 +53,7 @@ class _Clips(NamedTuple):
     """Clips end to end.
 
     Attributes:
-        joined: Their frames. Its length, mirrored flag and skeleton have a row for each clip.
+        joined: Their frames. What does not run through time has a row for each clip.
         starts: Where in those frames each clip starts.
         signals: The tracks that have a rate of their own.
         origins: What each clip's positions are centred on, if that is its first frame.
@@ -71,8 +71,8 @@ class _Clips(NamedTuple):
         for name, signals in self.signals.items():
             values = signals.window(row, length, chosen, clips)
             frames["tracks"][name] = signals.track._unchecked_replace(values=values)
-        whole = _rows({"mirrored": clips.mirrored, "skeleton": clips.skeleton}, row)
-        window = clips._unchecked_replace(**frames, **whole, length=chosen.length)
+        whole = _rows(by_clip(clips) | {"length": None}, row) | {"length": chosen.length}
+        window = clips._unchecked_replace(**frames, **whole)
         return recentered(window, _rows(self.origins, row), centering_axis(clips))
 
 
