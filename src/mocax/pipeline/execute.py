@@ -106,10 +106,8 @@ def _apply(step: AugmentationStep, draw: Draw, run: Run, clip: Clip) -> tuple[Cl
     if type(out) is not type(clip):
         raise TypeError(f"{step_name(step.fn)} must return one clip, got {type(result).__name__}")
     share = 1 - jnp.asarray(result.weight, np.float32) if isinstance(result, Mixed) else None
-    hides = isinstance(result, Masked) or (out.tracks.keys() - clip.tracks.keys()) & {
-        CONFIDENCE,
-        VISIBLE,
-    }
+    marks = (out.tracks.keys() - clip.tracks.keys()) & {CONFIDENCE, VISIBLE}
+    hides = isinstance(result, Masked) or traits_of(step.fn).hides or marks
     return out, Effects(clip.mirrored ^ out.mirrored, share, jnp.zeros(0) if hides else None, [])
 
 
