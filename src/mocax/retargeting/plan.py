@@ -9,7 +9,7 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.kinematics.two_bone import swing_between
-from mocax.retargeting.fit_rest import columns
+from mocax.retargeting.fit_arrays import columns
 from mocax.retargeting.pose import path_matrix
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
