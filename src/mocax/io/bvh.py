@@ -20,6 +20,8 @@ from mocax.skeleton.skeleton import Skeleton
 # `save` puts a sliding joint's rest offset on a still parent, named after it with this suffix.
 ANCHOR_SUFFIX = "_mocax_offset"
 
+_frame_rate = functools.lru_cache(maxsize=64)(frame_rate)
+
 
 class _Layout(NamedTuple):
     """What a header says. Columns are (J, 3), with -1 where a joint has no such channel."""
@@ -40,15 +42,15 @@ def read_bvh(path: Path, request: Request) -> Recording:
         warnings.warn(message, stacklevel=5)
     layout = _layout(_without_anchors(text))
     _refuse_scaling(text.rows, layout)
-    translations = _translations(text.rows, layout)
+    root_pos, translations = _translations(text.rows, layout)
     clip = MotionArrays(
-        root_pos=translations[:, 0],
+        root_pos=root_pos,
         # The product that `np.radians` gives, in a fraction of its time.
         joint_rot=_values(text.rows, layout.rotation_columns) * (np.pi / 180),
         joint_trans=translations,
         skeleton=layout.skeleton,
         representation="euler",
-        fps=frame_rate(text.frame_time),
+        fps=_frame_rate(text.frame_time),
     )
     return Recording(clip, layout.has_world_root)
 
@@ -138,20 +140,20 @@ def _values(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return values
 
 
-def _translations(rows: np.ndarray, layout: _Layout) -> np.ndarray:
-    """Position channels replace OFFSET, unless most are about zero beside it: then they add."""
-    offsets, columns = np.asarray(layout.skeleton.offsets), layout.position_columns
-    present, adds = columns >= 0, layout.adds_to_offset
-    if not present[1:].any():
-        translations = np.tile(offsets, (len(rows), 1, 1))
-        translations[:, 0] = np.where(
-            present[0], rows[:, columns[0]] + offsets[0] * adds[0], offsets[0]
-        )
-        return translations
-    values = _values(rows, columns)
-    if _look_added(values[:, 1:], (offsets * (present & ~adds))[1:]):
-        return offsets + values
-    return np.where(present, values + offsets * adds, offsets)
+def _translations(rows: np.ndarray, layout: _Layout) -> tuple[np.ndarray, np.ndarray | None]:
+    """The root's path, and every joint's translation unless the root alone has position channels.
+
+    Position channels replace OFFSET, unless most are about zero beside it: then they add.
+    """
+    slides = layout.has_world_root or (layout.position_columns[1:] >= 0).any()
+    joints = slice(None if slides else 1)
+    offsets, columns = np.asarray(layout.skeleton.offsets)[joints], layout.position_columns[joints]
+    present, adds, values = columns >= 0, layout.adds_to_offset[joints], _values(rows, columns)
+    if slides and _look_added(values[:, 1:], (offsets * (present & ~adds))[1:]):
+        translations = offsets + values
+    else:
+        translations = np.where(present, values + offsets * adds, offsets)
+    return translations[:, 0], translations if slides else None
 
 
 def _look_added(channels: np.ndarray, offsets: np.ndarray) -> np.bool_:

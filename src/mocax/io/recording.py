@@ -61,7 +61,8 @@ class Recording(NamedTuple):
     """One take as its file holds it, before anything is inferred.
 
     Attributes:
-        clip: In float64, with every joint's translation in `joint_trans`.
+        clip: In float64, with every joint's translation in `joint_trans`, or with none if the
+            file can move only its root.
         has_world_root: Whether joint 0 is the world, with the file's own roots as its children.
         takes: The names of all takes in the file.
         is_rigged: Whether `clip` is already a body on a known rig, which may have no bones. It
@@ -93,7 +94,7 @@ def body_of(recording: Recording, root: str | int | None, like: Skeleton | None)
     else:
         joints = (like and _joints_like(recording, like)) or _body_joints(recording)
     clip = _without_sign_flips(_rooted(recording.clip, joints))
-    if recording.is_rigged:
+    if recording.is_rigged or clip.joint_trans is None:
         return clip
     return _constant_translations_as_offsets(clip, keep_root_offset=not recording.has_world_root)
 
@@ -191,9 +192,15 @@ def _without_sign_flips(clip: MotionArrays) -> MotionArrays:
 
 def moving_joints(clip: MotionArrays) -> np.ndarray:
     """Which joints' translations change by more than rounding."""
-    translations = np.asarray(clip.joint_trans)
-    typical_bone = np.linalg.norm(translations[0, 1:], axis=-1).sum() / translations.shape[1]
-    return np.ptp(translations, axis=0).max(axis=-1) > 1e-4 * typical_bone
+    if clip.joint_trans is None:
+        assert clip.skeleton is not None
+        bones = np.asarray(clip.skeleton.offsets)
+        ranges = np.zeros_like(bones)
+        ranges[0] = np.ptp(clip.root_pos, axis=0)
+    else:
+        bones, ranges = np.asarray(clip.joint_trans)[0], np.ptp(clip.joint_trans, axis=0)
+    typical_bone = np.linalg.norm(bones[1:], axis=-1).sum() / len(bones)
+    return ranges.max(axis=-1) > 1e-4 * typical_bone
 
 
 def _constant_translations_as_offsets(

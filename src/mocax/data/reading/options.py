@@ -36,6 +36,7 @@ class ReadOptions(LoadOptions):
     filter_fn: Callable[[str], bool] | None = None
     skip_errors: bool = False
     max_workers: int | None = None
+    _shared_options: LoadOptions = dataclasses.field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Chosen here, because a worker process does not know whether x64 is on.
@@ -43,7 +44,7 @@ class ReadOptions(LoadOptions):
         if self.lr_pairs is not None:
             vars(self)["lr_pairs"] = list(self.lr_pairs)
         # What a function returns is checked later, for each clip.
-        self._load_options(lambda function: None)
+        vars(self)["_shared_options"] = self._load_options(lambda function: None)
         checks: dict[str, Callable[[Any, str], object]] = {
             "target_world_up": parse_axis,
             **dict.fromkeys(("unit", "target_unit"), metres_in),
@@ -67,7 +68,9 @@ class ReadOptions(LoadOptions):
 
     def for_clip(self, name: str, path: Path) -> LoadOptions:
         """The options with which to load one clip."""
-        return self._load_options(lambda function: function(name)).for_file(path)
+        if callable(self.fps) or callable(self.up_axis):
+            return self._load_options(lambda function: function(name)).for_file(path)
+        return self._shared_options.for_file(path)
 
     def up_axis_of(self, name: str) -> str | None:
         return self.up_axis(name) if callable(self.up_axis) else self.up_axis
