@@ -27,6 +27,8 @@ def namespace(*trees: object) -> ModuleType:
 
 
 def is_traced(*trees: object) -> bool:
+    if all(tree is None or type(tree) is np.ndarray for tree in trees):
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
