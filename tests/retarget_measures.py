@@ -12,7 +12,7 @@ from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import sole_bones
 from mocax.skeleton.tree import depth_first
 
-# The last rules out flips: no joint may turn much faster than the source's fastest does.
+# The last rules out flips: in no frame may a joint turn much faster than the source's fastest.
 LIMITS = {
     "limb degrees": 3,
     "hinge degrees": 15,
@@ -84,7 +84,7 @@ class Observed(NamedTuple):
     hinges: np.ndarray
     soles: np.ndarray
     has_toes: bool
-    fastest_turn: float
+    fastest_turns: np.ndarray
 
 
 def observe(clip, limbs):
@@ -94,7 +94,7 @@ def observe(clip, limbs):
     world = world_rotations(clip)
     turns = np.degrees(quat_distance(world[1:], world[:-1]))
     has_toes = np.linalg.norm(feet[0, 0, 0] - feet[0, 0, 1]) > 0.01
-    return Observed(bones, hinges(clip, limbs), feet, has_toes, turns.max(initial=0))
+    return Observed(bones, hinges(clip, limbs), feet, has_toes, turns.max(axis=1))
 
 
 def planted_steps(clip):
@@ -115,7 +115,7 @@ def errors(source, target, result, is_planted):
         "hinge degrees": degrees_between(target.hinges, result.hinges).max(),
         "toe speed ratio": after / before if before > 1e-4 else np.nan,
         "toe height gap": heights.mean() if heights.size else np.nan,
-        "extra degrees a frame": result.fastest_turn - source.fastest_turn,
+        "extra degrees a frame": (result.fastest_turns - source.fastest_turns).max(initial=0),
     }
 
 

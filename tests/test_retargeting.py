@@ -93,6 +93,7 @@ def test_random_joint_frames_are_worked_out_from_another_take():
     change = functools.partial(reframed, frames=random_turns(21, 2), unit=100, to_z_up=True)
     out, truth = mocax.retarget(lively(0), to=change(WALK)), change(lively(0))
     assert degrees_apart(out, truth).max() < 5
+    assert (out.joint_rot[0, :, 0] >= 0).all()
     assert_close(upright_points(out), upright_points(truth), 0.5)
 
 

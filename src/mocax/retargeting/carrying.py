@@ -13,7 +13,7 @@ from mocax.ops.missing import hide
 from mocax.ops.rigid import rotated, scaled
 from mocax.retargeting.plan import Plan
 from mocax.retargeting.study import standard_axes
-from mocax.rotations import convert_rotations
+from mocax.rotations import convert_rotations, quaternion
 from mocax.rotations.encoding import make_encoding
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import foot_joints, get_feet
@@ -43,6 +43,9 @@ def carried(
         axes = standard_axes(up).T @ standard_axes(own_up)
         turn = convert_rotations(axes.ravel(), "rotmat", "quat").astype(clip.dtype)
         out = rotated(out, tuple(turn.reshape(4, 1, 1)), "origin")
+    if encoding.representation in ("quat", "axisangle"):
+        # As `load` does, so that like poses get like numbers whatever rig they came from.
+        out = out.replace(joint_rot=quaternion.start_positive(out.joint_rot or ()))
     dtypes = tuple(x for x in clip.dtypes if x[0] != "joint_trans" or out.joint_trans is not None)
     out = out.replace(
         encoding=encoding.strict() if clip.encoding.is_strict else encoding, dtypes=dtypes

@@ -126,7 +126,7 @@ def _world_rotations(before: Planes, plan: Plan, ours: Measures, theirs: Measure
 
 
 def _blend(start: Planes, end: Planes, shares: Array) -> Planes:
-    """Neighbours on a spine turn alike, so a straight blend is within half a degree of a slerp."""
+    """Neighbours on a spine turn much alike, so a straight blend does as well as a slerp."""
     signed = namespace(start, end).where(planes.dot(start, end) < 0, -shares, shares)
     return planes.normalize(planes.add(planes.scale(start, 1 - shares), planes.scale(end, signed)))
 
