@@ -56,7 +56,8 @@ class MotionDataset:
             by label. By default, every value that `labels` gives, sorted.
         keys: The stored channels to serve. By default all that there are.
         seed: With the epoch and a clip's index, it decides what random transforms draw.
-        options: Those of `mocax.load`, with "6d" by default, and those for a folder.
+        options: Those of `mocax.load`, with "6d" by default, and those for a folder, such
+            as `target_fps`, or `target_skeleton`, which retargets files of any rigs to one.
     """
 
     def __init__(
