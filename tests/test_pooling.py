@@ -189,6 +189,22 @@ def test_the_other_options_apply_to_the_result(plain, representation):
         assert_close(mocax.forward_kinematics(clip) / 100, expected, 1e-5)
 
 
+def test_a_target_that_is_turned_onto_its_lateral_axis_gets_another(plain):
+    clip = pooled(plain, target_world_up="+x")[0]["motion"]
+    assert clip.skeleton.lateral_axis == "+y"
+    assert_close(clip.root_pos[:, 0], pooled(plain)[0]["motion"].root_pos[:, 1], 1e-6)
+
+
+def test_a_clip_that_shows_no_up_axis_takes_that_of_its_rig(plain):
+    lying = z_up(WALK.replace(root_pos=np.full((24, 3), 3.0), joint_rot=WALK.joint_rot[[0] * 24]))
+    save(lying, plain / "lying.bvh")
+    with pytest.raises(ValueError, match=r"1 file:\n.*lying.bvh: its up axis cannot be told"):
+        pooled(plain)
+    (plain / "z_up_cm.bvh").unlink()
+    heights = mocax.forward_kinematics(pooled(plain)["lying"]["motion"])[..., 1]
+    assert heights.max() < 0.8
+
+
 def test_mixed_rates_need_target_fps(plain):
     save(mocax.samples.walk(47, fps=60), plain / "quick.bvh")
     with pytest.raises(ValueError, match=r"(?s)target_fps=.*60.0 fps: quick"):
@@ -359,16 +375,15 @@ def test_real_files_are_upright_on_the_floor_and_move_as_their_sources(mocap, re
 
 def test_a_batch_of_real_files_is_augmented_and_encoded_in_one_step(real_corpus):
     pipeline = mocax.AugmentationPipeline.standard(real_corpus.skeleton)
+    spec = mocax.FeatureSpec(["humanml3d"], num_frames=16)
 
     @jax.jit
     def step(clips, key):
-        clips = pipeline.batch(clips, key=key)
-        joints = jax.vmap(mocax.forward_kinematics)(clips)
-        return jax.vmap(lambda x, n: mocax.to_humanml3d(x, length=n))(joints, clips.length)
+        return jax.vmap(spec)(pipeline.batch(clips, key=key))
 
     batch = real_corpus.collate([*real_corpus], num_frames=16)
-    vectors = np.asarray(step(batch.motion, jax.random.key(0)))
-    assert vectors.shape[::2] == (31, 263)
+    vectors, mask = step(batch.motion, jax.random.key(0))
+    assert vectors.shape == (31, 16, 263)
     assert np.isfinite(vectors).all()
     # The fourth number is the height of the pelvis.
-    assert 0.85 < np.median(vectors[:, 0, 3]) < 1
+    assert 0.85 < np.median(vectors[..., 3][mask > 0]) < 1

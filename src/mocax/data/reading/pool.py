@@ -102,11 +102,8 @@ class Pool:
         sample = list(ups)[:_SAMPLE_FILES]
         rig = _elected([self._seen[name].rig for name in sample])
         clips = _in_one_unit([self._body(name, rig, ups[name]) for name in sample])
-        evidence = [
-            self.target.digest,
-            rig.lr_pairs,
-            [(self._seen[x].digest, ups[x]) for x in sample],
-        ]
+        studied = [(self._seen[name].digest, ups[name]) for name in sample]
+        evidence = self.target.digest, rig.lr_pairs, studied
         maps = {name: self._options.joint_map_of(name) for name in ups}
         for alike in group_by(maps, lambda name: repr(maps[name])):
             try:

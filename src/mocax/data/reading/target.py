@@ -18,7 +18,7 @@ from mocax.kinematics.forward import forward_kinematics
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.retargeting.retargeter import Retargeter
-from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.axes import horizontal_axes, parse_axis
 from mocax.skeleton.landmarks import get_feet, leg_joints, supporting_joints
 from mocax.skeleton.ready import READY_SKELETONS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
@@ -76,7 +76,9 @@ def read_target(options: ReadOptions) -> tuple[Target, Any]:
         )
         factor = own / metres
     if options.target_world_up is not None:
-        rig = with_world_up(rig, str(parse_axis(options.target_world_up)))
+        up = parse_axis(options.target_world_up)
+        rig = with_world_up(rig, str(up))
+        rig = rig.replace(lateral_axis=rig.lateral_axis or str(horizontal_axes(up)[0]))
     if options.representation == "euler" and rig.euler_orders is None:
         rig = rig.replace(euler_orders=("ZYX",) * rig.num_joints)
     rig = jax.tree.map(lambda bones: np.asarray(bones, np.float64) * factor, rig)
