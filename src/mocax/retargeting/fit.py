@@ -12,7 +12,7 @@ from mocax.kinematics.lengths import seen_lengths
 from mocax.kinematics.positions import Positions, between, bone_vectors, find_positions, zero_unless
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.missing import node_joints
+from mocax.motion.missing import bone_joints, node_joints
 from mocax.motion.people import per_person
 from mocax.motion.scene import Scene, clips_of
 from mocax.motion.tracks import CONFIDENCE
@@ -141,8 +141,8 @@ def _observe(clip: WorkingClip, rig: Skeleton) -> tuple[Planes, Array | None]:
         points = planes.concatenate(points, planes.add(planes.take(points, joints, axis=0), tips))
     if clip.known is None:
         return materialize(points), None
-    xp, joints = namespace(points), [*range(rig.num_joints), *rig.bone_parents[rig.num_joints :]]
-    scores = clip.tracks[CONFIDENCE].values.T.astype(clip.dtype)[np.array(joints[: len(points[0])])]
+    xp, joints = namespace(points), bone_joints(rig)
+    scores = clip.tracks[CONFIDENCE].values.T.astype(clip.dtype)[joints[: len(points[0])]]
     is_known = materialize((scores > 0) & ~xp.isnan(planes.total(points)))
     # Estimators score on scales of their own.
     scores = xp.where(is_known, scores, 0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
+from mocax.kinematics.planting import nearest_frames
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.retargeting.fit_arrays import branch, fold
 from mocax.rotations import planes, quaternion
@@ -130,8 +131,7 @@ def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]
     """
     xp, count = namespace(values, is_known), is_known.shape[1]
     frames = xp.arange(count, dtype=np.int32)[None]
-    last = _running_maximum(xp.where(is_known, frames, -1))
-    following = -_running_maximum(xp.where(is_known, -frames, -count)[:, ::-1])[:, ::-1]
+    last, following = nearest_frames(is_known)
     start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
     start, end = materialize((start, xp.where(following < count, following, start)))
     stacked = materialize(xp.stack(values))
@@ -140,9 +140,3 @@ def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]
         materialize(xp.take_along_axis(stacked, x[None], axis=2)) for x in (start, end)
     )
     return tuple(first), tuple(second), xp.clip(gone / gap, 0, 1)
-
-
-def _running_maximum(values: Array) -> Array:
-    if namespace(values) is np:
-        return np.maximum.accumulate(values, axis=1)
-    return jax.lax.cummax(jax.numpy.asarray(values), axis=1)
