@@ -32,6 +32,7 @@ _LEAST_CONFIDENCE = 0.1
     streams=_KEYPOINTS,
     requires="joint_pos",
     perturbs=True,
+    hides=True,
     is_compiled=False,
     sigma=NON_NEGATIVE,
     correlation_frames=NON_NEGATIVE,

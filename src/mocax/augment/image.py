@@ -78,7 +78,7 @@ def crop_to_body(
     window = _around(body, 1 + padding, square)
     window = xp.trunc(window) if whole_pixels else window
     has_room = (image.size(body) >= min_size).all() & (image.size(window) > 0).all()
-    whole = _around(body, 0, square, least=1) if clip.image_box is None else clip.image_box
+    whole = _around(body, 1 + padding, square, 1) if clip.image_box is None else clip.image_box
     window = xp.where(has_room, window, whole)
     return image.reframed(clip, window, window - window[:1], "crop_to_body")
 

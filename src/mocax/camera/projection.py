@@ -25,7 +25,7 @@ TARGET = "camera_pos"
 
 
 def _projection(fn: F) -> F:
-    return declare(fn, dims=3, projects=True)
+    return declare(fn, dims=3, projects=True, hides=True)
 
 
 @_projection

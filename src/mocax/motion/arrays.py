@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -217,6 +217,23 @@ class MotionArrays(FrozenPytree):
             return track
         rows = np.minimum(np.arange(wanted), count - 1)
         return track.map(lambda values: namespace(values).take(values, rows, axis=axis))
+
+    def _flatten(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        # A clip with no image leaves that last child out, so that older checkpoints still fit it.
+        children, static = super()._flatten()
+        has_image = self.image_box is not None or "_blanked_image" in vars(self)
+        return children if has_image else children[:-1], static
+
+    @classmethod
+    def _unflatten(cls, static: Any, children: Iterable[Any]) -> Self:
+        children = list(children)
+        if len(children) < len(cls._field_names(static=False)):
+            return super()._unflatten(static, [*children, None])
+        clip = super()._unflatten(static, children)
+        # Libraries put None in place of some leaves, and expect the structure to stay.
+        if clip.image_box is None:
+            clip._assign(_blanked_image=True)
+        return clip
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A clip that version 0.1.0 pickled has none of these fields.
