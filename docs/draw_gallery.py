@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import mocax
+from mocax import camera, keypoints
 from mocax.inference.humanoid import find_humanoid
 from mocax.inference.posture import at_rest
 from mocax.pictures import figures
@@ -67,6 +68,25 @@ STEPS: list[tuple[mocax.MotionArrays, Any]] = [
 ]
 
 
+CAMERA = camera.Camera.look_at(
+    [4, 1.5, 3], [0, 0.9, 1], up_axis="+y", focal_length=600, image_size=(640, 400)
+)
+SEEN = camera.project(WALK, CAMERA, with_target=False)
+KEYPOINT_STEPS: list[tuple[mocax.MotionArrays, Any]] = [
+    (WALK, partial(camera.project, camera=CAMERA)),
+    (WALK, partial(camera.random_view, image_size=(640, 400), key=KEY)),
+    (SEEN, partial(keypoints.rotate_2d, angle=0.4)),
+    (SEEN, partial(keypoints.crop_to_body)),
+    (SEEN, partial(keypoints.resize_image, size=(64, 64))),
+    (SEEN, partial(keypoints.random_resized_crop, size=(56, 56), key=KEY)),
+    (SEEN, partial(keypoints.normalize_to_image)),
+    (SEEN, partial(keypoints.normalize_to_body)),
+    (mocax.translate(SEEN, y=150), partial(keypoints.mask_outside_image)),
+    (SEEN, partial(keypoints.add_estimator_noise, sigma=0.02, swap_rate=0.2, key=KEY)),
+    (mocax.mask_joints(SEEN, rate=0.4, key=KEY).clip, partial(keypoints.fill_gaps)),
+]
+
+
 def step_picture(clip: mocax.MotionArrays, step: Any) -> Figure:
     out = step(clip)
     drawings = make_drawings([clip, out.clip if isinstance(out, mocax.Mixed) else out])
@@ -93,6 +113,25 @@ def draw_heights(chart: Axes, drawings: list[Drawing], joint: str) -> None:
     chart.set(xlabel="frame", title=f"height of {joint}, m")
     chart.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     chart.spines[["top", "right"]].set_visible(False)
+
+
+def keypoint_picture(clip: mocax.MotionArrays, step: Any) -> Figure:
+    figure = mocax.plot(clip, step(clip), titles=["before", step.func.__name__])
+    figure.legends.clear()
+    figure.set_size_inches(7, 2.3)
+    return figure
+
+
+def heatmap_picture() -> Figure:
+    pose = keypoints.crop_to_body(mocax.center_crop(SEEN, num_frames=1))
+    figure = mocax.plot(pose, pose, pose, titles=["before", "", ""])
+    figure.legends.clear()
+    figure.set_size_inches(7, 2.3)
+    for axes, limbs in zip(figure.axes[1:], (False, True), strict=True):
+        axes.clear()
+        axes.imshow(keypoints.heatmaps(pose, size=(56, 56), limbs=limbs)[:, 0].max(axis=0))
+        axes.set_title(f"heatmaps, limbs={limbs}", fontsize=10)
+    return figure
 
 
 def banner() -> Figure:
@@ -154,3 +193,6 @@ if __name__ == "__main__":
     save_small(retargeting(), HERE / "gallery" / "retarget.png")
     for clip, step in STEPS:
         save_small(step_picture(clip, step), HERE / "gallery" / f"{step.func.__name__}.png")
+    for clip, step in KEYPOINT_STEPS:
+        save_small(keypoint_picture(clip, step), HERE / "gallery" / f"{step.func.__name__}.png")
+    save_small(heatmap_picture(), HERE / "gallery" / "heatmaps.png")

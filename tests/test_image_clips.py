@@ -155,6 +155,14 @@ def test_a_clip_that_was_pickled_without_an_image_opens():
     assert pickle.loads(pickle.dumps(old)) == WALK
 
 
+def test_only_a_clip_with_an_image_has_that_child_even_where_leaves_are_blanked():
+    def paths(clip):
+        return str(jax.tree.flatten_with_path(clip, is_leaf=lambda x: x is None)[0])
+
+    assert "image_box" not in paths(WALK)
+    assert "image_box" in paths(jax.tree.map(lambda _: None, WALK_2D))
+
+
 def test_a_plain_step_that_picks_frames_takes_a_2d_clip():
     @mocax.handles_streams("root_pos", "joint_pos")
     def backwards(clip):

@@ -8,7 +8,7 @@ from mocax.augment import draws
 from mocax.augment.occlusion import happens, random_runs
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS
-from mocax.base.arrays import Array, Scalar, is_traced
+from mocax.base.arrays import Array, Flag, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import BELOW_ONE, NON_NEGATIVE, PROBABILITY, check_count
 from mocax.base.hashing import unrolled
@@ -140,14 +140,14 @@ def _with_scores(clip: WorkingClip, scores: Array) -> WorkingClip:
     return clip.replace(tracks=clip.tracks | {CONFIDENCE: track.map(lambda _: scores.T)})
 
 
-def _has_values(clip: WorkingClip, known: Array) -> Array:
+def _has_values(clip: WorkingClip, known: Array) -> Flag:
     """False if an earlier bad value made the clip NaN throughout, which is no gap."""
     return known.any() if clip.known is None else known.any() | ~clip.known.any()
 
 
 def _body_size(clip: WorkingClip, points: Planes, known: Array) -> Array:
     """(1, 1) the mean over frames of the longest side of the box around the known joints."""
-    has_body = known.any(axis=0, keepdims=True)
+    has_body = jnp.any(known, axis=0, keepdims=True)
     counts, stacked = (known | ~has_body)[None], jnp.stack(points)
     high, low = (jnp.where(counts, x, -np.inf).max(axis=1) for x in (stacked, -stacked))
     return clip.mean((high + low).max(axis=0, keepdims=True), has_body)

@@ -174,7 +174,7 @@ def _path_repair(
     level = inside.astype(out.dtype)[None]
     (cuts,) = planes.subtract((level,), planes.previous_frame((level,)))
     cuts = jnp.where(has_both.any(), cuts, 0)
-    shift = tuple(jnp.cumsum(cuts * x, axis=1) for x in gaps)
+    shift: Planes = tuple(jnp.cumsum(cuts * x, axis=1) for x in gaps)
     # In an image, a step over the ground moves both coordinates.
     shift = shift if out.dims == 2 else on_ground(shift, out.up_axis())
     return of_lead(tuple(jnp.broadcast_to(x, cuts.shape) for x in shift), has_both.any())

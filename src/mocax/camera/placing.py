@@ -148,8 +148,8 @@ def placed(clip: WorkingClip, key: jax.Array, ranges: Ranges, up: Axis, caller: 
     around = turned(planes.subtract(points, tuple(middle(box))), rotation)
     depth = _least_depth(around, known, aim, reach, _NEAREST * size(box).max())
     offset = turned((aim[0] * depth, aim[1] * depth, depth), rotation.T)
-    is_valid = of_everyone(is_valid).all() & ranges.is_valid
-    position = nan_unless(middle(box) - jnp.stack(offset), is_valid)
+    is_sound = jnp.all(of_everyone(jnp.asarray(is_valid))) & ranges.is_valid
+    position = nan_unless(middle(box) - jnp.stack(offset), is_sound)
     return Camera(
         position=position, rotation=rotation, focal_length=focal_length, image_size=pixels
     )

@@ -41,12 +41,9 @@ def of_lead(value: T, is_present: Flag) -> T:
 
 def of_everyone(value: Array) -> Array:
     """In a scene, each person's `value` along a new first axis. Elsewhere that axis has size 1."""
-    if namespace(value) is np or (person := _person()) is None:
+    if namespace(value) is np or _person() is None:
         return value[None]
-    # A sum, since `all_gather` over a `vmap` axis fails inside `shard_map`.
-    rows = np.arange(jax.lax.axis_size(_PEOPLE), dtype=np.int32).reshape(-1, *[1] * value.ndim)
-    own = jnp.where(rows == person, value[None], jnp.zeros_like(value))
-    return jax.lax.psum(own, _PEOPLE).astype(value.dtype)
+    return jax.lax.all_gather(value, _PEOPLE)
 
 
 def own_entry(by_person: Array) -> Array:
