@@ -1,10 +1,11 @@
-"""The training augmentations of published models. docs/recipes.md says where each differs."""
+"""The augmentations and the loading of published models. See docs/recipes.md."""
 
 from typing import Any
 
 from mocax.augment.length import random_crop, sample_temporal
 from mocax.augment.mirror import mirror
 from mocax.augment.noise import add_joint_position_noise
+from mocax.augment.prenormalize import pre_normalize_2d, pre_normalize_3d
 from mocax.augment.retime import (
     random_crop_resize,
     random_trim,
@@ -16,10 +17,22 @@ from mocax.augment.space import canonicalize, rotate_3d, scale_axes, shear
 from mocax.base.arrays import Scalar
 from mocax.base.checks import check_count, check_natural
 from mocax.pipeline.control import one_of
+from mocax.pipeline.ctr_gcn_inputs import CtrGcnInputs
 from mocax.pipeline.pipeline import AugmentationPipeline
+from mocax.pipeline.pyskl_inputs import Pyskl2dInputs, PysklInputs
 from mocax.pipeline.samplers import Choice, Uniform
 
-__all__ = ["aimclr", "ctr_gcn", "motion_generation", "pyskl"]
+__all__ = [
+    "CtrGcnInputs",
+    "Pyskl2dInputs",
+    "PysklInputs",
+    "aimclr",
+    "ctr_gcn",
+    "motion_generation",
+    "pre_normalize_2d",
+    "pre_normalize_3d",
+    "pyskl",
+]
 
 # The sources centre their clips on the body first. About the origin, a tilt would lift or sink it.
 _ABOUT_BODY = {"about": "body"}
@@ -32,7 +45,10 @@ def ctr_gcn(
     angle: Scalar = 0.3,
     min_frames: int = 64,
 ) -> AugmentationPipeline:
-    """Crop and resize, then turn about three axes: `feeders/feeder_ntu.py` of CTR-GCN."""
+    """Crop and resize, then turn about three axes: `feeders/feeder_ntu.py` of CTR-GCN.
+
+    For the model's own tensor, its four streams and the test form, use `CtrGcnInputs`.
+    """
     crop = {"fraction": Uniform(*keep), "num_frames": num_frames, "min_frames": min_frames}
     return AugmentationPipeline([(random_crop_resize, 1.0, crop), (rotate_3d, 1.0, _each(angle))])
 
@@ -40,7 +56,10 @@ def ctr_gcn(
 def pyskl(
     num_frames: int = 100, *, stretch: Scalar = 0.1, angle: Scalar = 0.3
 ) -> AugmentationPipeline:
-    """Scale each axis, turn, then sample segments: `configs/strong_aug` of PYSKL. For positions."""
+    """Scale each axis, turn, then sample segments: `configs/strong_aug` of PYSKL. For positions.
+
+    For the model's own tensor, its four streams and the test form, use `PysklInputs`.
+    """
     return AugmentationPipeline(
         [
             (scale_axes, 1.0, _each(stretch, around=1.0)),

@@ -1,0 +1,137 @@
+"""The four streams of CTR-GCN and PYSKL, from poses that are read straight out of a clip.
+
+These models see 64 or 100 of a clip's 300 frames. Converting the whole clip to the working form
+would take most of the time, so the frames are picked first.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.base.arrays import Array, compute_dtype
+from mocax.base.backend import materialize
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.tracks import CONFIDENCE
+from mocax.ops.time import TimeMap
+from mocax.rotations import planes, quaternion
+from mocax.rotations.planes import Planes
+
+STREAMS = ("joint", "bone", "joint_motion", "bone_motion")
+
+
+class Poses(NamedTuple):
+    """(V, C, M, T) `points`, and (V, 1, M, T) `scores` that are zero where a joint is missing."""
+
+    points: Array
+    scores: Array
+
+    def map(self, fn: Callable[[Array], Array]) -> Self:
+        return jax.tree.map(fn, self)
+
+    def minus(self, other: Self) -> Self:
+        """The difference, with the mean of the two scores. It is missing if either is."""
+        is_known = (self.scores > 0) & (other.scores > 0)
+        scores = jnp.where(is_known, (self.scores + other.scores) / 2, 0)
+        return type(self)(self.points - other.points, scores)
+
+
+class People(NamedTuple):
+    """(M, F, V, C) positions and (M, F, V) scores as a clip stores them, padding and all."""
+
+    points: Array
+    scores: Array
+
+    @classmethod
+    def of(cls, clips: MotionArrays) -> Self:
+        """From one clip, or from a scene's people."""
+        assert clips.joint_pos is not None
+        points = clips.joint_pos.reshape(-1, *clips.joint_pos.shape[-3:])
+        if CONFIDENCE not in clips.tracks:
+            return cls(points, (~jnp.isnan(points).any(axis=-1)).astype(compute_dtype(points)))
+        return cls(points, clips.track(CONFIDENCE).reshape(points.shape[:-1]))
+
+    def known(self, length: Array) -> Array:
+        """(M, F, V) False where the score is zero, and in the padding."""
+        is_real = np.arange(self.scores.shape[1], dtype=np.int32) < length
+        return (self.scores > 0) & is_real[None, :, None]
+
+    def at(self, order: Array, frames: Array) -> Poses:
+        """The `frames` of the people in `order`."""
+        return self._as_poses(*self._rows(order, frames))
+
+    def between(self, order: Array, times: TimeMap) -> Poses:
+        """Poses that are blended from two frames each. A joint is missing if it is in either."""
+        (start, first), (end, second) = (self._rows(order, x) for x in times[:2])
+        points = start + (end - start) * times.fraction[None, :, None]
+        return self._as_poses(points, jnp.minimum(first, second))
+
+    def _rows(self, order: Array, frames: Array) -> list[Array]:
+        count, capacity = self.scores.shape[:2]
+        rows, dtype = order[:, None] * capacity + frames[None], compute_dtype(self.points)
+        flat = (x.reshape(count * capacity, -1) for x in self)
+        return [jnp.take(x, materialize(rows), axis=0, mode="clip").astype(dtype) for x in flat]
+
+    def _as_poses(self, *rows: Array) -> Poses:
+        count, frames, joints = rows[1].shape
+        turned = (materialize(materialize(x).reshape(count * frames, -1).T) for x in rows)
+        points, scores = (x.reshape(joints, -1, count, frames) for x in turned)
+        is_nan = jnp.isnan(planes.total(jnp.split(points, points.shape[1], axis=1)))
+        return Poses(points, materialize(jnp.where(is_nan, 0, scores)))
+
+
+class Placement(NamedTuple):
+    """Every move of a recipe at once: subtract `origin`, then multiply by the matrix `rows`."""
+
+    origin: Planes
+    rows: Planes
+
+    @classmethod
+    def about(cls, origin: Planes) -> Self:
+        return cls(origin, tuple(jnp.eye(len(origin), dtype=origin[0].dtype)))
+
+    def turned(self, turn: Planes) -> Self:
+        return self._replace(rows=quaternion.rotate(turn, self.rows))
+
+    def stretched(self, factors: Planes) -> Self:
+        return self._replace(rows=tuple(map(jnp.multiply, self.rows, factors)))
+
+    def __call__(self, poses: Poses) -> Poses:
+        origin, matrix = materialize(tuple(map(jnp.stack, self)))
+        terms = (
+            matrix[None, :, dim, None, None] * (poses.points[:, dim, None] - origin[dim])
+            for dim in range(len(origin))
+        )
+        return poses._replace(points=planes.total(terms))
+
+
+def take_streams(
+    names: Sequence[str], now: Poses, then: Poses, starts: Sequence[int], with_scores: bool
+) -> Array:
+    """(V, C, M, T) the streams `names` side by side, with zero where a value is missing.
+
+    Args:
+        now: The poses.
+        then: For each, the pose that follows it. Its scores are zero where none does.
+        starts: For each joint, the joint at which its bone starts.
+        with_scores: Whether each stream ends in a channel of scores.
+    """
+
+    def bones(poses: Poses) -> Poses:
+        return poses.minus(poses.map(lambda x: jnp.take(x, np.array(starts), 0, mode="clip")))
+
+    motion = materialize(then.minus(now))
+    streams = {
+        "joint": now,
+        "bone": bones(materialize(now)),
+        "joint_motion": motion,
+        "bone_motion": bones(motion),
+    }
+    parts = [
+        jnp.where(scores > 0, values, 0)
+        for points, scores in map(streams.__getitem__, names)
+        for values in (points, *[scores] * with_scores)
+    ]
+    return jnp.concatenate(parts, axis=1)
