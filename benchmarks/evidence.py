@@ -1,126 +1,172 @@
-"""Does augmentation help? Train the notebooks' classifier with and without it.
+"""Does augmentation help recognition? NW-UCLA across views, and MSR Action3D across subjects.
 
-    PYTHONPATH=notebooks python benchmarks/evidence.py FOLDER
+    python benchmarks/evidence.py FOLDER [--test]
 
-The folder's `labels.csv` gives each clip a label and a subject. Each seed has its own split by
-subject, its own initial weights and its own draws.
+`choose` is given the training clips alone, and prints each comparison that it makes on views or
+subjects that it holds out from them. Only `--test` goes on to the test clips, with those choices.
+docs/evidence.md describes the files, and has the results.
 """
 
+import dataclasses
 import functools
-from collections import defaultdict
+import json
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-import jax
 import numpy as np
-import optax
 import typer
-from classifier import FRAMES, Classifier, accuracy, at_one_length, features
-from flax import nnx
-from sources import open_dataset
-from timing import describe_machine, median_seconds
+from action_models import ALIGNMENTS, FRAMES, RIG, Clips, Model, accuracy, read_clips
+from timing import describe_machine
+from training import summary
 
 import mocax
+from mocax import Uniform
 
-BATCH = 32
-Pipeline = mocax.AugmentationPipeline
-TESTS = {
-    "Clean": Pipeline([]),
-    "Turned": Pipeline([(mocax.rotate_vertical, 1, {"angle": mocax.Uniform(-np.pi, np.pi)})]),
-    "Mirrored": Pipeline([mocax.mirror]),
-    "Faster": Pipeline(
-        [(mocax.speed_perturbation_arrays, 1, {"factor": 1.5, "num_frames": FRAMES})]
-    ),
+
+class Benchmark(NamedTuple):
+    """A file, what it is split by, the groups to test on, and the one that each fold holds out."""
+
+    file: str
+    group: str
+    test_groups: Sequence[int]
+    folds: Sequence[int]
+
+
+BENCHMARKS = {
+    "NW-UCLA": Benchmark("nw_ucla.npz", "view", [3], [1, 2, 1, 2]),
+    "MSR Action3D": Benchmark("msr_action3d.npz", "subject", [2, 4, 6, 8, 10], [1, 3, 5, 7, 9]),
 }
+SLANTS = ("xy", "xz", "yx", "yz", "zx", "zy")
+STEPS = {
+    "crop": (mocax.random_crop_resize, 1, {"fraction": Uniform(0.7, 1), "num_frames": FRAMES}),
+    "warp": (mocax.time_warp, 1, {"strength": 0.5}),
+    "reverse": (mocax.reverse_time, 0.5, {}),
+    "mirror": (mocax.mirror, 0.5, {}),
+    "bones": (mocax.scale_bones, 1, {"amount": 0.15}),
+    "turn": (mocax.rotate_vertical, 1, {"angle": Uniform(-math.pi, math.pi)}),
+    "tilt": (mocax.rotate_3d, 1, dict.fromkeys("xyz", Uniform(-0.3, 0.3))),
+    "stretch": (mocax.scale_axes, 1, dict.fromkeys("xyz", Uniform(0.8, 1.2))),
+    "shear": (mocax.shear, 1, dict.fromkeys(SLANTS, Uniform(-0.25, 0.25))),
+    "noise": (mocax.add_joint_position_noise, 1, {"sigma": 0.03, "correlation_frames": 4}),
+}
+# The search starts from these steps, and tries the changes in this order.
+MILD = frozenset({"crop", "warp", "bones", "tilt", "stretch", "noise"})
+TRIALS = ("turn", "mirror", "shear", "reverse", "crop", "warp", "bones", "tilt", "stretch", "noise")
+MODEL_OPTIONS = {
+    "alignment": list(ALIGNMENTS),
+    "inputs": ["pose velocity", "pose velocity bones offset"],
+    "pooling": ["last", "all"],
+}
+LENGTHS = (1000, 3000)
+READY_PIPELINES = {
+    "`standard()`": mocax.AugmentationPipeline.standard(
+        RIG, representation=None, num_frames=FRAMES
+    ),
+    "`ctr_gcn()`": mocax.recipes.ctr_gcn(FRAMES, min_frames=2),
+    "`pyskl()`": mocax.recipes.pyskl(FRAMES),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    model: Model
+    steps: frozenset[str]
+    length: int = LENGTHS[0]
+
+    def pipeline(self) -> mocax.AugmentationPipeline | None:
+        """The probabilities are arrays, so that every choice of steps shares one compilation."""
+        steps = [
+            (fn, np.array(p * (x in self.steps), "f4"), kw) for x, (fn, p, kw) in STEPS.items()
+        ]
+        return mocax.AugmentationPipeline(steps) if self.steps else None
+
+    def __str__(self) -> str:
+        steps = " ".join(x for x in STEPS if x in self.steps) or "no augmentation"
+        return f"{steps}; {'; '.join(dataclasses.astuple(self.model))}; {self.length} updates"
+
+
+class Validation:
+    """Accuracy on held-out groups of the training clips. Each fold has a seed of its own."""
+
+    def __init__(self, name: str, clips: Clips, notes: Path | None) -> None:
+        self._name, self._aligned, self._notes = name, functools.cache(clips.aligned), notes
+        self._scores = json.loads(notes.read_text("utf-8")) if notes and notes.exists() else {}
+
+    def best(self, title: str, candidates: Sequence[Training]) -> Training:
+        """The candidate with the highest mean accuracy. A tie goes to the earlier one."""
+        scores = [np.mean(self._folds(candidate)) for candidate in candidates]
+        winner = candidates[np.argmax(scores)]
+        print(f"\n{title}")
+        for candidate, score in zip(candidates, scores, strict=True):
+            print(f"  {'*' if candidate == winner else ' '} {score:.1f}  {candidate}", flush=True)
+        return winner
+
+    def _folds(self, training: Training) -> list[float]:
+        if (entry := f"{self._name}: {training}") not in self._scores:
+            clips, pipeline = self._aligned(training.model.alignment), training.pipeline()
+            self._scores[entry] = [
+                accuracy(training.model, pipeline, training.length, seed, *split(clips, [group]))
+                for seed, group in enumerate(BENCHMARKS[self._name].folds)
+            ]
+            if self._notes:
+                self._notes.write_text(json.dumps(self._scores, indent=0), "utf-8")
+        return self._scores[entry]
+
+
+def split(clips: Clips, held_out: Sequence[int]) -> tuple[Clips, Clips]:
+    is_held_out = np.isin(clips.groups, held_out)
+    return clips.take(~is_held_out), clips.take(is_held_out)
+
+
+def choose(validation: Validation) -> tuple[Training, Training]:
+    """The best training with augmentation, and the best one of the same length without."""
+    chosen = Training(Model(), MILD)
+    for step in TRIALS:
+        changed = dataclasses.replace(chosen, steps=chosen.steps ^ {step})
+        chosen = validation.best(f"Step: {step}", [chosen, changed])
+    chosen = choose_model(validation, chosen)
+    chosen = validation.best("Length", [dataclasses.replace(chosen, length=x) for x in LENGTHS])
+    return chosen, choose_model(validation, dataclasses.replace(chosen, steps=frozenset()))
+
+
+def choose_model(validation: Validation, training: Training) -> Training:
+    for field, options in MODEL_OPTIONS.items():
+        models = [dataclasses.replace(training.model, **{field: x}) for x in options]
+        candidates = [dataclasses.replace(training, model=model) for model in models]
+        training = validation.best(f"Model: {field}", candidates)
+    return training
+
+
+def test(parts: tuple[Clips, Clips], chosen: Training, baseline: Training, seeds: int) -> None:
+    rows: dict[str, tuple[Model, Any]] = {
+        "No augmentation, the same model": (chosen.model, None),
+        "No augmentation, its own best model": (baseline.model, None),
+        **{name: (chosen.model, pipeline) for name, pipeline in READY_PIPELINES.items()},
+        "The chosen pipeline": (chosen.model, chosen.pipeline()),
+    }
+    print(f"\nTest: {len(parts[0].labels)} clips to train on, and {len(parts[1].labels)} to test")
+    for name, (model, pipeline) in rows.items():
+        clips = [part.aligned(model.alignment) for part in parts]
+        scores = [accuracy(model, pipeline, chosen.length, seed, *clips) for seed in range(seeds)]
+        print(f"| {name} | {summary(scores)} | {np.round(scores, 1)} |", flush=True)
 
 
 def main(
     folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
-    seeds: Annotated[int, typer.Option(min=2)] = 5,
-    steps: Annotated[int, typer.Option(min=1)] = 600,
-    only: Annotated[str, typer.Option(help="Just the trainings whose name holds this.")] = "",
+    run_test: Annotated[bool, typer.Option("--test", help="Go on to the test clips.")] = False,
+    seeds: Annotated[int, typer.Option(min=2, help="For each row of the test.")] = 5,
+    notes: Annotated[Path | None, typer.Option(help="Keeps validation scores for a rerun.")] = None,
 ) -> None:
-    dataset = open_dataset(folder)
-    clips = {sample.name: at_one_length(sample["motion"]) for sample in dataset}
-    labels = {x.name: {name: x[name] for name in ("label", "subject")} for x in dataset}
-    dataset = mocax.MotionDataset.from_clips(clips, labels=labels)
-    trainings = {
-        "None": Pipeline([]),
-        "`standard()`": Pipeline.standard(dataset.skeleton, num_frames=FRAMES),
-        "CTR-GCN": mocax.recipes.ctr_gcn(FRAMES, min_frames=2),
-    }
     print(describe_machine())
-    print(
-        f"\n| Training | {' | '.join(TESTS)} | Share of step time |\n{'|---' * (len(TESTS) + 2)}|"
-    )
-    for name in (name for name in trainings if only in name):
-        pipeline = trainings[name]
-        scores = defaultdict(list)
-        for seed in range(seeds):
-            split = split_rows(dataset, seed)
-            for test, score in train_and_test(dataset, *split, pipeline, seed, steps).items():
-                scores[test].append(100 * score)
-        cells = [f"{np.mean(x):.1f} ± {np.std(x, ddof=1):.1f}" for x in scores.values()]
-        print(f"| {name} | {' | '.join(cells)} | {time_share(dataset, pipeline):.0%} |", flush=True)
-
-
-def split_rows(dataset: mocax.MotionDataset, seed: int) -> list[np.ndarray]:
-    """Rows to train and to test on, with other subjects and every class on both sides."""
-    parts = dataset.split([0.7, 0.3], by="subject", seed=seed)
-    return [np.array([sample.index for sample in part]) for part in parts]
-
-
-def new_model(dataset: mocax.MotionDataset, seed: int, steps: int) -> tuple[Classifier, Any]:
-    model = Classifier(dataset.skeleton, len(dataset.classes()), nnx.Rngs(seed))
-    return model, nnx.Optimizer(model, optimiser(steps), wrt=nnx.Param)
-
-
-@functools.cache
-def optimiser(steps: int) -> optax.GradientTransformation:
-    return optax.adamw(optax.cosine_decay_schedule(5e-3, steps))
-
-
-@nnx.jit
-def train_step(model: Any, optimizer: Any, clips: Any, rows: Any, pipeline: Any, key: Any) -> Any:
-    batch = clips.take(rows, key).augment(pipeline, key=key)
-
-    def loss(model: Classifier) -> jax.Array:
-        logits = model(*features(batch.motion))
-        return optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"]).mean()
-
-    value, gradients = nnx.value_and_grad(loss)(model)
-    optimizer.update(model, gradients)
-    return value
-
-
-def train_and_test(
-    dataset: mocax.MotionDataset, train: Any, test: Any, pipeline: Pipeline, seed: int, steps: int
-) -> dict[str, float]:
-    (model, optimizer), clips = new_model(dataset, seed, steps), dataset.resident()
-    random, (test_key, *keys) = (
-        np.random.default_rng(seed),
-        jax.random.split(jax.random.key(seed), steps + 1),
-    )
-    for key in keys:
-        train_step(model, optimizer, clips, random.choice(train, BATCH), pipeline, key)
-    # All clips go through each test, so that there is one shape to compile for.
-    batch = clips.take(np.arange(len(clips)), test_key)
-    changed = {name: x.batch(batch.motion, key=test_key) for name, x in TESTS.items()}
-    held_out = jax.tree.map(lambda x: np.asarray(x)[test], (changed, batch["label"]))
-    return {name: float(accuracy(model, held_out[0][name], held_out[1])) for name in TESTS}
-
-
-def time_share(dataset: mocax.MotionDataset, pipeline: Pipeline) -> float:
-    """The time of the pipeline alone, over that of a whole step."""
-    state, clips, key = new_model(dataset, 0, 1), dataset.resident(), jax.random.key(0)
-    rows = np.arange(BATCH) % len(clips)
-    batch = clips.take(rows, key)
-    jobs = {
-        "step": lambda: train_step(*state, clips, rows, pipeline, key).block_until_ready(),
-        "alone": lambda: jax.block_until_ready(pipeline.batch(batch.motion, key=key)),
-    }
-    seconds = median_seconds(jobs, 51)
-    return seconds["alone"] / seconds["step"] if len(pipeline) else 0
+    for name, benchmark in BENCHMARKS.items():
+        print(f"\n# {name}")
+        parts = split(read_clips(folder / benchmark.file, benchmark.group), benchmark.test_groups)
+        chosen, baseline = choose(Validation(name, parts[0], notes))
+        print(f"\nChosen: {chosen}\nBaseline: {baseline}")
+        if run_test:
+            test(parts, chosen, baseline, seeds)
 
 
 if __name__ == "__main__":
