@@ -144,7 +144,7 @@ def _landmarks(rig: Skeleton, sample: MotionArrays | None) -> dict[str, int]:
             "this rig's parts are worked out on the host, but the clip is traced; build a "
             "mocax.keypoints.Converter outside jit or vmap, and use that inside"
         )
-    is_posed = rig.offsets is None and sample is not None and sample.root_pos.shape[-1] == 3
+    is_posed = rig.offsets is None and sample is not None and sample.dims == 3
     body = observed_body(sample) if sample and is_posed else None
     try:
         return humanoid_landmarks(rig, body or at_rest(rig))
@@ -258,7 +258,7 @@ def _carried(track: Track, joints: Sequence[Mean], source: Skeleton, target: Ske
         return track
     if track.is_float:
         return track.map(lambda values: _only_where_had(_averaged(values, joints), joints))
-    rows = _rows(track.values, joints)
+    rows: Any = _rows(track.values, joints)
     picked = rows.all(axis=2) if rows.dtype == bool else rows[:, :, 0]
     return track.map(lambda _: _only_where_had(picked, joints))
 

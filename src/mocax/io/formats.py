@@ -1,6 +1,7 @@
 """The registry of file formats, which `load`, `save`, datasets and the commands all follow.
 
-To add a format, write its reader in a module of its own, and add an entry to `FORMATS`.
+To add a format, write its reader in a module of its own, and add an entry to `FORMATS`, or to
+`KEYPOINT_FORMATS` if its files hold people's keypoints and no bones.
 """
 
 import dataclasses
@@ -12,6 +13,9 @@ from mocax.io.bvh_writer import write_bvh
 from mocax.io.fbx import read_fbx
 from mocax.io.gltf.reader import holds_animation, read_gltf
 from mocax.io.gltf.writer import write_glb
+from mocax.io.keypoint_files import estimators
+from mocax.io.keypoint_files.ntu import is_ntu, ntu_labels, read_ntu
+from mocax.io.keypoint_files.sightings import Sightings
 from mocax.io.recording import Recording, Request
 from mocax.io.smpl import holds_poses, read_smpl
 from mocax.io.smpl_writer import write_smpl
@@ -81,6 +85,68 @@ FORMATS = by_suffix(
         write_options=("unit", "betas", "gender", "num_joints"),
     ),
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class KeypointFormat:
+    """A kind of file that holds the keypoints of several people, and so is read as a `Scene`.
+
+    Attributes:
+        name: What messages call it.
+        suffix: In lower case, with the dot.
+        read: Reads one clip from its files. Its second argument names a video, or is None. For a
+            bad file it raises a `ValueError` with the cause, to which the caller adds the path.
+        recognises: Whether a file with that suffix is of this format, as far as its name and its
+            first bytes show.
+        max_bytes: The most that a clip's files may have together.
+        dims: 3 for positions in metres, or 2 for an image, whose size `image_size=` gives.
+        num_people: How many people a scene has by default. None keeps everyone.
+        has_takes: Whether there may be several videos together, which `take=` chooses from.
+        videos: For a format with a file for each frame, sorts a folder's files by their video.
+        labels: The labels in a clip's name, or None if that name has none.
+    """
+
+    name: str
+    suffix: str
+    read: Callable[[Sequence[Path], str | None], Sightings]
+    recognises: Callable[[Path], bool]
+    max_bytes: int = 2**28
+    dims: int = 2
+    num_people: int | None = None
+    has_takes: bool = True
+    videos: Callable[[Iterable[Path]], dict[str, list[Path]]] | None = None
+    labels: Callable[[str], dict[str, int] | None] | None = None
+
+
+KEYPOINT_FORMATS = [
+    KeypointFormat(
+        "NTU RGB+D",
+        ".skeleton",
+        read_ntu,
+        is_ntu,
+        max_bytes=2**26,
+        dims=3,
+        num_people=2,
+        has_takes=False,
+        labels=ntu_labels,
+    ),
+    KeypointFormat(
+        "OpenPose",
+        ".json",
+        estimators.read_openpose,
+        estimators.is_openpose,
+        videos=estimators.openpose_videos,
+    ),
+    KeypointFormat("AlphaPose", ".json", estimators.read_alphapose, estimators.is_alphapose),
+]
+
+
+def keypoint_suffixes() -> set[str]:
+    return {entry.suffix for entry in KEYPOINT_FORMATS} - FORMATS.keys()
+
+
+def keypoint_format_names(where: Callable[[KeypointFormat], object] = bool) -> str:
+    return alternatives(entry.name for entry in KEYPOINT_FORMATS if where(entry))
 
 
 def format_of(path: Path) -> Format:

@@ -1,0 +1,1 @@
+"""The files of depth cameras and pose estimators, which hold people's keypoints and no bones."""
