@@ -1,13 +1,19 @@
-"""Splitting clips so that no group is on two sides, and every class is on all of them."""
+"""Splitting clips so that no group is on two sides, and every class is on all of them.
+
+NTU RGB+D's standard splits are here too.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from mocax.base.checks import check_choice
+from mocax.base.text import listed
 from mocax.data.copies import groups_with_copies
 from mocax.data.source import Source
+from mocax.io.keypoint_files.ntu import ntu_labels
 
 T = TypeVar("T")
 _Cost = tuple[int, int, float]
@@ -20,6 +26,34 @@ _TRIES, _SLACK = 8, 0.04
 _CHOICES = 32
 # The share of moves made blindly, which lets the search leave a dead end.
 _BLIND_MOVES = 0.3
+
+# NTU RGB+D 60 has the performers up to 40.
+_TRAINING_PERFORMERS = {
+    *(1, 2, 4, 5, 8, 9, 13, 14, 15, 16, 17, 18, 19, 25, 27, 28, 31, 34, 35, 38),
+    *(45, 46, 47, 49, 50, 52, 53, 54, 55, 56, 57, 58, 59, 70, 74, 78, 80, 81, 82, 83, 84, 85, 86),
+    *(89, 91, 92, 93, 94, 95, 97, 98, 100, 103),
+}
+# The number of actions, and the label that puts a clip among those for training, with its values.
+_NTU_SPLITS: dict[str, tuple[int, str, Container[int]]] = {
+    "ntu60_xsub": (60, "performer", _TRAINING_PERFORMERS),
+    "ntu60_xview": (60, "camera", (2, 3)),
+    "ntu120_xsub": (120, "performer", _TRAINING_PERFORMERS),
+    "ntu120_xset": (120, "setup", range(2, 1000, 2)),
+}
+
+
+def ntu_sides(names: Sequence[str], protocol: str) -> list[list[int]]:
+    """The places in `names` for training, and those for testing. See `MotionDataset.ntu_split`."""
+    check_choice("protocol", protocol, _NTU_SPLITS)
+    num_actions, label, training = _NTU_SPLITS[protocol]
+    rows = [ntu_labels(name) or {} for name in names]
+    if others := [name for name, row in zip(names, rows, strict=True) if not row]:
+        raise ValueError(f"names such as S001C002P003R002A013 are needed, got {listed(others)}")
+    sides: list[list[int]] = [[], []]
+    for place, row in enumerate(rows):
+        if row["action"] <= num_actions:
+            sides[row[label] not in training].append(place)
+    return sides
 
 
 def split_source(

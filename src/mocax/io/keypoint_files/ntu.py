@@ -63,7 +63,7 @@ def read_ntu(files: Sequence[Path], take: str | None) -> Sightings:
 
 
 class _Lines:
-    """A text with single spaces between its fields: where its lines are, and their fields' counts."""
+    """A text with single spaces between its fields: where each line is, and its field count."""
 
     def __init__(self, text: bytes, numbers: Sequence[int] | None = None) -> None:
         self.text = text if text.endswith(b"\n") else text + b"\n"

@@ -53,7 +53,7 @@ def from_pyskl(
         ValueError: If the annotation is malformed or has nobody. It names the "frame_dir".
 
     Example:
-        `mocax.keypoints.from_pyskl(data["annotations"][0], fps=30)`
+        `mocax.from_pyskl(data["annotations"][0], fps=30)`
     """
     if not isinstance(annotation, Mapping):
         raise TypeError(
