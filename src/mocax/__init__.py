@@ -70,6 +70,8 @@ from mocax.inference.info import (
     get_skeleton_info,
 )
 from mocax.io.body_models import BodyModels
+from mocax.io.keypoint_files.ntu import ntu_labels
+from mocax.io.keypoint_files.pyskl import from_pyskl
 from mocax.io.keypoints import from_keypoints
 from mocax.io.load import load
 from mocax.io.save import save
@@ -191,6 +193,7 @@ __all__ = [
     "from_frame_vectors",
     "from_humanml3d",
     "from_keypoints",
+    "from_pyskl",
     "from_smpl",
     "get_body_partitions",
     "get_edge_list",
@@ -213,6 +216,7 @@ __all__ = [
     "metrics",
     "mirror",
     "mixup",
+    "ntu_labels",
     "one_of",
     "pack_to_ctv",
     "pack_to_flat",

@@ -11,9 +11,12 @@ from mocax.augment.image import (
     rotate_2d,
 )
 from mocax.features.heatmaps import heatmaps
+from mocax.inference.keypoint_conversion import Converter, convert
 
 __all__ = [
+    "Converter",
     "add_estimator_noise",
+    "convert",
     "crop_to_body",
     "fill_gaps",
     "heatmaps",

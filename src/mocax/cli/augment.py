@@ -3,7 +3,7 @@
 import os
 import zlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -12,10 +12,11 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.files import Outputs, find_inputs, outside_output, read_body, relative_name
 from mocax.cli.inspect import mirror_problem, up_axis_problem
+from mocax.cli.people import refuse_keypoints
 from mocax.data.buckets import bucket_size
 from mocax.io.load import LoadOptions
 from mocax.io.save import save
-from mocax.motion.arrays import MotionArrays
+from mocax.motion.scene import Motion, clips_of
 from mocax.motion.stacking import pad
 from mocax.pipeline.pipeline import AugmentationPipeline
 
@@ -33,6 +34,7 @@ def augment(
 ) -> None:
     """Save copies of clips that are turned, mirrored, noised and changed in speed."""
     with console.errors_end_the_command():
+        refuse_keypoints(source, "augment")
         found = find_inputs(source)
         is_named = output.suffix.lower() == ".bvh" and not output.is_dir()
         if is_named and (copies > 1 or source.is_dir()):
@@ -54,12 +56,15 @@ def augment(
     console.finish("Augmented", console.for_each_file(paths, "Augmenting", work), paths)
 
 
-def standard_for(clip: MotionArrays, mirror: bool) -> AugmentationPipeline:
+def standard_for(clip: Motion, mirror: bool) -> AugmentationPipeline:
     rig = clip.skeleton
     assert rig is not None
-    if problem := up_axis_problem(rig) or (mirror and mirror_problem(rig)):
+    if problem := (clip.dims == 3 and up_axis_problem(rig)) or (mirror and mirror_problem(rig)):
         raise ValueError(problem)
-    return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0)
+    switched_off: dict[str, Any] = {"rotate_angle_range": None} if clip.dims == 2 else {}
+    if clips_of(clip).joint_rot is None:
+        switched_off["representation"] = None
+    return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0, **switched_off)
 
 
 def _key(seed: int, name: Path, copy: int) -> jax.Array:

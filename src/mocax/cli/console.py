@@ -14,7 +14,7 @@ from mocax.io.load import FILE_ERRORS
 
 _KEYWORD = re.compile(
     r"\b(root|take|fps|unit|up_axis|target_\w+|file_pattern|skip_errors|classes|overwrite"
-    r"|num_joints|body_models|joint_map)="
+    r"|num_joints|body_models|num_people|image_size|joint_map)="
     # The second group is the start of a value, which needs a space before it.
     r"(?:True|(?=([^\s,;.)]))|)"
 )

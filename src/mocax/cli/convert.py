@@ -9,6 +9,7 @@ import typer
 
 from mocax.cli import console, options
 from mocax.cli.files import Outputs, find_inputs, outside_output, read_take, relative_name
+from mocax.cli.people import convert_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.reading.target import target_files
 from mocax.io.atomic import atomic_write
@@ -47,7 +48,9 @@ def _format_choices() -> str:
     return alternatives(suffix[1:] for suffix in _output_suffixes())
 
 
-@options.with_load_flags("take", "fps", "root", "up_axis", "num_joints", "body_models")
+@options.with_load_flags(
+    "take", "fps", "root", "up_axis", "num_joints", "body_models", "num_people"
+)
 def convert(
     source: options.Source,
     output: Annotated[
@@ -84,6 +87,13 @@ def convert(
     file_format, rig = _format_and_rig(to or ())
     with console.errors_end_the_command(), console.warnings_as_notes():
         require_rig(rig, joint_maps)
+        if clips := keypoint_inputs(source):
+            if joints or mixamo15 or joint_maps or unit:
+                raise ValueError("keypoints take no --joints, --mixamo15, --joint-map or --unit")
+            # A folder of frames is one clip, so it may be written to one file.
+            suffix = _suffix(source, output, file_format, "npy", is_one=len(clips) == 1)
+            convert_people(clips, source, output, suffix, rig, loading, overwrite)
+            return
         found = find_inputs(source)
         suffix = _suffix(source, output, file_format or ("npy" if mixamo15 else None))
         if mixamo15 and (joints or suffix != _ARRAY):
@@ -121,12 +131,14 @@ def convert(
     console.finish("Converted", console.for_each_file(paths, "Converting", work), paths)
 
 
-def _suffix(source: Path, output: Path, to: str | None) -> str:
+def _suffix(
+    source: Path, output: Path, to: str | None, default: str = "bvh", *, is_one: bool = False
+) -> str:
     """The suffix to write: that of `output` if it names a file, and else the one `to` asks for."""
     named = output.suffix.lower()
     if output.is_dir() or named not in (*FORMATS, _ARRAY):
-        return f".{to or 'bvh'}"
-    if source.is_dir():
+        return f".{to or default}"
+    if source.is_dir() and not is_one:
         raise ValueError(f"{source} is a folder, so {output} must be one; --to picks the format")
     if named not in (allowed := [f".{to}"] if to else _output_suffixes()):
         raise ValueError(f"{output} must end in {alternatives(allowed)}")

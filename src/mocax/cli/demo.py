@@ -11,6 +11,7 @@ import typer
 
 from mocax import samples
 from mocax.cli import console, options
+from mocax.cli.people import refuse_keypoints
 from mocax.cli.preview import caption, picture_path
 from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
 from mocax.io.formats import format_names
@@ -51,6 +52,8 @@ def demo(
         if loading.fps and not folder:
             raise ValueError("--fps is the rate of a folder's files, so name a folder")
         paths = find_clip_files(folder) if folder else []
+        if folder and not paths:
+            refuse_keypoints(folder, "demo")
         path = picture_path(output, "mocax-demo", overwrite, paths)
         clips = _load_folder(folder, paths, loading) if folder else _generate()
         batch = stack(cut_windows(list(clips.values()), batch_size, frames), num_frames=frames)

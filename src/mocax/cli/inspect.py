@@ -11,6 +11,7 @@ import typer
 from mocax.augment.mirror import mirrored_skeleton
 from mocax.cli import console, options
 from mocax.cli.files import find_inputs
+from mocax.cli.people import inspect_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, JointMaps, Retargeting
 from mocax.data.reading.folder import stacking_key
 from mocax.inference.info import get_body_partitions
@@ -40,7 +41,8 @@ class _Summary:
 @options.with_load_flags()
 def inspect(
     source: Annotated[
-        Path, typer.Argument(metavar="PATH", help=f"A {format_names()} file, or a folder.")
+        Path,
+        typer.Argument(metavar="PATH", help=f"A {format_names()} file, keypoints, or a folder."),
     ],
     to: Annotated[
         str, typer.Option(metavar="RIG", help=f"Show the joint map to {RIG_CHOICES}.")
@@ -51,6 +53,9 @@ def inspect(
 ) -> None:
     """Show each rig's joints, axes, pairs, parts, feet and joint map, and each file's problems."""
     with console.errors_end_the_command(), console.warnings_as_notes():
+        if clips := keypoint_inputs(source):
+            inspect_people(clips, loading)
+            return
         paths = find_inputs(source)
         retargeting = Retargeting(paths, source, to, joint_maps, loading)
     summaries: dict[Path, _Summary] = {}

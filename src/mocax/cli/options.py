@@ -60,6 +60,13 @@ _LOAD_FLAGS = {
     "body_models": Annotated[
         list[str] | None, typer.Option(metavar="GENDER=FILE", help=_MODELS_HELP)
     ],
+    "num_people": Annotated[
+        int | None, typer.Option(min=1, help="Of keypoints: how many people to keep.")
+    ],
+    "image_size": Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="WIDTH HEIGHT", help="Of 2D keypoints: the size of their image."),
+    ],
 }
 
 

@@ -21,7 +21,8 @@ _UNITLESS_FORMATS = format_names(lambda x: x.metres_per_unit is None)
 @options.with_load_flags()
 def prepare(
     folder: Annotated[
-        Path, typer.Argument(metavar="IN", help=f"A folder of {format_names()} files.")
+        Path,
+        typer.Argument(metavar="IN", help=f"A folder of {format_names()} files, or of keypoints."),
     ],
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The file, such as train.npz.")],
     labels: Annotated[Path | None, typer.Option(help="A CSV file with a row a clip.")] = None,

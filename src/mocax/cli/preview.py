@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import typer
@@ -12,13 +12,15 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.augment import standard_for
 from mocax.cli.files import read_take
+from mocax.cli.people import read_scene
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.buckets import bucket_size
 from mocax.data.reading.target import target_files
 from mocax.io.formats import format_names
 from mocax.io.inputs import InputFiles
 from mocax.io.load import LoadOptions
-from mocax.motion.arrays import MotionArrays
+from mocax.io.people import find_people, holds_keypoints
+from mocax.motion.scene import Motion
 from mocax.motion.stacking import stack, unstack
 from mocax.pictures.plot import check_picture_path, plot
 from mocax.pipeline.control import was_mirrored
@@ -27,7 +29,7 @@ from mocax.pipeline.step import StepRecord
 
 @options.with_load_flags()
 def preview(
-    file: Annotated[Path, typer.Argument(help=f"A {format_names()} file.")],
+    file: Annotated[Path, typer.Argument(help=f"A {format_names()} file, or keypoints.")],
     output: Annotated[
         Path | None,
         typer.Option(help="A sheet, or a .gif. By default a new NAME-preview.png here."),
@@ -49,10 +51,16 @@ def preview(
     with console.errors_end_the_command(), console.warnings_as_notes():
         require_rig(to, joint_maps)
         path = picture_path(output, f"{file.stem}-preview", overwrite, [file, *target_files(to)])
-        recording = read_take(file, loading)
-        clip = loading.apply(loading.rigged_body(recording))
+        clip: Motion
+        if people := holds_keypoints(file) and find_people(file):
+            clip = read_scene(people, loading)
+        else:
+            recording = read_take(file, loading)
+            clip = loading.apply(loading.rigged_body(recording))
         if to is None:
             results, titles = _draws(clip, draws, seed, mirror)
+        elif people:
+            results, titles = [read_scene(people, loading, to)], [f"on {to}"]
         else:
             retargeting = Retargeting([file], file, to, joint_maps, loading)
             results = [retargeting.result(file, recording, find_floor=find_floor)]
@@ -61,9 +69,7 @@ def preview(
     console.say(f"Saved {path}")
 
 
-def _draws(
-    clip: MotionArrays, count: int, seed: int, mirror: bool
-) -> tuple[list[MotionArrays], list[str]]:
+def _draws(clip: Any, count: int, seed: int, mirror: bool) -> tuple[list[Motion], list[str]]:
     batch = stack([clip] * count, bucket_size(clip.frame_count))
     copies, records = standard_for(clip, mirror).batch(
         batch, key=jax.random.key(seed), return_params=True
@@ -85,6 +91,7 @@ def picture_path(output: Path | None, stem: str, overwrite: bool, inputs: Sequen
 def caption(records: Sequence[StepRecord], index: int) -> str:
     """What `standard()` did to one clip of a batch."""
     drawn = {name: float(x[index]) for record in records for name, x in record.params.items()}
+    turned = f"turned {math.degrees(drawn['angle']):.0f}°, " if "angle" in drawn else ""
     mirrored = "mirrored, " if was_mirrored(records)[index] else ""
-    degrees = math.degrees(drawn["angle"])
-    return f"turned {degrees:.0f}°, {mirrored}noise, {drawn['factor']:.2f} x speed"
+    noise = "noise, " * any("noise" in record.name for record in records)
+    return f"{turned}{mirrored}{noise}{drawn['factor']:.2f} x speed"

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from mocax.base.checks import check_natural
+from mocax.base.checks import check_count, check_natural
 from mocax.base.extras import import_extra
 from mocax.data.channels.preprocessors import Preprocessor
 from mocax.data.channels.run import run_preprocess
@@ -28,13 +28,16 @@ from mocax.data.feeding.resident import Resident, make_resident
 from mocax.data.feeding.streaming import Stream, Windows
 from mocax.data.feeding.table import Table
 from mocax.data.kinds import declared
+from mocax.data.reading.annotations import Annotations, source_of_annotations
 from mocax.data.reading.classes import Classes, with_classes
+from mocax.data.reading.keypoint_folder import DATASET_PEOPLE, survey_of
 from mocax.data.reading.labels import Labels
 from mocax.data.reading.memory import source_of_clips
+from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.survey import HOME, read_folder
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source
-from mocax.data.splits import split_source
+from mocax.data.splits import ntu_sides, split_source
 from mocax.data.transforms import Drawn, Output, Transforms
 from mocax.features.spec import FeatureSpec
 from mocax.features.vocabulary import DEFAULT_STREAMS
@@ -49,7 +52,8 @@ class MotionDataset:
     """The clips of a folder of motion files, on one rig, held in memory. It is a Grain source.
 
     Args:
-        folder: It is searched at any depth.
+        folder: It is searched at any depth. If it has no file with bones, its NTU RGB+D, OpenPose
+            and AlphaPose files are read, as scenes.
         labels: A CSV file; or a function of a clip's name, or a mapping, that gives its label or
             a dict of them.
         classes: The strings of "label" in the order that numbers them, or a dict of such lists
@@ -70,7 +74,8 @@ class MotionDataset:
         seed: int = 0,
         **options: Any,
     ) -> None:
-        self._open(read_folder(Path(folder), labels, classes, options), keys, seed)
+        survey = survey_of(Path(folder), labels, classes, ReadOptions(**options))
+        self._open(read_folder(survey), keys, seed)
 
     @classmethod
     def from_clips(
@@ -86,6 +91,27 @@ class MotionDataset:
         Scenes with fewer people than others are filled up with absent ones.
         """
         return object.__new__(cls)._open(source_of_clips(clips, labels, classes), None, seed)
+
+    @classmethod
+    def from_pyskl(
+        cls,
+        data: Annotations,
+        split: str | None = None,
+        *,
+        num_people: int = DATASET_PEOPLE,
+        seed: int = 0,
+        **options: Any,
+    ) -> Self:
+        """A dataset of the scenes in a PYSKL or MMAction2 annotation file, which you have loaded.
+
+        Args:
+            data: The dict with "annotations" and "split", or just the list of annotations.
+            split: One of the file's, such as "xsub_train". By default every clip is taken.
+            num_people: How many people each scene has.
+            options: `skeleton`, `fps` and `dtype`, as in `mocax.from_pyskl`.
+        """
+        options["num_people"] = check_count("num_people", num_people)
+        return object.__new__(cls)._open(source_of_annotations(data, split, **options), None, seed)
 
     @classmethod
     def from_preprocessed(
@@ -205,6 +231,15 @@ class MotionDataset:
         """
         splits = split_source(self.store.source, self._indices, fractions, by, cover, seed)
         return [self._subset([self._indices[place] for place in split]) for split in splits]
+
+    def ntu_split(self, protocol: str) -> list[Self]:
+        """The training set and the test set of one of NTU RGB+D's benchmarks, by the clips' names.
+
+        `protocol` is "ntu60_xsub", "ntu60_xview", "ntu120_xsub" or "ntu120_xset". The first two
+        leave out the actions after the 60th.
+        """
+        sides = ntu_sides(self.names, protocol)
+        return [self._subset([self._indices[place] for place in side]) for side in sides]
 
     def transform(
         self,

@@ -9,14 +9,16 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
-from mocax.base.checks import POSITIVE, check_scalar
+from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.inference.from_motion import infer_rig
 from mocax.io.body_models import BodyModels
 from mocax.io.extract import Extraction, on_rig
 from mocax.io.formats import FORMATS, Format, format_names, format_of
+from mocax.io.people import find_people, holds_keypoints, load_people
 from mocax.io.recording import LineError, Recording, Request, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import rounded_rate
+from mocax.motion.validation import box_of_size
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, check_smpl_joints
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
@@ -31,6 +33,7 @@ _FORMAT_OPTIONS: dict[str, Callable[[Format], bool]] = {
     "num_joints": lambda x: x.has_body_model,
     "body_models": lambda x: x.has_body_model,
 }
+_KEYPOINT_OPTIONS = ("num_people", "image_size")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,8 @@ class LoadOptions(Extraction):
     skeleton: Skeleton | None = None
     num_joints: int | None = None
     body_models: BodyModels | None = None
+    num_people: int | None = None
+    image_size: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,6 +65,10 @@ class LoadOptions(Extraction):
             check_smpl_joints(self.num_joints)
         if not isinstance(self.body_models, BodyModels | None):
             raise TypeError(f"body_models must be a mocax.BodyModels, got {self.body_models!r}")
+        if self.num_people is not None:
+            check_count("num_people", self.num_people)
+        if self.image_size is not None:
+            box_of_size(self.image_size)
 
     @classmethod
     def picked_from(cls, values: Mapping[str, Any]) -> Self:
@@ -103,12 +112,17 @@ def load(
     skeleton: Skeleton | None = None,
     num_joints: int | None = None,
     body_models: BodyModels | None = None,
+    num_people: int | None = None,
+    image_size: Any = None,
     dtype: DTypeLike | None = None,
-) -> MotionArrays:
+) -> MotionArrays | Any:
     """Read a BVH, FBX, glTF or SMPL file into a clip with NumPy leaves. Nothing is compiled.
 
     BVH keeps the file's units and axes. FBX, which needs `mocax[fbx]`, and glTF come in metres with
     Y up. SMPL poses, in an `.npz` file as AMASS has them, come in metres with the file's axes.
+
+    An NTU RGB+D file, AlphaPose's results or a folder of OpenPose's JSON gives a `Scene` of
+    keypoints, which has positions and no rotations.
 
     Args:
         path: The file.
@@ -118,7 +132,7 @@ def load(
         position_centering: "world", "skeleton" (root at the origin) or "first" (the first
             frame's root above the origin).
         take: An FBX take or a glTF animation, by name or by index among those with motion. By
-            default the first.
+            default the first. Or the name of one of a pose estimator's videos.
         fps: The true frame rate of a file that states a wrong one. The frames stay as they are.
             glTF has curves and no frames, so it is sampled at this rate.
         root: Keep just this joint and those below it, such as one character of several.
@@ -129,9 +143,14 @@ def load(
         num_joints: For SMPL files: 22 for the body, which is the default, 24 with SMPL's hands, 52
             with fingers, or 55 with SMPL-X's jaw and eyes too.
         body_models: For SMPL files, which hold no bones: the models that give the actor's.
+        num_people: For keypoints: how many people the scene has. Those who move most are kept.
+            By default 2 for NTU RGB+D, and otherwise everyone.
+        image_size: For 2D keypoints: the `(width, height)` of their image, which no file states.
         dtype: By default float32, or float64 under x64.
     """
     options = LoadOptions.picked_from(locals())
+    if holds_keypoints(Path(path)):
+        return load_people(find_people(Path(path)), vars(options))
     recording = read(Path(path), options)
     try:
         return options.apply(options.rigged_body(recording))
@@ -150,6 +169,9 @@ def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recordi
 
     `data` is what `read_bytes` gave, if it was called.
     """
+    if holds_keypoints(path):
+        kind = find_people(path).file_format.name
+        raise ValueError(f"{path}: this needs rotations, and {kind} files hold only keypoints")
     if data is None:
         _refuse_large(path)
     fps = rounded_rate(options.fps)
@@ -177,6 +199,8 @@ def _read_in_its_format(
             f"load reads {format_names()} files; for arrays, use from_smpl or from_keypoints"
         )
     file_format = format_of(path)
+    if given := [name for name in _KEYPOINT_OPTIONS if getattr(options, name) is not None]:
+        raise ValueError(f"{given[0]}= is for keypoints, and {file_format.name} files hold none")
     for name in options.foreign_to(file_format):
         cause = "hold just one" if name == "take" else "have joints and bones of their own"
         raise ValueError(

@@ -13,13 +13,15 @@ from mocax.data.corpus.peer import HDF5_SUFFIXES, read_peer
 from mocax.data.corpus.samples import Sorter
 from mocax.data.reading.classes import Classes
 from mocax.data.reading.folder import find_clip_files
+from mocax.data.reading.keypoint_folder import named_keypoint_clips, survey_of
 from mocax.data.reading.labels import Labels
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.survey import HOME, Survey
+from mocax.data.reading.survey import HOME
 from mocax.data.reading.target import target_files
 from mocax.data.sample import Sample
 from mocax.data.source import Source
 from mocax.io.atomic import atomic_write, sole_writer
+from mocax.io.formats import keypoint_suffixes
 from mocax.io.inputs import InputFiles
 from mocax.io.load import SUFFIXES
 from mocax.motion.scene import clips_of
@@ -69,9 +71,13 @@ def preprocess_directory(
     if path.exists():
         label_files = [Path(labels)] if isinstance(labels, str | os.PathLike) else []
         others = [*label_files, *target_files(reading.target_skeleton)]
+        if path.suffix.lower() in keypoint_suffixes():
+            others += [
+                x for clip in named_keypoint_clips(Path(folder)).values() for x in clip.files
+            ]
         InputFiles([*find_clip_files(Path(folder)), *others]).refuse_to_replace(path)
     _refuse_existing(path, overwrite)
-    survey = Survey(Path(folder), labels, classes, reading)
+    survey = survey_of(Path(folder), labels, classes, reading)
     entries: Entries = ((clip, {}) for clip in survey)
     more = {"center_root": reading.center_root, **survey.pooling}
     return _write(path, overwrite, entries, lambda: survey.source(()), more)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +33,11 @@ def find_clip_files(folder: Path) -> list[Path]:
 
 
 def walk_clip_files(folder: Path) -> list[Path]:
-    """The visible motion files. Linked folders come last, so that a real path is preferred."""
+    return motion_files(visible_files(folder, SUFFIXES))
+
+
+def visible_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files with those suffixes. Linked folders come last, so that a real path is preferred."""
     paths, tops, seen = [], [folder], set()
     for top in tops:
         for parent, folders, files in os.walk(top, onerror=_warn_of_unreadable):
@@ -42,13 +46,13 @@ def walk_clip_files(folder: Path) -> list[Path]:
                 folders.clear()
                 continue
             seen.add(real)
-            paths += [here / x for x in files if _is_visible(x) and _has_clip_suffix(x)]
+            paths += [here / x for x in files if _is_visible(x) and _suffix(x) in suffixes]
             folders[:] = sorted(filter(_is_visible, folders))
             # A link to a folder above would bring in everything that lies beside this one.
             above = {*real.parents, *folder.resolve().parents}
             links = (here / name for name in folders if (here / name).is_symlink())
             tops += [link for link in links if link.resolve() not in above]
-    return motion_files(sorted(paths))
+    return sorted(paths)
 
 
 def distinct_files(paths: Iterable[Path]) -> list[Path]:
@@ -98,8 +102,8 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_FOLDERS
 
 
-def _has_clip_suffix(name: str) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
+def _suffix(name: str) -> str:
+    return Path(name).suffix.lower()
 
 
 def _warn_of_unreadable(error: OSError) -> None:

@@ -6,7 +6,7 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from mocax.base.text import listed
 from mocax.data.reading.names import ClipFinder, clip_name
 from mocax.data.reading.numbers import parse_column
 from mocax.data.sample import MOTION
+from mocax.io.load import SUFFIXES
 
 Labels = str | os.PathLike[str] | Callable[[str], Any] | Mapping[str, Any]
 Rows = dict[str, dict[str, Any]]
@@ -26,13 +27,18 @@ _FOOTER = re.compile(r"#|((grand |sub)?totals?|sum):?$", re.I)
 _NO_CLIPS = "no column names the clips; title one 'file', and give their paths below the folder"
 
 
-def label_rows(labels: Labels | None, names: Sequence[str], others: Iterable[str] = ()) -> Rows:
+def label_rows(
+    labels: Labels | None,
+    names: Sequence[str],
+    others: Iterable[str] = (),
+    suffixes: Collection[str] = SUFFIXES,
+) -> Rows:
     """Every row of `labels`: also those of clips beyond `names`, such as the folder's `others`."""
     if labels is None:
         return {name: {} for name in names}
     if isinstance(labels, str | os.PathLike):
         try:
-            return _read_csv(Path(labels), ClipFinder(names, others), set(names))
+            return _read_csv(Path(labels), ClipFinder(names, others, suffixes), set(names))
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{labels}: {error}") from None
     values = {name: labels(name) if callable(labels) else labels.get(name) for name in names}

@@ -3,18 +3,22 @@
 import fnmatch
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from mocax.data.reading.folder import distinct_files, walk_clip_files
-from mocax.io.formats import format_names
+from mocax.io.formats import format_names, keypoint_format_names
 from mocax.io.load import SUFFIXES
 
 
-def clip_name(path: str) -> str:
+class NoFilesError(ValueError):
+    """A folder has no file of a format with bones."""
+
+
+def clip_name(path: str, suffixes: Collection[str] = SUFFIXES) -> str:
     """A relative path without its suffix, spelt the same on every system."""
     pure = PurePosixPath(unicodedata.normalize("NFC", path))
-    return str(pure.with_suffix("") if pure.suffix.lower() in SUFFIXES else pure)
+    return str(pure.with_suffix("") if pure.suffix.lower() in suffixes else pure)
 
 
 class ClipFinder:
@@ -23,7 +27,10 @@ class ClipFinder:
     `others` are the clips that were filtered out. Their paths never stand for one of `names`.
     """
 
-    def __init__(self, names: Sequence[str], others: Iterable[str]) -> None:
+    def __init__(
+        self, names: Sequence[str], others: Iterable[str], suffixes: Collection[str] = SUFFIXES
+    ) -> None:
+        self._suffixes = suffixes
         self._names: dict[str, str] = {}
         others = list(others)
         for spell in (lambda name: name.casefold().rpartition("/")[2], str.casefold):
@@ -36,12 +43,13 @@ class ClipFinder:
     def __call__(self, text: str) -> str | None:
         path = text.replace("\\", "/")
         # Clips from memory may have been named after their files, suffix and all.
-        spellings = (y for x in (clip_name(path), path) for y in (x, x.casefold()))
+        texts = clip_name(path, self._suffixes), path
+        spellings = (y for x in texts for y in (x, x.casefold()))
         return next(filter(None, map(self._names.get, spellings)), None)
 
     def is_clip(self, text: str) -> bool:
         """Whether it names a clip, here or elsewhere."""
-        return text.lower().endswith(tuple(SUFFIXES)) or self(text) is not None
+        return text.lower().endswith(tuple(self._suffixes)) or self(text) is not None
 
 
 def named_files(
@@ -62,7 +70,8 @@ def named_files(
                 "rename one, or choose with file_pattern=, such as '*.bvh'"
             )
     if not files:
-        raise ValueError(
-            f"{folder} holds no {format_names()} file that file_pattern and filter_fn allow"
+        raise NoFilesError(
+            f"{folder} holds no {format_names()} file that file_pattern and filter_fn allow, "
+            f"and no such keypoints of {keypoint_format_names()}"
         )
     return dict(sorted(files.items())), sorted(set(names.values()) - set(files))

@@ -18,7 +18,7 @@ class ReadOptions(LoadOptions):
     """The options of `mocax.load`, and those for a folder. Creating them checks them.
 
     `fps`, `up_axis` and `unit` say what the files have: one value, or a function of a clip's name.
-    So may `joint_map` be.
+    So may `joint_map` and `image_size` be.
     """
 
     representation: str | None = "6d"
@@ -68,9 +68,12 @@ class ReadOptions(LoadOptions):
 
     def for_clip(self, name: str, path: Path) -> LoadOptions:
         """The options with which to load one clip."""
-        if callable(self.fps) or callable(self.up_axis):
-            return self._load_options(lambda function: function(name)).for_file(path)
-        return self._shared_options.for_file(path)
+        return self.for_name(name).for_file(path)
+
+    def for_name(self, name: str) -> LoadOptions:
+        if any(map(callable, (self.fps, self.up_axis, self.image_size))):
+            return self._load_options(lambda function: function(name))
+        return self._shared_options
 
     def up_axis_of(self, name: str) -> str | None:
         return self.up_axis(name) if callable(self.up_axis) else self.up_axis
@@ -96,6 +99,6 @@ class ReadOptions(LoadOptions):
             )
 
     def _load_options(self, evaluate: Callable[[Callable[[str], Any]], Any]) -> LoadOptions:
-        per_clip = {"fps": self.fps, "up_axis": self.up_axis}
+        per_clip = {"fps": self.fps, "up_axis": self.up_axis, "image_size": self.image_size}
         values = {name: evaluate(value) for name, value in per_clip.items() if callable(value)}
         return LoadOptions.picked_from(vars(self) | values)

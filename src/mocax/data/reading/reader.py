@@ -5,7 +5,7 @@ import hashlib
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mocax.augment.speed import resample
 from mocax.data.reading import unify
@@ -48,9 +48,9 @@ class Unified(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A clip that was read, with the warnings that reading it gave."""
+    """A clip that was read, with the warnings that reading it gave. Keypoints give a scene."""
 
-    clip: MotionArrays
+    clip: Any
     digest: str
     facts: Facts
     notes: list[str]

@@ -11,7 +11,7 @@ from mocax.base.progress import with_progress
 from mocax.base.text import listed
 from mocax.data.reading.classes import Classes, Columns, classify
 from mocax.data.reading.folder_rig import choose_folder_rig
-from mocax.data.reading.labels import Labels, label_columns, label_rows
+from mocax.data.reading.labels import Labels, Rows, label_columns, label_rows
 from mocax.data.reading.mixes import Facts, check_mix
 from mocax.data.reading.names import named_files
 from mocax.data.reading.options import ReadOptions
@@ -22,7 +22,9 @@ from mocax.data.reading.workers import run_jobs, worker_count
 from mocax.data.source import Source
 from mocax.io.extract import narrowed
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.scene import clips_of
 from mocax.motion.stacking import with_translations
+from mocax.skeleton.skeleton import Skeleton
 
 HOME = ".mocax"
 # The label that holds the rig which a pooled clip came on.
@@ -40,8 +42,7 @@ class Survey:
         self, folder: Path, labels: Labels | None, classes: Classes | None, options: ReadOptions
     ) -> None:
         self._folder, self._classes, self._options = folder, classes, options
-        self._files, others = named_files(folder, options.file_pattern, options.filter_fn)
-        self._rows = label_rows(labels, list(self._files), others)
+        self._files, self._rows = self._labelled_files(labels)
         self._facts: dict[str, Facts] = {}
         self._digests: list[str] = []
         self._lengths: list[int] = []
@@ -52,11 +53,8 @@ class Survey:
         self._check_labels()
         self.pooling: dict[str, Any] = {}
         self._rigs: Mapping[str, FolderRig | Route]
-        if options.target_skeleton is None:
-            rig, self._parsed = choose_folder_rig(self._files, options)
-            self._rigs, self._skeleton = dict.fromkeys(self._files, rig), rig.skeleton
-        else:
-            self._adopt(Pool(self._files, options))
+        self._skeleton: Skeleton | None
+        self._choose_rigs()
 
     def __iter__(self) -> Iterator[MotionArrays]:
         entries = with_progress(self._entries(), "Reading", len(self._files))
@@ -89,6 +87,18 @@ class Survey:
             skipped=self._skipped,
             home=self._folder.resolve() / HOME,
         )
+
+    def _labelled_files(self, labels: Labels | None) -> tuple[dict[str, Path], Rows]:
+        options = self._options
+        files, others = named_files(self._folder, options.file_pattern, options.filter_fn)
+        return files, label_rows(labels, list(files), others)
+
+    def _choose_rigs(self) -> None:
+        if self._options.target_skeleton is None:
+            rig, self._parsed = choose_folder_rig(self._files, self._options)
+            self._rigs, self._skeleton = dict.fromkeys(self._files, rig), rig.skeleton
+        else:
+            self._adopt(Pool(self._files, self._options))
 
     def _check_labels(self) -> None:
         classes = self._classes
@@ -125,26 +135,27 @@ class Survey:
     def _refuse_bad_files(self, even_if_skipping: bool) -> None:
         if even_if_skipping:
             raise ValueError(f"nothing is left without {self._reasons()}{self._pooling_hint()}")
-        if self._skipped and not self._options.skip_errors:
+        if (faults := self._faults()) and not self._options.skip_errors:
             raise ValueError(
-                f"pass skip_errors=True to leave out {self._reasons()}{self._pooling_hint()}"
+                f"pass skip_errors=True to leave out {self._reasons(faults)}{self._pooling_hint()}"
             )
+
+    def _faults(self) -> list[str]:
+        """The skipped files that stop the reading, unless `skip_errors` is set."""
+        return list(self._skipped)
 
     def _pooling_hint(self) -> str:
         is_mixed = any(OTHER_RIG in reason for reason in self._skipped.values())
         return "\n  To put all the rigs on one, pass target_skeleton='smpl22' or another" * is_mixed
 
-    def _reasons(self) -> str:
-        count = len(self._skipped)
-        lines = listed((f"\n  {reason}" for reason in self._skipped.values()), 100)
+    def _reasons(self, names: Sequence[str] = ()) -> str:
+        count = len(names or self._skipped)
+        lines = listed((f"\n  {self._skipped[name]}" for name in names or self._skipped), 100)
         return f"{count} file{'s' * (count != 1)}:{lines}"
 
 
-def read_folder(
-    folder: Path, labels: Labels | None, classes: Classes | None, options: dict[str, Any]
-) -> Source:
-    survey = Survey(folder, labels, classes, ReadOptions(**options))
+def read_folder(survey: Survey) -> Source:
     clips = list(survey)
-    if any(clip.joint_trans is not None for clip in clips):
+    if any(clips_of(clip).joint_trans is not None for clip in clips):
         clips = [with_translations(clip) for clip in clips]
     return survey.source(clips)
