@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from mocax import camera, keypoints, metrics, rotations, samples, steps
+from mocax import camera, keypoints, metrics, rotations, samples, steps, text
 from mocax.augment.bones import scale_bones
 from mocax.augment.length import (
     center_crop,
@@ -258,6 +258,7 @@ __all__ = [
     "stream_support",
     "swap_body_parts",
     "swap_time_span",
+    "text",
     "time_warp",
     "to_frame_vectors",
     "to_humanml3d",

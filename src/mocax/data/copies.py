@@ -1,4 +1,4 @@
-"""Grouping the copies that `mocax augment` writes with the clips that they were made from."""
+"""Grouping copies, windows and spans with the clips that they were made from, by their names."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,23 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import PurePosixPath
 
 _COPY = re.compile(r"(_aug\d{3,})+$")
+_SPANS = re.compile(r"(\[\d+:\d+\])+$")
+
+
+def span_name(name: str, start: int, count: int) -> str:
+    return f"{name}[{start}:{start + count}]"
+
+
+def take_name(name: str) -> str:
+    """The name of the clip that a window or a span lies in. Any other name stays."""
+    return _SPANS.sub("", name) if name.endswith("]") else name
+
+
+def take_names(names: Sequence[str], *, has_mirror_copies: bool) -> list[str]:
+    """The take that each clip shows. HumanML3D's mirror copies have an "M" before its name."""
+    takes = [*map(take_name, names)]
+    known = set(takes) if has_mirror_copies else ()
+    return [x[1:] if x.startswith("M") and x[1:] in known else x for x in takes]
 
 
 def find_originals(names: Sequence[str]) -> dict[str, list[str]]:
@@ -14,7 +31,7 @@ def find_originals(names: Sequence[str]) -> dict[str, list[str]]:
     A copy keeps the end of its source's path, so those that share the longest end are meant, and
     of these the nearest. If there is none, the result is the name that it would have.
     """
-    by_ending = defaultdict(list)
+    by_ending, names = defaultdict(list), list(dict.fromkeys(names))
     for name in (name for name in names if not _COPY.search(name)):
         for ending in _endings(name):
             by_ending[ending].append(name)

@@ -16,17 +16,22 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from mocax.base.checks import check_count, check_natural
 from mocax.base.extras import import_extra
+from mocax.data.captioning import Given, Swap, with_captions
 from mocax.data.channels.preprocessors import Preprocessor
 from mocax.data.channels.run import run_preprocess
 from mocax.data.channels.store import Store
+from mocax.data.copies import take_names
 from mocax.data.corpus.prepare import Corpus, load_preprocessed, prepare_samples
 from mocax.data.epochs import Epochs
 from mocax.data.feeding.batch import Batch
-from mocax.data.feeding.collate import collate, table_of_samples, table_of_store
+from mocax.data.feeding.captions import CodeBook, Encoder
+from mocax.data.feeding.collate import collate, table_of_samples, table_of_store, table_of_takes
 from mocax.data.feeding.device_steps import clip_key
 from mocax.data.feeding.resident import Resident, make_resident
 from mocax.data.feeding.streaming import Stream, Windows
 from mocax.data.feeding.table import Table
+from mocax.data.feeding.weighted import Quotas
+from mocax.data.humanml3d import read_humanml3d
 from mocax.data.kinds import declared
 from mocax.data.reading.annotations import Annotations, source_of_annotations
 from mocax.data.reading.classes import Classes, with_classes
@@ -36,14 +41,17 @@ from mocax.data.reading.memory import source_of_clips
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.survey import HOME, read_folder
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Source
+from mocax.data.sides import with_label_pairs
+from mocax.data.spans import SpanStore, window_runs
 from mocax.data.splits import ntu_sides, split_source
 from mocax.data.transforms import Drawn, Output, Transforms
+from mocax.data.weights import shares_of, weight_names
 from mocax.features.spec import FeatureSpec
 from mocax.features.vocabulary import DEFAULT_STREAMS
 from mocax.motion.scene import Motion
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.skeleton.skeleton import Skeleton
+from mocax.text import swap_sides
 
 _PEER_TEMPORAL = {"resample": "segments", "resample_deterministic": "segments_test"}
 
@@ -75,7 +83,7 @@ class MotionDataset:
         **options: Any,
     ) -> None:
         survey = survey_of(Path(folder), labels, classes, ReadOptions(**options))
-        self._open(read_folder(survey), keys, seed)
+        self._open(Store(read_folder(survey)), keys, seed)
 
     @classmethod
     def from_clips(
@@ -90,7 +98,7 @@ class MotionDataset:
 
         Scenes with fewer people than others are filled up with absent ones.
         """
-        return object.__new__(cls)._open(source_of_clips(clips, labels, classes), None, seed)
+        return object.__new__(cls)._open(Store(source_of_clips(clips, labels, classes)), None, seed)
 
     @classmethod
     def from_pyskl(
@@ -111,7 +119,8 @@ class MotionDataset:
             options: `skeleton`, `fps` and `dtype`, as in `mocax.from_pyskl`.
         """
         options["num_people"] = check_count("num_people", num_people)
-        return object.__new__(cls)._open(source_of_annotations(data, split, **options), None, seed)
+        source = source_of_annotations(data, split, **options)
+        return object.__new__(cls)._open(Store(source), None, seed)
 
     @classmethod
     def from_preprocessed(
@@ -141,7 +150,7 @@ class MotionDataset:
             source = with_classes(source, classes)
         if channels_from is not None:
             source = dataclasses.replace(source, home=Path(channels_from).resolve(True) / HOME)
-        dataset = object.__new__(cls)._open(source, keys, seed)
+        dataset = object.__new__(cls)._open(Store(source), keys, seed)
         if augmentation is not None:
             dataset = dataset.transform(augmentation)
         if (layout, streams, temporal, target_length) == (None, None, "pad", None):
@@ -155,6 +164,33 @@ class MotionDataset:
         )
         return dataset.transform(spec)
 
+    @classmethod
+    def from_humanml3d(
+        cls,
+        root: str | os.PathLike[str],
+        split: str | None = None,
+        *,
+        mirror_copies: bool = False,
+        skip_errors: bool = False,
+        seed: int = 0,
+    ) -> Self:
+        """HumanML3D's clips with their captions: 22 joint positions, in metres, at 20 fps.
+
+        A caption with a time span describes a sample of its own, which is that span of its clip.
+
+        Args:
+            root: The folder with `texts/`, `new_joints/` or `new_joint_vecs/`, and the lists.
+            split: The list to read, such as "train" for `train.txt`. By default every clip.
+            mirror_copies: Also read the stored mirror images, such as M000001. Leave them out
+                if you mirror with a pipeline, which would count each clip twice.
+            skip_errors: Leave out bad files and lines, and name them in `skipped`.
+
+        Raises:
+            ValueError: With the file, the line and the cause of each fault.
+        """
+        store = read_humanml3d(Path(root), split, mirror_copies, skip_errors)
+        return object.__new__(cls)._open(store, None, seed)
+
     def __len__(self) -> int:
         return len(self._indices)
 
@@ -162,13 +198,13 @@ class MotionDataset:
         """A sample by its place or name, or a dataset of a slice."""
         if isinstance(item, slice):
             return self._subset(self._indices[item])
-        if self._transforms.num_random and not self._epochs.is_chosen:
+        if self._is_random and not self._epochs.is_chosen:
             _refuse_grain(caller=sys._getframe(1).f_globals.get("__name__", ""))
         return self.get(item)
 
     def __iter__(self) -> Iterator[Sample]:
-        """Each sample in turn. With random transforms, each pass is a new epoch."""
-        if self._transforms.num_random:
+        """Each sample in turn. With random transforms or captions, each pass is a new epoch."""
+        if self._is_random:
             self._begin_epoch(self._unused_epoch())
         return map(functools.partial(self.get, epoch=self.epoch), range(len(self)))
 
@@ -186,7 +222,7 @@ class MotionDataset:
     def set_epoch(self, epoch: int) -> None:
         """Go to `epoch`, for samples and for the next pass. Later passes count on from there."""
         self.epoch = check_natural("epoch", epoch)
-        self._epochs = Epochs(len(self.store.source.names), self.epoch)
+        self._epochs = Epochs(len(self.store.takes.source.names), self.epoch)
 
     @property
     def names(self) -> list[str]:
@@ -202,6 +238,11 @@ class MotionDataset:
         """Why each file was left out, by name."""
         return dict(self.store.source.skipped)
 
+    @property
+    def caption_texts(self) -> list[str]:
+        """The captions and their mirror images. With no encoder, batches hold indices into it."""
+        return [] if self._book is None else list(self._book.texts)
+
     def classes(self, channel: str = "label") -> list[Any]:
         """A label's classes, which no filter changes. Batches encode strings as indices into it."""
         return self.store.source.classes_of(channel)
@@ -209,6 +250,68 @@ class MotionDataset:
     def filter(self, keep: Callable[[Sample], Any]) -> Self:
         """The clips whose sample passes `keep`."""
         return self._subset([x for i, x in enumerate(self._indices) if keep(self.get(i))])
+
+    def windows(
+        self, num_frames: int, stride: int | None = None, *, keep_tail: bool = False
+    ) -> Self:
+        """A dataset with a sample for each window of each clip. No frames are copied.
+
+        A window has its clip's labels, and a name such as "walk[32:96]". A clip that is too short
+        gives one short window. Transforms that are added afterwards see each window.
+
+        Args:
+            num_frames: The length of a window.
+            stride: How far apart windows start. By default they follow one another.
+            keep_tail: Add a window that ends with the clip, if frames are left over.
+
+        Raises:
+            ValueError: If a function has been added with `transform` already.
+        """
+        self._require_clips()
+        runs = window_runs(self.store.source, self._indices, num_frames, stride, keep_tail)
+        return self._on_store(SpanStore(self.store, runs), range(len(runs.rows)), "windows")
+
+    def with_captions(
+        self,
+        captions: Given | None = None,
+        *,
+        encode: Encoder | None = None,
+        swap: Swap | None = None,
+    ) -> Self:
+        """A dataset whose batches draw a caption for each clip, with the sides that it shows.
+
+        Args:
+            captions: A folder with a text file for each clip; or a mapping or a function that gives
+                a string or a list for a clip's name. An entry of the list may be `(text, start,
+                end)`, in seconds. By default, the label "caption".
+            encode: A tokeniser or an embedding. It gets lists of texts, now, and gives an array
+                with a row for each, or a dict of such. By default, see `caption_texts`.
+            swap: Gives a caption's mirror image. By default `mocax.text.swap_sides`.
+
+        Raises:
+            ValueError: If a clip has no caption, a line or a span is bad, or `encode` gives
+                anything but rows of one shape.
+        """
+        self._require_clips()
+        dataset = copy.copy(self)
+        if captions is not None or swap is not None or self._book is None:
+            store, indices = with_captions(self.store, self._indices, captions, swap or swap_sides)
+            dataset = self._on_store(store, indices, "with_captions")
+        dataset._book = CodeBook(dataset.store.source, dataset._indices, encode)
+        return dataset
+
+    def with_mirrored_labels(self, pairs: Mapping[Any, Any], channel: str = "label") -> Self:
+        """A dataset in which the two classes of each pair are exchanged when a clip is mirrored.
+
+        Args:
+            pairs: Such as `{"wave left": "wave right"}`, which holds both ways.
+            channel: A label of strings or of integers.
+
+        Raises:
+            ValueError: If a class is unknown, or is in two pairs.
+        """
+        store = self.store.with_source(with_label_pairs(self.store.source, pairs, channel))
+        return self._on_store(store, self._indices, "with_mirrored_labels")
 
     def split(
         self,
@@ -220,7 +323,7 @@ class MotionDataset:
     ) -> list[Self]:
         """Datasets with about these shares of the clips, and each group in just one of them.
 
-        The copies that `mocax augment` writes stay with their source.
+        A take's windows stay together. The copies that `mocax augment` writes stay with it too.
 
         Args:
             fractions: One share for each dataset. They add up to 1.
@@ -229,7 +332,11 @@ class MotionDataset:
             cover: The labels whose classes must be on every side, where the groups allow it.
                 By default "label" or, if there is none, every label of strings or integers.
         """
-        splits = split_source(self.store.source, self._indices, fractions, by, cover, seed)
+        source = self.store.source
+        takes = take_names(source.names, has_mirror_copies=source.has_captions)
+        splits = split_source(
+            dataclasses.replace(source, names=takes), self._indices, fractions, by, cover, seed
+        )
         return [self._subset([self._indices[place] for place in split]) for split in splits]
 
     def ntu_split(self, protocol: str) -> list[Self]:
@@ -325,16 +432,16 @@ class MotionDataset:
 
     def collate(self, samples: Sequence[Sample], num_frames: int | None = None) -> Batch:
         """A NumPy batch of the first `num_frames` of each sample, for a loader of your own."""
-        return collate(samples, num_frames, self.store.source.numbering)
+        return collate(samples, num_frames, self.store.source.numbering, self._book, self.seed)
 
     def resident(self, *, keys: Iterable[str] | None = None, mesh: Any = None) -> Resident:
         """The channels `keys`, by default all, on the device or on each device of a `mesh`."""
         host, device = self._for_feeding(keys)
         if host._transforms.num_random:
             raise ValueError("a random function would be drawn only once; put it in a pipeline")
-        rows, epochs = np.arange(len(self)), np.full(len(self), self.epoch)
-        table = host._table() or host._table_of_samples(rows, epochs)
-        resident = make_resident(table, device)
+        source = self.store.source
+        shares = {x: shares_of(x, source, self._indices) for x in weight_names(source)}
+        resident = make_resident(host._whole_table(), device, shares)
         return jax.device_put(resident, mesh and NamedSharding(mesh, PartitionSpec()))
 
     def stream(
@@ -346,6 +453,7 @@ class MotionDataset:
         epoch: int | None = None,
         shuffle: bool = True,
         crop: str = "random",
+        weights: Any = None,
         drop_remainder: bool = False,
         num_workers: int = 0,
         sharding: NamedSharding | None = None,
@@ -355,14 +463,19 @@ class MotionDataset:
 
         A batch holds a window of `num_frames` of each clip, by default as many as the longest has.
         Each pass starts in a new epoch, with a new order and new draws, unless `epoch` fixes it.
+
+        An epoch has each clip once. With `weights` it has as many draws, which are shared out by
+        "frames", equally among the classes of a label, or by (len(self),) numbers.
         """
         host, device = self._for_feeding(keys)
+        shares = None if weights is None else shares_of(weights, self.store.source, self._indices)
         windows = Windows(
             num_clips=len(self),
             seed=self.seed,
             shuffle=shuffle,
             num_frames=host._longest() if num_frames is None else num_frames,
             crop=crop,
+            quotas=None if shares is None else Quotas(shares, self.seed),
         )
         stream = Stream(
             host._table,
@@ -389,30 +502,58 @@ class MotionDataset:
         first, count = self.epoch, len(self)
         return rows.map_with_index(lambda position, row: self.get(row, first + position // count))
 
+    @property
+    def _is_random(self) -> bool:
+        return bool(self._transforms.num_random or self._book)
+
     def _unused_epoch(self) -> int:
-        return self._epochs.first_unused(self._indices)
+        return self._epochs.first_unused(self._takes())
 
     def _begin_epoch(self, epoch: int) -> None:
         self.epoch = epoch
-        self._epochs.mark_used(self._indices, epoch)
+        self._epochs.mark_used(self._takes(), epoch)
 
-    def _open(self, source: Source, keys: Iterable[str] | None, seed: int) -> Self:
-        self.store, self.seed, self.epoch = Store(source), check_natural("seed", seed), 0
+    def _takes(self) -> Any:
+        """Epochs are counted by take, so that windows that are cut anew each time move on too."""
+        spans = self.store.spans
+        return self._indices if spans is None else spans.rows[np.asarray(self._indices, np.intp)]
+
+    def _open(self, store: Store, keys: Iterable[str] | None, seed: int) -> Self:
+        source = store.source
+        self.store, self.seed, self.epoch = store, check_natural("seed", seed), 0
         self._indices: Sequence[int] = range(len(source.names))
-        self._transforms, self._epochs = Transforms(), Epochs(len(source.names))
+        self._transforms, self._epochs = Transforms(), Epochs(len(store.takes.source.names))
         self._keys = self.store.checked_names(keys)
+        self._book = CodeBook(source, self._indices, None) if source.has_captions else None
         return self
+
+    def _on_store(self, store: Store, indices: Sequence[int], caller: str) -> Self:
+        """A copy that reads the samples at `indices` of a store of the same takes."""
+        if store.spans is not self.store.spans and self._transforms.has_functions:
+            raise ValueError(
+                f"{caller} cuts the clips as they are read, so call it before transform; or "
+                "write the transformed clips with to_preprocessed, and cut those"
+            )
+        dataset = self._subset(indices)
+        dataset.store = store
+        return dataset
 
     def _subset(self, indices: Sequence[int]) -> Self:
         dataset = copy.copy(self)
         dataset._indices = indices
         return dataset
 
-    def _transformed(self, item: int | str, epoch: int | None) -> tuple[Sample, list[Drawn]]:
+    def _transformed(
+        self, item: int | str, epoch: int | None, lot: int | None = None
+    ) -> tuple[Sample, list[Drawn]]:
         index = self._index(item)
         epoch = self.epoch if epoch is None else check_natural("epoch", epoch)
-        key = functools.partial(clip_key, epoch, index, np.uint32(self.seed))
-        return self._transforms(self.store.sample(index, self._keys), key)
+        key = functools.partial(
+            clip_key, epoch, index if lot is None else lot, np.uint32(self.seed)
+        )
+        sample = self.store.sample(index, self._keys)
+        sample.epoch = epoch
+        return self._transforms(sample, key)
 
     def _index(self, item: int | str) -> int:
         if not isinstance(item, str):
@@ -436,13 +577,25 @@ class MotionDataset:
         """All the samples, none of them read, unless a transform or a channel must see each."""
         if self._transforms.steps:
             return None
-        stored = self.store.channels if self._keys is None else self._keys
-        names = self._transforms.kept([*self.store.own_names, *stored])
-        return table_of_store(self.store, self._indices, names)
+        return table_of_store(self.store, self._indices, self._channel_names(), self._book)
 
-    def _table_of_samples(self, rows: np.ndarray, epochs: np.ndarray) -> Table:
-        samples = [*map(self.get, rows.tolist(), epochs.tolist())]
-        return table_of_samples(samples, self.store.source.numbering)
+    def _whole_table(self) -> Table:
+        if table := self._table():
+            return table
+        if self.store.spans is None or self._transforms.steps:
+            return self._table_of_samples(np.arange(len(self)), np.full(len(self), self.epoch))
+        names = self._channel_names()
+        return table_of_takes(self.store, self._indices, names, self._book, self._keys)
+
+    def _table_of_samples(self, rows: np.ndarray, epochs: np.ndarray, lots: Any = None) -> Table:
+        """`lots` stand in for the clips' indices in the keys of random transforms."""
+        lots = [None] * len(rows) if lots is None else lots.tolist()
+        samples = [x for x, _ in map(self._transformed, rows.tolist(), epochs.tolist(), lots)]
+        return table_of_samples(samples, self.store.source.numbering, self._book)
+
+    def _channel_names(self) -> list[str]:
+        stored = self.store.channels if self._keys is None else self._keys
+        return self._transforms.kept([*self.store.own_names, *stored])
 
     def _longest(self) -> int:
         if self._transforms.steps:

@@ -108,3 +108,13 @@ def check_numbers(name: str, value: Any, owner: str = "") -> None:
             f"{name!r}{owner and f' of {owner}'} is not an array of numbers; "
             "make it one with a transform, or leave it out of keys="
         )
+
+
+def as_numbers(name: str, value: Any, owner: str) -> np.ndarray:
+    """`value` as an array in a dtype that JAX keeps."""
+    check_numbers(name, value, owner)
+    array = np.asarray(value)
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if array.dtype.kind in "iu" and not np.array_equal(array, narrow):
+        raise ValueError(f"{name!r} of {owner} is too large for {narrow.dtype}")
+    return narrow

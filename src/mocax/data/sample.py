@@ -29,6 +29,8 @@ class Sample:
         per_frame: The channels that have a row for each frame, and so follow windows.
         timestamp: For one frame, its time in seconds.
         kinds: The `kind` and the `rate` of each channel that declares them.
+        other_sides: For each channel that says left or right, its value in the mirror image.
+        epoch: The epoch that it was asked for in, which decides the caption that a batch draws.
     """
 
     data: dict[str, Any]
@@ -37,6 +39,8 @@ class Sample:
     per_frame: set[str] = dataclasses.field(default_factory=set)
     timestamp: Any = None
     kinds: dict[str, ChannelKind] = dataclasses.field(default_factory=dict)
+    other_sides: dict[str, Any] = dataclasses.field(default_factory=dict)
+    epoch: int = dataclasses.field(default=0, compare=False)
 
     def __getitem__(self, channel: str) -> Any:
         if channel not in self.data:

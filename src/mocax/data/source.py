@@ -12,6 +12,8 @@ import numpy as np
 from mocax.data.kinds import ChannelKind
 from mocax.skeleton.skeleton import Skeleton
 
+CAPTION = "caption"
+
 
 class Numbering(NamedTuple):
     """How a batch numbers classes.
@@ -32,7 +34,8 @@ class Source:
     A clip's digest changes with its file, and with any option that moves or retimes it. `home`
     is the folder for stored channels, and `extras` gives a clip's other arrays. `timed` names
     those whose rows run through time, each with its declaration, if any.
-    `classes` lists a label's values, including any that none of these clips has.
+    `classes` lists a label's values, including any that none of these clips has. `other_sides`
+    has, for each label that says left or right, its value for each clip's mirror image.
     """
 
     names: Sequence[str]
@@ -41,6 +44,7 @@ class Source:
     skeleton: Skeleton | None
     labels: Mapping[str, Sequence[Any]]
     classes: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    other_sides: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
     digests: Sequence[str] = ()
     skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
     home: Path | None = None
@@ -61,15 +65,25 @@ class Source:
             counts[channel] = len(classes) if channel in ids else int(max(classes)) + 1
         return Numbering(ids, counts)
 
+    @functools.cached_property
+    def has_captions(self) -> bool:
+        return CAPTION in self.other_sides and all(map(is_captions, self.labels[CAPTION]))
+
     def column(self, channel: str) -> Sequence[Any]:
         if channel not in self.labels:
             raise KeyError(f"{channel!r} is not among the labels {list(self.labels)}")
         return self.labels[channel]
 
     def classes_of(self, channel: str) -> list[Any]:
-        return list(self.classes.get(channel) or sorted(set(self.column(channel))))
+        if classes := self.classes.get(channel):
+            return list(classes)
+        return sorted({*self.column(channel), *self.other_sides.get(channel, ())})
 
     def is_categorical(self, channel: str) -> bool:
         """Whether the label holds only strings, or only integers."""
         kinds = (str, numbers.Integral)
         return any(all(isinstance(x, kind) for x in self.column(channel)) for kind in kinds)
+
+
+def is_captions(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(text, str) for text in value)

@@ -24,6 +24,7 @@ from mocax.data.feeding.carrying import Cargo
 from mocax.data.feeding.device_steps import DeviceStep, DeviceSteps, flip_mirrored
 from mocax.data.kinds import ChannelKind
 from mocax.data.sample import MOTION, Sample
+from mocax.data.sides import keeping_sides
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
@@ -89,12 +90,19 @@ class HostStep:
             for name, value in derive(self.fn, sample).items():
                 _put(sample, self.output.name or name, value, True, self.output.kind or kinds[name])
         elif self.channel is None:
-            sample = fn(sample)
-            if not isinstance(sample, Sample):
-                raise TypeError(f"{step_name(self.fn)} must return the Sample that it is given")
+            sample = keeping_sides(functools.partial(self._on_whole, fn), sample)
         else:
+            others = dict(sample.other_sides)
             self._publish(sample, fn, self.channel)
+            if self.channel in others:
+                result = fn(_copied(others[self.channel]))
+                sample.other_sides[self.output.name or self.channel] = result
         return sample, []
+
+    def _on_whole(self, fn: Callable[..., Any], sample: Sample) -> Sample:
+        if not isinstance(sample := fn(sample), Sample):
+            raise TypeError(f"{step_name(self.fn)} must return the Sample that it is given")
+        return sample
 
     def _publish(self, sample: Sample, fn: Callable[..., Any], channel: str) -> None:
         value, (name, per_frame, kind) = sample[channel], self.output
@@ -112,6 +120,7 @@ class HostStep:
 def _put(sample: Sample, name: str, value: Any, per_frame: bool, kind: ChannelKind | None) -> None:
     sample.data[name] = value
     sample.kinds.pop(name, None)
+    sample.other_sides.pop(name, None)
     if per_frame:
         sample.per_frame.add(name)
     sample.set_kind(name, kind)
@@ -158,6 +167,10 @@ class Transforms:
     def num_random(self) -> int:
         return sum(len(step.random_fns) for step in self.steps)
 
+    @property
+    def has_functions(self) -> bool:
+        return any(isinstance(step, HostStep) for step in self.steps)
+
     def __call__(self, sample: Sample, key: Callable[[], jax.Array]) -> tuple[Sample, list[Drawn]]:
         """`key` is called only if a step is random, since making one starts a back end."""
         drawn: list[Drawn] = []
@@ -171,6 +184,7 @@ class Transforms:
                 raise
             drawn += map(Drawn, map(step_name, fns), keys, [records, []])
         sample.data = {name: sample[name] for name in self.kept(sample.data)}
+        sample.other_sides = {x: y for x, y in sample.other_sides.items() if x in sample}
         return sample, drawn
 
     def kept(self, channels: Iterable[str]) -> list[str]:

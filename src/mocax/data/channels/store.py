@@ -8,14 +8,14 @@ import shutil
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from mocax.data.channels import entries
 from mocax.data.channels.manifest import Channel, locked, publish, read_manifest
-from mocax.data.corpus.columns import MotionColumns
+from mocax.data.corpus.columns import MotionColumns, Runs
 from mocax.data.corpus.file import PreparedClips
 from mocax.data.kinds import ChannelKind, as_track
 from mocax.data.sample import MOTION, Sample
@@ -31,9 +31,23 @@ class StaleChannelError(ValueError):
 class Store:
     """A source's clips with their labels and stored channels. Every value is the caller's own."""
 
+    # If its clips are stretches of those of another store, `takes`, where in those they lie.
+    spans: Runs | None = None
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.refresh()
+
+    @property
+    def takes(self) -> "Store":
+        return self
+
+    def with_source(self, source: Source) -> Self:
+        """The store of the same clips with other labels."""
+        store = copy.copy(self)
+        store.source = source
+        vars(store).pop("own_names", None)
+        return store
 
     @property
     def home(self) -> Path:
@@ -58,6 +72,7 @@ class Store:
         extras = source.extras(index) if source.extras else {}
         data = {MOTION: source.clips[index], **copy.deepcopy(labels), **extras}
         sample = Sample(data, source.names[index], index, source.timed.keys() & extras.keys())
+        sample.other_sides = {x: copy.copy(y[index]) for x, y in source.other_sides.items()}
         for name in list(sample.per_frame):
             sample.set_kind(name, source.timed[name])
         return sample

@@ -29,7 +29,7 @@ from mocax.data.source import Source
 from mocax.inference.info import get_skeleton_info
 from mocax.motion.scene import Motion
 
-_SOURCE_FIELDS = ("names", "digests", "labels", "classes", "skipped", "timed")
+_SOURCE_FIELDS = ("names", "digests", "labels", "classes", "other_sides", "skipped", "timed")
 
 Entries = Iterable[tuple[Motion, Mapping[str, np.ndarray]]]
 

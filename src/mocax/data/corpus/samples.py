@@ -30,6 +30,7 @@ class Sorter:
         self._samples, self._origin, self._keys = samples, origin, keys
         self._rows: list[tuple[str, int, str]] = []
         self._labels: dict[str, list[Any]] = {}
+        self._other_sides: dict[str, list[Any]] = {}
 
     def __iter__(self) -> Iterator[tuple[Motion, Arrays]]:
         for sample in self._samples:
@@ -43,16 +44,27 @@ class Sorter:
             _require_same_channels(self._first, sample)
             for name, column in self._labels.items():
                 column.append(data[name])
+            for name in sample.other_sides.keys() & data.keys():
+                self._other_sides.setdefault(name, []).append(self._other_side(sample, name))
             self._rows.append((sample.name, data[MOTION].frame_count, _digest(data[MOTION])))
             others = (name for name in data if name != MOTION and name not in self._labels)
             yield data[MOTION], {name: _array(sample, name) for name in others}
+
+    def _other_side(self, sample: Sample, name: str) -> Any:
+        if name not in self._labels:
+            raise ValueError(
+                f"{name!r} is an array that changes with a mirror, and a prepared file keeps "
+                "that only for labels and captions; derive it after opening, or choose keys="
+            )
+        return sample.other_sides[name]
 
     def source(self) -> Source:
         names, lengths, digests = zip(*self._rows, strict=True)
         classes = {
             name: classes
             for name, column in self._labels.items()
-            if (classes := self._origin.classes.get(name)) and all(x in classes for x in column)
+            if (classes := self._origin.classes.get(name))
+            and all(x in classes for x in (*column, *self._other_sides.get(name, ())))
         }
         timed: dict[str, ChannelKind | None] = self._first.timed
         return Source(
@@ -62,6 +74,7 @@ class Sorter:
             skeleton=rig_of(self._first[MOTION]),
             labels=self._labels,
             classes=classes,
+            other_sides=self._other_sides,
             digests=digests,
             timed=timed,
         )

@@ -18,6 +18,7 @@ from mocax.data.feeding.carrying import Cargo, carry, visibility_channel
 from mocax.data.feeding.mixture import Mixture
 from mocax.data.kinds import VISIBILITY, ChannelKind
 from mocax.data.sample import MOTION
+from mocax.data.sides import exchanged
 from mocax.features.spec import FeatureSpec
 from mocax.features.vocabulary import track_name
 from mocax.motion.batching import checked_batch
@@ -42,6 +43,7 @@ class Batch(FrozenPytree):
         kinds: The name and the declaration of each channel that has one.
         class_counts: The name and the number of classes of each label that has classes.
         mixture: After a step that mixes clips, the labels that went into each row.
+        other_sides: For each channel that says left or right, its values for the mirror images.
     """
 
     data: dict[str, Any]
@@ -50,6 +52,7 @@ class Batch(FrozenPytree):
     kinds: tuple[tuple[str, ChannelKind], ...] = dataclasses.field(default=(), metadata=STATIC)
     class_counts: tuple[tuple[str, int], ...] = dataclasses.field(default=(), metadata=STATIC)
     mixture: Mixture | None = None
+    other_sides: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, channel: str) -> Any:
         return self.data[channel]
@@ -99,7 +102,8 @@ class Batch(FrozenPytree):
         """`pipeline.batch` on the motion, with the channels following it as their kinds say.
 
         A pipeline that may mirror adds the channel "mirrored", and hidden or missing joints the
-        per-frame channel "visible". After mixing steps, see `soft_labels` and `soft_values`.
+        per-frame channel "visible". Captions and mirrored labels change sides with the motion.
+        After mixing steps, see `soft_labels` and `soft_values`.
         """
         batch, records = self.augment_and_pack(pipeline, key, None, None)
         return (batch, records) if return_params else batch
@@ -120,8 +124,8 @@ class Batch(FrozenPytree):
         batch, (records, packed) = self._changed(_augmented, *arguments, mixes=is_mixing(pipeline))
         batch = batch._with_visible(is_masked=visibility(records) is not None)
         if _may_mirror(pipeline):
-            batch = batch._with_mirrored(self.motion.mirrored)
-        if is_mixing(pipeline):
+            batch = batch._with_mirrored(self.motion.mirrored)._with_sides(self.motion.mirrored)
+        if is_mixing(pipeline) or self.mixture is not None:
             is_one_stage = pipeline.config.choice is not None
             mixture = self._mixture().after(records, is_one_stage=is_one_stage)
             batch = dataclasses.replace(batch, mixture=mixture)
@@ -139,17 +143,18 @@ class Batch(FrozenPytree):
         return batch._with_packed(*packed)
 
     def with_channels(self, channels: Mapping[str, Any]) -> Self:
-        """A copy with these channels added or replaced, and without those that are None."""
+        """A copy with these channels added or replaced, and without those that are None.
+
+        A caption or a label that is replaced no longer changes sides with the motion.
+        """
         data = {name: x for name, x in {**self.data, **channels}.items() if x is not None}
-        mixture = self.mixture and self.mixture._replace(
-            values={name: x for name, x in self.mixture.values.items() if name not in channels}
-        )
         return dataclasses.replace(
             self,
             data=data,
             per_frame=tuple(name for name in self.per_frame if name in data),
             kinds=tuple(entry for entry in self.kinds if entry[0] in data),
-            mixture=mixture,
+            mixture=self.mixture and self.mixture.without(channels),
+            other_sides={name: x for name, x in self.other_sides.items() if name not in channels},
         )
 
     def _keys_for(self, spec: FeatureSpec, key: jax.Array | None) -> jax.Array | None:
@@ -180,6 +185,12 @@ class Batch(FrozenPytree):
         flips = before ^ self.motion.mirrored
         return self.with_channels({MIRRORED: flags ^ flips.astype(flags.dtype)})
 
+    def _with_sides(self, before: Array) -> Self:
+        if not self.other_sides:
+            return self
+        own, others = exchanged(self.data, self.other_sides, before ^ self.motion.mirrored)
+        return dataclasses.replace(self, data=self.data | own, other_sides=others)
+
     def _with_visible(self, *, is_masked: bool) -> Self:
         """A user's own channel of that name is narrowed down, and not replaced."""
         if not clips_of(self.motion).tracks.keys() & {CONFIDENCE, VISIBLE}:
@@ -199,7 +210,7 @@ class Batch(FrozenPytree):
             return self.mixture
         names = self.data.keys() - self.timed.keys() - {FEATURES, MASK, MIRRORED}
         arrays = {x: self[x] for x in names if isinstance(self[x], np.ndarray | jax.Array)}
-        return Mixture.unmixed(self.index, arrays)
+        return Mixture.unmixed(self.index, arrays, self.other_sides)
 
     def _sources(self, channel: str) -> tuple[Mixture, Array]:
         """The mixture, and the (B, K, ...) values of `channel` in it."""

@@ -15,16 +15,21 @@ _ROUNDS = 32
 
 def shuffled(positions: np.ndarray, epochs: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The rows at `positions` of `epochs`, each of which is a shuffle of `count` rows."""
-    return _by_epoch(lambda epoch: _order(count, (seed + epoch) % 2**32), epochs, positions)
+    return by_epoch(lambda epoch: _order(count, (seed + epoch) % 2**32), epochs, positions)
 
 
-def places(seed: int, epochs: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def places(seed: int, epochs: np.ndarray, indices: np.ndarray, *purpose: int) -> np.ndarray:
     """A uniform number in [0, 1) that follows from the seed, each epoch and each index alone."""
     count = 1 << int(indices.max()).bit_length()
-    return _by_epoch(lambda epoch: _uniforms(seed, epoch, count), epochs, indices)
+    return by_epoch(lambda epoch: _uniforms((seed, epoch, *purpose), count), epochs, indices)
 
 
-def _by_epoch(
+def caption_places(seed: int, epochs: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Like `places`, and independent of those."""
+    return places(seed, epochs, indices, 1)
+
+
+def by_epoch(
     table: Callable[[int], np.ndarray], epochs: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     first, *others = np.unique(epochs).tolist()
@@ -43,6 +48,6 @@ def _order(count: int, key: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def _uniforms(seed: int, epoch: int, count: int) -> np.ndarray:
+def _uniforms(seed: tuple[int, ...], count: int) -> np.ndarray:
     """A longer table starts with the same numbers as a shorter one."""
-    return np.random.default_rng([seed, epoch]).random(count)
+    return np.random.default_rng(seed).random(count)

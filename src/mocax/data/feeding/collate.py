@@ -1,5 +1,7 @@
 """Making a `Table` of samples, or straight from a store, and naming what does not fit into one."""
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,30 +12,44 @@ from mocax.base.checks import check_count
 from mocax.data.channels.store import Store
 from mocax.data.corpus.columns import Listed, MotionColumns
 from mocax.data.corpus.file import PreparedClips
+from mocax.data.feeding import chance
 from mocax.data.feeding.batch import Batch
+from mocax.data.feeding.captions import CodeBook
 from mocax.data.feeding.table import Table
-from mocax.data.kinds import ChannelKind, as_signal, check_numbers
+from mocax.data.kinds import ChannelKind, as_numbers, as_signal
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Numbering, Source
+from mocax.data.source import CAPTION, Numbering, Source, is_captions
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
 
 
-def collate(samples: Sequence[Sample], num_frames: int | None, classes: Numbering) -> Batch:
+def collate(
+    samples: Sequence[Sample],
+    num_frames: int | None,
+    classes: Numbering,
+    book: CodeBook | None = None,
+    seed: int = 0,
+) -> Batch:
     """A batch of the first `num_frames` of each sample, by default as many as the longest has."""
-    table = table_of_samples(samples, classes)
+    table = table_of_samples(samples, classes, book)
     count = (
         int(table.lengths.max()) if num_frames is None else check_count("num_frames", num_frames)
     )
-    return table.crop(count, 0.0)
+    if table.captions is None:
+        return table.crop(count, 0.0)
+    epochs = np.array([sample.epoch for sample in samples])
+    return table.crop(count, 0.0, chance.caption_places(seed, epochs, table.index))
 
 
-def table_of_samples(samples: Sequence[Sample], classes: Numbering) -> Table:
+def table_of_samples(
+    samples: Sequence[Sample], classes: Numbering, book: CodeBook | None = None
+) -> Table:
     if not samples:
         raise ValueError("a batch needs at least one sample")
     names, timed = _channel_names(samples), _timed_channels(samples)
     owners, motions = [sample.name for sample in samples], {}
     channels: dict[str, Any] = {}
+    labels, others, captions = {}, {}, None
     for name in names:
         values = [sample[name] for sample in samples]
         if isinstance(values[0], MotionArrays | Scene):
@@ -41,37 +57,93 @@ def table_of_samples(samples: Sequence[Sample], classes: Numbering) -> Table:
         elif name in timed:
             arrays = zip(samples, _same_arrays(name, values, owners, 1), strict=True)
             channels[name] = Listed([_fitted(name, x, timed[name], own) for own, x in arrays])
+        elif name not in samples[0].other_sides:
+            labels[name] = _stacked(name, values, owners, classes)
+        elif book and name == CAPTION and is_captions(values[0]):
+            images = (sample.other_sides[name] for sample in samples)
+            captions = book.captions(len(samples), zip(itertools.count(), owners, values, images))
         else:
-            channels[name] = _stacked(name, values, owners, classes)
+            values += [sample.other_sides[name] for sample in samples]
+            labels[name], others[name] = np.split(_stacked(name, values, owners * 2, classes), 2)
     rows, indices = np.arange(len(samples)), np.array([sample.index for sample in samples])
-    return Table(rows, indices, motions, channels, timed, tuple(classes.counts.items()))
+    counts = tuple(classes.counts.items())
+    return Table(rows, indices, motions, channels, timed, counts, labels, others, captions)
 
 
-def table_of_store(store: Store, indices: Sequence[int], names: Sequence[str]) -> Table | None:
+def table_of_store(
+    store: Store, indices: Sequence[int], names: Sequence[str], book: CodeBook | None
+) -> Table | None:
     """The channels `names` of some clips, with no sample built. None if they need samples."""
-    source, rows, channels = store.source, np.asarray(indices), {}
-    for name in sorted({*names} - {MOTION}):
-        channels[name] = (_label if name in source.labels else _array)(source, name, rows)
-    if any(column is None for column in channels.values()) or store.columns is None:
+    source, takes = store.source, store.takes
+    channels = {x: _array(takes.source, x) for x in sorted({*names} - {MOTION, *source.labels})}
+    if any(column is None for column in channels.values()) or takes.columns is None:
         return None
-    timed = {name: source.timed[name] for name in channels if name in source.timed}
-    counts = tuple(source.numbering.counts.items())
-    everyone = np.arange(len(source.names))
-    return Table(rows, everyone, {MOTION: store.columns}, channels, timed, counts)
-
-
-def _label(source: Source, name: str, rows: np.ndarray) -> np.ndarray:
-    """An entry for every clip. Only those at `rows` are filled in, and so need to be numbers."""
-    values, owners = (
-        [x[row] for row in rows.tolist()] for x in (source.labels[name], source.names)
+    return Table(
+        motions={MOTION: takes.columns},
+        channels=channels,
+        timed={name: source.timed[name] for name in channels if name in source.timed},
+        spans=store.spans,
+        **_labelled(source, indices, names, book),
     )
-    chosen = _stacked(name, values, owners, source.numbering)
+
+
+def table_of_takes(
+    store: Store,
+    indices: Sequence[int],
+    names: Sequence[str],
+    book: CodeBook | None,
+    keys: Sequence[str] | None,
+) -> Table:
+    """The same for spans whose channels need samples: one is built for each take they lie in."""
+    source, spans = store.source, store.spans
+    assert spans is not None
+    takes = np.unique(spans.rows[np.asarray(indices)])
+    samples = [store.takes.sample(take, keys) for take in takes.tolist()]
+    for sample in samples:
+        sample.data = {x: y for x, y in sample.data.items() if x in {*names} - {*source.labels}}
+    table = table_of_samples(samples, source.numbering)
+    return dataclasses.replace(
+        table,
+        channels=table.channels | table.labels,
+        spans=spans._replace(rows=takes.searchsorted(spans.rows)),
+        **_labelled(source, indices, names, book),
+    )
+
+
+def _labelled(
+    source: Source, indices: Sequence[int], names: Sequence[str], book: CodeBook | None
+) -> dict[str, Any]:
+    """The fields of a `Table` with a row for every clip of `source`."""
+    rows, wanted, captions = np.asarray(indices), {*names} & source.labels.keys(), None
+    if book and CAPTION in wanted:
+        wanted.remove(CAPTION)
+        columns = source.names, source.labels[CAPTION], source.other_sides[CAPTION]
+        entries: Any = ((row, *(x[row] for x in columns)) for row in rows.tolist())
+        captions = book.captions(len(source.names), entries)
+    labels, others = (
+        {x: _label(source, x, side[x], rows) for x in sorted(wanted & side.keys())}
+        for side in (source.labels, source.other_sides)
+    )
+    return {
+        "rows": rows,
+        "indices": np.arange(len(source.names)),
+        "class_counts": tuple(source.numbering.counts.items()),
+        "labels": labels,
+        "other_sides": others,
+        "captions": captions,
+    }
+
+
+def _label(source: Source, name: str, values: Sequence[Any], rows: np.ndarray) -> np.ndarray:
+    """An entry for every clip. Only those at `rows` are filled in, and so need to be numbers."""
+    own, owners = ([x[row] for row in rows.tolist()] for x in (values, source.names))
+    chosen = _stacked(name, own, owners, source.numbering)
     column = np.zeros((len(source.names), *chosen.shape[1:]), chosen.dtype)
     column[rows] = chosen
     return column
 
 
-def _array(source: Source, name: str, rows: np.ndarray) -> Any:
+def _array(source: Source, name: str) -> Any:
     """The column of a prepared file's channel, if its values can be served just as they are."""
     clips, kind = source.clips, source.timed.get(name)
     if (
@@ -135,7 +207,7 @@ def _stacked(name: str, values: list[Any], owners: list[str], classes: Numbering
 def _same_arrays(
     name: str, values: list[Any], owners: list[str], ragged_axes: int
 ) -> list[np.ndarray]:
-    arrays = [_numbers(name, value, owner) for value, owner in zip(values, owners, strict=True)]
+    arrays = [as_numbers(name, value, owner) for value, owner in zip(values, owners, strict=True)]
     for owner, array in zip(owners, arrays, strict=True):
         if array.shape[ragged_axes:] != arrays[0].shape[ragged_axes:]:
             raise ValueError(
@@ -144,12 +216,3 @@ def _same_arrays(
                 "rate=, or publish it with per_frame=True"
             )
     return arrays
-
-
-def _numbers(name: str, value: Any, owner: str) -> np.ndarray:
-    check_numbers(name, value, owner)
-    array = np.asarray(value)
-    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-    if array.dtype.kind in "iu" and not np.array_equal(array, narrow):
-        raise ValueError(f"{name!r} of {owner} is too large for {narrow.dtype}")
-    return narrow

@@ -14,6 +14,7 @@ from mocax.data.buckets import bucket_size
 from mocax.data.feeding.batch import FEATURES, MASK, MIRRORED, Batch, is_flag, is_mixing
 from mocax.data.feeding.collate import collate
 from mocax.data.sample import MOTION, Sample
+from mocax.data.sides import exchange_sides
 from mocax.data.source import Numbering
 from mocax.features.layouts import time_axis
 from mocax.features.spec import FeatureSpec
@@ -65,7 +66,7 @@ class DeviceStep(FrozenPytree):
             )
         channel, output = self.view or (MOTION, MOTION)
         clip, timed = sample[channel], {} if self.view else {x: sample[x] for x in sample.timed}
-        alone = dataclasses.replace(sample, data={MOTION: clip, **timed})
+        alone = dataclasses.replace(sample, data={MOTION: clip, **timed}, other_sides={})
         batch = collate([alone], bucket_size(int(clip.length)), Numbering())
         step = DeviceStep(self.pipeline, self.spec)
         batch, records = jax.device_get(_on_lone_clip(step, batch, keys))
@@ -112,9 +113,12 @@ class DeviceSteps(FrozenPytree):
 
 
 def flip_mirrored(sample: Sample, before: Motion) -> None:
-    """Flip any "mirrored" channel, if the sample's motion has changed sides since `before`."""
+    """Have "mirrored" and the channels with sides follow a motion that `before` has become."""
     flag = sample.data.get(MIRRORED)
-    if is_flag(flag) and sample[MOTION].mirrored != before.mirrored:
+    if not (is_flag(flag) or sample.other_sides) or sample[MOTION].mirrored == before.mirrored:
+        return
+    exchange_sides(sample)
+    if is_flag(flag):
         sample.data[MIRRORED] = not flag
 
 

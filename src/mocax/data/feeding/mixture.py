@@ -1,8 +1,6 @@
 """Which labels went into each row of a batch whose clips were mixed, and in what shares."""
 
-import functools
-import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -11,41 +9,56 @@ import numpy as np
 
 from mocax.base.arrays import Array
 from mocax.base.sharding import take_local
+from mocax.data.sides import exchanged
 from mocax.pipeline.step import StepRecord
 
 
 class Mixture(NamedTuple):
-    """Each row is made of K clips, the first being its own. K doubles with each mixing step.
+    """Each row is made of K clips, the first being its own. K grows with each mixing step.
 
     It holds the clips' values and not their rows, so it stays right when a batch is sliced.
 
     Attributes:
         weights: (B, K) the share of each clip. A row's shares add up to 1.
         values: By channel, the (B, K, ...) values of those clips.
+        other_sides: Those of their mirror images, for the channels that say left or right.
     """
 
     weights: Array
     values: dict[str, Array]
+    other_sides: dict[str, Array]
 
     @classmethod
-    def unmixed(cls, rows: Array, channels: Mapping[str, Array]) -> Self:
+    def unmixed(
+        cls, rows: Array, channels: Mapping[str, Array], other_sides: Mapping[str, Array]
+    ) -> Self:
         """`rows` is any array with one entry for each row."""
         ones = jnp.ones_like(rows, np.float32)[:, None]
-        return cls(ones, {name: values[:, None] for name, values in channels.items()})
+        others = {name: x for name, x in other_sides.items() if name in channels}
+        return cls(ones, *jax.tree.map(lambda x: x[:, None], (dict(channels), others)))
+
+    def without(self, channels: Collection[str]) -> Self:
+        kept = ({name: x for name, x in side.items() if name not in channels} for side in self[1:])
+        return type(self)(self.weights, *kept)
 
     def after(self, records: Sequence[StepRecord], *, is_one_stage: bool) -> Self:
         """The mixture once a pipeline's steps have run.
 
         Each mixing step takes its partners as the steps before have left them. The steps inside
         a nested pipeline share one partner, and so do those of a pipeline that `is_one_stage`.
+        A mirror swaps the sides of all that has been mixed into a row by then.
         """
-        stages = [(x.partner, x.weight) for x in records if x.weight is not None]
-        if is_one_stage and stages:
-            stages = [(stages[0][0], functools.reduce(operator.mul, (x for _, x in stages)))]
-        mixture = self
-        for partner, weight in stages:
-            assert partner is not None
-            mixture = mixture._mixed_with(take_local(mixture, partner), weight[:, None])
+        mixture = partners = self
+        for record in records:
+            partners = partners if is_one_stage else mixture
+            for step in _innermost(record):
+                if step.weight is not None:
+                    assert step.partner is not None
+                    other = take_local(partners, step.partner)
+                    mixture = mixture._mixed_with(other, step.weight[:, None])
+                if step.mirrored is not None:
+                    own, others = exchanged(mixture.values, mixture.other_sides, step.mirrored)
+                    mixture = mixture._replace(values=mixture.values | own, other_sides=others)
         return mixture
 
     def mean(self, values: Array) -> Array:
@@ -61,3 +74,11 @@ class Mixture(NamedTuple):
             for x, share in ((self, weight), (other, 1 - weight))
         )
         return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1), *parts)
+
+
+def _innermost(record: StepRecord) -> Iterator[StepRecord]:
+    """The step itself, or those of a nested pipeline in the order that they run in."""
+    if not record.steps:
+        yield record
+    for step in record.steps:
+        yield from _innermost(step)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,14 +16,34 @@ from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.base.sharding import clip_keys, is_same_on_every_shard, over_clips, sharded
 from mocax.data.corpus.columns import MotionColumns, by_clip, by_frame
 from mocax.data.feeding.batch import Batch
+from mocax.data.feeding.captions import Captions
 from mocax.data.feeding.device_steps import DeviceSteps
 from mocax.data.feeding.table import CROPS, Table, origins
+from mocax.data.feeding.weighted import draw_rows, ticket_totals
 from mocax.data.sample import MOTION
+from mocax.data.source import CAPTION
+from mocax.data.weights import check_weight_name
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import Timing, Track, blend_rows, nearest_rows, retimed_signal
 from mocax.ops.centering import Start, centering_axis, recentered
 from mocax.ops.windows import Picks, window_at
+
+
+class _Cut(NamedTuple):
+    """Where a window lies: at `place`, in a clip or in the `span` of it, a start and a length."""
+
+    frames: int
+    place: Array
+    span: tuple[Array, Array] | None
+
+    def picks(self, length: Array) -> Picks:
+        """Its frames in a clip of `length`."""
+        if self.span is None:
+            return window_at(length, self.frames, self.place)
+        start, length = self.span
+        chosen = window_at(length, self.frames, self.place)
+        return chosen._replace(frames=start + chosen.frames)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,9 +85,9 @@ class _Clips(NamedTuple):
     signals: dict[str, _Signals]
     origins: Start | None
 
-    def window(self, row: Array, count: int, place: Array) -> MotionArrays:
+    def window(self, row: Array, cut: _Cut) -> MotionArrays:
         clips, length = self.joined, _rows(self.joined.length, row)
-        chosen = window_at(length, count, place)
+        chosen = cut.picks(length)
         frames = _rows(by_frame(clips), _rows(self.starts, row) + chosen.frames)
         for name, signals in self.signals.items():
             values = signals.window(row, length, chosen, clips)
@@ -83,8 +104,8 @@ class _Scenes(NamedTuple):
     people: Array
     empty: Scene
 
-    def window(self, row: Array, count: int, place: Array) -> Scene:
-        person = functools.partial(self.clips.window, count=count, place=place)
+    def window(self, row: Array, cut: _Cut) -> Scene:
+        person = functools.partial(self.clips.window, cut=cut)
         return self.empty.with_people(jax.vmap(person)(_rows(self.people, row)))
 
 
@@ -92,10 +113,18 @@ class _Scenes(NamedTuple):
 class Resident(FrozenPytree):
     """From `MotionDataset.resident`. Pass it into `jit`, which would copy a closed-over one."""
 
+    # Frames, `lengths` and `starts` are held by take. If the samples are `spans`, each has the row
+    # of its take, a start and a length. `totals` has the `ticket_totals` of each named weighting.
+
     motions: dict[str, _Clips | _Scenes]
     per_frame: dict[str, Array]
     signals: dict[str, _Signals]
     per_clip: dict[str, Array]
+    other_sides: dict[str, Array]
+    by_take: dict[str, Array]
+    captions: Captions | None
+    spans: tuple[Array, Array, Array] | None
+    totals: dict[str, Array]
     index: Array
     lengths: Array
     starts: Array
@@ -113,9 +142,15 @@ class Resident(FrozenPytree):
         num_frames: int | None = None,
         *,
         crop: str = "random",
+        weights: Any = None,
         sharding: NamedSharding | None = None,
     ) -> Batch:
-        """Sample clips uniformly with replacement, and crop one window from each."""
+        """Sample clips with replacement, and crop one window from each.
+
+        `weights` is None for equal chances, "frames" for chances by length, the name of a label
+        for equal classes, or (len(self),) numbers. Those may be traced, and if they are then
+        negative, not finite or all zero, every row is filler.
+        """
         key = check_key(key, ())
         if is_same_on_every_shard(key):
             raise ValueError(
@@ -123,10 +158,12 @@ class Resident(FrozenPytree):
                 "pass jax.random.fold_in(key, jax.lax.axis_index(<the data axis>))"
             )
         pick, rest = jax.random.split(key)
-        rows = jax.random.randint(
-            pick, (check_count("batch_size", batch_size),), 0, len(self), np.int32
-        )
-        return _take(self, rows, None, rest, *self._checked(num_frames, crop), sharding)
+        size, is_real = check_count("batch_size", batch_size), None
+        if weights is None:
+            rows = jax.random.randint(pick, (size,), 0, len(self), np.int32)
+        else:
+            rows, is_real = _with_filler(draw_rows(self._totals(weights), pick, size), len(self))
+        return _take(self, rows, is_real, rest, *self._checked(num_frames, crop), sharding)
 
     def epoch(self, key: jax.Array, batch_size: int) -> jax.Array:
         """(steps, batch_size) shuffled rows to `take` in a `scan`. A remainder is left out."""
@@ -150,26 +187,50 @@ class Resident(FrozenPytree):
         key = check_key(key, ())
         return _take(self, rows, is_real, key, *self._checked(num_frames, crop), sharding)
 
+    def _totals(self, weights: Any) -> Array:
+        if not isinstance(weights, str):
+            return ticket_totals(weights, len(self))
+        check_weight_name(weights, list(self.totals))
+        return self.totals[weights]
+
     def _checked(self, num_frames: int | None, crop: str) -> tuple[int, str]:
         check_choice("crop", crop, CROPS)
         return self.longest if num_frames is None else check_count("num_frames", num_frames), crop
 
-    def _window(self, row: Array, is_real: Array | None, place: Array, count: int) -> Batch:
-        data: dict[str, Any] = {k: x.window(row, count, place) for k, x in self.motions.items()}
-        length, start, index = _rows((self.lengths, self.starts, self.index), row)
-        chosen = window_at(length, count, place)
-        data |= _rows(self.per_frame, start + chosen.frames) | _rows(self.per_clip, row)
-        data |= {k: x.window(row, length, chosen, data[MOTION]) for k, x in self.signals.items()}
+    def _window(
+        self, row: Array, is_real: Array | None, key: jax.Array, count: int, crop: str
+    ) -> Batch:
+        index, span = _rows((self.index, self.spans), row)
+        place = _uniform(key) if CROPS[crop] is None else jnp.asarray(CROPS[crop], np.float32)
+        take, cut = span[0] if span else row, _Cut(count, place, span and span[1:])
+        data: dict[str, Any] = {k: x.window(take, cut) for k, x in self.motions.items()}
+        length, start = _rows((self.lengths, self.starts), take)
+        chosen = cut.picks(length)
+        data |= _rows(self.per_frame, start + chosen.frames)
+        data |= _rows(self.per_clip, row) | _rows(self.by_take, take)
+        data |= {k: x.window(take, length, chosen, data[MOTION]) for k, x in self.signals.items()}
+        others = _rows(self.other_sides, row)
+        if self.captions is not None:
+            chance = _uniform(jax.random.fold_in(key, 1))
+            data[CAPTION], others[CAPTION] = self.captions.drawn(row, chance)
         index = index if is_real is None else jnp.where(is_real, index, -1)
-        return Batch(data, index, **dict(self.descriptions))
+        return Batch(data, index, **dict(self.descriptions), other_sides=others)
 
 
-def make_resident(table: Table, steps: DeviceSteps) -> Resident:
-    rows, lengths, starts = table.rows, table.lengths, _starts(table.lengths)
-    per_frame, signals, per_clip = {}, {}, {}
+def make_resident(table: Table, steps: DeviceSteps, shares: Mapping[str, np.ndarray]) -> Resident:
+    """`shares` has those of each name that `weights=` may have."""
+    runs = table.runs()
+    rows, spans = runs.rows, None
+    if table.spans is not None:
+        # However many windows lie in a take, its frames are held once.
+        rows, takes = np.unique(rows, return_inverse=True)
+        spans = takes.astype(np.int32), runs.starts, runs.counts
+    lengths = table.motions[MOTION].lengths(rows)
+    starts = _starts(lengths)
+    per_frame, signals, by_take = {}, {}, {}
     for name, column in table.channels.items():
         if name not in table.timed:
-            per_clip[name] = column[rows]
+            by_take[name] = column[rows]
         elif signal := table.signal(name):
             signals[name] = _joined_signals(signal, rows, lengths, table.motions[MOTION].clips.fps)
         else:
@@ -178,12 +239,17 @@ def make_resident(table: Table, steps: DeviceSteps) -> Resident:
         motions={name: _joined(motions, rows) for name, motions in table.motions.items()},
         per_frame=per_frame,
         signals=signals,
-        per_clip=per_clip,
+        per_clip={name: values[table.rows] for name, values in table.labels.items()},
+        other_sides={name: values[table.rows] for name, values in table.other_sides.items()},
+        by_take=by_take,
+        captions=table.captions and table.captions.of_rows(table.rows),
+        spans=spans,
+        totals={name: ticket_totals(x, len(x)) for name, x in shares.items()},
         index=table.index,
         lengths=lengths,
         starts=starts,
         steps=steps,
-        longest=int(lengths.max()),
+        longest=int(runs.counts.max()),
         descriptions=tuple(table.descriptions.items()),
     )
 
@@ -207,14 +273,15 @@ def _take(
 ) -> Batch:
     def windows(rows: Array, is_real: Any, keys: jax.Array, resident: Resident) -> Any:
         keys = jax.vmap(jax.random.split)(keys)
-        places = jax.vmap(lambda key: jax.random.uniform(key, dtype=np.float32))(keys[:, 0])
-        if (place := CROPS[crop]) is not None:
-            places = jnp.full_like(places, place)
-        window = functools.partial(resident._window, count=count)
-        return jax.vmap(window)(rows, is_real, places), keys[:, 1]
+        window = functools.partial(resident._window, count=count, crop=crop)
+        return jax.vmap(window)(rows, is_real, keys[:, 0]), keys[:, 1]
 
     each = sharded((rows, is_real, clip_keys(key, rows)), sharding)
     return sharded(resident.steps(*over_clips(windows, *each, shared=(resident,))), sharding)
+
+
+def _uniform(key: jax.Array) -> Array:
+    return jax.random.uniform(key, dtype=np.float32)
 
 
 def _joined(motions: MotionColumns, rows: np.ndarray) -> _Clips | _Scenes:

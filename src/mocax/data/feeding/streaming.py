@@ -19,6 +19,7 @@ from mocax.data.feeding import chance
 from mocax.data.feeding.batch import Batch
 from mocax.data.feeding.device_steps import DeviceSteps, clip_key
 from mocax.data.feeding.table import CROPS, Table
+from mocax.data.feeding.weighted import Quotas
 
 # The settings that change what a transform computes. A worker is a new process, and has none.
 _WORKER_SETTINGS = (
@@ -33,15 +34,19 @@ _WORKER_SETTINGS = (
 )
 
 
-# Builds the samples at some rows of a dataset, each in its epoch.
-_Reader = Callable[[np.ndarray, np.ndarray], Table]
+# Builds the samples at some rows of a dataset, each in its epoch and with its lot.
+_Reader = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Table]
 
 
 class Loaded(NamedTuple):
-    """A batch, each clip's epoch, and the last epoch that the batch reaches into."""
+    """A batch, each clip's epoch and lot, and the last epoch that the batch reaches into.
+
+    A lot tells apart the draws of one epoch. It is the clip's index, unless weights repeat clips.
+    """
 
     batch: Batch
     epochs: np.ndarray
+    lots: np.ndarray
     last_epoch: int
 
 
@@ -52,6 +57,7 @@ class _Drawn:
     table: Table
     is_real: np.ndarray
     epochs: np.ndarray
+    lots: np.ndarray
     last_epoch: int
 
 
@@ -64,16 +70,19 @@ class Windows:
     shuffle: bool
     num_frames: int
     crop: str
+    quotas: Quotas | None = None
 
     def __post_init__(self) -> None:
         check_choice("crop", self.crop, CROPS)
         check_count("num_frames", self.num_frames)
 
-    def rows(self, positions: np.ndarray, epochs: np.ndarray) -> np.ndarray:
-        """The dataset's row at each of these positions of an epoch."""
-        if not self.shuffle:
-            return positions
-        return chance.shuffled(positions, epochs, self.num_clips, self._shuffle_seed)
+    def rows(self, positions: np.ndarray, epochs: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The dataset's row at each of these positions of an epoch, and with weights its lot."""
+        if self.shuffle:
+            positions = chance.shuffled(positions, epochs, self.num_clips, self._shuffle_seed)
+        if self.quotas is None:
+            return positions, None
+        return chance.by_epoch(self.quotas.rows, epochs, positions), positions.astype(np.int32)
 
     @functools.cached_property
     def _shuffle_seed(self) -> int:
@@ -81,11 +90,12 @@ class Windows:
         return int(np.random.SeedSequence(self.seed).generate_state(1)[0])
 
     def cut(self, drawn: _Drawn) -> Loaded:
-        index, place = drawn.table.index, CROPS[self.crop]
-        places = chance.places(self.seed, drawn.epochs, index) if place is None else place
-        batch = drawn.table.crop(self.num_frames, places)
-        batch = dataclasses.replace(batch, index=np.where(drawn.is_real, index, -1))
-        return Loaded(batch, drawn.epochs, drawn.last_epoch)
+        table, place, draw = drawn.table, CROPS[self.crop], (self.seed, drawn.epochs, drawn.lots)
+        places = chance.places(*draw) if place is None else place
+        captions = 0.0 if table.captions is None else chance.caption_places(*draw)
+        batch = table.crop(self.num_frames, places, captions)
+        index, lots = (np.where(drawn.is_real, x, -1) for x in (batch.index, drawn.lots))
+        return Loaded(dataclasses.replace(batch, index=index), drawn.epochs, lots, drawn.last_epoch)
 
 
 class _Schedule(NamedTuple):
@@ -147,7 +157,7 @@ class Stream:
         import grain
 
         schedule, table = self._schedule, self._whole()
-        read = self._read if table is None else lambda rows, _: table.take(rows)
+        read = self._read if table is None else lambda rows, *_: table.take(rows)
         batches = grain.MapDataset.range(-(-schedule.num_draws // schedule.batch_size))
         batches = batches.map(functools.partial(_draw, read, self._windows, schedule, epoch))
         # Samples hold their whole clips, which should not wait in memory.
@@ -167,15 +177,15 @@ class Stream:
         return self._windows.cut(element) if isinstance(element, _Drawn) else element
 
     def finish(self, loaded: Loaded) -> Batch:
-        batch, epochs, sharding = loaded.batch, loaded.epochs, self._sharding
+        batch, draws, sharding = loaded.batch, (loaded.epochs, loaded.lots), self._sharding
         if sharding is not None:
             on_mesh = functools.partial(jax.make_array_from_process_local_data, sharding)
-            batch, epochs = jax.tree.map(on_mesh, (batch, epochs))
+            batch, draws = jax.tree.map(on_mesh, (batch, draws))
         if not self._steps.steps:
             batch = batch.with_channels(dict.fromkeys(self._steps.dropped))
             return jax.device_put(batch) if sharding is None else batch
         seed = np.asarray(self._windows.seed, np.uint32)
-        return _augment(self._steps, seed, batch, epochs, sharding)
+        return _augment(self._steps, seed, batch, draws, sharding)
 
 
 def _schedule(
@@ -224,8 +234,10 @@ def _draw(
     # Filler repeats the batch's last clip, so that mixing cannot bring in a clip of another batch.
     passed, positions = np.divmod(np.minimum(draws, last), windows.num_clips)
     epochs = (first_epoch + passed).astype(np.int32)
-    table = read(windows.rows(positions, epochs), epochs)
-    return _Drawn(table, draws <= last, epochs, first_epoch + last // windows.num_clips)
+    rows, lots = windows.rows(positions, epochs)
+    table = read(rows, epochs, lots)
+    lots = table.index if lots is None else lots
+    return _Drawn(table, draws <= last, epochs, lots, first_epoch + last // windows.num_clips)
 
 
 def _set_up_worker(settings: Mapping[str, Any], worker: int, num_workers: int) -> None:
@@ -235,7 +247,7 @@ def _set_up_worker(settings: Mapping[str, Any], worker: int, num_workers: int) -
 
 @functools.partial(jax.jit, static_argnames="sharding")
 def _augment(
-    steps: DeviceSteps, seed: Array, batch: Batch, epochs: Array, sharding: NamedSharding | None
+    steps: DeviceSteps, seed: Array, batch: Batch, draws: Any, sharding: NamedSharding | None
 ) -> Batch:
-    keys = over_clips(jax.vmap(clip_key, (0, 0, None)), epochs, batch.index, shared=(seed,))
+    keys = over_clips(jax.vmap(clip_key, (0, 0, None)), *draws, shared=(seed,))
     return sharded(steps(batch, keys), sharding)

@@ -10,8 +10,10 @@ import numpy as np
 from mocax.base.arrays import compute_dtype
 from mocax.data.corpus.columns import Listed, MotionColumns, Runs, by_clip, by_frame
 from mocax.data.feeding.batch import Batch
+from mocax.data.feeding.captions import Captions
 from mocax.data.kinds import ChannelKind
 from mocax.data.sample import MOTION
+from mocax.data.source import CAPTION
 from mocax.motion.missing import filled
 from mocax.motion.scene import Motion
 from mocax.motion.tracks import CONFIDENCE, Timing, Track, retimed_signal
@@ -27,10 +29,14 @@ class Table:
     """The samples at `rows` of some columns. Nothing is read until windows are cut from it.
 
     Attributes:
-        indices: For each row of the columns, the clip's place in the whole dataset.
-        channels: What is not a motion. A channel that does not run through time is indexed by row.
-        timed: The channels that do, each with its declaration, if any.
+        indices: For each row, the sample's place in the whole dataset.
+        channels: The columns that are not motions.
+        timed: Those that run through time, each with its declaration, if any.
         class_counts: The number of classes of each label that has classes.
+        labels: The channels that are arrays with an entry for each row.
+        other_sides: For those that say left or right, the entries of the mirror images.
+        spans: For each row, the clip of the columns that it lies in, and where. By default each
+            row is a whole clip.
     """
 
     rows: np.ndarray
@@ -39,6 +45,10 @@ class Table:
     channels: dict[str, Any]
     timed: dict[str, ChannelKind | None]
     class_counts: tuple[tuple[str, int], ...]
+    labels: dict[str, np.ndarray]
+    other_sides: dict[str, np.ndarray]
+    captions: Captions | None
+    spans: Runs | None = None
 
     @property
     def index(self) -> np.ndarray:
@@ -46,7 +56,14 @@ class Table:
 
     @property
     def lengths(self) -> np.ndarray:
-        return self.motions[MOTION].lengths(self.rows)
+        return self.runs().counts
+
+    def runs(self, channel: str = MOTION) -> Runs:
+        """Where each sample lies in the columns."""
+        if self.spans is not None:
+            return Runs(*(field[self.rows] for field in self.spans))
+        lengths = self.motions[channel].lengths(self.rows)
+        return Runs(self.rows, np.zeros_like(lengths), lengths)
 
     @property
     def descriptions(self) -> dict[str, Any]:
@@ -66,23 +83,32 @@ class Table:
         """The table of these samples, which may repeat."""
         return dataclasses.replace(self, rows=self.rows[samples])
 
-    def crop(self, num_frames: int, places: Any) -> Batch:
-        """Crop each sample to `num_frames`. `places` says where: 0 is the start, 1 the end."""
+    def crop(self, num_frames: int, places: Any, caption_places: Any = 0.0) -> Batch:
+        """Crop each sample to `num_frames`. `places` says where: 0 is the start, 1 the end.
+
+        `caption_places` likewise says which of its captions it gets.
+        """
         places = np.broadcast_to(np.asarray(places, np.float32), self.rows.shape)
-        runs = _runs(self.rows, self.lengths, num_frames, places)
+        runs = _windows_in(self.runs(), num_frames, places)
 
         def cropped(name: str) -> Any:
             if name in self.motions:
-                return _motion_windows(self.motions[name], self.rows, num_frames, places)
+                return motion_windows(self.motions[name], self.runs(name), num_frames, places)
             if name not in self.timed:
-                return self.channels[name][self.rows]
+                return self.channels[name][runs.rows]
             if signal := self.signal(name):
-                clips = self.motions[MOTION].clips
-                return _signal_windows(signal, clips, runs, self.lengths, num_frames).values
+                clips, lengths = self.motions[MOTION].clips, self.motions[MOTION].lengths(runs.rows)
+                return _signal_windows(signal, clips, runs, lengths, num_frames).values
             return self.channels[name].windows(runs, num_frames)
 
-        data = {name: cropped(name) for name in sorted([*self.motions, *self.channels])}
-        return Batch(data, self.index, **self.descriptions)
+        data = {name: cropped(name) for name in (*self.motions, *self.channels)}
+        data |= {name: values[self.rows] for name, values in self.labels.items()}
+        others = {name: values[self.rows] for name, values in self.other_sides.items()}
+        if self.captions is not None:
+            chances = np.asarray(caption_places)
+            data[CAPTION], others[CAPTION] = self.captions.drawn(self.rows, chances)
+        data = {name: data[name] for name in sorted(data)}
+        return Batch(data, self.index, **self.descriptions, other_sides=others)
 
 
 def origins(clips: Any, rows: np.ndarray) -> Start:
@@ -101,17 +127,18 @@ def origins(clips: Any, rows: np.ndarray) -> Start:
     return Start(places, is_known)
 
 
-def _runs(rows: np.ndarray, lengths: np.ndarray, count: int, places: np.ndarray) -> Runs:
-    starts: Any = start_at(lengths, count, places)
-    return Runs(rows, starts, np.minimum(lengths, count))
+def _windows_in(spans: Runs, count: int, places: np.ndarray) -> Runs:
+    starts: Any = spans.starts + start_at(spans.counts, count, places)
+    return Runs(spans.rows, starts, np.minimum(spans.counts, count))
 
 
-def _motion_windows(
-    motions: MotionColumns, rows: np.ndarray, count: int, places: np.ndarray
-) -> Motion:
-    clips, people = motions.clips, motions.people(rows)
+def motion_windows(motions: MotionColumns, spans: Runs, count: int, places: np.ndarray) -> Motion:
+    """A batch with a window of `count` frames from within each of the `spans`."""
+    clips, people = motions.clips, motions.people(spans.rows)
+    shape = len(spans.rows), motions.num_people
+    spans = Runs(people, *(x.repeat(motions.num_people) for x in spans[1:]))
     fields = jax.tree.map(lambda values: values[people], by_clip(clips))
-    runs = _runs(people, fields["length"], count, places.repeat(motions.num_people))
+    runs = _windows_in(spans, count, places.repeat(motions.num_people))
     fields |= jax.tree.map(lambda column: column.windows(runs, count), by_frame(clips))
     for name in clips.tracks.keys() - fields["tracks"].keys():
         signal = clips.tracks[name]
@@ -121,7 +148,6 @@ def _motion_windows(
         batch = _recentered(batch, origins(clips, people), up)
     if motions.scene is None:
         return batch
-    shape = len(rows), motions.num_people
     return motions.scene.with_people(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), batch))
 
 
@@ -140,10 +166,10 @@ def _recentered(batch: Any, old: Start, up: Axis) -> Any:
 def _signal_windows(signal: Any, clips: Any, runs: Runs, lengths: np.ndarray, count: int) -> Track:
     """The rows of a signal that go with each run of frames of `MotionColumns.clips`."""
 
-    def rows(row: int, start: Any, length: Any) -> Any:
-        chosen, track = window(length, count, start), signal.map(lambda x: x.whole(row))
+    def rows(row: int, start: Any, real: Any, length: Any) -> Any:
+        chosen, track = window(start + real, count, start), signal.map(lambda x: x.whole(row))
         times = chosen.frames.astype(compute_dtype(clips.source_frame))
         old, new = Timing(int(length), length, clips.fps), Timing(count, chosen.length, clips.fps)
         return retimed_signal(track, times, old, new).values
 
-    return signal.map(lambda _: np.stack([*map(rows, runs.rows, runs.starts, lengths)]))
+    return signal.map(lambda _: np.stack([*map(rows, *runs, lengths)]))

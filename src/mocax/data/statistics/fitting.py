@@ -30,10 +30,11 @@ _GROUP_CLIPS = 4096
 
 
 class Draws(NamedTuple):
-    """One or more `(tensor, mask)` batches of the same named clips."""
+    """One or more `(tensor, mask)` batches of the same named clips, and any weight of each."""
 
     names: Sequence[str]
     batches: Sequence[tuple[Any, Any]]
+    weights: np.ndarray | None = None
 
 
 def each_clip(clips: Any) -> Iterator[tuple[str, Any]]:
@@ -66,7 +67,7 @@ def draw_features(
     spec = spec.replace(mask="entries")
     for names, indices, batch in in_buckets(clips):
         batch = jax.device_put(batch)
-        drawn = [_draw(spec, pipeline, batch, key, indices, draw) for draw in range(draws)]
+        drawn = [draw_batch(spec, pipeline, batch, key, indices, draw) for draw in range(draws)]
         real = len(names)
         yield Draws(names, [(x[:real], mask[:real]) for x, mask in jax.device_get(drawn)])
 
@@ -77,7 +78,8 @@ def stream_labels(
     """For each number of a frame, the stream that it belongs to, from 1; and 0 for filler."""
     if pipeline is not None:
         # A custom step may change the representation, and so the width of a frame.
-        clip = jax.eval_shape(pipeline.batch, stack([clip, clip]), key=jax.random.key(0))
+        batch = clip if is_batch(clip) else stack([clip, clip])
+        clip = jax.eval_shape(pipeline.batch, batch, key=jax.random.key(0))
     where = spec.describe(clip)
     if isinstance(where, FeatureDescriptor):
         widths = [stop - start for start, stop in where.ranges.values()]
@@ -95,17 +97,19 @@ def clip_moments(
 ) -> Iterator[tuple[str, Moments]]:
     """The moments of each clip's known values. One that is not finite in some draw is left out."""
     shape, bad = None, []
-    for names, batches in groups:
+    for names, batches, weights in groups:
         frames = [_by_clip(tensor, mask, layout) for tensor, mask in batches]
-        for name, *draws in zip(names, *frames, strict=True):
+        weights = np.ones(len(names), int) if weights is None else weights
+        for name, weight, *draws in zip(names, weights, *frames, strict=True):
             real, known = map(np.concatenate, zip(*draws, strict=True))
             if real.shape[1:] != (shape := shape or real.shape[1:]):
                 raise ValueError(f"frames of shape {real.shape[1:]} follow some of {shape}")
             if not np.isfinite(real).all(where=known):
                 bad.append(name)
             elif len(real):
-                yield name, Moments.of_clip(real, known)
-    _report(bad, skip_nan)
+                moments = Moments.of_clip(real, known)
+                yield name, moments._replace(counts=moments.counts * weight)
+    _report(list(dict.fromkeys(bad)), skip_nan)
 
 
 def pool(clips: Iterable[tuple[str, Moments]], blocks: np.ndarray, robust: bool) -> Moments:
@@ -120,16 +124,16 @@ def pool(clips: Iterable[tuple[str, Moments]], blocks: np.ndarray, robust: bool)
         parts.append(kept.pooled(blocks, robust=robust))
     if left_out:
         warnings.warn(
-            f"values far outside those of the other clips in {listed(left_out)}: left out of the "
-            "statistics. Repair or drop these clips, since their z-scores will be large, or pass "
-            "robust=False if they are sound",
+            f"values far outside those of the other clips in {listed(dict.fromkeys(left_out))}: "
+            "left out of the statistics. Repair or drop these clips, since their z-scores will "
+            "be large, or pass robust=False if they are sound",
             stacklevel=4,
         )
     return Moments.joined(parts).pooled(blocks, robust=False)
 
 
 @jax.jit
-def _draw(
+def draw_batch(
     spec: FeatureSpec,
     pipeline: AugmentationPipeline | None,
     batch: MotionArrays,

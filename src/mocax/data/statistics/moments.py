@@ -10,7 +10,7 @@ FLOOR, MAX_Z = 0.05, 16.0
 # Below this share of its size, or of 1, a block's spread is rounding error.
 _ROUNDING = 1e-6
 # Among fewer clips, one that is unlike the others may just be another kind of motion.
-_FEWEST_TO_COMPARE = 20
+FEWEST_TO_COMPARE = 20
 # The most that a clip adds to a channel's sum of squares, as a share of the ordinary clips' sum.
 _MAX_SHARE = 0.1
 # A clip whose variance is below this many times theirs counts in full, however long it is.
@@ -54,7 +54,7 @@ class Moments(NamedTuple):
 
     def pooled(self, blocks: np.ndarray, *, robust: bool) -> Self:
         """One row for all the clips. With `robust`, no single clip has much say in it."""
-        robust = robust and len(self.counts) >= _FEWEST_TO_COMPARE
+        robust = robust and len(self.counts) >= FEWEST_TO_COMPARE
         weights = self.counts / (np.maximum(self._excess(blocks), 1) if robust else 1)
         mean = _ratio((weights * self.means).sum(axis=0), weights.sum(axis=0))
         variance = _ratio((weights * self._mean_squares(mean)).sum(axis=0), weights.sum(axis=0))
@@ -83,7 +83,7 @@ class Moments(NamedTuple):
         """The indices of the clips that lie far from all others, worst first."""
         kept, found = np.arange(len(self.counts)), np.zeros(0, int)
         # Again without those found, so that the others are judged as if they had never been there.
-        while len(kept) >= _FEWEST_TO_COMPARE:
+        while len(kept) >= FEWEST_TO_COMPARE:
             scores = self.take(kept)._outlier_scores(blocks)
             if not (count := np.count_nonzero(scores > 1)):
                 break
@@ -114,7 +114,7 @@ class Moments(NamedTuple):
         least += np.square(_rounding(center, blocks, seen_in > 0))
         allowed = np.maximum(_MAX_SHARE * frames, _USUAL_VARIANCE_RATIO * counts)
         excess = _ratio(squares, allowed * np.maximum(variance, least))
-        return np.where(seen_in >= _FEWEST_TO_COMPARE, excess, 0)
+        return np.where(seen_in >= FEWEST_TO_COMPARE, excess, 0)
 
     def _ranked(self, values: np.ndarray, rank: np.ndarray) -> np.ndarray:
         """For each channel, the value of that `rank` among the clips that have it, or else 0."""

@@ -29,9 +29,10 @@ from mocax.base.checks import (
     check_scalar,
 )
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.data.statistics import fitting
+from mocax.data.dataset import MotionDataset
+from mocax.data.statistics import fitting, training
 from mocax.data.statistics.fitting import Clips, Draws
-from mocax.data.statistics.moments import FLOOR, MAX_Z
+from mocax.data.statistics.moments import FEWEST_TO_COMPARE, FLOOR, MAX_Z
 from mocax.features.layouts import AXES, entry_mask, person_layout
 from mocax.features.spec import FeatureSpec
 from mocax.io.atomic import atomic_write
@@ -75,6 +76,9 @@ class Normalizer(FrozenPytree):
         pipeline: AugmentationPipeline | None = None,
         key: jax.Array | None = None,
         draws: int = 8,
+        num_frames: int | None = None,
+        crop: str = "random",
+        weights: Any = None,
         floor: float = FLOOR,
         max_z: float | None = MAX_Z,
         skip_nan: bool = False,
@@ -85,6 +89,10 @@ class Normalizer(FrozenPytree):
         `clips` is read once, a batch at a time. Missing values and absent people are left out; a
         number that is never known gets mean 0 and `std` 1.
 
+        By default every frame counts once, as in training on whole clips. Give a dataset the
+        `num_frames`, `crop` and `weights` of its `stream` or `sample`, and the statistics are those
+        of the windows that these draw.
+
         No `std` is less than `floor` times the typical one of its stream, or leaves a frame that
         was seen beyond `max_z`. A clip that gives NaN is named, in an error or with `skip_nan` in a
         warning.
@@ -93,7 +101,16 @@ class Normalizer(FrozenPytree):
         leaves its frames beyond `max_z`. A clip far from all others is left out, with a warning.
         """
         is_random = pipeline is not None or spec.is_random
-        key, draws = (check_key(key, ()), check_count("draws", draws)) if is_random else (None, 1)
+        key = check_key(key, ()) if is_random else None
+        if num_frames is not None or weights is not None:
+            if not isinstance(clips, MotionDataset):
+                raise TypeError("num_frames= and weights= need a dataset; see its from_clips")
+            drawing = spec, pipeline, key, check_count("draws", draws)
+            groups = training.draw_windows(clips, num_frames, crop, weights, *drawing)
+            labels = fitting.stream_labels(spec, training.batch_shapes(clips), pipeline)
+            robust = robust and len(clips) >= FEWEST_TO_COMPARE
+            return cls._gathered(groups, spec.layout, labels, floor, max_z, skip_nan, robust)
+        draws = check_count("draws", draws) if is_random else 1
         named = fitting.each_clip(clips)
         first = list(itertools.islice(named, 1))
         groups = fitting.draw_features(itertools.chain(first, named), spec, pipeline, key, draws)

@@ -1,0 +1,181 @@
+"""Giving a dataset's clips their captions, from text files, a mapping or a function."""
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mocax.base.text import listed
+from mocax.data.channels.store import Store
+from mocax.data.copies import span_name, take_name
+from mocax.data.corpus.columns import Runs
+from mocax.data.source import CAPTION
+from mocax.data.spans import SpanStore
+
+Given = str | os.PathLike[str] | Mapping[str, Any] | Callable[[str], Any]
+Swap = Callable[[str], str]
+# A clip's captions, by the start and the count of the frames that they describe.
+BySpan = dict[tuple[int, int], list[str]]
+
+MAX_CAPTION_BYTES = 2**20
+_FORM = "a line is a caption alone, or caption#tokens#start#end with times in seconds"
+
+
+class Caption(NamedTuple):
+    """A text and where it was found. Times are in seconds, and two zeros mean the whole clip."""
+
+    place: str
+    text: str
+    start: float = 0.0
+    end: float = 0.0
+
+
+def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
+    """Any failure is a `ValueError` that names the file."""
+    try:
+        if (size := os.stat(path).st_size) > most:  # noqa: PTH116
+            raise ValueError(f"{path} is larger than the limit of {most // 2**20} MiB")
+        # Making a `Path` would take a good part of the time that a small file does.
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read(size)
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def read_lines(path: str | os.PathLike[str], most: int) -> dict[int, str]:
+    """The lines of a text file that are not blank, by their numbers."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(read_bytes(path, most), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if "\0" in (text := text or ""):
+        raise ValueError(f"{path} is not text, or is UTF-16 with no byte-order mark")
+    lines = enumerate(map(str.strip, text.splitlines()), 1)
+    return {number: line for number, line in lines if line}
+
+
+def read_captions(path: str, on_error: Callable[[str, str], None]) -> list[Caption]:
+    """The captions of a file. `on_error` is told the place and the cause of each bad line."""
+    captions = []
+    for number, line in read_lines(path, MAX_CAPTION_BYTES).items():
+        try:
+            captions.append(Caption(place := f"{path}, line {number}", *_parsed(line)))
+        except ValueError as error:
+            on_error(place, str(error))
+    return captions
+
+
+def by_span(
+    captions: Sequence[Caption], length: int, fps: Any, on_error: Callable[[str, str], None]
+) -> BySpan:
+    """Times are rounded down to frames, and a span ends with the clip at the latest."""
+    spans: BySpan = {}
+    for place, text, start, end in captions:
+        if not (start or end):
+            spans.setdefault((0, length), []).append(text)
+        elif fps is None:
+            on_error(place, "a time span needs the clip's frame rate, which is unknown")
+        elif 0 <= start * fps < (stop := int(min(max(end * fps, 0), length))):
+            spans.setdefault((int(start * fps), stop - int(start * fps)), []).append(text)
+        else:
+            lasts = f"a clip of {length / fps:g} s"
+            on_error(place, f"the span from {start:g} s to {end:g} s holds no frame of {lasts}")
+    return spans
+
+
+def with_captions(
+    store: Store, indices: Sequence[int], given: Given | None, swap: Swap
+) -> tuple[Store, Sequence[int]]:
+    """A store whose clips at `indices` have captions, and the places of their samples in it."""
+    source = store.source
+    if isinstance(given, str | os.PathLike) and not Path(given).is_dir():
+        raise ValueError(
+            f"{given} is not a folder of caption files; for a CSV file, open the dataset with it "
+            f"as labels=, title a column {CAPTION!r}, and pass no captions here"
+        )
+    if given is None and CAPTION not in source.labels:
+        raise ValueError(f"this dataset has no label {CAPTION!r}, so pass the captions")
+    fps = source.clips[0].fps
+    found = {
+        index: by_span(_captions_of(store, index, given), int(source.lengths[index]), fps, _refuse)
+        for index in indices
+    }
+    if lacking := [source.names[index] for index, spans in found.items() if not spans]:
+        raise ValueError(f"there is no caption for {listed(lacking)}; filter those clips out first")
+    return captioned(store, indices, found, swap)
+
+
+def captioned(
+    store: Store, indices: Sequence[int], found: Mapping[int, BySpan], swap: Swap
+) -> tuple[Store, Sequence[int]]:
+    """If any caption describes a part of its clip, each span that has captions is a sample."""
+    names, lengths = store.source.names, store.source.lengths.tolist()
+    entries = [(i, *span) for i in indices for span in sorted(found[i], key=_longest_first)]
+    if all(count == lengths[i] for i, _, count in entries):
+        own = [found.get(i, {}).get((0, length), []) for i, length in enumerate(lengths)]
+    else:
+        own = [found[i][start, count] for i, start, count in entries]
+        spans = [names[i] if x[1] == lengths[i] else span_name(names[i], *x) for i, *x in entries]
+        store, indices = SpanStore(store, Runs(*np.array(entries).T), spans), range(len(entries))
+    source, swap = store.source, functools.cache(swap)
+    source = dataclasses.replace(
+        source,
+        labels={**source.labels, CAPTION: own},
+        other_sides={**source.other_sides, CAPTION: [[*map(swap, texts)] for texts in own]},
+        classes={name: x for name, x in source.classes.items() if name != CAPTION},
+    )
+    return store.with_source(source), indices
+
+
+def _longest_first(span: tuple[int, int]) -> tuple[int, int]:
+    return span[0], -span[1]
+
+
+def _parsed(line: str) -> tuple[str, float, float]:
+    if "#" not in line:
+        return line, 0.0, 0.0
+    text, *fields = line.rsplit("#", 3)
+    if len(fields) < 3 or not text.strip():
+        raise ValueError(
+            f"{'a field is missing' if text.strip() else 'it has no caption'}; {_FORM}"
+        )
+    try:
+        start, end = (float(field.strip() or 0) for field in fields[1:])
+    except ValueError:
+        raise ValueError(f"{fields[1]!r} or {fields[2]!r} is not a number; {_FORM}") from None
+    # HumanML3D's own loader reads NaN as zero.
+    return text.strip(), 0.0 if math.isnan(start) else start, 0.0 if math.isnan(end) else end
+
+
+def _captions_of(store: Store, index: int, given: Given | None) -> list[Caption]:
+    name = store.source.names[index]
+    if isinstance(given, str | os.PathLike):
+        if take_name(name) != name:
+            raise ValueError("caption files are for whole clips, so call with_captions first")
+        path = Path(given, f"{name}.txt")
+        return read_captions(str(path), _refuse) if path.exists() else []
+    if given is None:
+        value = store.source.labels[CAPTION][index]
+    else:
+        value = given(name) if callable(given) else given.get(name)
+    entries = [value] if isinstance(value, str) else [] if value is None else value
+    if not isinstance(entries, Sequence):
+        raise TypeError(f"the captions of {name} must be a string or a list, got {value!r}")
+    return [_given_caption(entry, name) for entry in entries]
+
+
+def _given_caption(entry: Any, name: str) -> Caption:
+    match entry:
+        case str():
+            return Caption(name, entry)
+        case (str() as text, start, end) if not isinstance(start, str):
+            return Caption(name, text, float(start), float(end))
+    raise TypeError(f"each caption of {name} must be a string or (text, start, end), got {entry!r}")
+
+
+def _refuse(place: str, cause: str) -> None:
+    raise ValueError(f"{place}: {cause}")
