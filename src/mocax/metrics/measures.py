@@ -202,8 +202,3 @@ def _rate(clip: Motion, caller: str) -> float:
     if clip.fps is None:
         raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
     return clip.fps
-
-
-def _upright(clip: Motion, caller: str) -> tuple[Skeleton, Axis]:
-    resolve.require_dims(clip, 3, caller)
-    return resolve.upright_rig(clip.skeleton, caller)
