@@ -8,6 +8,8 @@ import hypothesis
 import jax
 import pytest
 
+import mocax
+
 pytest.register_assert_rewrite("support")
 
 # XLA then reads its flags at each compilation, so that `_compile_with` can change them.
@@ -50,6 +52,15 @@ def mocap():
 @pytest.fixture
 def folder(tmp_path):
     return corpora.write_folder(tmp_path / "clips")
+
+
+@pytest.fixture
+def example_files(tmp_path, monkeypatch):
+    """Change to a folder with the files that the examples of the manual read."""
+    monkeypatch.chdir(tmp_path)
+    for name, clip in {"walk": mocax.samples.walk(), "wave": mocax.samples.wave(70)}.items():
+        for parent in (Path(), Path("clips")):
+            corpora.save(clip, parent / f"{name}.bvh")
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Cameras, projection, and the lifting target that travels with the keypoints."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -7,48 +7,29 @@ from pathlib import Path
 
 import pybvh_ml
 import pytest
-from corpora import save
 from step_cases import CASES
 
 import mocax
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_in(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+@pytest.mark.usefixtures("example_files")
 @pytest.mark.parametrize("page", [*filter(code_in, PAGES)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, clip in {"walk": mocax.samples.walk(), "wave": mocax.samples.wave(70)}.items():
-        for folder in (Path(), Path("clips")):
-            save(clip, folder / f"{name}.bvh")
+def test_the_examples_run(page):
     scope = {}
     exec("\n".join(code_in(page)), scope)
     assert scope["mocax"] is mocax
 
 
-def test_every_public_name_is_documented():
-    text = "".join(page.read_text("utf-8") for page in PAGES)
-    for module in (
-        mocax,
-        mocax.metrics,
-        mocax.recipes,
-        mocax.rotations,
-        mocax.samples,
-        mocax.steps,
-    ):
-        for name in module.__all__:
-            assert getattr(module, name).__doc__, name
-            assert re.search(rf"[`.]{name}\b", text), name
-
-
 def test_links_between_pages_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
 
 

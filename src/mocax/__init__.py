@@ -53,6 +53,7 @@ from mocax.features.describe import (
     describe_graph_features,
 )
 from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
+from mocax.features.graph import get_adjacency
 from mocax.features.humanml3d import from_humanml3d, prepare_humanml3d, to_humanml3d
 from mocax.features.humanml3d_clips import clip_from_humanml3d
 from mocax.features.packing import foot_contacts, pack_to_ctv, pack_to_flat, pack_to_tvc
@@ -195,6 +196,7 @@ __all__ = [
     "from_keypoints",
     "from_pyskl",
     "from_smpl",
+    "get_adjacency",
     "get_body_partitions",
     "get_edge_list",
     "get_feet",
