@@ -4,7 +4,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 NAMES = ["Spine", "Left Arm", "Right Arm", "背骨", "l_leg", "r_leg", "a:b", "End", "0", "MOTION"]
-DAMAGE = ["{", "}", "nan", "1e999", "-", "JOINT", "ROOT", "End Site", "CHANNELS 9", "\n", "0", "\0"]
 
 
 def random_file(random):
@@ -35,14 +34,6 @@ def random_file(random):
     rows = [" ".join(map(str, row)) for row in np.transpose(columns)]
     lines = [" ".join(words), "MOTION", f"Frames: {frames}", "Frame Time: .04", *rows]
     return "\n".join(lines).replace("\n", random.choice(["\n", "\r\n", "\r", "\n\n"])), positions
-
-
-def damaged(random, text):
-    for _ in range(random.integers(1, 4)):
-        start = random.integers(len(text) + 1)
-        end = start + random.choice([0, 1, 8, 60, len(text)], p=[0.3, 0.3, 0.2, 0.15, 0.05])
-        text = text[:start] + DAMAGE[random.integers(len(DAMAGE))] + text[end:]
-    return text
 
 
 def _channels(random):

@@ -62,28 +62,3 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())
     return path
-
-
-def mutated(data, seed):
-    """`data` with a few bytes replaced, dropped or repeated, or cut off."""
-    random, data = np.random.default_rng(seed), bytearray(data)
-    words = [
-        b"",
-        b" ",
-        b"\n",
-        b"-",
-        b"9",
-        b"e",
-        b"[",
-        b"}",
-        b'"',
-        b",",
-        b"null",
-        b"\xff",
-        b"9" * 400,
-    ]
-    for _ in range(random.integers(1, 4)):
-        start, count = random.integers(len(data) + 1), random.choice([0, 1, 1, 1, 9, 300, 10**6])
-        again = data[start : start + count] * 2
-        data[start : start + count] = [*words, again][random.integers(len(words) + 1)]
-    return bytes(data)

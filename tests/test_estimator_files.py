@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from keypoint_generator import body, in_image, mutated, write, write_alphapose, write_openpose
+from fuzzing import check_mutations, mutated_json
+from keypoint_generator import body, in_image, write, write_alphapose, write_openpose
 
 import mocax
 
@@ -125,19 +126,11 @@ def test_a_bad_frame_is_named_within_its_folder(tmp_path):
         mocax.load(tmp_path)
 
 
-def test_a_damaged_file_loads_or_gets_a_value_error(tmp_path):
+def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path):
     (frame,) = write_openpose(tmp_path, {0: [LEFT[0], RIGHT[0]]}).iterdir()
     results = write_alphapose(tmp_path / "a.json", shuffled(LEFT[:3, :17], RIGHT[:3, :17]))
     for path in (frame, results):
-        data, loaded = path.read_bytes(), 0
-        for seed in range(200):
-            path.write_bytes(mutated(data, seed))
-            try:
-                assert np.isfinite(mocax.load(path).people.joint_pos).all()
-                loaded += 1
-            except ValueError as error:
-                assert path.name in str(error)  # noqa: PT017
-        assert 0 < loaded < 200
+        assert check_mutations(path, mocax.load, mutated_json)
 
 
 def test_the_real_samples_have_whole_people(mocap):

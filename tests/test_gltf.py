@@ -2,11 +2,11 @@
 
 import copy
 import os
-import random
 import struct
 
 import numpy as np
 import pytest
+from fuzzing import check_mutations, mutated, mutated_json
 from gltf_generator import Gltf, matrix, quats, walking
 from support import assert_close
 
@@ -353,41 +353,11 @@ def test_a_dataset_notices_a_changed_buffer_and_leaves_out_props(inner):
         mocax.MotionDataset(inner)
 
 
-def places_in(value):
-    keys = value if isinstance(value, dict) else range(len(value))
-    for key in keys:
-        yield value, key
-        if isinstance(value[key], dict | list):
-            yield from places_in(value[key])
-
-
-def mutated(seed):
-    """A file with one value of its JSON, or one byte of its buffer, replaced."""
-    gltf, draw = walking(), random.Random(seed)
-    gltf.animate(3, "scale", [0, 0.1], np.ones((6, 3)), "CUBICSPLINE")
+@pytest.mark.parametrize(("name", "mutate"), [("a.gltf", mutated_json), ("a.glb", mutated)])
+def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path, name, mutate):
+    gltf = walking().animate(3, "scale", [0, 0.1], np.ones((6, 3)), "CUBICSPLINE")
     gltf.nodes[0]["matrix"] = np.eye(4).ravel().tolist()
-    if seed % 4:
-        entry, key = draw.choice([*places_in(gltf.root)])
-        odd = [None, True, -1, 0, 1, 3, 2.5, 1e30, 10**400, float("nan"), "", "x", [], [[]], {}]
-        entry[key] = draw.choice(odd)
-    else:
-        place = draw.randrange(len(gltf.data))
-        gltf.data = gltf.data[:place] + draw.randbytes(1) + gltf.data[place + 1 :]
-    return gltf
-
-
-def test_a_mutated_file_loads_or_is_refused_by_name(path, monkeypatch):
-    monkeypatch.setattr("mocax.io.gltf.reader.MAX_POSES", 10_000)
-    refusals = []
-    for seed in range(200):
-        try:
-            clip = mocax.load(mutated(seed).save(path))
-        except ValueError as error:
-            refusals.append(str(error))
-        else:
-            assert all(np.isfinite(stream).all() for stream in clip.streams.values())
-    assert 0 < len(refusals) < 200
-    assert all(refusal.startswith(f"{path}: ") for refusal in refusals)
+    assert check_mutations(gltf.save(tmp_path / name), mocax.load, mutate)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import random
 
 import numpy as np
 import pytest
-from keypoint_generator import IDS, body, mutated, ntu_text, write, write_ntu
+from fuzzing import check_mutations
+from keypoint_generator import IDS, body, ntu_text, write, write_ntu
 
 import mocax
 from mocax.io import formats
@@ -145,16 +146,8 @@ def test_a_large_file_is_refused_unread(tmp_path, monkeypatch):
         mocax.load(path)
 
 
-def test_a_damaged_file_loads_or_gets_a_value_error(tmp_path):
-    path, loaded = tmp_path / "a.skeleton", 0
-    for seed in range(300):
-        path.write_bytes(mutated(TEXT.encode(), seed))
-        try:
-            assert np.isfinite(mocax.load(path).people.joint_pos).all()
-            loaded += 1
-        except ValueError as error:
-            assert "a.skeleton" in str(error)  # noqa: PT017
-    assert 0 < loaded < 300
+def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path):
+    assert check_mutations(write(tmp_path / "a.skeleton", TEXT), mocax.load, cases=200)
 
 
 def test_options_apply_or_are_refused_by_name(tmp_path):

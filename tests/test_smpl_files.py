@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import random
 import zipfile
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
+from fuzzing import check_mutations, mutated
 from scipy.spatial.transform import Rotation
 from support import assert_close, assert_same_leaves, reflected, with_sliding_joints
 from typer.testing import CliRunner
@@ -234,36 +234,23 @@ def test_claimed_sizes_are_checked_before_anything_is_unpacked(poses, claimed, m
         mocax.load("bomb.npz")
 
 
-def mutated(data, seed):
-    """One byte is replaced: in the archive, or in an array's header with the checksum made good."""
-    draw = random.Random(seed)
-    if seed % 2:
-        place = draw.choice([draw.randrange(len(data)), len(data) - 1 - draw.randrange(320)])
-        return data[:place] + draw.randbytes(1) + data[place + 1 :]
-    with (
-        zipfile.ZipFile(io.BytesIO(data)) as old,
-        zipfile.ZipFile(file := io.BytesIO(), "w") as new,
-    ):
-        victim, place = draw.choice(old.namelist()), draw.randrange(75)
+def with_a_mutated_array(data, draw):
+    """The checksums are made good, so that the damage gets past the archive."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(file, "w") as new:
+        victim = draw.choice(old.namelist())
         for name in old.namelist():
-            content = bytearray(old.read(name))
-            if name == victim:
-                content[place] = draw.choice(b"\0\x02\xff 0129-(),'<>|OUSVbcifmL{}")
-            new.writestr(name, content)
+            new.writestr(name, mutated(old.read(name), draw) if name == victim else old.read(name))
     return file.getvalue()
 
 
-def test_a_mutated_file_loads_or_is_refused_by_name():
-    np.savez_compressed(file := io.BytesIO(), **take())
-    refusals = []
-    for seed in range(200):
-        Path("a.npz").write_bytes(mutated(file.getvalue(), seed))
-        try:
-            assert np.isfinite(mocax.load("a.npz", body_models=MODELS).joint_rot).all()
-        except ValueError as error:
-            refusals.append(str(error))
-    assert 0 < len(refusals) < 200
-    assert all(refusal.startswith("a.npz: ") for refusal in refusals)
+@pytest.mark.parametrize(
+    ("write", "mutate"),
+    [(np.savez_compressed, mutated), (np.savez, mutated), (np.savez, with_a_mutated_array)],
+)
+def test_a_damaged_file_loads_or_is_refused_by_name(write, mutate):
+    write("a.npz", **take())
+    assert check_mutations(Path("a.npz"), lambda x: mocax.load(x, body_models=MODELS), mutate)
 
 
 TAKES = {

@@ -92,7 +92,11 @@ def _array(data: bytes) -> np.ndarray:
         raise ValueError(f"has {count:,} values, more than the limit of {MAX_VALUES:,}")
     if min(shape, default=0) < 0 or end + math.prod(shape) * dtype.itemsize > len(data):
         raise ValueError(f"is cut off, or too short for its shape {shape}")
-    return np.ndarray(shape, dtype, data, end, order="F" if is_fortran else "C")
+    array = np.ndarray(shape, dtype, data, end, order="F" if is_fortran else "C")
+    # NumPy would make a corrupt `str` of such a value.
+    if dtype.kind == "U" and (np.frombuffer(array.tobytes(), f"{dtype.str[0]}u4") > 0x10FFFF).any():
+        raise ValueError("holds text that is not Unicode")
+    return array
 
 
 # Parsing takes longer than reading a small array, and a folder's files share most headers.
