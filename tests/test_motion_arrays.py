@@ -156,10 +156,19 @@ def test_converting_to_other_euler_orders_updates_the_skeleton():
     assert_close(mocax.forward_kinematics(out), mocax.forward_kinematics(clip), 1e-5)
 
 
+def test_one_representation_is_the_target_and_two_are_the_source_and_the_target():
+    clip = tumbling()
+    sixd = mocax.convert_arrays(clip, "6d")
+    assert sixd.representation == "6d"
+    assert sixd == mocax.convert_arrays(clip, to_repr="6d")
+    assert sixd == mocax.convert_arrays(clip, "quat", "6d")
+    assert mocax.convert_arrays(mocax.Scene(mocax.stack([clip])), "6d").each_person() == [sixd]
+
+
 def test_conversion_refusals():
     clip = tumbling()
     for call, message in [
-        (lambda: mocax.convert_arrays(clip, "6d"), "to_repr="),
+        (lambda: mocax.convert_arrays(clip), "needs a target"),
         (lambda: mocax.convert_arrays(clip, "6d", "quat"), "contradicts"),
         (lambda: mocax.convert_arrays(bare(clip), "quat", "euler"), "euler_orders="),
         (lambda: mocax.convert_arrays(clip.replace(joint_rot=None), to_repr="6d"), "joint_rot"),

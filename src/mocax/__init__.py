@@ -23,6 +23,7 @@ from mocax.augment.noise import (
 )
 from mocax.augment.occlusion import mask_between, mask_body_parts, mask_frames, mask_joints
 from mocax.augment.planting import plant_feet
+from mocax.augment.results import Masked, Mixed
 from mocax.augment.retime import (
     random_crop_resize,
     random_trim,
@@ -42,7 +43,6 @@ from mocax.augment.space import (
     translate,
 )
 from mocax.augment.speed import dropout_arrays, resample, speed_perturbation_arrays
-from mocax.augment.step import Masked, Mixed
 from mocax.augment.traits import handles_streams, stream_support
 from mocax.base.checks import debug_checks
 from mocax.features.align import align

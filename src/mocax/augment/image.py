@@ -12,7 +12,8 @@ import numpy as np
 
 from mocax.augment.draws import Range, checked_range
 from mocax.augment.occlusion import masked
-from mocax.augment.step import Masked, augmentation
+from mocax.augment.results import Masked
+from mocax.augment.step import augmentation
 from mocax.augment.traits import only_2d
 from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.checks import FINITE, NON_NEGATIVE, POSITIVE, SHARE, check_choice

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.occlusion import random_parts
-from mocax.augment.step import Mixed, augmentation
+from mocax.augment.results import Mixed
+from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY
 from mocax.kinematics.chain import known_to_root, with_bones

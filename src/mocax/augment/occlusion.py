@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.step import Masked, augmentation
+from mocax.augment.results import Masked
+from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import (
     NON_NEGATIVE,

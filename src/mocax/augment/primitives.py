@@ -6,8 +6,10 @@ from typing import Any, overload
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.keywords import Step
 from mocax.augment.occlusion import masked
-from mocax.augment.step import Masked, Step, augmentation
+from mocax.augment.results import Masked
+from mocax.augment.step import augmentation
 from mocax.augment.traits import declare, only_3d
 from mocax.base.arrays import Array, as_float_array, is_traced
 from mocax.base.checks import check_count, report

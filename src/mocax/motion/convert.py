@@ -25,17 +25,39 @@ def convert_arrays(
     to_repr: str | None = None,
     euler_orders: Sequence[str] | None = None,
 ) -> M:
-    """A clip or a scene with its rotations in `to_repr`, continuous in time.
+    """Convert a clip's rotations to another representation, keeping them continuous in time.
 
-    `from_repr` and `euler_orders` default to what the clip carries. NumPy input gives NumPy
-    output.
+    One name is the target, as in `convert_arrays(clip, "6d")`. Two names are the source and the
+    target, as in pybvh-ml. NumPy input gives NumPy output.
+
+    Args:
+        clip: A clip or a scene with `joint_rot`.
+        from_repr: How the rotations are stored now. By default, what the clip says. If `to_repr`
+            is left out, this name is the target instead.
+        to_repr: The target: "quat", "6d", "rotmat", "axisangle" or "euler".
+        euler_orders: The order of Euler angles, such as "ZYX", for all joints or for each.
+            By default the skeleton's.
+
+    Returns:
+        The clip or the scene with the new `joint_rot` and `representation`.
+
+    Raises:
+        ValueError: If there is no target, the clip has no rotations, `from_repr` contradicts the
+            clip, or a concrete value is not a rotation.
+
+    Example:
+        >>> sixd = mocax.convert_arrays(clip, "6d")
+        >>> sixd.representation, sixd.joint_rot.shape[-1]
+        ('6d', 6)
     """
     resolve.require_one(clip, "convert_arrays")
+    if to_repr is None:
+        from_repr, to_repr = None, from_repr
+    if to_repr is None:
+        raise ValueError("convert_arrays needs a target, as in convert_arrays(clip, '6d')")
     if isinstance(clip, Scene):
         people = per_person(lambda x: convert_arrays(x, from_repr, to_repr, euler_orders), clip)
         return clip.with_people(people)
-    if to_repr is None:
-        raise ValueError("convert_arrays needs a target, as in convert_arrays(clip, to_repr='6d')")
     source = resolve.encoding(clip, from_repr, euler_orders)
     if source is None or clip.joint_rot is None:
         raise ValueError("convert_arrays needs joint_rot, and this clip has none")

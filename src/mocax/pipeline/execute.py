@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.step import Masked, Mixed, clip_in
+from mocax.augment.results import Masked, Mixed, clip_in
 from mocax.augment.traits import capacity_after, check_streams, is_fused, step_name, traits_of
 from mocax.base.arrays import Array
 from mocax.motion.tracks import CONFIDENCE, VISIBLE

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from mocax.augment.step import Masked, clip_in, map_result
+from mocax.augment.results import Masked, clip_in, map_result
 from mocax.augment.traits import step_name
 from mocax.base.arrays import is_traced
 from mocax.motion.arrays import MotionArrays

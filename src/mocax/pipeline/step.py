@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mocax.augment.keywords import TREE_KEYWORDS
 from mocax.augment.retarget import retarget
-from mocax.augment.step import TREE_KEYWORDS
 from mocax.augment.traits import is_fused, step_name, traits_of
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY, check_scalar
