@@ -65,33 +65,38 @@ _RULES = {
 
 
 def swap_sides(text: str) -> str:
-    """Return what an English caption or class name says of the mirrored motion.
+    """Rewrite an English caption or class name so that it describes the mirrored motion.
 
-    Left and right are exchanged, in words such as "leftmost" and "right-handed" too, and so are
-    clockwise and counterclockwise. Letter case is kept. The words stay where they name no side,
+    Left and right are exchanged, also inside words such as "leftmost" and "right-handed", and so
+    are clockwise and counterclockwise. Letter case is kept. The words stay where they name no side,
     as in "upright", "right away", "right after" and "left off".
 
     Args:
         text: A sentence, or a name such as "wave_left" or "LeftKick".
 
+    Returns:
+        The text with its sides swapped.
+
     Example:
-        `swap_sides("Turns left, and stops right away")` is `"Turns right, and stops right away"`.
+        >>> mocax.text.swap_sides("Turns left, and stops right away")
+        'Turns right, and stops right away'
     """
     return _WORD.sub(_swapped, text)
 
 
 def side_pairs(classes: Iterable[str]) -> dict[str, str]:
-    """Return the mirror image of each class name that has a side.
+    """Find the mirror image of each English class name that has a side.
 
     Args:
         classes: The names, such as those of `dataset.classes()`.
 
     Returns:
-        A map for `MotionDataset.with_mirrored_labels`. Each image is spelt as in `classes`, if it
-        is among them.
+        A dict for `MotionDataset.with_mirrored_labels`. If an image is itself among `classes`, it
+        is spelt as it is there.
 
     Example:
-        `side_pairs(["walk", "wave left"])` is `{"wave left": "wave right"}`.
+        >>> mocax.text.side_pairs(["walk", "wave left"])
+        {'wave left': 'wave right'}
     """
     images = {name: image for name in classes if (image := swap_sides(name)) != name}
     # Swapping twice gives one spelling for "anticlockwise" and "counter-clockwise".

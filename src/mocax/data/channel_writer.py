@@ -20,15 +20,36 @@ from mocax.data.sample import MOTION, Sample
 
 
 class ChannelWriter:
-    """Stores values for any clips or frames, each at once and whole. `close` registers them.
+    """Store values from another tool as a channel, for any clips or frames of a dataset.
 
-    Opening it again resumes it, and several writers may work side by side. With the loaders
-    "npys" and "bin" a value belongs to a frame, and with "npy" to a clip. A change to the clip
-    or to one of `sources` makes a value stale. So do other reading options than those of
-    `dataset`, unless that is just a folder's path or "motion" is not among `sources`.
+    Each value is on the disk as soon as `add` returns, and `close` registers the channel. Opening a
+    writer with the same name resumes it, and several writers may work side by side.
 
-    `kind` and `rate` say what the values are, as in `MotionArrays.with_track`. A `rate` needs the
-    loader "npy". Without them, a channel keeps what it has declared before.
+    Args:
+        dataset: A dataset, or the path of its folder. Values that are written through a dataset go
+            stale if the clips are later read with other options. Pass the path for values that hold
+            in any representation, such as annotations.
+        key: The name of the channel: up to 50 letters, digits, spaces and `_.+-`.
+        loader: With "npy", a value belongs to a whole clip. With "npys" it belongs to one frame.
+            "bin" is like "npys", but stores raw bytes, all of one dtype and shape.
+        timestamps_from: With "npy", the per-frame channel, such as "motion", with whose rows each
+            value lines up.
+        sources: The channels that the values depend on. A change to any of them makes a value
+            stale. Other names are only recorded.
+        kind: What the values are, as in `MotionArrays.with_track`. By default the channel keeps
+            what it declared before.
+        rate: For the kind "signal", its rows per second. It needs the loader "npy".
+
+    Raises:
+        ValueError: If the name is invalid, or the channel exists with other settings.
+
+    Example:
+        >>> with mocax.ChannelWriter("clips", "steps") as writer:
+        ...     writer.add(1, "walk", frame=10)
+        >>> dataset = mocax.MotionDataset("clips")
+        >>> dataset["walk"]["steps"].frames.tolist()
+        [10]
+        >>> dataset.remove_channel("steps")
     """
 
     def __init__(
@@ -70,7 +91,20 @@ class ChannelWriter:
         timestamp: float | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Store `value` for the clip called `stem`, at a `frame` or a `timestamp` in seconds."""
+        """Store one value. With "npys" and "bin", give either `frame` or `timestamp`.
+
+        Args:
+            value: An array of numbers or of text.
+            stem: The name of the clip.
+            frame: The number of the frame.
+            timestamp: The time in seconds, which is rounded to the nearest frame.
+            overwrite: Replace a different value that is already there.
+
+        Raises:
+            FileExistsError: If a different value is there, and `overwrite` is False.
+            ValueError: If the clip or the frame does not exist, the value has the wrong shape, or
+                the writer is closed.
+        """
         if not self._is_open:
             raise ValueError("this ChannelWriter is closed")
         array, sample = entries.as_stored(value), self._sample(stem)
@@ -86,10 +120,20 @@ class ChannelWriter:
             entries.write_file(path, data)
 
     def has(self, stem: str, *, frame: int | None = None, timestamp: float | None = None) -> bool:
-        """Whether a value that is not stale is stored there."""
+        """Check whether a value is stored already, so that a resumed job can skip it.
+
+        Args:
+            stem: The name of the clip.
+            frame: The number of the frame.
+            timestamp: In place of `frame`, the time in seconds.
+
+        Returns:
+            True if a value is there and is not stale.
+        """
         return self._path(self._sample(stem), frame, timestamp).exists()
 
     def close(self) -> None:
+        """Register the channel, so that datasets serve it. Leaving a `with` block does this."""
         if self._is_open:
             with locked(self._store.home, self._key):
                 self._adopt_what_exists()

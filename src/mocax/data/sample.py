@@ -20,17 +20,25 @@ MOTION = "motion"
 
 @dataclasses.dataclass
 class Sample:
-    """One clip or scene, or for a `FramePreprocessor` one frame of it.
+    """One clip or scene of a dataset, with its labels and other channels.
+
+    Read a channel with `sample[name]`, and write one into `sample.data`. A `FramePreprocessor` gets
+    a sample for each frame.
 
     Attributes:
-        data: Values by channel: "motion", the labels, and whatever was stored or derived.
-        name: The clip's path below the dataset's root, without its suffix.
-        index: Its place in the whole dataset, which no filter or split changes.
-        per_frame: The channels that have a row for each frame, and so follow windows.
-        timestamp: For one frame, its time in seconds.
-        kinds: The `kind` and the `rate` of each channel that declares them.
-        other_sides: For each channel that says left or right, its value in the mirror image.
-        epoch: The epoch that it was asked for in, which decides the caption that a batch draws.
+        data: The values by channel: "motion", the labels, and whatever was stored or derived.
+        name: The clip's path below the dataset's folder, without its suffix.
+        index: The clip's index in the whole dataset. Filters and splits do not change it.
+        per_frame: The names of the channels that have a row for each frame.
+        timestamp: For the sample of one frame, its time in seconds.
+        kinds: The kind and the rate of each channel that declares them.
+        other_sides: For captions and mirrored labels, the values that a mirror would give.
+        epoch: The epoch that the sample belongs to. It decides which caption `collate` draws.
+
+    Example:
+        >>> sample = mocax.MotionDataset.from_clips({"walk": clip}, labels=["slow"])[0]
+        >>> sample.name, sample["label"], "motion" in sample
+        ('walk', 'slow', True)
     """
 
     data: dict[str, Any]
@@ -51,27 +59,50 @@ class Sample:
         return channel in self.data
 
     def declare(self, channel: str, kind: str, rate: float | None = None) -> None:
-        """Say what a channel holds, with the `kind` and the `rate` of `MotionArrays.with_track`."""
+        """Declare what a channel holds, so that later steps move it with the motion.
+
+        Args:
+            channel: The name of the channel.
+            kind: What it holds, as in `MotionArrays.with_track`.
+            rate: For the kind "signal", its rows per second.
+
+        Raises:
+            ValueError: If the kind is unknown, or does not take a rate.
+        """
         self.set_kind(channel, declared(kind, rate))
 
     def set_kind(self, channel: str, kind: ChannelKind | None) -> None:
-        """Record a declaration that has been checked. None changes nothing."""
+        """Record a declaration that has been checked. None changes nothing.
+
+        :meta private:
+        """
         if kind is not None:
             self.kinds[channel] = kind
             (self.per_frame.add if kind.rate is None else self.per_frame.discard)(channel)
 
     @property
     def timed(self) -> dict[str, ChannelKind | None]:
-        """The channels whose rows run through time, each with its declaration, if any."""
+        """The channels whose rows run through time, each with its declaration, if any.
+
+        :meta private:
+        """
         names = sorted((self.per_frame | self.kinds.keys()) & self.data.keys())
         return {name: self.kinds.get(name) for name in names}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Frame(FrozenPytree):
-    """A pose. Its streams have no frame axis; `clip` is the same pose as a clip of one frame.
+    """One pose, as a `FramePreprocessor` finds it in `sample["motion"]`.
 
-    For a scene, `clip` is a scene, and each stream has a row for each person.
+    It has the attributes of a clip, but its streams have no frame axis: `root_pos` has shape (3,).
+    For a scene, each stream has a row for each person.
+
+    Attributes:
+        clip: The same pose as a clip or a scene of one frame, for functions that need one.
+
+    Example:
+        >>> mocax.Frame(mocax.samples.walk(1)).root_pos.shape
+        (3,)
     """
 
     clip: Motion
@@ -85,7 +116,14 @@ class Frame(FrozenPytree):
         return None if stream is None else self._only_row(stream)
 
     def track(self, name: str) -> Array:
-        """A track's value. A signal with a rate of its own gives the rows of this frame's time."""
+        """Return a track's value at this frame.
+
+        Args:
+            name: The name of the track.
+
+        Returns:
+            The track's row. A signal with a rate of its own gives all its rows within this frame.
+        """
         values = self.clip.track(name)
         return values if clips_of(self.clip).tracks[name].rate else self._only_row(values)
 

@@ -35,7 +35,19 @@ from mocax.pipeline.step import StepRecord, open_keywords
 
 
 class Compose:
-    """Several transforms as one. Each that takes a `key` gets its own."""
+    """Several transforms as one, for `MotionDataset.transform`.
+
+    Args:
+        transforms: The functions, in the order in which they run. Each one that has a parameter
+            called `key` gets a key of its own.
+
+    Raises:
+        TypeError: If one of them is not callable.
+
+    Example:
+        >>> mocax.Compose([abs, str])(-2)
+        '2'
+    """
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         self.transforms = tuple(transforms)
@@ -56,7 +68,20 @@ class Compose:
 
 
 class Drawn(NamedTuple):
-    """What one random transform did to a clip: its key, and a pipeline's record of each step."""
+    """What one random transform did to a sample. `MotionDataset.drawn` returns these.
+
+    Attributes:
+        name: The name of the transform.
+        key: The JAX key that it got.
+        records: For a pipeline, the `StepRecord` of each step. Otherwise it is empty.
+
+    Example:
+        >>> def jitter(value, key):
+        ...     return value + jax.random.normal(key)
+        >>> dataset = mocax.MotionDataset.from_clips([clip], labels=[1.0])
+        >>> [drawn.name for drawn in dataset.transform("label", jitter).drawn(0)]
+        ['jitter']
+    """
 
     name: str
     key: jax.Array

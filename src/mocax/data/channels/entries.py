@@ -19,13 +19,30 @@ CLIP_SUFFIX = ".clip"
 
 
 class Sparse(NamedTuple):
-    """The `values` of some `frames`, in order. Values of unequal shapes come as a list."""
+    """The values that a `ChannelWriter` stored for some of a clip's frames.
+
+    Attributes:
+        frames: (N,) the frame numbers, in increasing order.
+        values: (N, ...) the value of each. If their shapes differ, this is a list.
+
+    Example:
+        >>> mocax.Sparse(np.array([1, 3]), np.array([7, 9])).dense(5, fill=-1).tolist()
+        [-1, 7, -1, 9, -1]
+    """
 
     frames: np.ndarray
     values: Any
 
     def dense(self, num_frames: int, fill: Any = 0) -> np.ndarray:
-        """A row for each frame, with `fill` where none was written."""
+        """Expand the values to one row for each frame.
+
+        Args:
+            num_frames: The length of the clip.
+            fill: The value for frames that have none.
+
+        Returns:
+            A (num_frames, ...) array.
+        """
         values = np.asarray(self.values)
         rows = np.full((num_frames, *values.shape[1:]), fill, np.result_type(values, fill))
         rows[self.frames] = values

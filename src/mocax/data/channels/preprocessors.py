@@ -18,19 +18,7 @@ from mocax.motion.stacking import pad
 
 
 class Preprocessor(abc.ABC):
-    """Declares its channels in class or instance attributes.
-
-    Attributes:
-        output_key: The channel that it gives.
-        output_keys: In place of that, the keys of the dict that it returns.
-        output_loader: "npy" for a file a clip; "npys" or "bin" for a file a frame.
-        input_keys: The channels that it sees. A change to any makes its output stale.
-        timestamps_from: The per-frame channel, such as "motion", that its rows line up with.
-        sources: Provenance, for the manifest. By default `input_keys`.
-        kind: What its values are, as in `MotionArrays.with_track`, so that steps move them with
-            the motion. With `output_keys`, it may be a dict by channel.
-        rate: For the kind "signal", its rows a second. It may be a dict likewise.
-    """
+    """The base of both kinds of preprocessor. `SequencePreprocessor` describes the attributes."""
 
     output_key: str | None = None
     output_keys: Sequence[str] | None = None
@@ -46,17 +34,65 @@ class Preprocessor(abc.ABC):
 
 
 class FramePreprocessor(Preprocessor):
-    """Called on the `Sample` of each frame, whose "motion" is a `Frame`.
+    """A base class for deriving a channel from each frame of a clip.
 
-    If it returns JAX arrays and can be traced, it runs on a whole clip at once under `vmap`.
-    Setting `vmap` to True or False decides that instead.
+    Define `__call__(self, sample)`. The sample's "motion" is a `Frame`, and `sample.timestamp` is
+    its time in seconds. Preview the result with `MotionDataset.transform`, and store it with
+    `MotionDataset.run_preprocess`. It also has the attributes of `SequencePreprocessor`, except
+    `rate`.
+
+    Attributes:
+        vmap: Whether to run on all frames of a clip at once, under `jax.vmap`. By default it does
+            if it returns JAX arrays and can be traced.
+
+    Example:
+        >>> class Height(mocax.FramePreprocessor):
+        ...     output_key = "height"
+        ...
+        ...     def __call__(self, sample):
+        ...         return sample["motion"].root_pos[1]
+        >>> dataset = mocax.MotionDataset.from_clips([mocax.samples.walk(8)])
+        >>> dataset.transform(Height())[0]["height"].shape
+        (8,)
     """
 
     vmap: bool | None = None
 
 
 class SequencePreprocessor(Preprocessor):
-    """Called on the `Sample` of a whole clip, which also iterates over those of its frames."""
+    """A base class for deriving a channel from a whole clip.
+
+    Define `__call__(self, sample)`, set the attributes on the class or the instance, and store the
+    result with `MotionDataset.run_preprocess`. Iterating over the sample gives a sample for each
+    frame.
+
+    Attributes:
+        output_key: The name of the channel that it returns.
+        output_keys: In place of `output_key`, the exact keys of the dict that it returns.
+        output_loader: How the values are stored. "npy", the default, is one file for each clip.
+            "npys" is one file for each frame, of any shape. "bin" is raw bytes for each frame, all
+            of one dtype and shape.
+        input_keys: The channels that it reads, by default only "motion". A change to any of them
+            makes its output stale.
+        timestamps_from: The per-frame channel, such as "motion", with whose rows the output lines
+            up. The output then follows windows and pipelines in time.
+        sources: Names to record in the manifest as its provenance. By default, `input_keys`.
+        kind: What the values are, as in `MotionArrays.with_track`, so that steps move them with the
+            motion. With `output_keys` it may be a dict by channel.
+        rate: For the kind "signal", its rows per second. It may also be a dict by channel.
+
+    Example:
+        >>> class Seconds(mocax.SequencePreprocessor):
+        ...     output_key = "seconds"
+        ...
+        ...     def __call__(self, sample):
+        ...         return sample["motion"].length / sample["motion"].fps
+        >>> dataset = mocax.MotionDataset("clips")
+        >>> dataset.run_preprocess(Seconds())
+        >>> float(dataset["walk"]["seconds"])
+        3.0
+        >>> dataset.remove_channel("seconds")
+    """
 
 
 def output_names(preprocessor: Preprocessor) -> list[str]:

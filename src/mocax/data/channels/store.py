@@ -25,7 +25,21 @@ from mocax.skeleton.compare import HIERARCHY, INFERRED
 
 
 class StaleChannelError(ValueError):
-    """A stored channel was derived from something that has changed since."""
+    """A stored channel was derived from a file, an input or options that have changed since.
+
+    It is raised only for channels that `keys=` asks for. Others are left out with a warning.
+
+    Example:
+        >>> with mocax.ChannelWriter(mocax.MotionDataset("clips"), "grade", "npy") as writer:
+        ...     writer.add(5, "walk")
+        >>> slower = mocax.MotionDataset("clips", target_fps=10, keys=["grade"])
+        >>> try:
+        ...     slower["walk"]
+        ... except mocax.StaleChannelError:
+        ...     print(slower.stale_channels())
+        {'grade': ['walk']}
+        >>> slower.remove_channel("grade")
+    """
 
 
 class Store:

@@ -35,7 +35,22 @@ _DESCRIPTIONS = (
 
 
 class Corpus(dict[str, Any]):
-    """A prepared file's contents by key. `corpus["clips"]` reads each clip when asked for it."""
+    """The contents of a prepared file, as a dict. `load_preprocessed` returns one.
+
+    "clips" is a sequence that reads each clip when you ask for it. The other keys are "num_clips",
+    "filenames", "labels", "classes", "skipped", "skeleton_info", "representation",
+    "position_centering", "center_root" and "fps". A file of pooled rigs also has "target_skeleton"
+    and "joint_maps", and a file from pybvh-ml has its statistics.
+
+    Args:
+        source: The file's clips and labels. This is internal.
+        header: The file's parsed header. This is internal.
+
+    Example:
+        >>> corpus = mocax.preprocess_directory("clips", "corpus.npz", overwrite=True)
+        >>> corpus["num_clips"], corpus["clips"][0].representation
+        (2, '6d')
+    """
 
     def __init__(self, source: Source, header: dict[str, Any]) -> None:
         labels = source.labels.get("label")
@@ -61,10 +76,31 @@ def preprocess_directory(
     overwrite: bool = False,
     **options: Any,
 ) -> Corpus:
-    """Read a folder into one file, which is written whole or not at all, and open that.
+    """Read a folder of motion files into one prepared file, which then opens at once.
 
-    `labels`, `classes` and `options` are those of `MotionDataset`. Memory does not grow with the
-    folder.
+    Clips are written one at a time, so the folder may be larger than memory. The file is written
+    completely or not at all.
+
+    Args:
+        folder: The folder, as for `MotionDataset`.
+        output_path: The file to write, such as "train.npz".
+        representation: The form in which rotations are stored, as in `mocax.load`.
+        labels: The labels, as for `MotionDataset`.
+        classes: The order of the classes, as for `MotionDataset`.
+        overwrite: Replace the file if it exists.
+        **options: The options of `MotionDataset` for reading a folder, such as `target_fps`.
+
+    Returns:
+        The new file, opened as a `Corpus`.
+
+    Raises:
+        FileExistsError: If the file exists, and `overwrite` is False.
+        ValueError: If `MotionDataset` would refuse the folder, or `output_path` is one of the
+            inputs.
+
+    Example:
+        >>> mocax.preprocess_directory("clips", "slow.npz", target_fps=10, overwrite=True)["fps"]
+        10.0
     """
     path, reading = Path(output_path), ReadOptions(representation=representation, **options)
     _check_name(path)
@@ -122,7 +158,24 @@ def _write(
 
 
 def load_preprocessed(path: str | os.PathLike[str]) -> Corpus:
-    """Open a file from `preprocess_directory`, ours or pybvh-ml's. Clips are read on demand."""
+    """Open a prepared file. Its clips are read only when they are asked for.
+
+    Args:
+        path: A file from `preprocess_directory` or `MotionDataset.to_preprocessed`, or an `.npz` or
+            `.hdf5` file from pybvh-ml 0.6.0.
+
+    Returns:
+        A `Corpus`. Pass it to `MotionDataset.from_preprocessed` for a dataset.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If the file is damaged, is not a prepared file, or needs a newer mocax.
+
+    Example:
+        >>> _ = mocax.preprocess_directory("clips", "loaded.npz", overwrite=True)
+        >>> mocax.load_preprocessed("loaded.npz")["filenames"]
+        ['walk', 'wave']
+    """
     path = Path(path).resolve(strict=True)
     home = path.with_name(path.name + HOME)
     try:

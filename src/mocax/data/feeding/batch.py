@@ -34,16 +34,26 @@ FEATURES, MASK, MIRRORED = "features", "mask", "mirrored"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batch(FrozenPytree):
-    """Samples with a leading axis. Labels that are text have become their class numbers.
+    """A batch of samples, as a pytree. Every array has a leading axis of B rows.
+
+    Streams, `Resident` and `MotionDataset.collate` all give one. Read a channel with `batch[name]`.
+    String labels have become indices into `dataset.classes(name)`.
 
     Attributes:
-        data: Arrays by channel, and a batch of clips or of scenes as "motion".
-        index: (B,) each clip's place in the whole dataset, or -1 for a row that is only filler.
-        per_frame: The channels of shape (B, F, ...), whose rows line up with the motion's frames.
-        kinds: The name and the declaration of each channel that has one.
+        data: The arrays by channel. The channel "motion" is a batch of clips or of scenes.
+        index: (B,) each clip's index in the whole dataset, or -1 for a row of filler.
+        per_frame: The names of the channels of shape (B, F, ...), which line up with the frames.
+        kinds: The name and the declaration of each channel that has a kind.
         class_counts: The name and the number of classes of each label that has classes.
-        mixture: After a step that mixes clips, the labels that went into each row.
-        other_sides: For each channel that says left or right, its values for the mirror images.
+        mixture: After a step that mixes clips, the labels that went into each row. Read it with
+            `soft_labels` and `soft_values`.
+        other_sides: For captions and mirrored labels, the values that a mirror would give.
+
+    Example:
+        >>> dataset = mocax.MotionDataset.from_clips([clip, clip], labels=["slow", "fast"])
+        >>> batch = dataset.collate(list(dataset), num_frames=16)
+        >>> batch.motion.root_pos.shape, batch["label"].tolist()
+        ((2, 16, 3), [1, 0])
     """
 
     data: dict[str, Any]
@@ -59,23 +69,42 @@ class Batch(FrozenPytree):
 
     @property
     def motion(self) -> Any:
+        """The batch of clips or of scenes, which is also `batch["motion"]`."""
         return self.data[MOTION]
 
     @property
     def valid(self) -> Array:
-        """(B,) False for the filler that evens out the last batch across devices."""
+        """(B,) False for rows of filler, such as those that even out a last batch across devices."""
         return self.index >= 0
 
     @property
     def timed(self) -> dict[str, ChannelKind | None]:
-        """The channels whose rows run through time, each with its declaration, if any."""
+        """The channels whose rows run through time, each with its declaration, if any.
+
+        :meta private:
+        """
         return dict.fromkeys(self.per_frame) | dict(self.kinds)
 
     def soft_labels(self, channel: str = "label", num_classes: int | None = None) -> Array:
-        """(B, classes) the share of each class in each row: one-hot, unless clips were mixed.
+        """Return the share of each class in each row. It is one-hot unless clips were mixed.
 
-        A row of filler is all zeros, and a negative label counts for no class. `num_classes` is
-        that of the dataset by default, and a label beyond it makes its row NaN.
+        Args:
+            channel: The name of a label with classes.
+            num_classes: The number of classes. By default it is the length of the dataset's list of
+                strings, or its highest integer plus one.
+
+        Returns:
+            (B, num_classes) float32. A row of filler is all zeros, a negative label counts for no
+            class, and a label of `num_classes` or more makes its row NaN.
+
+        Raises:
+            KeyError: If the batch has no such channel.
+            ValueError: If the channel does not hold class numbers.
+
+        Example:
+            >>> dataset = mocax.MotionDataset.from_clips([clip, clip], labels=["slow", "fast"])
+            >>> dataset.collate(list(dataset)).soft_labels().tolist()
+            [[0.0, 1.0], [1.0, 0.0]]
         """
         mixture, labels = self._sources(channel)
         count = dict(self.class_counts).get(channel) if num_classes is None else num_classes
@@ -92,18 +121,41 @@ class Batch(FrozenPytree):
         return jnp.where(self.valid[:, None], mixture.mean(one_hot), 0)
 
     def soft_values(self, channel: str) -> Array:
-        """(B, ...) a numeric label as floats, mixed in the same shares as each row's motion."""
+        """Return a numeric label, mixed in the same shares as each row's motion.
+
+        Args:
+            channel: The name of a channel with one value, of any shape, for each clip.
+
+        Returns:
+            (B, ...) floats.
+
+        Raises:
+            KeyError: If the batch has no such channel.
+            ValueError: If the channel has a row for each frame, or was added after the mixing.
+        """
         mixture, values = self._sources(channel)
         return mixture.mean(values)
 
     def augment(
         self, pipeline: AugmentationPipeline, *, key: jax.Array, return_params: bool = False
     ) -> Any:
-        """`pipeline.batch` on the motion, with the channels following it as their kinds say.
+        """Run a pipeline on the motion, and have the other channels follow it.
 
-        A pipeline that may mirror adds the channel "mirrored", and hidden or missing joints the
-        per-frame channel "visible". Captions and mirrored labels change sides with the motion.
-        After mixing steps, see `soft_labels` and `soft_values`.
+        Captions and mirrored labels change sides with the motion. A pipeline that may mirror adds
+        the channel "mirrored", of shape (B,). If joints are hidden or missing, it adds "visible",
+        of shape (B, F, J), or (B, F, M, J) for scenes.
+
+        Args:
+            pipeline: The pipeline to run.
+            key: One JAX key, or (B,) keys with one for each row.
+            return_params: Also return the record of what each step drew.
+
+        Returns:
+            The new batch, or with `return_params` the batch and a list of `StepRecord`.
+
+        Raises:
+            ValueError: If a step would leave behind a channel that seems to hold points, rotations
+                or joints, and has no declared kind.
         """
         batch, records = self.augment_and_pack(pipeline, key, None, None)
         return (batch, records) if return_params else batch
@@ -115,7 +167,10 @@ class Batch(FrozenPytree):
         spec: FeatureSpec | None,
         spec_key: jax.Array | None,
     ) -> tuple[Self, list[StepRecord]]:
-        """`augment` and then any `with_features`, with no conversion of the rotations between."""
+        """`augment` and then any `with_features`, with no conversion of the rotations between.
+
+        :meta private:
+        """
         keys, spec_keys = checked_batch(self.motion, check_key(key), None)[0], None
         if spec is not None:
             self._check_packable(spec)
@@ -137,15 +192,34 @@ class Batch(FrozenPytree):
         return batch._with_packed(*packed), records
 
     def with_features(self, spec: FeatureSpec, *, key: jax.Array | None = None) -> Self:
-        """Add "features" and "mask". The motion and the other channels show the same frames."""
+        """Pack the motion into model inputs.
+
+        Args:
+            spec: What to pack. If it crops or resamples, the motion and the per-frame channels are
+                cut to the same frames.
+            key: A JAX key, if the spec is random.
+
+        Returns:
+            A batch that also has the channels "features" and "mask".
+
+        Raises:
+            ValueError: If the spec packs a channel that has no declared kind.
+        """
         self._check_packable(spec)
         batch, packed = self._changed(_shown_and_packed, spec, self._keys_for(spec, key))
         return batch._with_packed(*packed)
 
     def with_channels(self, channels: Mapping[str, Any]) -> Self:
-        """A copy with these channels added or replaced, and without those that are None.
+        """Add, replace or remove channels.
 
-        A caption or a label that is replaced no longer changes sides with the motion.
+        A caption or a label that you replace no longer changes sides with the motion.
+
+        Args:
+            channels: Arrays with a leading axis of B, by name. A value of None removes that
+                channel.
+
+        Returns:
+            A new batch.
         """
         data = {name: x for name, x in {**self.data, **channels}.items() if x is not None}
         return dataclasses.replace(

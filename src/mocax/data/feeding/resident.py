@@ -111,10 +111,34 @@ class _Scenes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Resident(FrozenPytree):
-    """From `MotionDataset.resident`. Pass it into `jit`, which would copy a closed-over one."""
+    """A whole dataset on the device, from which a compiled step draws its own batches.
 
-    # Frames, `lengths` and `starts` are held by take. If the samples are `spans`, each has the row
-    # of its take, a start and a length. `totals` has the `ticket_totals` of each named weighting.
+    Make one with `MotionDataset.resident`. It is a pytree. Pass it to a jitted function as an
+    argument, because `jit` would copy one that the function closes over into the program. The
+    attributes are internal, and `len(resident)` is the number of samples.
+
+    Attributes:
+        motions: The frames of all takes, end to end and without padding.
+        per_frame: The channels with a row for each of those frames.
+        signals: The channels that have a rate of their own.
+        per_clip: The labels of each sample.
+        other_sides: The labels of each sample's mirror image, where they differ.
+        by_take: The channels with one value for each take.
+        captions: The encoded captions.
+        spans: If the samples are windows or spans, the take, start and length of each.
+        totals: The cumulative weights for each name that `weights=` accepts.
+        index: Each sample's index in the whole dataset.
+        lengths: The number of frames in each take.
+        starts: Where each take starts among the frames.
+        steps: The pipelines and feature specs that run on each batch.
+        longest: The number of frames in the longest sample.
+        descriptions: The static fields of each batch.
+
+    Example:
+        >>> resident = mocax.MotionDataset.from_clips([clip]).resident()
+        >>> resident.sample(key, batch_size=4, num_frames=16).motion.root_pos.shape
+        (4, 16, 3)
+    """
 
     motions: dict[str, _Clips | _Scenes]
     per_frame: dict[str, Array]
@@ -147,9 +171,25 @@ class Resident(FrozenPytree):
     ) -> Batch:
         """Sample clips with replacement, and crop one window from each.
 
-        `weights` is None for equal chances, "frames" for chances by length, the name of a label
-        for equal classes, or (len(self),) numbers. Those may be traced, and if they are then
-        negative, not finite or all zero, every row is filler.
+        The dataset's pipelines and feature specs then run on the batch.
+
+        Args:
+            key: A JAX key. Inside `shard_map`, each shard needs a different one.
+            batch_size: The number of rows. It must be static under `jit`.
+            num_frames: The frames in each window. Shorter clips are padded. By default, the length
+                of the longest clip.
+            crop: Where a window lies in its clip: "random", "center" or "start".
+            weights: None draws all clips equally often, and "frames" draws them in proportion to
+                their length. The name of a label draws its classes equally often. An array of shape
+                (len(self),) gives each weight, and may be traced.
+            sharding: A `NamedSharding` that lays the batch out over devices.
+
+        Returns:
+            A `Batch`.
+
+        Raises:
+            ValueError: If weights are negative, not finite or all zero. Traced weights cannot
+                raise, so every row is then marked as filler.
         """
         key = check_key(key, ())
         if is_same_on_every_shard(key):
@@ -166,7 +206,18 @@ class Resident(FrozenPytree):
         return _take(self, rows, is_real, rest, *self._checked(num_frames, crop), sharding)
 
     def epoch(self, key: jax.Array, batch_size: int) -> jax.Array:
-        """(steps, batch_size) shuffled rows to `take` in a `scan`. A remainder is left out."""
+        """Shuffle the samples into whole batches, for `take` to fetch in a `scan`.
+
+        Args:
+            key: A JAX key.
+            batch_size: The number of rows in a batch. Samples that are left over are dropped.
+
+        Returns:
+            (steps, batch_size) int32 positions in the dataset.
+
+        Raises:
+            ValueError: If `batch_size` is more than the number of samples.
+        """
         steps = len(self) // check_count("batch_size", batch_size)
         if not steps:
             raise ValueError(f"batch_size={batch_size} is more than the {len(self)} clips")
@@ -182,7 +233,21 @@ class Resident(FrozenPytree):
         crop: str = "random",
         sharding: NamedSharding | None = None,
     ) -> Batch:
-        """Crop a window from each of the clips at `rows`. A row out of range is filler."""
+        """Crop one window from each of the given clips.
+
+        The dataset's pipelines and feature specs then run on the batch.
+
+        Args:
+            rows: (B,) positions in the dataset. One that is out of range gives a row of filler.
+            key: A JAX key, for the crops, the captions and the pipelines.
+            num_frames: The frames in each window. Shorter clips are padded. By default, the length
+                of the longest clip.
+            crop: Where a window lies in its clip: "random", "center" or "start".
+            sharding: A `NamedSharding` that lays the batch out over devices.
+
+        Returns:
+            A `Batch`.
+        """
         rows, is_real = _with_filler(jnp.asarray(rows, np.int32), len(self))
         key = check_key(key, ())
         return _take(self, rows, is_real, key, *self._checked(num_frames, crop), sharding)

@@ -43,9 +43,24 @@ FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Normalizer(FrozenPytree):
-    """A `mean` and a `std` for each number of a frame: (D,), or (C, V) or (V, C) by `layout`.
+    """A mean and a standard deviation for each number in a frame of model inputs.
 
-    The people of a scene share them, so those for "ctvm" are (C, V).
+    It is a pytree, so it can be passed to a jitted step and saved in a checkpoint. Make one with
+    `fit`, or from statistics that you already have.
+
+    Attributes:
+        mean: (D,) for the layout "flat", (C, V) for "ctv" and "ctvm", and (V, C) for "tvc". The
+            people of a scene share the statistics.
+        std: The standard deviations, of the same shape. They must be positive.
+        layout: The layout of the tensors, as in `FeatureSpec`.
+
+    Raises:
+        ValueError: If the shapes do not fit the layout, or a value is not finite.
+
+    Example:
+        >>> normalizer = mocax.Normalizer(mean=np.array([1.0, 2.0]), std=np.array([1.0, 4.0]))
+        >>> normalizer.normalize(np.array([[2.0, 10.0]])).tolist()
+        [[1.0, 2.0]]
     """
 
     mean: Array
@@ -84,21 +99,43 @@ class Normalizer(FrozenPytree):
         skip_nan: bool = False,
         robust: bool = True,
     ) -> Self:
-        """Statistics of `spec`'s real frames, over `draws` runs of each clip through `pipeline`.
+        """Compute the statistics of the features that a model will see, augmentation included.
 
-        `clips` is read once, a batch at a time. Missing values and absent people are left out; a
-        number that is never known gets mean 0 and `std` 1.
+        By default every real frame counts once, as in training on whole clips. If you train on
+        windows, pass the `num_frames`, `crop` and `weights` of your `stream` or `sample` call, and
+        the statistics are those of the windows that it draws.
 
-        By default every frame counts once, as in training on whole clips. Give a dataset the
-        `num_frames`, `crop` and `weights` of its `stream` or `sample`, and the statistics are those
-        of the windows that these draw.
+        Padding, missing values and absent people are left out. A number that is never known gets
+        mean 0 and standard deviation 1.
 
-        No `std` is less than `floor` times the typical one of its stream, or leaves a frame that
-        was seen beyond `max_z`. A clip that gives NaN is named, in an error or with `skip_nan` in a
-        warning.
+        Args:
+            clips: A dataset, a clip, a batch, or an iterable or a mapping of clips or scenes. It is
+                read a batch at a time. A dataset's own transforms are applied.
+            spec: The features to take statistics of.
+            pipeline: An augmentation to run before `spec`.
+            key: A JAX key. It is needed with a `pipeline`, or a random `spec`.
+            draws: How many times each clip is augmented or cropped.
+            num_frames: The length of the training windows. It needs a dataset.
+            crop: Where those windows lie: "random", "center" or "start".
+            weights: How often each clip is drawn, as in `MotionDataset.stream`. It needs a dataset.
+            floor: No standard deviation is less than this share of the typical one in its stream.
+            max_z: Standard deviations are raised until no frame that was seen has a larger z-score
+                than this. None turns that off.
+            skip_nan: Leave out clips that give NaN or infinity, with a warning, instead of raising.
+            robust: With 20 clips or more, limit what any one clip adds to a channel, even if that
+                leaves its frames beyond `max_z`. A clip that is far from all others is left out,
+                with a warning.
 
-        Among 20 clips or more, `robust` limits what any one clip adds to a channel, even where that
-        leaves its frames beyond `max_z`. A clip far from all others is left out, with a warning.
+        Returns:
+            The `Normalizer`.
+
+        Raises:
+            ValueError: If there are no frames, or a clip gives NaN or infinity. The clip is named.
+            TypeError: If `num_frames` or `weights` is given without a dataset.
+
+        Example:
+            >>> mocax.Normalizer.fit(clip, mocax.FeatureSpec(["root_pos"])).mean.shape
+            (3,)
         """
         is_random = pipeline is not None or spec.is_random
         key = check_key(key, ()) if is_random else None
@@ -131,37 +168,90 @@ class Normalizer(FrozenPytree):
         skip_nan: bool = False,
         robust: bool = True,
     ) -> Self:
-        """`fit` for `(tensor, mask)` batches that you compute, such as HumanML3D vectors.
+        """Compute the statistics of tensors that you have made yourself.
 
-        A mask is (B, T), or has the tensor's shape to leave out single entries. `blocks` has a
-        label for each number of a frame. Numbers with one label share a unit, which `floor` uses.
+        Args:
+            batches: An iterable of `(tensor, mask)` pairs with a leading batch axis. A mask has
+                shape (B, T), or the tensor's shape to leave out single entries.
+            layout: The layout of the tensors.
+            blocks: A label for each number of a frame, in the shape of `mean`. Numbers with the
+                same label share a unit, so `floor` compares them. By default each stands alone.
+            floor: As in `fit`.
+            max_z: As in `fit`.
+            skip_nan: As in `fit`.
+            robust: As in `fit`.
+
+        Returns:
+            The `Normalizer`.
+
+        Raises:
+            ValueError: If there are no frames, the shapes do not fit, or a clip holds NaN or
+                infinity.
         """
         check_choice("layout", layout, AXES)
         return cls._gathered(_numbered(batches), layout, blocks, floor, max_z, skip_nan, robust)
 
     def normalize(self, tensor: Any, mask: Any = None) -> Array:
-        """`(tensor - mean) / std`, for one sample or a batch. It is zero where `mask` is False.
+        """Compute `(tensor - mean) / std`.
 
-        A mask of frames keeps the padding zero. The mask of `FeatureSpec(mask="entries")` keeps
-        missing values and absent people zero too.
+        Args:
+            tensor: One sample or a batch, in this normalizer's layout.
+            mask: The mask from the `FeatureSpec`. The result is zero where it is False, so padding
+                stays zero. With `FeatureSpec(mask="entries")`, so do missing values and absent
+                people.
+
+        Returns:
+            The z-scores, with the tensor's shape and dtype.
+
+        Raises:
+            ValueError: If the tensor's frames do not have the shape of the statistics.
         """
         values, mean, std, dtype = self._operands(tensor)
         return self._masked((values - mean) / std, mask).astype(dtype)
 
     def denormalize(self, tensor: Any, mask: Any = None) -> Array:
-        """The inverse of `normalize`."""
+        """Compute `tensor * std + mean`, which undoes `normalize`.
+
+        Args:
+            tensor: Z-scores of one sample or a batch, such as a model's output.
+            mask: As in `normalize`.
+
+        Returns:
+            The features, with the tensor's shape and dtype.
+
+        Raises:
+            ValueError: If the tensor's frames do not have the shape of the statistics.
+        """
         values, mean, std, dtype = self._operands(tensor)
         return self._masked(values * std + mean, mask).astype(dtype)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write an `.npz` file, whole or not at all."""
+        """Write the statistics to an `.npz` file, completely or not at all.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace the file if it exists.
+
+        Raises:
+            FileExistsError: If the file exists, and `overwrite` is False.
+        """
         mean, std = (np.asarray(x).astype(compute_dtype(x)) for x in (self.mean, self.std))
         with atomic_write(Path(path), overwrite=overwrite) as file:
             np.savez(file, format_version=FORMAT_VERSION, layout=self.layout, mean=mean, std=std)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """What `save` wrote."""
+        """Read the statistics that `save` wrote.
+
+        Args:
+            path: The file to read.
+
+        Returns:
+            The `Normalizer`.
+
+        Raises:
+            ValueError: If the file is damaged, or needs a newer mocax.
+        """
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
                 if (version := int(stored["format_version"])) == FORMAT_VERSION:
