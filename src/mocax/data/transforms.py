@@ -56,6 +56,15 @@ class Compose:
                 raise TypeError(f"each transform must be callable, got {transform!r}")
 
     def __call__(self, value: Any, *, key: jax.Array | None = None) -> Any:
+        """Apply the transforms in turn.
+
+        Args:
+            value: The input of the first transform.
+            key: A JAX key, from which the random transforms get theirs.
+
+        Returns:
+            The result of the last transform.
+        """
         for slot, fn in enumerate(self.transforms):
             if key is not None and _takes_key(fn):
                 value = fn(value, key=jax.random.fold_in(key, slot))

@@ -30,7 +30,15 @@ class Preprocessor(abc.ABC):
     rate: float | Mapping[str, float] | None = None
 
     @abc.abstractmethod
-    def __call__(self, sample: Any) -> Any: ...
+    def __call__(self, sample: Any) -> Any:
+        """Compute the output. Your subclass defines this.
+
+        Args:
+            sample: A `Sample` with the channels in `input_keys`.
+
+        Returns:
+            An array, or with `output_keys` a dict of arrays.
+        """
 
 
 class FramePreprocessor(Preprocessor):

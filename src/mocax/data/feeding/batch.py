@@ -74,7 +74,7 @@ class Batch(FrozenPytree):
 
     @property
     def valid(self) -> Array:
-        """(B,) False for rows of filler, such as those that even out a last batch across devices."""
+        """(B,) False for rows of filler, which even out a last batch across devices."""
         return self.index >= 0
 
     @property
