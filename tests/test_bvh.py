@@ -246,6 +246,15 @@ def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path, seed):
     assert check_mutations(path, mocax.load, cases=60)
 
 
+@pytest.mark.parametrize("representation", ["quat", "6d", "rotmat"])
+def test_a_long_clip_is_converted_in_blocks_without_a_seam(representation, tmp_path, monkeypatch):
+    tumbling_bvh().write(tmp_path / "a.bvh")
+    angles = mocax.load(tmp_path / "a.bvh", "euler", dtype=np.float64)
+    monkeypatch.setattr("mocax.io.extract._BLOCK_ROTATIONS", 3 * angles.skeleton.num_joints)
+    clip = mocax.load(tmp_path / "a.bvh", representation, dtype=np.float64)
+    assert_close(clip.joint_rot, mocax.convert_arrays(angles, to_repr=representation).joint_rot, 0)
+
+
 def test_load_matches_pybvhs_reader(tmp_path, x64):
     tumbling_bvh().write(tmp_path / "a.bvh")
     options = {"include_positions": True, "position_space": "node", "position_centering": "first"}

@@ -9,6 +9,7 @@ import numpy as np
 
 from mocax.base.arrays import as_float_array
 from mocax.io.npz import Npz
+from mocax.io.scene_graph import LARGEST
 
 FAMILIES = {24: "SMPL", 52: "SMPL-H", 55: "SMPL-X"}
 GENDERS = ("female", "male", "neutral")
@@ -122,11 +123,13 @@ def mean_betas(betas: Any) -> np.ndarray:
 
 
 def finite_array(value: Any, name: str) -> np.ndarray:
-    """`value` in float64. It must hold numbers alone."""
-    array = as_float_array(value, name)
-    if not (is_finite := np.isfinite(array)).all():
-        raise ValueError(f"{name} holds NaN or infinity at {np.argwhere(~is_finite)[0]}")
-    return np.asarray(array, np.float64)
+    """`value` in float64. It must hold numbers alone, and none whose square could overflow."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        array = np.asarray(as_float_array(value, name), np.float64)
+    if not -LARGEST < array.min(initial=0) <= array.max(initial=0) < LARGEST:
+        place = np.argwhere(~(np.abs(array) < LARGEST))[0]
+        raise ValueError(f"{name} holds NaN or infinity, or is beyond {LARGEST:g}, at {place}")
+    return array
 
 
 def _described(gender: str, num_joints: int) -> str:

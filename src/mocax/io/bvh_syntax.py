@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mocax.io.recording import MAX_NODES, LineError
+from mocax.io.scene_graph import LARGEST
 
 _TOKEN = re.compile(r"[{}]|[^\s{}]+")
 _CHANNEL = re.compile("[xyz](position|rotation|scale)")
@@ -180,7 +181,7 @@ def _rows(body: Sequence[tuple[int, str]], num_columns: int) -> np.ndarray:
         rows = np.loadtxt([text for _, text in body], comments=None, ndmin=2)
     except ValueError:
         rows = None
-    if rows is not None and rows.shape[1] == num_columns and np.isfinite(rows).all():
+    if rows is not None and rows.shape[1] == num_columns and np.abs(rows).max() < LARGEST:
         return rows
     # Something is wrong, and only a slower pass can say on which line.
     return np.array([_row(line, text, num_columns) for line, text in body])
@@ -198,6 +199,6 @@ def _number(word: str, line: int) -> float:
         number = float(word)
     except ValueError:
         number = math.nan
-    if not math.isfinite(number):
-        raise LineError(line, f"{word[:40]!r} is not a finite number")
+    if not abs(number) < LARGEST:
+        raise LineError(line, f"{word[:40]!r} is not a finite number below {LARGEST:g}")
     return number

@@ -18,11 +18,13 @@ from mocax.motion.convert import convert_arrays, reencode
 from mocax.motion.validation import CENTERINGS, SPACES
 from mocax.motion.working import enter
 from mocax.ops.centering import place, root_start
-from mocax.rotations import planes
+from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import CHANNELS, Encoding
 from mocax.skeleton.compare import require_same_frames, with_fields_of
 from mocax.skeleton.names import bare_names
 from mocax.skeleton.skeleton import Skeleton
+
+_BLOCK_ROTATIONS = 2**14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +53,11 @@ class Extraction:
         clip = self._with_positions(recorded) if self.include_positions else recorded
         if self.representation is None:
             clip = clip.replace(joint_rot=None, joint_trans=None)
-        else:
+        elif self.representation in (clip.representation, "euler", "axisangle") or clip.tracks:
             clip = convert_arrays(clip, to_repr=self.representation)
+        else:
+            rotations = _converted(clip, Encoding(self.representation), _float_type(self.dtype))
+            clip = clip._unchecked_replace(joint_rot=rotations, representation=self.representation)
         return narrowed(clip, self.dtype)
 
     def _with_positions(self, clip: MotionArrays) -> MotionArrays:
@@ -64,6 +69,30 @@ class Extraction:
         up = resolve.up_axis(None, rig, "up_axis") if centering == "first" else None
         positions = place(pose(work, rig, [stream])[stream], work.root_pos, centering, up, work)
         return clip.replace(**{stream: planes.join(positions)}, position_centering=centering)
+
+
+def _converted(clip: MotionArrays, target: Encoding, dtype: np.dtype) -> np.ndarray:
+    """The quaternions or matrices that `convert_arrays` gives, in `dtype`.
+
+    It works through a long clip in blocks, because allocating dozens of intermediate arrays of the
+    clip's size takes longer than the arithmetic does.
+    """
+    source, stored = resolve.encoding(clip), np.asarray(clip.joint_rot)
+    assert source is not None
+    source.check(stored)
+    result = np.empty((*stored.shape[:2], CHANNELS[target.representation]), dtype)
+    step = max(_BLOCK_ROTATIONS // stored.shape[1], 1)
+    # A quaternion's sign follows that of the frame before. The first follows the identity.
+    previous: planes.Planes = tuple(np.eye(4, 1))
+    for start in range(0, len(stored), step):
+        values = target.encode_track(source.decode(planes.split(stored[start : start + step])))
+        if target.representation == "quat":
+            if (is_flipped := planes.dot(tuple(x[:, 0] for x in values), previous) < 0).any():
+                values = quaternion.negate_where(is_flipped[:, None], values)
+            previous = tuple(x[:, -1] for x in values)
+        for channel, plane in enumerate(values):
+            result[start : start + step, :, channel] = plane.T
+    return result
 
 
 def with_root_at_origin(recorded: MotionArrays) -> MotionArrays:
@@ -115,7 +144,6 @@ def _in_order_of(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
 
 def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
     """A NumPy clip in `dtype`, by default the one that JAX computes in."""
-
     narrow = _float_type(dtype)
     streams = {name: _cast(stream, narrow) for name, stream in clip.streams.items()}
     # Half types cannot count frames, and would coarsen every position derived from the bones.
@@ -127,9 +155,10 @@ def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
 
 def _cast(array: Array, dtype: np.dtype) -> Array:
     """A read-only copy, since files with one header share the bones that were read from it."""
-    if (np.abs(array) > np.float64(jnp.finfo(dtype).max)).any():
+    with np.errstate(over="ignore"):
+        copy = np.array(array, dtype, order="C")
+    if not np.isfinite(copy).all() and (np.abs(array) > np.float64(jnp.finfo(dtype).max)).any():
         raise ValueError(f"the clip holds values too large for {dtype}")
-    copy = np.array(array, dtype, order="C")
     copy.flags.writeable = False
     return copy
 

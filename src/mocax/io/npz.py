@@ -25,6 +25,7 @@ MAX_ARRAY_BYTES = 2**29
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
+    struct.error,
     EOFError,
     RuntimeError,
     ValueError,
@@ -38,14 +39,17 @@ _HEADER_START = {
     b"\x93NUMPY\x02\x00": struct.Struct("<8xI"),
 }
 _MAX_HEADER_BYTES = 10_000
+# What comes before each member of a ZIP file. It ends with the sizes of two fields that follow it.
+_MEMBER_HEADER = struct.Struct("<26xHH")
 
 
 class Npz(Mapping[str, np.ndarray]):
-    """The read-only arrays of an open file. Each is read when it is asked for."""
+    """The read-only arrays of an open file, or of its bytes. Each is read when it is asked for."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO | bytes) -> None:
+        self._data = file if isinstance(file, bytes) else None
         try:
-            self._archive = zipfile.ZipFile(file)
+            self._archive = zipfile.ZipFile(io.BytesIO(file) if isinstance(file, bytes) else file)
         except _DAMAGE:
             raise ValueError(
                 "not a whole .npz file; for a pickle that you trust, pass the dict in it"
@@ -67,25 +71,37 @@ class Npz(Mapping[str, np.ndarray]):
         except ValueError as error:
             raise ValueError(f"its array {key!r} {error}") from None
 
-    def _unpacked(self, member: zipfile.ZipInfo) -> bytes:
+    def _unpacked(self, member: zipfile.ZipInfo) -> memoryview:
         if member.file_size > MAX_ARRAY_BYTES:
             raise ValueError(f"unpacks to more than the limit of {MAX_ARRAY_BYTES // 2**20} MiB")
         if member.compress_type not in _METHODS:
             raise ValueError("is compressed in a way that NumPy does not write")
         try:
+            if self._data is not None and member.compress_type == zipfile.ZIP_STORED:
+                return _stored(self._data, member)
             with self._archive.open(member) as file:
                 # With a size, so that a member that is larger than it claims is not unpacked whole.
-                return file.read(member.file_size)
+                return memoryview(file.read(member.file_size))
         except _DAMAGE as error:
             raise ValueError(f"is damaged ({error})") from None
 
 
-def _array(data: bytes) -> np.ndarray:
-    start = _HEADER_START.get(data[:8])
+def _stored(archive: bytes, member: zipfile.ZipInfo) -> memoryview:
+    """An uncompressed member where it lies. `zipfile` would copy it twice."""
+    name_size, extra_size = _MEMBER_HEADER.unpack_from(archive, member.header_offset)
+    start = member.header_offset + _MEMBER_HEADER.size + name_size + extra_size
+    content = memoryview(archive)[start : start + member.file_size]
+    if zlib.crc32(content) != member.CRC:
+        raise ValueError("its checksum is wrong")
+    return content
+
+
+def _array(data: memoryview) -> np.ndarray:
+    start = _HEADER_START.get(bytes(data[:8]))
     if start is None or len(data) < start.size:
         raise ValueError("is not in NumPy's format")
     end = start.size + min(start.unpack_from(data)[0], _MAX_HEADER_BYTES)
-    shape, is_fortran, dtype = _header(data[:end])
+    shape, is_fortran, dtype = _header(bytes(data[:end]))
     if dtype.hasobject:
         raise ValueError("is pickled, and mocax opens no pickle")
     if (count := math.prod(max(size, 1) for size in shape)) > MAX_VALUES:

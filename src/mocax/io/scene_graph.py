@@ -11,6 +11,8 @@ from mocax.skeleton.tree import ancestors
 
 # Joints times frames: 40 minutes of a Mixamo rig at 120 frames a second.
 MAX_POSES = 20_000_000
+# The limit on a number in a file. Squares of coordinates must not overflow, in float32 either.
+LARGEST = 1e15
 # A node's local transform is ten numbers. The rotation is a quaternion in the order x, y, z, w.
 TRANSLATION, ROTATION, SCALE = slice(0, 3), slice(3, 7), slice(7, 10)
 

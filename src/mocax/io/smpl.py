@@ -1,7 +1,6 @@
 """Clips from SMPL, SMPL-H and SMPL-X poses, as AMASS and AIST++ store them."""
 
 import functools
-import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mocax.base.arrays import as_float_array
 from mocax.base.text import listed
 from mocax.inference.from_motion import observed_body
 from mocax.inference.posture import body_up
@@ -101,7 +101,7 @@ def from_smpl(
 
 
 def read_smpl(path: Path, request: Request) -> Recording:
-    take = _take_of(Npz(io.BytesIO(request.bytes_of(path))))
+    take = _take_of(Npz(request.bytes_of(path)))
     if take.fps is None and request.fps is None:
         raise ValueError(f"it has neither of the keys {' and '.join(RATE_KEYS)}; pass fps=")
     # Every family has these 22, so that a folder may mix them.
@@ -182,13 +182,14 @@ def _clip_of(take: _Take, request: Request, bones: np.ndarray | None = None) -> 
         bones = _actors_bones(take.others, family, request)
     has_hands = family == 24 and (bones is None or len(bones) == 24)
     count = request.num_joints or (24 if has_hands else 22)
-    up = (
-        request.up_axis or _saved_up_axis(take.others) or _infer_up_axis(poses, path, take.usual_up)
-    )
+    rows = rows_in(family, count)
+    kept = poses[:, :count] if rows[-1] == count - 1 else poses.take(rows, axis=1)
+    rotations = finite_array(np.ascontiguousarray(kept), "poses")
+    up = request.up_axis or _saved_up_axis(take.others)
+    up = up or _infer_up_axis(rotations, path, take.usual_up)
     rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
     if fps is None and take.fps is not None:
         fps = _number(take.fps, "the frame rate")
-    rotations = poses.take(rows_in(family, count), axis=1)
     if bones is not None:
         # SMPL turns the body about its pelvis, which rests a little away from the origin.
         rig, path = rig.replace(offsets=bones[rows_in(len(bones), count)]), path + bones[0]
@@ -208,7 +209,8 @@ def _number(value: Any, name: str) -> float:
 
 
 def _checked_poses(value: Any) -> np.ndarray:
-    poses = finite_array(value, "poses")
+    """(F, J, 3) as they are stored. Only the joints that are kept need be finite."""
+    poses = np.asarray(as_float_array(value, "poses"))
     for joints in SMPL_JOINT_COUNTS:
         if poses.shape[1:] in ((3 * joints,), (joints, 3)) and len(poses):
             return poses.reshape(-1, joints, 3)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from mocax.base.arrays import compute_dtype
 from mocax.inference.mirror import with_world_up
 from mocax.io.keypoints import from_keypoints
+from mocax.io.scene_graph import LARGEST
 from mocax.motion.scene import Scene
 from mocax.motion.stacking import stack
 from mocax.motion.tracks import CONFIDENCE, PRESENT
@@ -21,8 +22,6 @@ from mocax.skeleton.skeleton import Skeleton
 # The most that people times frames may be: over two hours of two people at 30 frames a second.
 MAX_POSES = 500_000
 MAX_PEOPLE_IN_FRAME = 200
-# Squares of coordinates must not overflow, in float32 either.
-_LARGEST = 1e15
 
 
 class NobodyError(ValueError):
@@ -58,10 +57,10 @@ class Sightings(NamedTuple):
         points, scores = self.points, self.scores
         # Comparisons with NaN are false.
         if not (
-            np.abs(points).max(initial=0) < _LARGEST and np.abs(scores).max(initial=0) < _LARGEST
+            np.abs(points).max(initial=0) < LARGEST and np.abs(scores).max(initial=0) < LARGEST
         ):
-            if (np.abs(points) >= _LARGEST).any() or (np.abs(scores) >= _LARGEST).any():
-                raise ValueError(f"it holds a number beyond {_LARGEST:g}")
+            if (np.abs(points) >= LARGEST).any() or (np.abs(scores) >= LARGEST).any():
+                raise ValueError(f"it holds a number beyond {LARGEST:g}")
             scores = np.where(np.isnan(points).any(axis=-1), 0, scores)
         is_known = scores > 0
         if not is_known.any():
