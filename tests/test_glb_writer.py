@@ -84,10 +84,27 @@ def test_a_unit_that_the_body_does_not_show(path):
 def test_a_scene_is_saved_as_characters_without_those_who_never_come(path):
     people = [mocax.samples.walk(4), mocax.samples.walk(4), mocax.samples.wave(4)]
     mocax.save(mocax.Scene(mocax.stack(people), [True, False, True]), path)
+    first, second = mocax.load(path).each_person()
+    assert_same_clip(first, people[0])
+    assert_same_clip(second, people[2])
     with pytest.raises(ValueError, match=r"2 characters, 'person0:Hips' .* 'person2:Hips'"):
-        mocax.load(path)
+        mocax.MotionDataset(path.parent)
     loaded = mocax.load(path, root="person2:Hips", skeleton=people[2].skeleton)
     assert_same_clip(loaded, people[2])
+
+
+@pytest.mark.parametrize("centering", ["world", "first"])
+def test_a_scene_comes_back_with_its_absences_unit_and_axes(path, centering):
+    people = [in_centimetres_with_z_up(x) for x in (WALK, mocax.samples.wave(8, height=1.5))]
+    people[1] = people[1].replace(root_pos=people[1].root_pos + np.float32([[90, 40, 0]]))
+    scene = mocax.Scene(mocax.stack(people), np.arange(8)[None] >= np.array([[0], [3]]))
+    mocax.save(scene, path)
+    options = {"include_positions": True, "position_centering": centering}
+    loaded = mocax.load(path, skeleton=people[0].skeleton, **options)
+    assert loaded.present.tolist() == scene.present.tolist()
+    origin = people[0].root_pos[0] * np.float32([1, 1, 0]) * (centering == "first")
+    for points, person in zip(loaded.people.joint_pos, people, strict=True):
+        assert_close(points[3:], mocax.forward_kinematics(person)[3:] - origin[None, None], 1e-3)
 
 
 def with_a_lost_joint(scene):

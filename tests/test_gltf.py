@@ -1,6 +1,7 @@
 """Reading glTF and VRM animations."""
 
 import copy
+import json
 import os
 import struct
 
@@ -358,6 +359,17 @@ def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path, name, mutate):
     gltf = walking().animate(3, "scale", [0, 0.1], np.ones((6, 3)), "CUBICSPLINE")
     gltf.nodes[0]["matrix"] = np.eye(4).ravel().tolist()
     assert check_mutations(gltf.save(tmp_path / name), mocax.load, mutate)
+
+
+def test_a_damaged_scene_loads_or_is_refused_by_name(path):
+    mocax.save(mocax.Scene(mocax.stack([mocax.samples.walk(2)] * 2), np.eye(2)), path)
+    data = path.read_bytes()
+    text = data[20 : 20 + struct.unpack_from("<I", data, 12)[0]]
+    root = json.loads(text)
+    root["buffers"][0]["uri"] = "scene.bin"
+    path.with_name("scene.bin").write_bytes(data[28 + len(text) :])
+    (path := path.with_name("scene.gltf")).write_text(json.dumps(root))
+    assert check_mutations(path, mocax.load, mutated_json, cases=30)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
@@ -18,6 +19,8 @@ from mocax.io.people import find_people, holds_keypoints, load_people
 from mocax.io.recording import LineError, Recording, Request, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import rounded_rate
+from mocax.motion.scene import Scene
+from mocax.motion.stacking import stack
 from mocax.motion.validation import box_of_size
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, check_smpl_joints
@@ -153,6 +156,8 @@ def load(
         return load_people(find_people(Path(path)), vars(options))
     recording = read(Path(path), options)
     try:
+        if recording.characters:
+            return _scene_of(recording, options)
         return options.apply(options.rigged_body(recording))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -184,6 +189,23 @@ def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recordi
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return recording if fps is None else recording._replace(clip=recording.clip.replace(fps=fps))
+
+
+def _scene_of(recording: Recording, options: LoadOptions) -> Scene:
+    """The file's characters on one rig, whose joint names lack the prefix of each person."""
+    roots, present = zip(*recording.characters, strict=True)
+    if options.skeleton is None:
+        rig = dataclasses.replace(options, root=roots[0]).rigged_body(recording).skeleton
+        assert rig is not None
+        rig = rig.replace(joint_names=[name.partition(":")[2] for name in rig.joint_names])
+        options = dataclasses.replace(options, skeleton=rig, lr_pairs=None)
+    people = []
+    for root, is_present in recording.characters:
+        body = dataclasses.replace(options, root=root).rigged_body(recording)
+        # Positions may be centred on where someone starts, which is where they first appear.
+        frames = np.maximum(np.arange(body.frame_count), is_present.argmax())
+        people.append(options.apply(body.replace(root_pos=body.root_pos[frames])))
+    return Scene(stack(people), None if np.all(present) else np.array(present))
 
 
 def _refuse_large(path: Path) -> None:

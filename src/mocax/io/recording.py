@@ -57,6 +57,13 @@ class Request(NamedTuple):
         return path.read_bytes() if self.data is None else self.data
 
 
+class Character(NamedTuple):
+    """One person of a scene: the name of their root joint, and the (F,) frames that they are in."""
+
+    root: str
+    is_present: np.ndarray
+
+
 class Recording(NamedTuple):
     """One take as its file holds it, before anything is inferred.
 
@@ -69,6 +76,7 @@ class Recording(NamedTuple):
             then has no `joint_trans`.
         side_data: Whatever else than the file it was made from, so that a dataset sees a change.
         conversion: What `save` changed to suit the format, if it wrote the file.
+        characters: The people of a scene that `save` wrote, unless `root` picked one.
     """
 
     clip: MotionArrays
@@ -77,6 +85,7 @@ class Recording(NamedTuple):
     is_rigged: bool = False
     side_data: tuple[bytes, ...] = ()
     conversion: Conversion | None = None
+    characters: tuple[Character, ...] = ()
 
     @property
     def rig(self) -> Skeleton:

@@ -1,6 +1,7 @@
 """Which of a glTF file's nodes are joints, what they are called, and how they stand at rest."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ EXTRAS, END_SITE = "mocax", "end site"
 
 _AT_REST = {"translation": [0, 0, 0], "rotation": [0, 0, 0, 1], "scale": [1, 1, 1]}
 _MAX_SHEAR = 1e-3
+_PERSON = re.compile(r"person\d+:")
 
 _Links = Mapping[int, list[int]]
 
@@ -79,6 +81,19 @@ def character_nodes(tree: Tree, root: str | int | None) -> set[int]:
         top = list(joints)[find_joint(root, tuple(joints.values()))]
     places = [*ancestors(tree.parents, top), *depth_first(tree.parents, top)] if top >= 0 else []
     return {tree.nodes[place] for place in places}
+
+
+def saved_people(root: Json, tree: Tree) -> dict[int, str]:
+    """For a scene that `save` wrote: the name of each person's root, by the node above it."""
+    if nested(root, "asset", "extras", EXTRAS) is None:
+        return {}
+    above = joint_parents(tree.parents, list(tree.names))
+    tops = [x for x, parent in zip(tree.names, above, strict=True) if parent < 0]
+    people = {
+        tree.nodes[tree.parents[x]]: tree.names[x] or "" for x in tops if tree.parents[x] >= 0
+    }
+    is_scene = len(people) == len(tops) and all(map(_PERSON.match, people.values()))
+    return people if is_scene else {}
 
 
 def human_bones(root: Json) -> dict[int, str]:

@@ -1,7 +1,7 @@
 """Reading one animation of a `.glb`, `.gltf` or `.vrma` file, in metres with Y up."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +17,11 @@ from mocax.io.gltf.nodes import (
     human_bones,
     needs_world_root,
     rest_transforms,
+    saved_people,
     skeleton_tree,
 )
-from mocax.io.recording import Recording, Request
-from mocax.io.scene_graph import MAX_POSES, ROTATION, RigidJoints, rigid_joints
+from mocax.io.recording import Character, Recording, Request
+from mocax.io.scene_graph import MAX_POSES, ROTATION, SCALE, RigidJoints, rigid_joints
 from mocax.kinematics.chain import accumulate
 from mocax.motion.arrays import MotionArrays
 from mocax.rotations import quat_apply, quat_inverse, quat_multiply, quaternion
@@ -45,10 +46,17 @@ def read_gltf(path: Path, request: Request) -> Recording:
     take = takes[_chosen_take(names, request.take)]
     keyed = curves.read_curves(document, animations[take], channels[take])
     timeline = curves.timeline_of(keyed, request.fps, _saved_number(document.root, "fps"))
-    joints = _posed_joints(document.root, tree, keyed, timeline)
+    people = saved_people(document.root, tree) if request.root is None else {}
+    hiding = [x for x in keyed if x.target[0] in people and x.target[1] == "scale"]
+    moving = [x for x in keyed if x.target[0] not in people or x.target[1] != "scale"]
+    joints = _posed_joints(document.root, tree, moving, timeline)
     recording = _as_recording(joints, list(tree.names.values()), timeline.fps)
-    side_data, conversion = tuple(document.side_files.values()), _saved_conversion(document.root)
-    return recording._replace(takes=names, side_data=side_data, conversion=conversion)
+    return recording._replace(
+        takes=names,
+        side_data=tuple(document.side_files.values()),
+        conversion=_saved_conversion(document.root),
+        characters=_characters(people, hiding, timeline),
+    )
 
 
 def holds_animation(path: Path) -> bool | None:
@@ -78,6 +86,15 @@ def _saved_conversion(root: Json) -> Conversion | None:
     metres = _saved_number(root, "metres_per_unit")
     up_axis = nested(root, "asset", "extras", EXTRAS, "up_axis")
     return Conversion(metres, up_axis) if metres and up_axis in AXIS_NAMES else None
+
+
+def _characters(
+    people: Mapping[int, str], hiding: Sequence[curves.Curve], timeline: curves.Timeline
+) -> tuple[Character, ...]:
+    """`save` hides someone who is absent by scaling the node above their root to zero."""
+    transforms = np.ones((len(people), timeline.num_frames, 10))
+    curves.sample_into(transforms, {node: row for row, node in enumerate(people)}, hiding, timeline)
+    return tuple(map(Character, people.values(), transforms[..., SCALE].all(axis=-1)))
 
 
 def _posed_joints(
