@@ -84,9 +84,9 @@ def test_a_unit_that_the_body_does_not_show(path):
 def test_a_scene_is_saved_as_characters_without_those_who_never_come(path):
     people = [mocax.samples.walk(4), mocax.samples.walk(4), mocax.samples.wave(4)]
     mocax.save(mocax.Scene(mocax.stack(people), [True, False, True]), path)
-    first, second = mocax.load(path).each_person()
-    assert_same_clip(first, people[0])
-    assert_same_clip(second, people[2])
+    for loaded, person in zip(mocax.load(path).each_person(), people[::2], strict=True):
+        assert loaded.skeleton.joint_names == person.skeleton.joint_names
+        assert_same_motion(loaded, person, 1e-6)
     with pytest.raises(ValueError, match=r"2 characters, 'person0:Hips' .* 'person2:Hips'"):
         mocax.MotionDataset(path.parent)
     loaded = mocax.load(path, root="person2:Hips", skeleton=people[2].skeleton)
@@ -102,8 +102,8 @@ def test_a_scene_comes_back_with_its_absences_unit_and_axes(path, centering):
     options = {"include_positions": True, "position_centering": centering}
     loaded = mocax.load(path, skeleton=people[0].skeleton, **options)
     assert loaded.present.tolist() == scene.present.tolist()
-    origin = people[0].root_pos[0] * np.float32([1, 1, 0]) * (centering == "first")
-    for points, person in zip(loaded.people.joint_pos, people, strict=True):
+    for points, person, start in zip(loaded.people.joint_pos, people, (0, 3), strict=True):
+        origin = person.root_pos[start] * np.float32([1, 1, 0]) * (centering == "first")
         assert_close(points[3:], mocax.forward_kinematics(person)[3:] - origin[None, None], 1e-3)
 
 

@@ -89,9 +89,8 @@ def saved_people(root: Json, tree: Tree) -> dict[int, str]:
         return {}
     above = joint_parents(tree.parents, list(tree.names))
     tops = [x for x, parent in zip(tree.names, above, strict=True) if parent < 0]
-    people = {
-        tree.nodes[tree.parents[x]]: tree.names[x] or "" for x in tops if tree.parents[x] >= 0
-    }
+    carried = [x for x in tops if tree.parents[x] >= 0]
+    people = {tree.nodes[tree.parents[x]]: tree.names[x] or "" for x in carried}
     is_scene = len(people) == len(tops) and all(map(_PERSON.match, people.values()))
     return people if is_scene else {}
 
