@@ -131,6 +131,15 @@ def mixed_axis_types():
         assert_same_leaves(next(iter(dataset.stream(4, 6, epoch=0, sharding=sharding))), streamed)
 
 
+def fitting_and_retargeting_under_vmap():
+    clips = [mocax.samples.walk(4, height=1.5 + i / 10, include_positions=True) for i in range(4)]
+    retargeter = mocax.Retargeter(clips, mocax.ready_skeleton("smpl22"))
+    mesh, batch = make_mesh(AxisType.Explicit), mocax.stack(clips)
+    assert_sharded_like_one_device(
+        jax.vmap(lambda clip: retargeter(mocax.fit_rotations(clip))), mesh, (batch,)
+    )
+
+
 def vmap_on_an_explicit_mesh():
     clips = [
         mocax.samples.walk(8, height=1.5 + i / 10, representation=None, include_positions=True)

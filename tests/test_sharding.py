@@ -11,6 +11,7 @@ CHECKS = [
     "one_key_inside_shard_map",
     "mixed_axis_types",
     "vmap_on_an_explicit_mesh",
+    "fitting_and_retargeting_under_vmap",
     "partners_within_a_shard",
     "steps_on_a_mesh",
 ]

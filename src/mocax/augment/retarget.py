@@ -13,4 +13,4 @@ from mocax.retargeting.retargeter import Retargeter
 @augmentation(is_compiled=False)
 def retarget(clip: WorkingClip, *, retargeter: Retargeter, key: jax.Array) -> WorkingClip:
     """Put the clip on the retargeter's target, with the bones of an actor that `key` draws."""
-    return retargeter.on_working_clip(clip, key)
+    return retargeter._on_working_clip(clip, key)

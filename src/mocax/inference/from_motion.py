@@ -31,18 +31,27 @@ _SAMPLE_FRAMES, _QUICK_FRAMES = 64, 8
 def infer_rig(
     clip: MotionArrays, *, up_axis: str | None = None, lr_pairs: Iterable[Any] | None = None
 ) -> MotionArrays:
-    """Complete a clip's skeleton from its motion, as `load` does. This cannot run under `jit`.
+    """Fill in a skeleton's up axis, left and right pairs, body parts and feet from a clip's motion.
 
-    Pairs, an up axis, body parts and feet that the skeleton already has are kept. The reflections
-    are inferred again if it has bones.
+    `load` does this itself, so call it only on clips that you build. Fields that the skeleton
+    already has are kept, except that the reflections are inferred again if it has bones. It cannot
+    run under `jit`.
 
     Args:
-        clip: One clip that has a skeleton.
-        up_axis: A signed axis, such as "+y", to use in place of the skeleton's.
-        lr_pairs: `(left, right)` joints, by name or index, to use in place of the skeleton's.
+        clip: One 3D clip that has a skeleton.
+        up_axis: A signed axis, such as "+y", to use instead of the skeleton's.
+        lr_pairs: `(left, right)` joints, by name or index, to use instead of the skeleton's.
 
     Returns:
-        The clip with the completed skeleton. What the motion does not show stays None or empty.
+        The clip with the completed skeleton. A field that cannot be inferred stays None or empty.
+
+    Raises:
+        ValueError: If the clip has no skeleton, is 2D or is a batch, or if an override is invalid.
+
+    Example:
+        >>> bare = clip.replace(skeleton=clip.skeleton.replace(world_up=None))
+        >>> mocax.infer_rig(bare).skeleton.world_up
+        '+y'
     """
     resolve.require_one_clip(clip, "infer_rig")
     resolve.require_dims(clip, 3, "infer_rig")

@@ -23,48 +23,133 @@ _OPTIONAL_FIELDS = ("world_up", "lateral_axis", "reflections", "body_parts", "fe
 
 
 def get_edge_list(rig: "Skeleton | Bvh", include_end_sites: bool = False) -> list[tuple[int, int]]:
-    """Return `(child, parent)` joint indices, or node indices with `include_end_sites`."""
+    """List the edges of a rig's tree, as a graph network needs them.
+
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+        include_end_sites: Whether to include the end sites. The indices are then those of nodes,
+            as in `node_pos`, and not those of joints.
+
+    Returns:
+        A `(child, parent)` pair of indices for each joint or node except the root.
+
+    Example:
+        >>> mocax.get_edge_list(clip.skeleton)[:3]
+        [(1, 0), (2, 1), (3, 2)]
+    """
     skeleton = as_skeleton(rig)
     parents = nodes.node_parents(skeleton) if include_end_sites else skeleton.parents
     return list(enumerate(parents))[1:]
 
 
 def get_lr_pairs(rig: "Skeleton | Bvh") -> list[tuple[int, int]]:
-    """Return the `(left, right)` joint indices."""
+    """List the joints that swap places in a mirror image.
+
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+
+    Returns:
+        `(left, right)` pairs of joint indices.
+
+    Example:
+        >>> left, right = mocax.get_lr_pairs(clip.skeleton)[0]
+        >>> clip.skeleton.joint_names[left], clip.skeleton.joint_names[right]
+        ('LeftShoulder', 'RightShoulder')
+    """
     return list(as_skeleton(rig).lr_pairs)
 
 
 def get_node_lr_pairs(rig: "Skeleton | Bvh") -> list[tuple[int, int]]:
-    """Return `(left, right)` node indices: the joints, then the end sites that have partners."""
+    """List the nodes, which are joints and end sites, that swap places in a mirror image.
+
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+
+    Returns:
+        `(left, right)` pairs of indices into `node_pos`. The pairs of joints come first, and then
+        those of end sites.
+
+    Example:
+        >>> len(mocax.get_lr_pairs(clip.skeleton)), len(mocax.get_node_lr_pairs(clip.skeleton))
+        (8, 12)
+    """
     skeleton = as_skeleton(rig)
     return list(nodes.node_pairs(skeleton, skeleton.lr_pairs))
 
 
 def find_mismatched_end_site_pairs(rig: "Skeleton | Bvh") -> list[tuple[int, int]]:
-    """Return the node indices of paired joints whose sides have unequal numbers of end sites."""
+    """List the paired joints whose two sides have different numbers of end sites.
+
+    `mirror` cannot swap the end sites of such joints, so it refuses `node_pos` on such a rig.
+
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+
+    Returns:
+        `(left, right)` pairs of node indices. The list is empty for most rigs.
+
+    Example:
+        >>> mocax.find_mismatched_end_site_pairs(clip.skeleton)
+        []
+    """
     skeleton = as_skeleton(rig)
     return list(nodes.in_node_space(skeleton, nodes.mismatched_pairs(skeleton, skeleton.lr_pairs)))
 
 
 def get_body_partitions(rig: "Skeleton | Bvh") -> dict[str, list[int]]:
-    """Return the joint indices of the torso, the head, each arm, each leg and "other"."""
+    """Group a rig's joints by body part.
+
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+
+    Returns:
+        The joint indices under each of the keys "torso", "head", "left_arm", "right_arm",
+        "left_leg", "right_leg" and "other". Props and IK controls belong to "other".
+
+    Example:
+        >>> mocax.get_body_partitions(clip.skeleton)["left_leg"]
+        [13, 14, 15, 16]
+    """
     return group_parts(parts_of(as_skeleton(rig)))
 
 
 def get_feet(rig: "Skeleton | Bvh") -> list[tuple[int, ...]]:
-    """Return the joint indices `(ankle, toe)` of each foot, or `(ankle,)` if it has no toe.
+    """List the joints of each foot.
 
-    Left comes before right, and a quadruped's hind feet come before its front ones.
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+
+    Returns:
+        The joint indices `(ankle, toe)` of each foot, or `(ankle,)` if it has no toe. Left comes
+        before right, and a quadruped's hind feet come before its front feet.
+
+    Raises:
+        ValueError: If no feet are found. Name them with `skeleton.replace(feet=...)`.
+
+    Example:
+        >>> mocax.get_feet(clip.skeleton)
+        [(15, 16), (19, 20)]
     """
     return landmarks.get_feet(as_skeleton(rig))
 
 
 def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -> dict[str, Any]:
-    """Describe a rig as a dict that JSON can store. `build_fk_topology` turns it back into one.
+    """Describe a rig as a dict that JSON can store.
+
+    `build_fk_topology` turns the dict back into a `Skeleton`.
 
     Args:
-        rig: One clip's skeleton, or a `pybvh.Bvh`.
+        rig: One clip's `Skeleton`, or a `pybvh.Bvh`.
         include_partitions: Whether to add the joints of each body part, as "body_partitions".
+
+    Returns:
+        The rig's names, edges and pairs by joint and by node, its bones under "fk_topology", and
+        its axes.
+
+    Example:
+        >>> info = mocax.get_skeleton_info(clip.skeleton)
+        >>> info["num_joints"], info["world_up"], info["rest_forward"]
+        (21, '+y', '+z')
     """
     skeleton = as_skeleton(rig)
     info = {
@@ -81,7 +166,23 @@ def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -
 
 
 def build_fk_topology(skeleton_info: Mapping[str, Any]) -> Skeleton:
-    """Rebuild a `Skeleton` from the dict of `get_skeleton_info`, ours or pybvh-ml's."""
+    """Rebuild a `Skeleton` from the dict that `get_skeleton_info` returns.
+
+    Args:
+        skeleton_info: The dict, from mocax or from pybvh-ml 0.6.0. pybvh-ml's does not say how the
+            rig is mirrored, so that is inferred from the bones.
+
+    Returns:
+        The skeleton.
+
+    Raises:
+        ValueError: If the dict lacks "fk_topology" or "joint_names", or has an unknown format
+            version.
+
+    Example:
+        >>> mocax.build_fk_topology(mocax.get_skeleton_info(clip.skeleton)) == clip.skeleton
+        True
+    """
     if skeleton_info.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise ValueError(
             f"this skeleton_info has format version {skeleton_info['format_version']!r}, "

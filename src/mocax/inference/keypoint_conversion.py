@@ -33,37 +33,58 @@ M = TypeVar("M", MotionArrays, Scene)
 
 
 def convert(clip: M, to: str | Skeleton, *, joints: Mapping[Any, Any] | None = None) -> M:
-    """Put a clip, a scene or a batch on a keypoint rig. It is `Converter(clip, to)(clip)`.
+    """Put a clip on a keypoint rig, such as COCO's or Human3.6M's.
 
-    Under `jit` it takes keypoint rigs and the other ready rigs. For any other humanoid, build the
-    `Converter` outside.
+    This is `Converter(clip, to)(clip)`. Under `jit` it takes clips of keypoint rigs and of the
+    other ready rigs. For any other humanoid, build a `Converter` outside `jit`.
+
+    Args:
+        clip: A clip, a scene or a batch, in 2D or 3D, of a keypoint rig or any humanoid rig.
+        to: The name of a keypoint rig, such as "coco17" or "h36m17", or a skeleton with the joint
+            names of one. `ready_skeleton` lists the names.
+        joints: Overrides, as `{joint of to: source}`. The source is one joint, a list of joints to
+            average, or None to leave the keypoint missing.
+
+    Returns:
+        The motion as world `joint_pos`, with no rotations. Keypoints that the source lacks have
+        zero confidence.
+
+    Raises:
+        ValueError: If the clip's rig is not a humanoid, or `to` is not a keypoint rig.
 
     Example:
-        `mocax.keypoints.convert(clip, "h36m17")`
+        >>> mocax.keypoints.convert(clip, "h36m17").joint_pos.shape
+        (90, 17, 3)
     """
     return Converter(clip, to, joints=joints)(clip)
 
 
 class Converter:
-    """Gives the keypoints of one rig from clips of another, in 2D or 3D, also under `jit`.
+    """Put many clips of one rig on a keypoint rig, in 2D or 3D.
 
-    Nothing is moved or scaled: each keypoint is one of the source's points, or lies between some.
-    What the source lacks is missing, with zero confidence.
+    Build it once on the host. Calling it then works under `jit`. Nothing is moved or scaled: each
+    keypoint is one of the source's points, or the mean of several. Keypoints that the source lacks
+    have zero confidence.
 
     Args:
-        source: A keypoint rig or any humanoid rig, or a clip or a scene of it.
-        to: The name of a keypoint rig of `ready_skeleton`, or a skeleton with such joint names.
-        joints: For any joints of `to`, the source joint to use instead, or a list of them to
-            average, or None to leave the joint missing.
+        source: A keypoint rig or any humanoid rig, as a skeleton, a clip or a scene.
+        to: The name of a keypoint rig, such as "coco17" or "h36m17", or a skeleton with the joint
+            names of one. `ready_skeleton` lists the names.
+        joints: Overrides, as `{joint of to: source}`. The source is one joint, a list of joints to
+            average, or None to leave the keypoint missing.
 
     Attributes:
-        skeleton: The rig of the results, with the source's axes.
+        skeleton: The rig of the results. It has the source's up and lateral axes.
 
     Raises:
-        ValueError: If the source is no humanoid, or `to` is no keypoint rig.
+        ValueError: If the source is not a humanoid, or `to` is not a keypoint rig.
 
     Example:
-        `jax.jit(mocax.keypoints.Converter(clip, "coco17", joints={"nose": "Head"}))(clip)`
+        >>> to_coco = mocax.keypoints.Converter(clip, "coco17", joints={"nose": "Head"})
+        >>> to_coco.joint_map["nose"], to_coco.joint_map["left_ear"]
+        (['Head'], [])
+        >>> to_coco(clip).joint_pos.shape
+        (90, 17, 3)
     """
 
     def __init__(
@@ -86,12 +107,22 @@ class Converter:
 
     @property
     def joint_map(self) -> dict[str, list[str]]:
-        """For each keypoint, the source joints that it is made of. The list is empty if none is."""
+        """The source joints that make each keypoint, by name. A missing keypoint has none."""
         sources = ([*dict.fromkeys(self._names[x] for x in mean)] for mean in self._plan.means)
         return dict(zip(self.skeleton.joint_names, sources, strict=True))
 
     def __call__(self, clip: M) -> M:
-        """Return a clip of world `joint_pos`, or a scene or a batch of such, with its tracks."""
+        """Put a clip on the keypoint rig.
+
+        Args:
+            clip: A clip, a scene or a batch of the source rig.
+
+        Returns:
+            The motion as world `joint_pos`, with its tracks and no rotations.
+
+        Raises:
+            ValueError: If the clip is not of the source rig.
+        """
         rig = resolve.rig(clips_of(clip).skeleton, "convert")
         for field, expected in zip(HIERARCHY, self._plan.hierarchy, strict=True):
             values = {"this converter's source": expected, "the clip": getattr(rig, field)}

@@ -80,9 +80,9 @@ def plan_joints(
 ) -> tuple[Mean, ...]:
     """Return the points of `source` for each joint of `target`. `given` overrides some."""
     names = target.joint_names
-    own = _HUMAN36M if "thorax" in names else _KINECT
+    own: Mapping[str, Sequence[Sequence[str]]] = _HUMAN36M if "thorax" in names else _KINECT
     means = [
-        next(filter(None, (_mean(way, landmarks) for way in own.get(name, [(landmark,)]))), ())
+        _first_mean(own.get(name, [(landmark,)]), landmarks)
         for name, landmark in zip(names, _landmark_names(names), strict=True)
     ]
     for joint, points in given.items():
@@ -91,6 +91,10 @@ def plan_joints(
             find_joint(x, source.joint_names) for x in listed if x is not None
         )
     return tuple(means)
+
+
+def _first_mean(ways: Sequence[Sequence[str]], landmarks: Mapping[str, int]) -> Mean:
+    return next((mean for way in ways if (mean := _mean(way, landmarks))), ())
 
 
 def _mean(names: Sequence[str], landmarks: Mapping[str, int]) -> Mean:

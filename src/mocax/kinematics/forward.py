@@ -29,11 +29,32 @@ def forward_kinematics(
     euler_orders: Sequence[str] | None = None,
     fk_topology: Skeleton | None = None,
 ) -> Array:
-    """World positions of the joints, (F, J, 3), or with `position_space="node"` of all nodes.
+    """Compute the world positions of a clip's joints from its rotations.
 
     It uses the clip's own bones, and its `joint_trans` if it has any. NumPy input gives NumPy
-    output. Padding frames repeat the last real one. A missing joint and all joints below it
-    are NaN. A scene gives (M, F, J, 3).
+    output, and JAX input works under `jit`, `vmap` and `grad`.
+
+    Args:
+        clip: One clip or scene with `joint_rot`.
+        position_space: "joint" for the J joints, or "node" for the joints and the end sites
+            together, in the order of the file.
+        representation: How `joint_rot` is stored. It is needed only if the clip does not say.
+        euler_orders: Each joint's Euler order, such as "ZYX". It is needed only for Euler angles
+            whose skeleton does not give the orders.
+        fk_topology: A skeleton to use instead of the clip's.
+
+    Returns:
+        (F, J, 3) positions in the unit of the bones, or (F, N, 3) for nodes. A scene gives
+        (M, F, J, 3). Padding frames repeat the last real frame. A missing joint and all joints
+        below it are NaN.
+
+    Raises:
+        ValueError: If the clip has no rotations or no bones, if a rotation is invalid, or if the
+            clip is a batch.
+
+    Example:
+        >>> mocax.forward_kinematics(clip).shape
+        (90, 21, 3)
     """
     resolve.require_one(clip, "forward_kinematics")
     check_choice("position_space", position_space, SPACES)

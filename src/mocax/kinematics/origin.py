@@ -27,17 +27,42 @@ from mocax.skeleton.skeleton import Skeleton
 
 
 class Origin(NamedTuple):
-    """The (3,) point on the ground below where the root starts, and the heading in radians."""
+    """Where a clip starts and which way it faces there, as `find_origin` returns it.
+
+    Attributes:
+        place: (3,) the point on the ground below the root in the first frame, in the clip's unit.
+        heading: The body's rotation about the up axis in that frame, in radians.
+
+    Example:
+        >>> origin = mocax.Origin(place=np.array([2.0, 0.0, 1.0]), heading=0.0)
+        >>> moved = mocax.restore_origin(clip, origin)
+        >>> np.allclose(moved.root_pos, clip.root_pos + origin.place, atol=1e-5)
+        True
+    """
 
     place: Array
     heading: Array
 
 
 def find_origin(clip: Motion) -> Origin:
-    """Where the clip starts and which way it first faces: what `canonicalize` removes.
+    """Find where a clip starts and which way it faces there.
 
-    Frames in which the root is missing are passed over. A scene has the origin of its first
-    person who is present.
+    This is what `canonicalize` removes and `restore_origin` puts back. Frames in which the root is
+    missing are skipped. A scene has the origin of the first person who is present.
+
+    Args:
+        clip: One 3D clip or scene, whose skeleton has an up axis.
+
+    Returns:
+        An `Origin`, with a (3,) place on the ground and a heading in radians.
+
+    Raises:
+        ValueError: If the clip is 2D or a batch, or if its up axis is unknown.
+
+    Example:
+        >>> moved = clip.replace(root_pos=clip.root_pos + np.float32([2, 0, 1]))
+        >>> mocax.find_origin(moved).place.round().tolist()
+        [2.0, 0.0, 1.0]
     """
     resolve.require_one(clip, "find_origin")
     resolve.require_dims(clip, 3, "find_origin")

@@ -29,14 +29,28 @@ M = TypeVar("M", MotionArrays, Scene)
 
 
 def select_joints(clip: M, joints: Iterable[str | int]) -> M:
-    """The clip or the scene of `joints`, given by name or index, with their positions unchanged.
+    """Keep some of a clip's joints, without changing their positions.
 
-    Letter case and prefixes such as "mixamorig:" are ignored. The joints keep the order given,
-    except that the one nearest the root comes first. Where joints between are left out, bones
-    change length, and a clip with rotations gains `joint_trans`.
+    Each joint's new parent is its nearest selected ancestor. A bone that spans dropped joints
+    changes length over time, so a clip with rotations then gains `joint_trans`. It works under
+    `jit`, `vmap` and `grad`.
 
-    Tracks keep the rows of the joints and the feet that are left. A joint becomes missing where
-    its new values would need a missing one.
+    Args:
+        clip: One clip or scene with a skeleton.
+        joints: The joints to keep, by name or index. Letter case and prefixes such as "mixamorig:"
+            are ignored. They keep this order, except that the joint nearest the root comes first.
+
+    Returns:
+        The clip on the smaller skeleton. Tracks keep the rows of the remaining joints and feet. A
+        joint is marked missing wherever its new values depend on a missing joint.
+
+    Raises:
+        ValueError: If the clip has no skeleton, or if `joints` is empty, repeats a joint or names
+            one that does not exist.
+
+    Example:
+        >>> mocax.select_joints(clip, ["Head", "Hips", "lefthand"]).skeleton.joint_names
+        ('Hips', 'Head', 'LeftHand')
     """
     resolve.require_one(clip, "select_joints")
     order = _root_first(clips_of(clip).skeleton, joints)

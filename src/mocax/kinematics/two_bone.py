@@ -24,19 +24,14 @@ def reach(
     bent = planes.add(upper, quaternion.rotate(bend, lower))
     if slack_dim is not None:
         target = _at_distance(target, planes.dot(bent, bent), slack_dim)
-    return bend, swing_between(bent, target)
+    directions = in_one_kernel((planes.direction(bent), planes.direction(target)))
+    return bend, in_one_kernel(arcs.shortest_arc(*directions))
 
 
 def stiffness(upper: Planes, lower: Planes) -> Array:
     """The share of a change in reach that `reach` leaves undone: 1 for a straight limb."""
     normal = planes.cross(planes.direction(upper), planes.direction(lower))
     return _STIFF_BEND**2 / (planes.dot(normal, normal) + _STIFF_BEND**2)
-
-
-def swing_between(start: Planes, end: Planes) -> Planes:
-    """The least turn that points the vector `start` along `end`."""
-    start, end = in_one_kernel((planes.direction(start), planes.direction(end)))
-    return in_one_kernel(arcs.shortest_arc(start, end))
 
 
 def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:

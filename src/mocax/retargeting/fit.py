@@ -6,6 +6,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
+from mocax.base.sharding import on_any_mesh
 from mocax.kinematics.chain import known_to_root
 from mocax.kinematics.forward import pose
 from mocax.kinematics.lengths import seen_lengths
@@ -19,10 +20,10 @@ from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import WorkingClip, enter, leave
 from mocax.ops.centering import centering_axis, place
 from mocax.ops.missing import known_joints
-from mocax.retargeting.fit_bones import with_measured_bones
-from mocax.retargeting.fit_plan import plan_for
-from mocax.retargeting.fit_solve import solve
-from mocax.retargeting.fit_time import around_gaps
+from mocax.retargeting.fitting.bones import with_measured_bones
+from mocax.retargeting.fitting.plan import plan_for
+from mocax.retargeting.fitting.smoothing import around_gaps
+from mocax.retargeting.fitting.solve import solve
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding, make_encoding
 from mocax.rotations.planes import Planes
@@ -35,28 +36,34 @@ _OTHER_UNIT = 2.4
 
 
 def fit_rotations(clip: M, *, representation: str = "quat") -> M:
-    """Find the joint rotations that give a clip's positions, in closed form.
+    """Find the joint rotations that reproduce a clip's positions, in closed form.
 
-    A hip or a shoulder takes its twist from the bend of its knee or elbow, and keeps it through a
-    straight limb. A joint with no child moves with its parent. Where a joint is missing, the
-    rotations that need it are interpolated from other frames. NumPy input gives NumPy output;
-    JAX input works under `jit`, `vmap` and `grad`.
+    A hip or a shoulder takes its twist from the bend of its knee or elbow, and keeps that twist
+    while the limb is straight. Where a joint is missing, the rotations that depend on it are
+    interpolated from other frames. NumPy input gives NumPy output, and JAX input works under `jit`,
+    `vmap` and `grad`.
 
     Args:
-        clip: A clip or a scene with `joint_pos` or `node_pos`, and a skeleton. If the skeleton has
-            no bones, they are measured from the positions.
+        clip: One 3D clip or scene with a skeleton, and with `joint_pos` or `node_pos`. If the
+            skeleton has no bones, they are measured from the positions.
         representation: How to store the rotations: "quat", "6d", "axisangle", "rotmat" or "euler".
 
     Returns:
-        The clip with (F, J, C) `joint_rot`, a skeleton with bones, and the positions that those
-        give. Any earlier `joint_rot` or `joint_trans` is dropped. Tracks stay as they are.
+        The clip with (F, J, C) `joint_rot`, a skeleton with bones, and positions recomputed from
+        those. Any earlier `joint_rot` or `joint_trans` is dropped. Tracks are unchanged.
 
     Raises:
         ValueError: If the clip has no 3D positions or no skeleton, or if its positions and its
             skeleton's bones are in different units.
 
     Example:
-        `mocax.fit_rotations(mocax.from_keypoints(joints, mocax.smpl_skeleton(22), fps=20))`
+        >>> joints = mocax.forward_kinematics(clip)
+        >>> points = mocax.from_keypoints(joints, clip.skeleton, fps=30)
+        >>> fitted = mocax.fit_rotations(points)
+        >>> fitted.joint_rot.shape
+        (90, 21, 4)
+        >>> np.allclose(mocax.forward_kinematics(fitted), joints, atol=1e-4)
+        True
     """
     resolve.require_one(clip, "fit_rotations")
     resolve.require_dims(clip, 3, "fit_rotations")
@@ -86,7 +93,7 @@ def _fit_person(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
     clip = clip._unchecked_replace(joint_rot=None, joint_trans=None, representation=None)
     if not is_traced(clip):
         _check_unit(clip)
-    return _fit(clip, encoding)
+    return on_any_mesh(lambda x: _fit(x, encoding), clip)
 
 
 def _check_unit(clip: MotionArrays) -> None:
@@ -141,8 +148,8 @@ def _observe(clip: WorkingClip, rig: Skeleton) -> tuple[Planes, Array | None]:
         points = planes.concatenate(points, planes.add(planes.take(points, joints, axis=0), tips))
     if clip.known is None:
         return materialize(points), None
-    xp, joints = namespace(points), bone_joints(rig)
-    scores = clip.tracks[CONFIDENCE].values.T.astype(clip.dtype)[joints[: len(points[0])]]
+    xp, rows = namespace(points), bone_joints(rig)[: len(points[0])]
+    scores = clip.tracks[CONFIDENCE].values.T.astype(clip.dtype)[rows]
     is_known = materialize((scores > 0) & ~xp.isnan(planes.total(points)))
     # Estimators score on scales of their own.
     scores = xp.where(is_known, scores, 0)

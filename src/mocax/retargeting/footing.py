@@ -14,7 +14,7 @@ from mocax.kinematics.positions import zero_unless
 from mocax.kinematics.two_bone import reach, stiffness
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_time import around_gaps
+from mocax.retargeting.fitting.smoothing import around_gaps
 from mocax.retargeting.plan import Measures, Plan, Reference
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes

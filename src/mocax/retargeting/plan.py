@@ -8,10 +8,9 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.kinematics.two_bone import swing_between
-from mocax.retargeting.fit_arrays import columns
+from mocax.retargeting.arrays import columns
 from mocax.retargeting.pose import path_matrix
-from mocax.rotations import planes, quaternion
+from mocax.rotations import arcs, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.parts import Feet
 
@@ -79,8 +78,8 @@ class Reference(FrozenPytree):
         # Someone who is absent from a scene may have no bones to measure.
         size = xp.where(size == 0, 1, size)
         if self.aims:
-            wanted = columns(self.directions, bones[0])
-            swings = swing_between(self._between(posed, self.aims), wanted)
+            own = in_one_kernel(planes.direction(self._between(posed, self.aims)))
+            swings = in_one_kernel(arcs.shortest_arc(own, columns(self.directions, bones[0])))
             swings = planes.concatenate(swings, columns(np.eye(4)[:1], bones[0]))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.checks import check_key
+from mocax.base.sharding import on_any_mesh
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
@@ -28,29 +29,38 @@ JointNames = Mapping[str | int, str | int | None]
 
 
 class Retargeter:
-    """Carries motion from one rig to another. It is built once, and is then a pure function.
+    """Retarget many clips from one rig to another.
 
-    A NumPy clip is computed on in NumPy. A JAX clip works under `jit`, `vmap` and `grad`, and a
-    retargeter can be a step of a pipeline.
+    Building a retargeter analyses both rigs once, on the host. Calling it is then a pure function
+    of a clip, which works under `jit`, `vmap` and `grad`, and as a step of a pipeline. A NumPy clip
+    is processed with NumPy, so nothing is compiled.
 
     Args:
-        source: The rig that clips will come in: a `Skeleton`, a clip or several clips. Clips are
-            better, since they show how the knees and elbows bend and how the feet stand.
-        target: The rig to put them on, likewise. If it holds several actors' bones, a call with a
-            `key` draws one of them, and other calls use the first.
-        joint_map: `{source joint: target joint}`, by name or index. Between humanoids it changes
-            the map that is found, and None leaves a source joint out. For other rigs it is the map.
-        plant_feet: Hold a foot still wherever it is planted in the source.
+        source: The rig that the clips will have: a `Skeleton`, a clip, or a list or a batch of
+            clips. Prefer clips, which show how the knees and elbows bend and how the feet stand.
+        target: The rig to put the clips on, in any of the same forms. If it holds the bones of
+            several actors, a call with a `key` draws one of them, and other calls use the first.
+        joint_map: `{source joint: target joint}`, by name or index. Between humanoids it overrides
+            entries of the automatic map, and a value of None leaves a source joint out. For other
+            rigs it is required, and is the whole map.
+        plant_feet: Whether to hold a foot still wherever it is planted in the source. This needs
+            the clip's `fps`.
 
     Attributes:
-        source: The source's skeleton.
-        target: The skeleton that results have.
+        source: The source rig's skeleton.
+        target: The skeleton of the results.
 
     Raises:
-        ValueError: If a rig is not a humanoid and there is no `joint_map`, or the map is wrong.
+        ValueError: If a rig is not a humanoid and there is no `joint_map`, if the map is invalid,
+            or if a rig is traced or has no bones.
+        TypeError: If `source` or `target` is not a skeleton or a clip.
 
     Example:
-        `mocax.Retargeter(clips, mocax.ready_skeleton("smpl22"))(clips[0])`
+        >>> to_smpl = mocax.Retargeter(clip, mocax.ready_skeleton("smpl22"))
+        >>> to_smpl.joint_map["LeftForeArm"]
+        'left_elbow'
+        >>> to_smpl(mocax.samples.wave(30)).joint_rot.shape
+        (30, 22, 4)
     """
 
     def __init__(
@@ -74,23 +84,26 @@ class Retargeter:
 
     @property
     def joint_map(self) -> dict[str, str]:
-        """The target joint of each source joint that has one, by name."""
+        """The joint map in use, as `{source joint name: target joint name}`."""
         return {self.source.joint_names[a]: self.target.joint_names[b] for a, b in self._matches}
 
     def __call__(self, clip: M, *, to: Skeleton | None = None, key: jax.Array | None = None) -> M:
-        """Return a clip or a scene of the source rig, by any actor, on the target rig.
+        """Put a clip or a scene on the target rig.
 
         Args:
-            clip: It may have any representation, unit and up axis, or only positions.
-            to: The target rig with one actor's bones, in place of those of `target`.
-            key: Draws the actor from those in `target`, and another for each person of a scene.
+            clip: One clip or scene of the source rig. It may have any actor's bones, any unit, up
+                axis and rotation representation, or only positions.
+            to: A skeleton of the target rig, whose bones are used instead of those of `target`.
+            key: A random key that draws one of the actors in `target`. Each person in a scene gets
+                a separate draw.
 
         Returns:
-            The clip in the target's units and up axis, with its own streams, tracks and `length`.
-            A clip of positions gains quaternions.
+            The motion in the target's unit and up axis, with the clip's streams, tracks and
+            `length`. A clip that has only positions gains quaternions.
 
         Raises:
-            ValueError: If the clip is of another rig than `source`.
+            ValueError: If the clip is not of the source rig, if it lacks an up axis or the `fps`
+                that foot planting needs, or if both `to` and `key` are given.
         """
         resolve.require_one(clip, "retarget")
         resolve.require_dims(clip, 3, "retarget")
@@ -98,12 +111,9 @@ class Retargeter:
             raise ValueError("pass to= or key=, not both: each chooses the target's bones")
         rig = self.target if to is None else self._checked_actor(to)
         key = None if key is None else check_key(key)
-        if isinstance(clip, Scene):
-            return clip.with_people(self._on_scene(clip, rig, key))
-        rig = rig if key is None else self._drawn(key, clip)
-        return _retarget(self._prepared(clip), self._plan, rig)
+        return on_any_mesh(self._apply, clip, rig, key)
 
-    def on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
+    def _on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
         """What a pipeline calls, with the rotations decoded."""
         rig = clip.rig
         if clip.joint_rot is None or rig is None or rig.offsets is None:
@@ -116,6 +126,12 @@ class Retargeter:
     def __repr__(self) -> str:
         counts = self.source.num_joints, self.target.num_joints, len(self._matches)
         return "Retargeter(from {} joints to {}, {} matched)".format(*counts)
+
+    def _apply(self, clip: M, rig: Skeleton, key: jax.Array | None) -> M:
+        if isinstance(clip, Scene):
+            return clip.with_people(self._on_scene(clip, rig, key))
+        rig = rig if key is None else self._drawn(key, clip)
+        return _retarget(self._prepared(clip), self._plan, rig)
 
     def _prepared(self, clip: MotionArrays) -> MotionArrays:
         clip = inputs.posable(clip, self.source)
@@ -155,22 +171,34 @@ class Retargeter:
 def retarget(
     clip: M, to: Rig, *, joint_map: JointNames | None = None, plant_feet: bool = True
 ) -> M:
-    """Put a clip or a scene on another rig. For many clips, or under `jit`, use a `Retargeter`.
+    """Put a clip or a scene on another rig.
+
+    Between humanoids, no joint map, reference pose or scale is needed. Each call analyses both rigs
+    on the host, so use a `Retargeter` for many clips, or under `jit`.
 
     Args:
-        clip: The motion, with rotations or with positions alone.
-        to: The target rig: a `Skeleton`, a clip of it or several clips.
-        joint_map: As for `Retargeter`.
-        plant_feet: Hold a foot still wherever it is planted in `clip`.
+        clip: One 3D clip or scene. If it has only positions, rotations are fitted to them first.
+        to: The target rig: a `Skeleton` with bones, a clip, or a list or a batch of clips. Prefer
+            clips, which show how the knees and elbows bend and how the feet stand.
+        joint_map: `{source joint: target joint}`, by name or index. Between humanoids it overrides
+            entries of the automatic map, and a value of None leaves a source joint out. For other
+            rigs it is required, and is the whole map.
+        plant_feet: Whether to hold a foot still wherever it is planted in `clip`. This needs the
+            clip's `fps`.
 
     Returns:
-        The clip in the target's units and up axis, with its own streams, tracks and `length`.
+        The motion in the target's unit and up axis, with the clip's representation, streams,
+        tracks, `length` and `fps`.
 
     Raises:
-        ValueError: If a rig is not a humanoid and there is no `joint_map`, or the map is wrong.
+        ValueError: If a rig is not a humanoid and there is no `joint_map`, if the map is invalid,
+            or if a rig is traced or has no bones.
+        TypeError: If `to` is not a skeleton or a clip.
 
     Example:
-        `mocax.retarget(clip, to=mocax.ready_skeleton("smpl22"))`
+        >>> on_smpl = mocax.retarget(clip, to=mocax.ready_skeleton("smpl22"))
+        >>> clip.joint_rot.shape, on_smpl.joint_rot.shape
+        ((90, 21, 4), (90, 22, 4))
     """
     resolve.require_one(clip, "retarget")
     resolve.require_dims(clip, 3, "retarget")

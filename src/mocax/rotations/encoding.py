@@ -115,10 +115,28 @@ def convert_rotations(
     to_repr: str,
     euler_orders: str | Sequence[str] | None = None,
 ) -> Array:
-    """Convert rotations of shape (..., J, C) between any two representations.
+    """Convert an array of rotations from one representation to another.
 
-    Each rotation is converted on its own; `convert_arrays` also keeps a clip continuous in
-    time. NumPy input gives NumPy output, and the dtype is kept.
+    The representations are "quat" (w, x, y, z), "6d", "axisangle", "rotmat" (a flattened 3 x 3
+    matrix) and "euler". Angles are in radians. Each rotation is converted on its own, so use
+    `convert_arrays` for a clip, which also keeps the values continuous over time.
+
+    Args:
+        joint_rot: (..., J, C) rotations, where C is 4, 6, 3, 9 or 3 in the order above.
+        from_repr: The representation of `joint_rot`.
+        to_repr: The representation of the result.
+        euler_orders: For Euler angles, one order such as "ZYX", or an order for each joint.
+
+    Returns:
+        (..., J, C) rotations with the same dtype. NumPy input gives NumPy output.
+
+    Raises:
+        ValueError: If the last axis does not fit `from_repr`, if Euler angles have no orders, or
+            if a value is not a rotation. Traced values are not checked.
+
+    Example:
+        >>> mocax.convert_rotations([0.0, np.pi / 2, 0.0], "axisangle", "quat").round(3)
+        array([0.707, 0.   , 0.707, 0.   ]...)
     """
     rotations = as_float_array(joint_rot, "joint_rot")
     check_channels(from_repr, rotations.shape)

@@ -104,10 +104,10 @@ MIXAMO_15 = (
 
 
 def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
-    """Return a well-known rig, with its left and right pairs, its body parts and its feet.
+    """Return a well-known rig, with its left and right pairs, body parts and feet.
 
     "smpl22" (also HumanML3D's rig), "smpl24" and "mixamo" have an average adult's bones, in metres.
-    These are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
+    The bones are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
     character. With no joint rotated, the body stands in a T-pose along +Y and faces +Z.
 
     "coco17", "coco18", "body25", "halpe26", "h36m17", "mediapipe33", "kinect20" and "kinect25" are
@@ -115,16 +115,20 @@ def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
 
     Args:
         name: One of the names above.
-        up_axis: The world axis that points up in the motion, such as "+z" for AMASS. The bones
-            stay as they are. With None, `from_keypoints` infers the axis from the motion. "usual"
-            is "+y" for the rigs with bones and for Kinect's, and None for the pose estimators',
-            whose 3D keypoints come in many frames of reference.
+        up_axis: The world axis that points up in the motion, such as "+z" for AMASS. It does not
+            change the bones. With None, `from_keypoints` infers the axis from the motion. "usual"
+            means "+y" for the rigs with bones and for Kinect's, and None for the other rigs.
+
+    Returns:
+        The skeleton.
 
     Raises:
         ValueError: If there is no rig of that name.
 
     Example:
-        `mocax.ready_skeleton("smpl22")`
+        >>> body = mocax.ready_skeleton("smpl22")
+        >>> body.joint_names[:3], body.offsets.shape
+        (('pelvis', 'left_hip', 'right_hip'), (22, 3))
     """
     check_choice("name", name, READY_SKELETONS)
     if up_axis == "usual":
@@ -135,12 +139,27 @@ def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
 def smpl_skeleton(
     num_joints: int = 24, offsets: Any = None, *, world_up: str | None = None
 ) -> Skeleton:
-    """Return SMPL's 24 joints, or the 22 that it shares with SMPL-H, SMPL-X and HumanML3D.
+    """Return the joints of SMPL, SMPL-H or SMPL-X, with bones that you supply.
 
-    52 joints are SMPL-H's, with fingers, and 55 are SMPL-X's, with a jaw and eyes too.
+    The body models are licensed, so mocax does not include their bones. For an average adult's
+    bones, use `ready_skeleton("smpl22")`.
 
-    The body model is licensed, so you supply the (J, 3) `offsets`. They are needed only to compute
-    positions from rotations.
+    Args:
+        num_joints: 24 for SMPL, 52 for SMPL-H or 55 for SMPL-X. 22 gives the body joints that all
+            three share with HumanML3D.
+        offsets: (J, 3) rest position of each joint relative to its parent. They are needed only to
+            compute positions from rotations.
+        world_up: The signed axis that points up in the motion, such as "+z", if it is known.
+
+    Returns:
+        The skeleton, with its joints in the model's order.
+
+    Raises:
+        ValueError: If `num_joints` is another number, or `offsets` has another shape.
+
+    Example:
+        >>> mocax.smpl_skeleton(24).joint_names[-2:]
+        ('left_hand', 'right_hand')
     """
     check_smpl_joints(num_joints)
     # Every joint's frame is the body's own, with X to the left, whatever the offsets.
@@ -153,7 +172,18 @@ def check_smpl_joints(num_joints: object) -> None:
 
 
 def kinect_skeleton(*, world_up: str | None = None) -> Skeleton:
-    """Return the 25 joints of Kinect v2 and NTU RGB+D, for clips of positions."""
+    """Return the 25 joints of Kinect v2 and NTU RGB+D, for clips of positions.
+
+    Args:
+        world_up: The signed axis that points up in the motion, such as "+y", if it is known.
+
+    Returns:
+        A skeleton without bones. Its thumbs and hand tips are children of the hands.
+
+    Example:
+        >>> mocax.kinect_skeleton().joint_names[:2]
+        ('SpineBase', 'SpineMid')
+    """
     return _built("kinect25", world_up)
 
 

@@ -37,24 +37,39 @@ class EndSite(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Skeleton(FrozenPytree):
-    """A rig. Its topology is static and its bones are leaves, so actors share one compilation.
+    """A rig: its joints, its bones, and how it is mirrored.
+
+    A skeleton is an immutable pytree. Its bones are array leaves and its other fields are static,
+    so actors of different sizes can share a batch and a compiled function. The constructor infers
+    nothing, so prefer `Skeleton.from_parents` to build one.
 
     Attributes:
-        joint_names: The name of each joint. Joint 0 is the root.
-        parents: Each joint's parent, and -1 for the root.
-        offsets: (J, 3) rest position of each joint in its parent's frame; None if unknown.
-        end_sites: `(node, joint)` for each end site, in node order.
+        joint_names: The name of each of the J joints. Joint 0 is the root.
+        parents: The index of each joint's parent, and -1 for the root.
+        offsets: (J, 3) bones: each joint's rest position in its parent's frame, in the clip's unit.
+            It is None if the bones are unknown.
+        end_sites: A `(node, joint)` pair of indices for each of the E end sites, in node order. An
+            end site is a tip that has no rotation, such as the top of the head.
         end_site_offsets: (E, 3) position of each end site in its joint's frame.
-        lr_pairs: `(left, right)` joint indices. Names may be given instead.
-        euler_orders: The Euler order of each joint, such as "ZYX".
-        world_up: The signed axis that points up, such as "+y".
-        lateral_axis: The horizontal world axis that `mirror` flips.
+        lr_pairs: The `(left, right)` indices of the joints that swap in a mirror image. Names may
+            be given instead.
+        euler_orders: The Euler order of each joint, such as "ZYX", or None.
+        world_up: The signed axis that points up, such as "+y", or None if it is unknown.
+        lateral_axis: The horizontal world axis that `mirror` flips, such as "+x".
         reflections: How each joint's own frame is mirrored, such as "-x+y+z". None means that
             every joint flips `lateral_axis`.
-        body_parts: Each joint's part, if the names do not give it. A dict like that of
-            `get_body_partitions` may be given instead.
-        feet: `(ankle, toe)` or `(ankle,)` for each foot, if the names do not give them. Joint
-            names may be given instead.
+        body_parts: Each joint's body part, or None if the joint names give the parts. A dict like
+            that of `get_body_partitions` may be given instead.
+        feet: The indices `(ankle, toe)` or `(ankle,)` of each foot, or None if the joint names give
+            the feet. Names may be given instead.
+
+    Raises:
+        ValueError: If `parents` is not a tree with its root first, or a field does not fit it.
+
+    Example:
+        >>> rig = clip.skeleton
+        >>> rig.joint_names[:3], rig.parents[:3], rig.offsets.shape
+        (('Hips', 'Spine', 'Chest'), (-1, 0, 1), (21, 3))
     """
 
     joint_names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
@@ -77,13 +92,24 @@ class Skeleton(FrozenPytree):
     def from_parents(
         cls, names: Sequence[str], parents: Iterable[Any], offsets: Any = None, **fields: Any
     ) -> "Skeleton":
-        """Build a skeleton from names and parents, and infer its pairs and reflections.
+        """Build a skeleton, and infer its left and right pairs, body parts, feet and reflections.
 
         Args:
-            names: The joints' names, with the root first.
+            names: The name of each joint, with the root first.
             parents: Each joint's parent, as an index or a name. The root's is -1 or None.
             offsets: (J, 3) rest position of each joint in its parent's frame, if known.
-            **fields: Any other fields of `Skeleton`. No `world_up` is assumed.
+            **fields: Any other fields of `Skeleton`. `world_up` stays None unless you give it.
+
+        Returns:
+            The skeleton.
+
+        Raises:
+            ValueError: If `parents` is not a tree with its root first, or a field does not fit it.
+
+        Example:
+            >>> names, parents = ["hips", "left_leg", "right_leg"], [None, "hips", "hips"]
+            >>> mocax.Skeleton.from_parents(names, parents, world_up="+y").lr_pairs
+            ((1, 2),)
         """
         from mocax.inference.build import from_parents
 
@@ -92,8 +118,21 @@ class Skeleton(FrozenPytree):
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed.
 
-        `lateral_axis` is an axis of the world. If it changes, the joints keep their reflections,
-        unless you pass `reflections` too or the bones fit the new axis much better than the old.
+        `lateral_axis` is an axis of the world. If you change it, the joints keep their reflections,
+        unless you also pass `reflections` or the bones fit the new axis much better than the old.
+
+        Args:
+            **changes: The new value of each field to change.
+
+        Returns:
+            The new skeleton.
+
+        Raises:
+            ValueError: If a new value does not fit the other fields.
+
+        Example:
+            >>> clip.skeleton.replace(feet=["LeftFoot", "RightFoot"]).feet
+            ((15,), (19,))
         """
         new = self._unchecked_replace(**changes)
         new._validate({name for name, x in changes.items() if x is not getattr(self, name)})
@@ -107,25 +146,41 @@ class Skeleton(FrozenPytree):
         return new._unchecked_replace(reflections=(flip,) * new.num_joints)
 
     def joint_index(self, name: str) -> int:
-        """Return the index of a joint, ignoring letter case and prefixes such as "mixamorig:"."""
+        """Look up a joint by name.
+
+        Args:
+            name: The joint's name. Letter case and prefixes such as "mixamorig:" are ignored.
+
+        Returns:
+            The joint's index.
+
+        Raises:
+            ValueError: If no joint has that name, or several do.
+
+        Example:
+            >>> mocax.ready_skeleton("mixamo").joint_index("head")
+            5
+        """
         return find_joint(name, self.joint_names)
 
     @property
     def num_joints(self) -> int:
+        """The number of joints, J."""
         return len(self.parents)
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes, N, which counts the joints and the end sites."""
         return self.num_joints + len(self.end_sites)
 
     @property
     def bone_parents(self) -> tuple[int, ...]:
-        """The parent of each bone. Bones are listed joints first, then end sites."""
+        """The parent joint of each of the N bones. The joints come first, then the end sites."""
         return self.parents + tuple(site.joint for site in self.end_sites)
 
     @property
     def bone_offsets(self) -> Array:
-        """`offsets`, then `end_site_offsets`."""
+        """(N, 3) `offsets` followed by `end_site_offsets`. It raises if there are no bones."""
         if self.offsets is None:
             raise ValueError(
                 "this skeleton has no bones; pass offsets= where you build it, "
@@ -136,13 +191,13 @@ class Skeleton(FrozenPytree):
 
     @property
     def bone_nodes(self) -> list[int]:
-        """Each bone's index in node space."""
+        """The index in `node_pos` of each bone's joint or end site."""
         tips = [site.node for site in self.end_sites]
         return sorted(set(range(self.num_nodes)) - set(tips)) + tips
 
     @property
     def node_bones(self) -> list[int]:
-        """Each node's index among the bones."""
+        """The index in `bone_offsets` of each node. This is the inverse of `bone_nodes`."""
         return np.argsort(self.bone_nodes).tolist()
 
     def __repr__(self) -> str:

@@ -12,11 +12,11 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_aims import Bones, find_aims, without_empty_bones
-from mocax.retargeting.fit_arrays import branch, columns, fold, stored
-from mocax.retargeting.fit_plan import Plan, Stage
-from mocax.retargeting.fit_rest import stance
-from mocax.retargeting.fit_time import (
+from mocax.retargeting.arrays import branch, columns, fold, stored
+from mocax.retargeting.fitting.aims import Bones, find_aims, without_empty_bones
+from mocax.retargeting.fitting.plan import Plan, Stage
+from mocax.retargeting.fitting.rest import stance
+from mocax.retargeting.fitting.smoothing import (
     Noise,
     around_gaps,
     find_noise,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mocax.retargeting.fit_limbs import Limb, limbs_of
+from mocax.retargeting.fitting.limbs import Limb, limbs_of
 from mocax.skeleton.body import Body, unit
 from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.parts import LIMBS, feet_by_name

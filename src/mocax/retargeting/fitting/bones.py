@@ -6,15 +6,15 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.positions import zero_unless
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.fit_aims import (
+from mocax.retargeting.arrays import columns, stored
+from mocax.retargeting.fitting.aims import (
     Bones,
     bones_below,
     by_child,
     fork_aims,
     without_empty_bones,
 )
-from mocax.retargeting.fit_arrays import columns, stored
-from mocax.retargeting.fit_plan import Plan, plan_for
+from mocax.retargeting.fitting.plan import Plan, plan_for
 from mocax.rotations import arcs, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, left_and_forward, parse_axis

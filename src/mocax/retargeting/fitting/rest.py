@@ -4,9 +4,9 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
-from mocax.retargeting.fit_arrays import columns, fold, stored
-from mocax.retargeting.fit_limbs import Limb
-from mocax.retargeting.fit_plan import FORWARD, LEFT, UP, Plan
+from mocax.retargeting.arrays import columns, fold, stored
+from mocax.retargeting.fitting.limbs import Limb
+from mocax.retargeting.fitting.plan import FORWARD, LEFT, UP, Plan
 from mocax.rotations import arcs, matrix, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.body import unit

@@ -10,7 +10,7 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.planting import nearest_frames
 from mocax.motion.working import WorkingClip, hold_last_frame
-from mocax.retargeting.fit_arrays import branch, fold
+from mocax.retargeting.arrays import branch, fold
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 

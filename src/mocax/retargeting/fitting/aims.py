@@ -7,8 +7,8 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
 from mocax.kinematics.positions import zero_unless
-from mocax.retargeting.fit_arrays import fold, stored
-from mocax.retargeting.fit_plan import Plan
+from mocax.retargeting.arrays import fold, stored
+from mocax.retargeting.fitting.plan import Plan
 from mocax.rotations import arcs, planes
 from mocax.rotations.planes import Planes
 

@@ -1,0 +1,1 @@
+"""The parts of `fit_rotations`, which finds joint rotations from positions."""
