@@ -71,7 +71,7 @@ def get_node_lr_pairs(rig: "Skeleton | Bvh") -> list[tuple[int, int]]:
 
     Example:
         >>> len(mocax.get_lr_pairs(clip.skeleton)), len(mocax.get_node_lr_pairs(clip.skeleton))
-        (8, 12)
+        (8, 10)
     """
     skeleton = as_skeleton(rig)
     return list(nodes.node_pairs(skeleton, skeleton.lr_pairs))

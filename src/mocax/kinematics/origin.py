@@ -35,7 +35,7 @@ class Origin(NamedTuple):
 
     Example:
         >>> origin = mocax.Origin(place=np.array([2.0, 0.0, 1.0]), heading=0.0)
-        >>> moved = mocax.restore_origin(clip, origin)
+        >>> moved = mocax.restore_origin(clip, origin=origin)
         >>> np.allclose(moved.root_pos, clip.root_pos + origin.place, atol=1e-5)
         True
     """
