@@ -14,6 +14,7 @@ from mocax.base.text import listed
 from mocax.data.channels.store import Store
 from mocax.data.copies import span_name, take_name
 from mocax.data.corpus.columns import Runs
+from mocax.data.reading.small_files import read_text
 from mocax.data.source import CAPTION
 from mocax.data.spans import SpanStore
 
@@ -35,24 +36,9 @@ class Caption(NamedTuple):
     end: float = 0.0
 
 
-def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
-    """Any failure is a `ValueError` that names the file."""
-    try:
-        if (size := os.stat(path).st_size) > most:  # noqa: PTH116
-            raise ValueError(f"{path} is larger than the limit of {most // 2**20} MiB")
-        # Making a `Path` would take a good part of the time that a small file does.
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            return file.read(size)
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-
-
 def read_lines(path: str | os.PathLike[str], most: int) -> dict[int, str]:
     """The lines of a text file that are not blank, by their numbers."""
-    from bs4 import UnicodeDammit
-
-    text = UnicodeDammit(read_bytes(path, most), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    if "\0" in (text := text or ""):
+    if "\0" in (text := read_text(path, most)):
         raise ValueError(f"{path} is not text, or is UTF-16 with no byte-order mark")
     lines = enumerate(map(str.strip, text.splitlines()), 1)
     return {number: line for number, line in lines if line}
@@ -105,6 +91,8 @@ def with_captions(
         for index in indices
     }
     if lacking := [source.names[index] for index, spans in found.items() if not spans]:
+        if isinstance(given, str | os.PathLike):
+            lacking = [f"{name} in {Path(given, f'{name}.txt')}" for name in lacking]
         raise ValueError(f"there is no caption for {listed(lacking)}; filter those clips out first")
     return captioned(store, indices, found, swap)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from mocax.base.arrays import default_float
 from mocax.base.text import listed
-from mocax.data.captioning import BySpan, by_span, captioned, read_bytes, read_captions, read_lines
+from mocax.data.captioning import BySpan, by_span, captioned, read_captions, read_lines
 from mocax.data.channels.store import Store
+from mocax.data.reading.small_files import read_bytes
 from mocax.data.source import Source
 from mocax.features.humanml3d import FPS, JOINTS, PARENTS, check_lengths, from_humanml3d
 from mocax.io.npz import _array as parse_array
@@ -22,6 +23,8 @@ MAX_LIST_BYTES = MAX_MOTION_BYTES = 2**26
 
 # The shape of a frame in each folder of motions. The first is smaller, and needs no decoding.
 _FOLDERS = {"new_joints": (JOINTS, 3), "new_joint_vecs": (263,)}
+# In metres. It is far beyond any real path, and decoding cannot overflow below it.
+_LARGEST_VALUE = 1e4
 _KIT_FRAMES = (21, 3), (251,)
 _PARENT_OF_BONE = np.array(PARENTS[1:])
 
@@ -48,9 +51,12 @@ def read_humanml3d(root: Path, split: str | None, mirror_copies: bool, skip_erro
                 raise ValueError(f"{path} holds no caption that can be used")
         except ValueError as error:
             failures[name] = str(error)
-            continue
-        clips[name] = make_clip(joints)
-        captions.append(spans)
+        except OSError as error:
+            wanted = "" if split is None else f", but {_list_path(root, split).name} lists {name}"
+            failures[name] = f"{error.filename} cannot be read ({error.strerror}){wanted}"
+        else:
+            clips[name] = make_clip(joints)
+            captions.append(spans)
     _report(failures, root, can_skip=skip_errors and bool(clips))
     source = Source(
         names=list(clips),
@@ -80,8 +86,12 @@ def _all_names(folder: Path) -> list[str]:
     return sorted(x.removesuffix(".npy") for x in files if x.endswith(".npy") and x[0] != ".")
 
 
+def _list_path(root: Path, split: str) -> Path:
+    return root / f"{split.removesuffix('.txt')}.txt"
+
+
 def _listed_names(root: Path, split: str) -> list[str]:
-    path = root / f"{split.removesuffix('.txt')}.txt"
+    path = _list_path(root, split)
     if not path.is_file():
         others = sorted(x.stem for x in root.glob("*.txt"))
         raise ValueError(f"there is no list {path}; the splits here are {others}")
@@ -124,10 +134,9 @@ def _read_joints(path: str, frame: tuple[int, ...]) -> np.ndarray:
             + is_kit
             * "; that is KIT-ML's rig, which this does not read"
         )
-    if not np.isfinite(array).all():
-        raise ValueError(
-            f"{path} has NaN or infinity in frame {np.argwhere(~np.isfinite(array))[0, 0]}"
-        )
+    if not (is_sane := np.abs(array) < _LARGEST_VALUE).all():
+        first = np.argwhere(~is_sane)[0, 0]
+        raise ValueError(f"{path} has NaN or infinity, or an absurd value, in frame {first}")
     joints = array.astype(default_float(), copy=False)
     joints = joints if array.ndim == 3 else np.ascontiguousarray(from_humanml3d(joints))
     # Vectors that were normalised, or joints in another unit, decode to no human body.

@@ -21,7 +21,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.data.corpus.columns import Column
-from mocax.data.corpus.mapped import FORMAT_VERSION, FRAMES, HEADER, RecordFile, Stored
+from mocax.data.corpus.header import FORMAT_VERSION
+from mocax.data.corpus.mapped import FRAMES, HEADER, RecordFile, Stored
 from mocax.data.corpus.records import encoded, layout_of, stored_motions, stored_rig
 from mocax.data.corpus.version1 import check_all_frames, in_units_of_clips
 from mocax.data.kinds import ChannelKind

@@ -12,16 +12,17 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from mocax.data.corpus.columns import Column, Runs
+from mocax.data.corpus.header import check_header
 
-FORMAT_VERSION = 3
 HEADER, FRAMES = "mocax.json", "frames.bin"
 
-# Copying from a memory map is quickest, but each page that it touches stays with the process.
+# Copying from a memory map is quickest, but each page that it touches stays with the process,
+# and all of the map counts against a limit on the address space.
 _LARGEST_MAPPED = 2**28
 
 
@@ -32,11 +33,13 @@ class RecordFile:
         self._path, self._file = path, path.open("rb")
         weakref.finalize(self, self._file.close)
         with zipfile.ZipFile(self._file) as archive:
-            self.header = header = json.loads(archive.read(HEADER))
+            self.header = header = json.loads(_header_text(archive))
+            start = _data_offset(self._file, frames := archive.getinfo(FRAMES))
+        size = os.fstat(self._file.fileno()).st_size
+        check_header(header, min(frames.file_size, size - start))
+        self._map = None
+        if size <= _LARGEST_MAPPED or not hasattr(os, "preadv"):
             self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-            start = _data_offset(self._map, archive.getinfo(FRAMES))
-        if header["format_version"] not in range(1, FORMAT_VERSION + 1):
-            raise ValueError(f"its format version {header['format_version']} needs a newer mocax")
         if expected_id not in (None, header["id"]):
             raise ValueError(f"{path} was replaced after it was opened; open it again")
         self.bounds = start + np.array(header["bounds"], np.int64)
@@ -58,7 +61,7 @@ class RecordFile:
     def read(self, out: np.ndarray, pieces: list[list[int]]) -> None:
         """Fill `out`. Each piece is a place in the file, a place in `out` and a size, in bytes."""
         target = out.reshape(-1).view(np.uint8).data
-        if len(self._map) <= _LARGEST_MAPPED or not hasattr(os, "preadv"):
+        if self._map is not None:
             source = memoryview(self._map)
             for start, place, size in pieces:
                 target[place : place + size] = source[start : start + size]
@@ -145,9 +148,14 @@ class Remembered(Column):
         out[targets] = self._values[runs.rows]
 
 
-def _data_offset(archive: mmap.mmap, member: zipfile.ZipInfo) -> int:
-    """Past the member's local header: 30 bytes that end with the lengths of what follows."""
-    if member.compress_type != zipfile.ZIP_STORED:
+def _header_text(archive: zipfile.ZipFile) -> bytes:
+    """Nothing is unpacked, so a small file cannot make a huge header."""
+    if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
         raise ValueError("it was compressed after it was prepared, and so cannot be mapped")
-    start = member.header_offset
-    return start + 30 + sum(struct.unpack_from("<HH", archive, start + 26))
+    return archive.read(HEADER)
+
+
+def _data_offset(archive: BinaryIO, member: zipfile.ZipInfo) -> int:
+    """Past the member's local header: 30 bytes that end with the lengths of what follows."""
+    start = archive.seek(member.header_offset)
+    return start + 30 + sum(struct.unpack("<26xHH", archive.read(30)))

@@ -1,7 +1,9 @@
 """`preprocess_directory` and `load_preprocessed`."""
 
 import os
+import struct
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,12 @@ _DESCRIPTIONS = (
     *("skeleton_info", "representation", "position_centering", "fps", "center_root"),
     *("uniformity", "mean", "std", "constant_channels", "position_stats"),
     *("target_skeleton", "joint_maps"),
+)
+
+# What `zipfile` raises for a damaged archive, and what a value of the wrong type in a header does.
+_MALFORMED = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError),
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
 )
 
 
@@ -179,9 +187,13 @@ def load_preprocessed(path: str | os.PathLike[str]) -> Corpus:
     path = Path(path).resolve(strict=True)
     home = path.with_name(path.name + HOME)
     try:
-        source, header = (read_corpus if _is_ours(path) else read_peer)(path, home)
-    except (zipfile.BadZipFile, KeyError, OSError, ValueError) as error:
+        return _opened(path, home)
+    except _MALFORMED as error:
         raise ValueError(f"{path} cannot be opened as a prepared dataset: {error}") from error
+
+
+def _opened(path: Path, home: Path) -> Corpus:
+    source, header = (read_corpus if _is_ours(path) else read_peer)(path, home)
     streams = clips_of(source.clips[0]).streams
     for space in SPACES:
         if f"{space}_pos" in streams and header["skeleton_info"]:

@@ -7,12 +7,12 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from mocax.base.text import listed
 from mocax.data.reading.names import ClipFinder, clip_name
 from mocax.data.reading.numbers import parse_column
+from mocax.data.reading.small_files import read_text
 from mocax.data.sample import MOTION
 from mocax.io.load import SUFFIXES
 
@@ -37,10 +37,14 @@ def label_rows(
     if labels is None:
         return {name: {} for name in names}
     if isinstance(labels, str | os.PathLike):
+        text = unicodedata.normalize("NFC", read_text(labels, MAX_BYTES))
         try:
-            return _read_csv(Path(labels), ClipFinder(names, others, suffixes), set(names))
+            rows = _parse_csv(text, ClipFinder(names, others, suffixes), set(names))
+            # An empty cell is found here, where the error can name the file.
+            label_columns(rows, [name for name in names if name in rows])
         except (ValueError, csv.Error) as error:
             raise ValueError(f"{labels}: {error}") from None
+        return rows
     values = {name: labels(name) if callable(labels) else labels.get(name) for name in names}
     for name in others if callable(labels) else labels:
         # A function need not cope with the files that were filtered out.
@@ -60,13 +64,12 @@ def label_columns(rows: Rows, names: Sequence[str]) -> dict[str, list[Any]]:
     return {channel: [rows[name][channel] for name in names] for channel in channels}
 
 
-def _read_csv(path: Path, find: ClipFinder, wanted: set[str]) -> Rows:
-    from bs4 import UnicodeDammit
+def in_label_file(labels: object) -> str:
+    """The words that end a message about a missing label."""
+    return f" in {labels}" if isinstance(labels, str | os.PathLike) else ""
 
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"larger than the limit of {MAX_BYTES // 2**20} MiB")
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-    text = unicodedata.normalize("NFC", text or "")
+
+def _parse_csv(text: str, find: ClipFinder, wanted: set[str]) -> Rows:
     tables = {delimiter: _lines(text, delimiter) for delimiter in "\t;|,"}
     delimiter = max(tables, key=lambda delimiter: len(tables[delimiter]))
     titles, body = _split_header(tables[delimiter], find)

@@ -10,7 +10,7 @@ import numpy as np
 from mocax.base.text import listed
 from mocax.data.kinds import first_present
 from mocax.data.reading.classes import Classes, classify
-from mocax.data.reading.labels import Labels, label_columns, label_rows
+from mocax.data.reading.labels import Labels, in_label_file, label_columns, label_rows
 from mocax.data.source import Source
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.stacking import named_clips, on_common_ground, trim
@@ -32,7 +32,7 @@ def source_of_clips(
         labels = dict(zip(names, plain, strict=True))
     rows = label_rows(labels, names)
     if lacking := [name for name in names if name not in rows]:
-        raise ValueError(f"there is no label for {listed(lacking)}")
+        raise ValueError(f"there is no label for {listed(lacking)}{in_label_file(labels)}")
     columns, class_lists = classify(label_columns(rows, names), rows.values(), classes)
     return Source(
         names=names,

@@ -11,7 +11,7 @@ from mocax.base.progress import with_progress
 from mocax.base.text import listed
 from mocax.data.reading.classes import Classes, Columns, classify
 from mocax.data.reading.folder_rig import choose_folder_rig
-from mocax.data.reading.labels import Labels, Rows, label_columns, label_rows
+from mocax.data.reading.labels import Labels, Rows, in_label_file, label_columns, label_rows
 from mocax.data.reading.mixes import Facts, check_mix
 from mocax.data.reading.names import named_files
 from mocax.data.reading.options import ReadOptions
@@ -46,7 +46,8 @@ class Survey:
         self._facts: dict[str, Facts] = {}
         self._digests: list[str] = []
         self._lengths: list[int] = []
-        self._skipped = {x: f"{x} has no label" for x in self._files if x not in self._rows}
+        cause = f"has no label{in_label_file(labels)}"
+        self._skipped = {x: f"{x} {cause}" for x in self._files if x not in self._rows}
         self._refuse_bad_files(even_if_skipping=len(self._skipped) == len(self._files))
         self._files = {name: path for name, path in self._files.items() if name in self._rows}
         # Bad labels are refused before the files are read, which may take long.
