@@ -59,7 +59,7 @@ MODEL_OPTIONS = {
     "inputs": ["pose velocity", "pose velocity bones offset"],
     "pooling": ["last", "all"],
 }
-LENGTHS = (1000, 3000)
+LENGTHS = (600, 2000)
 READY_PIPELINES = {
     "`standard()`": mocax.AugmentationPipeline.standard(
         RIG, representation=None, num_frames=FRAMES

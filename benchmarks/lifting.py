@@ -20,11 +20,11 @@ from training import STEPS_PER_CALL, dense, in_batches, new_layers, summary, tra
 
 import mocax
 
-RIG = mocax.ready_skeleton("h36m17")
+RIG = mocax.ready_skeleton("h36m17", up_axis="+y")
 BATCH, WIDTH = 64, 256
 # CMU's unit of length is 1 / 0.45 inches.
 METRES_PER_UNIT = 0.0254 / 0.45
-AZIMUTHS, FILLS, LENGTHS = (0, 90, 180, 270), ((0.5, 0.9), (0.1, 0.9)), (2000, 6000)
+AZIMUTHS, FILLS, LENGTHS = (0, 90, 180, 270), ((0.5, 0.9), (0.1, 0.9)), (1000, 3000)
 # From (N, J, 3) poses and a key, to their keypoints and their positions in the camera's frame.
 View = Callable[[np.ndarray, jax.Array], tuple[jax.Array, jax.Array]]
 
