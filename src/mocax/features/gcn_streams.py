@@ -23,7 +23,11 @@ STREAMS = ("joint", "bone", "joint_motion", "bone_motion")
 
 
 class Poses(NamedTuple):
-    """(V, C, M, T) `points`, and (V, 1, M, T) `scores` that are zero where a joint is missing."""
+    """(C, M, T * V) `points`, and (1, M, T * V) `scores` that are zero where a joint is missing.
+
+    Frames and joints share one axis, in the order in which clips store them and models take them.
+    A CPU then vectorises the reading and the writing, which it cannot do for a full transpose.
+    """
 
     points: Array
     scores: Array
@@ -75,10 +79,9 @@ class People(NamedTuple):
         return [jnp.take(x, materialize(rows), axis=0, mode="clip").astype(dtype) for x in flat]
 
     def _as_poses(self, *rows: Array) -> Poses:
-        count, frames, joints = rows[1].shape
-        turned = (materialize(materialize(x).reshape(count * frames, -1).T) for x in rows)
-        points, scores = (x.reshape(joints, -1, count, frames) for x in turned)
-        is_nan = jnp.isnan(planes.total(jnp.split(points, points.shape[1], axis=1)))
+        count, size = len(rows[1]), rows[1][0].size
+        points, scores = (materialize(x).reshape(count, size, -1).transpose(2, 0, 1) for x in rows)
+        is_nan = jnp.isnan(planes.total(jnp.split(points, len(points))))
         return Poses(points, materialize(jnp.where(is_nan, 0, scores)))
 
 
@@ -101,7 +104,7 @@ class Placement(NamedTuple):
     def __call__(self, poses: Poses) -> Poses:
         origin, matrix = materialize(tuple(map(jnp.stack, self)))
         terms = (
-            matrix[None, :, dim, None, None] * (poses.points[:, dim, None] - origin[dim])
+            matrix[:, dim, None, None] * (poses.points[dim, None] - origin[dim])
             for dim in range(len(origin))
         )
         return poses._replace(points=planes.total(terms))
@@ -110,7 +113,7 @@ class Placement(NamedTuple):
 def take_streams(
     names: Sequence[str], now: Poses, then: Poses, starts: Sequence[int], with_scores: bool
 ) -> Array:
-    """(V, C, M, T) the streams `names` side by side, with zero where a value is missing.
+    """(C, M, T * V) the streams `names` side by side, with zero where a value is missing.
 
     Args:
         now: The poses.
@@ -119,8 +122,12 @@ def take_streams(
         with_scores: Whether each stream ends in a channel of scores.
     """
 
+    def at_starts(values: Array) -> Array:
+        joints = np.arange(0, values.shape[-1], len(starts))[:, None] + starts
+        return jnp.take(values, joints.ravel().astype(np.int32), axis=-1, mode="clip")
+
     def bones(poses: Poses) -> Poses:
-        return poses.minus(poses.map(lambda x: jnp.take(x, np.array(starts), 0, mode="clip")))
+        return poses.minus(poses.map(at_starts))
 
     motion = materialize(then.minus(now))
     streams = {
@@ -134,4 +141,4 @@ def take_streams(
         for points, scores in map(streams.__getitem__, names)
         for values in (points, *[scores] * with_scores)
     ]
-    return jnp.concatenate(parts, axis=1)
+    return jnp.concatenate(materialize(parts))

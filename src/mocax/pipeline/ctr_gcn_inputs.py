@@ -86,10 +86,15 @@ class CtrGcnInputs(GcnInputs):
             placement = placement.turned(turn_of(angles.astype(dtype)))
         times = _resized_window(start, kept, self.num_frames, dtype)
         now = placement(people.between(order[: self.num_people], in_one_kernel(times)))
-        return Sample(now, now.map(lambda x: jnp.pad(x[..., 1:], [(0, 0)] * 3 + [(0, 1)])))
+        joints = people.scores.shape[-1]
+        then = now.map(lambda x: jnp.pad(x[..., joints:], [(0, 0), (0, 0), (0, joints)]))
+        return Sample(now, then)
 
-    def _arranged(self, vcmt: Array) -> Array:
-        return vcmt.transpose(1, 3, 0, 2)
+    def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
+        return values.transpose(0, 2, 1)
+
+    def _shape(self, num_joints: int) -> tuple[int, ...]:
+        return -1, self.num_frames, num_joints, self.num_people
 
 
 def _resized_window(start: Array, kept: Array, count: int, dtype: np.dtype) -> TimeMap:

@@ -26,6 +26,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import checked_batch, map_clips
 from mocax.motion.scene import Motion, clips_of
+from mocax.motion.validation import joint_count
 from mocax.motion.working import bounded_length, nan_unless
 from mocax.rotations import euler
 from mocax.rotations.planes import Planes
@@ -33,10 +34,14 @@ from mocax.skeleton.skeleton import Skeleton
 
 
 class Sample(NamedTuple):
-    """What a recipe makes of one scene: placed poses, and the pose that follows each."""
+    """What a recipe makes of one scene: placed poses, and the pose that follows each.
+
+    If there are `picks`, they list which of these frames the tensor holds.
+    """
 
     now: Poses
     then: Poses
+    picks: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,15 +87,15 @@ class GcnInputs:
         clips = clips_of(motion)
         rig, people = self._checked_rig(clips), People.of(clips)
         length, is_valid = bounded_length(motion.length, clips.frame_count)
-        now, then = self._sample(clips, people, length, key)
+        now, then, picks = self._sample(clips, people, length, key)
         values = take_streams(self.streams, now, then, bone_starts(rig), self._DIMS == 2)
         # A bad traced value in an earlier step leaves nothing but NaN, which must show.
         is_valid &= ~(
             jnp.isnan(clips.root_pos[..., 0]).all() & jnp.isnan(people.points[:, 0]).all()
         )
-        absent = [(0, 0), (0, 0), (0, self.num_people - values.shape[2]), (0, 0)]
+        absent = [(0, 0), (0, self.num_people - values.shape[1]), (0, 0)]
         values = materialize(jnp.pad(nan_unless(values, materialize(is_valid)), absent))
-        return self._arranged(values).astype(people.points.dtype)
+        return self._arranged(values, rig.num_joints, picks).astype(people.points.dtype)
 
     def _checked_rig(self, clips: MotionArrays) -> Skeleton:
         name = type(self).__name__
@@ -105,20 +110,29 @@ class GcnInputs:
     def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> Sample:
         raise NotImplementedError
 
-    def _arranged(self, vcmt: Array) -> Array:
+    def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
+        """(C, M, T * V) `values` in the order of the model's tensor, with axes still merged.
+
+        A CPU stores long axes faster than short ones, so they are split only after the batch's loop.
+        """
+        raise NotImplementedError
+
+    def _shape(self, num_joints: int) -> tuple[int, ...]:
         raise NotImplementedError
 
 
 @jax.jit
 def _of_one(inputs: GcnInputs, motion: Motion, key: jax.Array | None) -> Array:
-    return on_any_mesh(inputs._tensor, motion, key)
+    tensor = on_any_mesh(inputs._tensor, motion, key)
+    return tensor.reshape(inputs._shape(joint_count(clips_of(motion))))
 
 
 @functools.partial(jax.jit, static_argnames="chunk_size")
 def _of_batch(
     inputs: GcnInputs, batch: Any, key: jax.Array | None, chunk_size: int | None
 ) -> Array:
-    return map_clips(inputs._tensor, batch, key, chunk_size)
+    tensors = map_clips(inputs._tensor, batch, key, chunk_size)
+    return tensors.reshape(len(tensors), *inputs._shape(joint_count(clips_of(batch))))
 
 
 def unit_draws(key: jax.Array, count: int) -> Array:

@@ -45,17 +45,29 @@ class _PysklInputs(GcnInputs):
     ) -> Sample:
         """Motion is measured to the clip's next frame, and not to the next one that is sampled."""
         (shown, length), order = cast.shown, cast.order[: self.num_people]
-        picked = materialize(self._frames(length, len(shown), key))
+        picked, picks = materialize(self._frames(length, len(shown), key)), None
+        if len(picked) > self.num_frames:
+            # Several clips share most frames, so each is computed once and then copied.
+            picked, picks = jnp.arange(len(shown), dtype=np.int32), picked
         now, then = (
             placement(people.at(order, jnp.take(shown, x, mode="clip")))
             for x in (picked, picked + 1)
         )
-        has_next = (picked + 1 < length)[None, None, None]
-        return Sample(now, then._replace(scores=jnp.where(has_next, then.scores, 0)))
+        has_next = materialize(jnp.repeat(picked + 1 < length, people.scores.shape[-1]))
+        scores = jnp.where(has_next[None, None], then.scores, 0)
+        return Sample(now, then._replace(scores=scores), picks)
 
-    def _arranged(self, vcmt: Array) -> Array:
-        clips = vcmt.reshape(*vcmt.shape[:3], -1, self.num_frames)
-        return clips.transpose(3, 2, 4, 0, 1)
+    def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
+        points = values.reshape(len(values), -1).T
+        if picks is None:
+            return points
+        rows = materialize(points).reshape(-1, num_joints * len(values))
+        starts = np.arange(0, len(rows), len(rows) // self.num_people, dtype=np.int32)
+        wanted = materialize(starts[None, :, None] + picks.reshape(-1, 1, self.num_frames))
+        return jnp.take(rows, wanted, axis=0, mode="clip")
+
+    def _shape(self, num_joints: int) -> tuple[int, ...]:
+        return -1, self.num_people, self.num_frames, num_joints, 3 * len(self.streams)
 
 
 @jax.tree_util.register_static
