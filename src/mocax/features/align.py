@@ -22,11 +22,31 @@ def align(
     method: str | None = None,
     rows_per_frame: Scalar = 1.0,
 ) -> Array:
-    """One row for each frame of `clip`, from an array with one for each frame of its original.
+    """Make per-frame labels or audio features follow a clip that was cropped or retimed.
 
-    `method` is "linear" for floats and "nearest" for anything else, by default. For an array at
-    another rate, such as audio features, `rows_per_frame` is its rate over the original's.
-    The people of a scene share their timing, so it takes one array for all of them.
+    Every step records in `source_frame` which frames of the original a clip shows, and this reads
+    the array at those frames. An array that must also follow a turn or a mirror belongs in a track;
+    see `MotionArrays.with_track`.
+
+    Args:
+        per_frame_array: (rows, ...) values that describe the original clip from its first frame.
+        clip: The clip or scene after any steps. A scene takes one array for all its people.
+        method: "linear" or "nearest". By default floats are interpolated linearly, and any other
+            type takes the nearest row.
+        rows_per_frame: The array's rate divided by the original clip's frame rate, such as
+            100 / 30 for audio features at 100 Hz.
+
+    Returns:
+        (F, ...) values, one row for each frame of `clip`. Padding repeats the last real row.
+
+    Raises:
+        ValueError: If "linear" is asked of an array that is not float, or the array has too few
+            rows. Under `jit`, too few rows give NaN instead, or an integer type's extreme value.
+
+    Example:
+        >>> faster = mocax.speed_perturbation_arrays(clip, factor=2.0)
+        >>> mocax.align(np.arange(90) // 4, faster)[:6].tolist()
+        [0, 0, 1, 1, 2, 2]
     """
     resolve.require_one(clip, "align")
     if isinstance(clip, Scene):

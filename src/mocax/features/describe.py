@@ -34,6 +34,17 @@ class _Blocks:
         return _block(name) in self._ranges()
 
     def slice(self, name: str) -> slice:
+        """Return a block's range as a slice, to index a tensor's columns or channels with.
+
+        Args:
+            name: A stream such as "joint_rot", or the name of its block, such as "joint_rotations".
+
+        Returns:
+            `slice(start, end)`.
+
+        Raises:
+            KeyError: If there is no such block.
+        """
         return slice(*self[name])
 
     def _ranges(self) -> Ranges:
@@ -42,7 +53,20 @@ class _Blocks:
 
 @dataclasses.dataclass(frozen=True)
 class FeatureDescriptor(_Blocks):
-    """The `(start, end)` columns of each block of a flat tensor, and how many there are."""
+    """The columns that each stream takes in a flat tensor.
+
+    `descriptor[name]` gives a stream's `(start, end)`, and `name in descriptor` tells whether it
+    was packed. Get a descriptor from `FeatureSpec.describe` or `describe_features`.
+
+    Attributes:
+        ranges: The `(start, end)` columns of each block, in order, by the block's name.
+        total_dim: D, the number of columns.
+
+    Example:
+        >>> columns = mocax.describe_features(21, "6d")
+        >>> columns["joint_rot"], columns.total_dim
+        ((3, 129), 129)
+    """
 
     ranges: Ranges
     total_dim: int
@@ -53,11 +77,25 @@ class FeatureDescriptor(_Blocks):
 
 @dataclasses.dataclass(frozen=True)
 class GraphDescriptor(_Blocks):
-    """The vertices and channels of a "ctv", "tvc" or "ctvm" tensor.
+    """The vertices and channels that each stream takes in a "ctv", "tvc" or "ctvm" tensor.
 
-    The root's streams, and tracks with no row for each joint or foot, share vertex 0, at
-    `root_ranges`. The others lie at `channel_ranges` of the vertices from `first_vertex`, which is
-    what to add to a joint's or a node's index.
+    The root's streams share vertex 0, as do tracks that have no row for each joint or foot. All
+    other streams lie on the vertices from `first_vertex` on, and `descriptor[name]` gives their
+    `(start, end)` channels. Get a descriptor from `FeatureSpec.describe` or
+    `describe_graph_features`.
+
+    Attributes:
+        num_channels: C. If the root and the joints need different numbers, it is the larger one.
+        num_vertices: V, including the root's own vertex.
+        packs_root: Whether vertex 0 holds the root's streams.
+        first_vertex: What to add to the index of a joint or a node to get its vertex: 0 or 1.
+        channel_ranges: The `(start, end)` channels of each block on the joints or nodes.
+        root_ranges: The `(start, end)` channels of each block on the root's vertex.
+
+    Example:
+        >>> graph = mocax.describe_graph_features(21, "6d")
+        >>> graph.first_vertex, graph["joint_rot"], graph.root_ranges
+        (1, (0, 6), {'root_pos': (0, 3)})
     """
 
     num_channels: int
@@ -68,7 +106,19 @@ class GraphDescriptor(_Blocks):
     root_ranges: Ranges
 
     def shape(self, num_frames: int, layout: str = "ctv", num_people: int = 1) -> tuple[int, ...]:
-        """The shape of one clip's tensor. Only "ctvm" has an axis for `num_people`."""
+        """Return the shape of one sample's tensor.
+
+        Args:
+            num_frames: T, the number of frames.
+            layout: "ctv", "tvc" or "ctvm".
+            num_people: M, for which only "ctvm" has an axis.
+
+        Returns:
+            The sizes of the axes, in the layout's order.
+
+        Raises:
+            ValueError: If `layout` is not one of those three.
+        """
         check_choice("layout", layout, ("ctv", "tvc", "ctvm"))
         sizes = {"c": self.num_channels, "t": num_frames, "v": self.num_vertices, "m": num_people}
         return tuple(sizes[axis] for axis in layout)
@@ -86,7 +136,30 @@ def describe_features(
     num_nodes: int | None = None,
     num_contacts: int | None = None,
 ) -> FeatureDescriptor:
-    """The columns of `pack_to_flat`. Node streams need `num_nodes`, and contacts `num_contacts`."""
+    """Work out the columns of `pack_to_flat` from counts alone, as when sizing a model.
+
+    If you have a clip, `FeatureSpec.describe` finds the counts itself, and handles tracks too.
+
+    Args:
+        num_joints: J, the number of joints.
+        representation: How "joint_rot" is stored, such as "6d" or "quat".
+        include_root_pos: Whether the default streams include "root_pos".
+        streams: The streams that are packed, in order. By default "root_pos" and "joint_rot".
+        num_nodes: N, the number of joints and end sites. Node streams need it.
+        num_contacts: K, the number of foot joints. "foot_contact" needs it.
+
+    Returns:
+        The columns of each stream, and their total.
+
+    Raises:
+        ValueError: If a stream is unknown, a count that it needs is absent, or `streams` is given
+            together with `include_root_pos=False`.
+
+    Example:
+        >>> streams = ["joint_pos", "foot_contact"]
+        >>> mocax.describe_features(21, streams=streams, num_contacts=4).ranges
+        {'joint_positions': (0, 63), 'foot_contacts': (63, 67)}
+    """
     if streams is None:
         streams = DEFAULT_STREAMS if include_root_pos else ("joint_rot",)
     elif not include_root_pos:
@@ -102,7 +175,26 @@ def describe_graph_features(
     streams: Iterable[str] | None = None,
     num_nodes: int | None = None,
 ) -> GraphDescriptor:
-    """The vertices and channels of `pack_to_ctv` and `pack_to_tvc`."""
+    """Work out the vertices and channels of `pack_to_ctv` and `pack_to_tvc` from counts alone.
+
+    If you have a clip, `FeatureSpec.describe` finds the counts itself, and handles tracks too.
+
+    Args:
+        num_joints: J, the number of joints.
+        representation: How "joint_rot" is stored, such as "6d" or "quat".
+        streams: The streams that are packed, in order. By default "root_pos" and "joint_rot".
+        num_nodes: N, the number of joints and end sites. Node streams need it.
+
+    Returns:
+        The channels of each stream, and the tensor's sizes.
+
+    Raises:
+        ValueError: If a stream is unknown, or is a node stream and `num_nodes` is absent.
+
+    Example:
+        >>> mocax.describe_graph_features(21, "6d").shape(64)
+        (6, 64, 22)
+    """
     table = stream_table(DEFAULT_STREAMS if streams is None else streams)
     return _graph_channels(table, representation, {"joint": num_joints, "node": num_nodes})
 

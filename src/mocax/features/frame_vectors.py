@@ -29,10 +29,26 @@ _SIXD = Encoding("6d")
 
 
 def to_frame_vectors(clip: MotionArrays) -> tuple[Array, Origin]:
-    """The (F, D) streams of `FRAME_VECTOR`, then any `joint_trans`; and the clip's origin.
+    """Encode a clip of any rig as vectors that do not depend on where it starts or faces.
 
-    The vectors are the same wherever the clip starts and whichever way it faces. A value
-    that needs a missing joint is zero.
+    The vectors play the part of HumanML3D's, but they keep each joint's true rotation and follow
+    fast spins. A row holds the streams of `FRAME_VECTOR`, and then `joint_trans` if the clip has
+    that. A value that needs a missing joint is zero.
+
+    Args:
+        clip: One person's 3D clip, with rotations, `fps` and a skeleton that knows its up axis.
+
+    Returns:
+        The (F, D) vectors, where D is 4 + 12 J + K for J joints and K foot joints; and the clip's
+        `Origin`, with which `from_frame_vectors` puts the motion back in its place.
+
+    Raises:
+        ValueError: If the clip is a batch, is 2D or lacks any of the above.
+
+    Example:
+        >>> vectors, origin = mocax.to_frame_vectors(clip)
+        >>> vectors.shape
+        (90, 260)
     """
     require_one_clip(clip, "to_frame_vectors")
     require_dims(clip, 3, "to_frame_vectors")
@@ -50,9 +66,31 @@ def from_frame_vectors(
     fps: float | None = None,
     representation: str = "6d",
 ) -> MotionArrays:
-    """The clip that (F, D) `vectors` describe. With no `origin` it is canonical.
+    """Decode frame vectors, such as a model's output, to a clip with rotations.
 
-    It follows the root's channels and the rotations; the other columns only repeat them.
+    Only the root's channels, the rotations and any `joint_trans` are read, since the other columns
+    follow from those. It is differentiable, so a loss can be taken on the decoded clip.
+
+    Args:
+        vectors: (F, D) rows like those of `to_frame_vectors`, not normalised.
+        skeleton: The rig that they describe, with its up axis.
+        origin: Where the clip starts and which way it faces. By default it starts above the world's
+            origin and faces forward, as after `canonicalize`.
+        length: How many leading rows are real. By default all are.
+        fps: The frame rate to give the clip, which `save` needs.
+        representation: How to store the clip's rotations.
+
+    Returns:
+        A clip of F frames on `skeleton`.
+
+    Raises:
+        ValueError: If D does not fit the skeleton, or a concrete value is not a rotation.
+
+    Example:
+        >>> vectors, origin = mocax.to_frame_vectors(clip)
+        >>> decoded = mocax.from_frame_vectors(vectors, clip.skeleton, origin=origin, fps=30)
+        >>> np.allclose(decoded.root_pos, clip.root_pos, atol=1e-4)
+        True
     """
     rig, up = upright_rig(require_skeleton(skeleton, "skeleton"), "from_frame_vectors")
     vectors = as_float_array(vectors, "vectors")

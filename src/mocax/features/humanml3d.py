@@ -52,12 +52,28 @@ class Block(NamedTuple):
 
 
 def to_humanml3d(joints: Any, *, length: Any = None) -> Array:
-    """(T, 22, 3) positions, in metres with Y up at 20 frames a second, as (T - 1, 263).
+    """Encode an array of joint positions as HumanML3D's 263 numbers a frame.
 
-    The floor must be at height 0, but the clip may start anywhere and face any way. Concrete
-    positions that are not those of a human body in metres raise a `ValueError`.
+    Each row holds the step to the next frame, so there is one row fewer than there are frames. To
+    encode clips and batches, use `FeatureSpec("humanml3d")`.
 
-    Of padded input, the first `length - 1` rows are real and the others are zero.
+    Args:
+        joints: (T, 22, 3) positions of SMPL's joints, in metres with Y up, at 20 frames a second.
+            The floor must be at height 0, but the clip may start anywhere and face any way.
+        length: How many leading frames are real. By default all are.
+
+    Returns:
+        (T - 1, 263) rows. The first `length - 1` are real, and the others are zero.
+
+    Raises:
+        ValueError: If `joints` has another shape or under two frames. Concrete positions also raise
+            if a bone is longer than 0.7 m or a limb's bone is shorter than 0.1 m, which catches
+            other units and joint orders. Traced positions are not checked.
+
+    Example:
+        >>> body = mocax.retarget(mocax.samples.walk(41, fps=20), to=mocax.ready_skeleton("smpl22"))
+        >>> mocax.to_humanml3d(mocax.forward_kinematics(body)).shape
+        (40, 263)
     """
     joints = _checked(joints, "joints", (JOINTS, 3))
     if len(joints) < 2:
@@ -69,16 +85,54 @@ def to_humanml3d(joints: Any, *, length: Any = None) -> Array:
 
 
 def from_humanml3d(vectors: Any, *, length: Any = None) -> Array:
-    """(T, 263) vectors as (T, 22, 3) positions. Frames past `length` repeat the last real one."""
+    """Decode HumanML3D vectors to an array of joint positions.
+
+    To get a clip with rotations, which can be saved or retargeted, use `clip_from_humanml3d`.
+
+    Args:
+        vectors: (T, 263) rows that are not normalised.
+        length: How many leading rows are real. By default all are.
+
+    Returns:
+        (T, 22, 3) positions in metres with Y up, which start above the origin. Frames past `length`
+        repeat the last real one.
+
+    Raises:
+        ValueError: If `vectors` has another shape. Map a batch with `jax.vmap`.
+
+    Example:
+        >>> body = mocax.retarget(mocax.samples.walk(41, fps=20), to=mocax.ready_skeleton("smpl22"))
+        >>> joints = mocax.prepare_humanml3d(mocax.forward_kinematics(body), None)
+        >>> np.allclose(mocax.from_humanml3d(mocax.to_humanml3d(joints)), joints[:-1], atol=1e-4)
+        True
+    """
     vectors = _checked(vectors, "vectors", (_COLUMNS,))
     return _on_real_frames(_decode, vectors, _length(length, vectors))
 
 
 def prepare_humanml3d(joints: Any, reference: Any, *, length: Any = None) -> Array:
-    """(T, 22, 3) positions on the floor, starting above the origin and facing +Z.
+    """Standardise joint positions as HumanML3D did before it encoded them.
 
-    They get the bone lengths of the (22, 3) pose `reference`, such as any decoded frame of the
-    data set. With None they keep their own.
+    The body gets the reference's bone lengths, and its path is scaled like its legs. It is then put
+    on the floor, starting above the origin and facing +Z. Prepare whole clips, and crop afterwards.
+
+    Args:
+        joints: (T, 22, 3) positions of SMPL's joints, with Y up.
+        reference: A (22, 3) pose whose bone lengths to use, such as any decoded frame of the data
+            set. With None the clip keeps its own.
+        length: How many leading frames are real. By default all are.
+
+    Returns:
+        (T, 22, 3) positions, in the reference's unit if there is one.
+
+    Raises:
+        ValueError: If `joints` or `reference` has another shape.
+
+    Example:
+        >>> body = mocax.retarget(mocax.samples.walk(41, fps=20), to=mocax.ready_skeleton("smpl22"))
+        >>> joints = mocax.prepare_humanml3d(mocax.forward_kinematics(body) + 5, None)
+        >>> float(joints[..., 1].min())
+        0.0
     """
     joints = _checked(joints, "joints", (JOINTS, 3))
     if reference is not None:

@@ -36,14 +36,15 @@ def clip_from_humanml3d(
 ) -> MotionArrays:
     """Decode HumanML3D vectors to a clip with rotations, which `save` and `retarget` accept.
 
-    The rotations are fitted to the decoded positions. Those that the vectors hold belong to no rig.
+    The rotations are fitted to the decoded positions. Those that the vectors hold are not read,
+    because they are not the local rotations of any rig.
 
     Args:
         vectors: (T, 263) rows that are not normalised.
         skeleton: SMPL's 22 joints with bones in metres, such as `ready_skeleton("smpl22")`. By
-            default the bones are measured, so that the clip has the decoded positions.
-        length: How many leading rows are real.
-        representation: How to store the rotations.
+            default the bones are measured from the decoded positions.
+        length: How many leading rows are real. By default all are.
+        representation: How to store the clip's rotations.
 
     Returns:
         A clip of T frames in metres, with Y up at 20 frames a second.
@@ -52,7 +53,11 @@ def clip_from_humanml3d(
         ValueError: If `vectors` has another shape, or `skeleton` is another rig.
 
     Example:
-        `mocax.save(mocax.clip_from_humanml3d(sample), "sample.glb")`
+        >>> body = mocax.retarget(mocax.samples.walk(41, fps=20), to=mocax.ready_skeleton("smpl22"))
+        >>> sample = mocax.clip_from_humanml3d(mocax.to_humanml3d(mocax.forward_kinematics(body)))
+        >>> sample.joint_rot.shape
+        (40, 22, 4)
+        >>> mocax.save(sample, "sample.glb")
     """
     rig = smpl_skeleton(JOINTS) if skeleton is None else require_skeleton(skeleton, "skeleton")
     if rig.parents != PARENTS:

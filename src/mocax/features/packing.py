@@ -21,10 +21,24 @@ from mocax.motion.working import nan_unless, zero_padding
 def pack_to_flat(
     clip: Motion, center_root: bool = True, *, streams: Sequence[str] = DEFAULT_STREAMS
 ) -> Array:
-    """(T, D): each of `streams` in turn, vertex by vertex. Padding frames are zero.
+    """Pack a clip into one row of numbers for each frame, as sequence models take it.
 
-    `center_root` subtracts the root's position in the first frame that has one. A scene gives
-    (M, T, D), with one origin for everyone.
+    A row holds each stream in turn, joint by joint. `describe_features` gives the columns.
+
+    Args:
+        clip: A clip or a scene. For a batch, use `jax.vmap` or `FeatureSpec.batch`.
+        center_root: Subtract the root's first known position from `root_pos` and the positions.
+        streams: The streams to pack, in order, as in `FeatureSpec`.
+
+    Returns:
+        A (T, D) array whose padding is zero. A scene gives (M, T, D), with one origin for everyone.
+
+    Raises:
+        ValueError: If a stream is unknown, or the clip lacks what it needs.
+
+    Example:
+        >>> mocax.pack_to_flat(clip).shape  # the root's position, and 21 quaternions
+        (90, 87)
     """
     return FeatureSpec(streams, "flat", center_root=center_root)(clip)[0]
 
@@ -32,25 +46,78 @@ def pack_to_flat(
 def pack_to_ctv(
     clip: Motion, center_root: bool = True, *, streams: Sequence[str] = DEFAULT_STREAMS
 ) -> Array:
-    """(C, T, V), as graph networks take it. The root's streams, if any, add vertex 0."""
+    """Pack a clip as channels, frames and vertices, as graph networks take it.
+
+    The root's streams, if there are any, go in an extra vertex 0. `describe_graph_features` gives
+    the channels.
+
+    Args:
+        clip: A clip or a scene. For a batch, use `jax.vmap` or `FeatureSpec.batch`.
+        center_root: Subtract the root's first known position from `root_pos` and the positions.
+        streams: The streams to pack, in order, as in `FeatureSpec`.
+
+    Returns:
+        A (C, T, V) array whose padding is zero. A scene gives (M, C, T, V).
+
+    Raises:
+        ValueError: If a stream is unknown, or the clip lacks what it needs.
+
+    Example:
+        >>> mocax.pack_to_ctv(clip).shape  # the root's position, and 21 quaternions
+        (4, 90, 22)
+    """
     return FeatureSpec(streams, "ctv", center_root=center_root)(clip)[0]
 
 
 def pack_to_tvc(
     clip: Motion, center_root: bool = True, *, streams: Sequence[str] = DEFAULT_STREAMS
 ) -> Array:
-    """(T, V, C): `pack_to_ctv` with the channels last."""
+    """Pack a clip as frames, vertices and channels: `pack_to_ctv` with the channels last.
+
+    Args:
+        clip: A clip or a scene. For a batch, use `jax.vmap` or `FeatureSpec.batch`.
+        center_root: Subtract the root's first known position from `root_pos` and the positions.
+        streams: The streams to pack, in order, as in `FeatureSpec`.
+
+    Returns:
+        A (T, V, C) array whose padding is zero. A scene gives (M, T, V, C).
+
+    Raises:
+        ValueError: If a stream is unknown, or the clip lacks what it needs.
+
+    Example:
+        >>> mocax.pack_to_tvc(clip).shape  # the root's position, and 21 quaternions
+        (90, 22, 4)
+    """
     return FeatureSpec(streams, "tvc", center_root=center_root)(clip)[0]
 
 
 def foot_contacts(
     clip: Motion, *, max_speed: Scalar = MAX_SPEED, max_height: Scalar = MAX_HEIGHT
 ) -> Array:
-    """(F, K): 1 where a foot joint is planted, in the order of `get_feet`. Padding is zero.
+    """Label the frames in which each foot joint is planted on the floor.
 
-    It is planted if it moves less than `max_speed` leg lengths a second, and is less than
-    `max_height` leg lengths off the floor. A label that needs a missing joint is NaN. A scene gives
-    (M, F, K).
+    A joint is planted if it is both slow and low. The limits are relative to the length of the leg,
+    so the clip's unit and frame rate do not matter. The floor is found from the motion.
+
+    Args:
+        clip: A 3D clip or scene with `fps`, and a skeleton that knows its feet and its up axis.
+        max_speed: The highest speed of a planted joint, in leg lengths a second.
+        max_height: Its greatest height above the floor, in leg lengths.
+
+    Returns:
+        (F, K) floats for the K joints of `get_feet`, in that order: 1 where the joint is planted,
+        0 where it is not and in the padding, and NaN where the label needs a missing joint. A scene
+        gives (M, F, K).
+
+    Raises:
+        ValueError: If the frame rate, the feet or the up axis is unknown, or a limit is not
+            positive.
+
+    Example:
+        >>> contacts = mocax.foot_contacts(mocax.samples.wave())
+        >>> contacts.shape, bool(contacts.all())
+        ((90, 4), True)
     """
     resolve.require_one(clip, "foot_contacts")
     resolve.require_dims(clip, 3, "foot_contacts")

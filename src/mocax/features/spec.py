@@ -47,24 +47,45 @@ _CONSECUTIVE = ("pad", "crop", "random_crop")
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class FeatureSpec:
-    """What a model takes in. Calling it on a clip or a scene gives the tensor and its mask.
+    """A description of a model's input: which streams to pack, in what layout and at what length.
 
-    Streams are derived from consecutive frames first, and brought to length afterwards. A value
-    that needs a missing joint is zero. A scene's people share one origin and one choice of frames.
+    Calling the spec on a clip or a scene returns the tensor and its mask. Streams are derived from
+    consecutive frames first and brought to `num_frames` afterwards, so velocities stay right in
+    every `temporal` mode. Padding is zero, and so is any value that needs a missing joint. A spec
+    is a static pytree, so you can pass it into `jax.jit` or close over it.
 
     Attributes:
-        streams: What to pack, in order. "track:ball" is the clip's track "ball".
-            "humanml3d" is that format's 263 numbers, of which a clip has one row fewer than frames.
-        layout: "flat" for (T, D), "ctv" or "tvc", to which a scene adds a first axis of people;
-            or "ctvm", which has them last.
-        num_frames: T. By default the clip's capacity.
-        temporal: "pad", "crop", "random_crop", "interpolate", "segments" or "segments_test".
-        center_root: Subtract the root's position in the tensor's first frame that has one.
-        position_centering: The frame of the positions. By default the clip's, or else "world".
-        contact_speed: The most that a planted foot moves, in leg lengths a second.
-        contact_height: The most that it is off the floor, in leg lengths.
-        mask: "frames" for (T,) flags of the real frames, or "entries" for flags of the tensor's
-            shape, which are False in the padding and wherever a value is missing.
+        streams: The names of the streams to pack, in order, such as "root_pos", "joint_rot",
+            "joint_pos", "joint_vel", "joint_bone" or "foot_contact". "track:ball" is the clip's
+            track "ball", and "humanml3d" is that format's 263 numbers. Joint streams and node
+            streams cannot be combined.
+        layout: "flat" for (T, D), "ctv" for (C, T, V), "tvc" for (T, V, C) or "ctvm" for
+            (C, T, V, M). In the first three, a scene adds a leading axis of M people. In the last
+            three, the root's streams share an extra vertex 0.
+        num_frames: T, the number of frames in the tensor. By default it is the clip's capacity.
+        temporal: How a clip is brought to `num_frames`. "pad" keeps the first frames, "crop" the
+            middle ones and "random_crop" a random window; all three pad a shorter clip.
+            "interpolate" stretches the whole clip. "segments" takes a random frame from each of T
+            equal segments, and "segments_test" takes the middle frame of each.
+        center_root: Subtract the root's first known position in the tensor from `root_pos`, the
+            positions and the point tracks. Positions with "skeleton" centring are left as they
+            are. As in pybvh-ml, those with "first" centring are shifted too.
+        position_centering: The frame of the positions and their differences: "world", "skeleton"
+            or "first". By default it is the clip's own, or "world" if the clip has no positions.
+        contact_speed: The highest speed of a planted foot, in leg lengths a second.
+        contact_height: The greatest height of a planted foot above the floor, in leg lengths.
+        mask: "frames" gives a (T,) mask that is True for real frames. "entries" gives a mask of
+            the tensor's shape, which is also False wherever a value is missing.
+
+    Raises:
+        ValueError: If a stream or a choice is unknown, the streams cannot be combined, or a
+            `temporal` other than "pad" has no `num_frames`.
+
+    Example:
+        >>> spec = mocax.FeatureSpec(["joint_pos", "joint_vel"], "ctv", num_frames=100)
+        >>> tensor, mask = spec(clip)
+        >>> tensor.shape, int(mask.sum())
+        ((6, 100, 21), 90)
     """
 
     streams: Sequence[str] = DEFAULT_STREAMS
@@ -98,26 +119,83 @@ class FeatureSpec:
         vars(self).update(validated, center_root=bool(self.center_root))
 
     def __call__(self, clip: Motion, *, key: jax.Array | None = None) -> tuple[Array, Array]:
-        """Padding frames are zero. NumPy input gives NumPy output, unless a `key` is needed."""
+        """Pack one clip or scene. NumPy input gives NumPy output, unless a key is used.
+
+        Args:
+            clip: A clip or a scene. Use `batch` for a batch.
+            key: A JAX random key. Only `temporal="random_crop"` and `"segments"` need one.
+
+        Returns:
+            The tensor in this spec's layout, and its boolean mask.
+
+        Raises:
+            ValueError: If the clip lacks what a stream needs, such as a skeleton, `fps` or a track.
+        """
         return packed(self, key, clip, None)
 
     def batch(
         self, batch: Motion, *, key: jax.Array | None = None, chunk_size: int | None = None
     ) -> tuple[Array, Array]:
-        """`vmap(spec)` over a batch, with the keys, chunks and sharding of `pipeline.batch`."""
+        """Pack a whole batch in one compiled call. The result is sharded like the batch.
+
+        Args:
+            batch: B clips or scenes, as from `mocax.stack`.
+            key: One JAX random key, or one for each clip. Only random `temporal` modes need it.
+            chunk_size: How many clips to compute at once. By default a CPU takes one clip at a
+                time, and an accelerator takes them all.
+
+        Returns:
+            The tensor and its mask, each with a leading axis of B.
+
+        Raises:
+            ValueError: If `batch` is a single clip, or lacks what a stream needs.
+
+        Example:
+            >>> tensor, mask = mocax.FeatureSpec(["root_pos"]).batch(mocax.stack([clip, clip]))
+            >>> tensor.shape, mask.shape
+            ((2, 90, 3), (2, 90))
+        """
         keys, chunk_size = checked_batch(batch, self._checked_key(key), chunk_size)
         if _drops_last_frame(self.streams):
             humanml3d_clips.check_clip(clips_of(batch))
         return _tensors(self, batch, keys, chunk_size)
 
     def derive(self, clip: Motion, *, key: jax.Array | None = None) -> dict[str, Array]:
-        """The streams that a call packs, by name and each in its own shape."""
+        """Compute the streams that a call would pack, and return them as separate arrays.
+
+        Args:
+            clip: A clip or a scene.
+            key: A JAX random key. Only `temporal="random_crop"` and `"segments"` need one.
+
+        Returns:
+            A dict from each stream's name to its array, such as (T, J, 3) for "joint_vel". A scene
+            adds a leading axis of people.
+
+        Example:
+            >>> mocax.FeatureSpec(["joint_vel"]).derive(clip)["joint_vel"].shape
+            (90, 21, 3)
+        """
         self._check(clip)
         streams = finished_streams(self, clip, self._checked_key(key))[0]
         return {name: streams[name].values for name in self.streams}
 
     def frames(self, clip: M, *, key: jax.Array | None = None) -> M:
-        """The frames that a call with the same `key` shows, as a clip: what to `align` with."""
+        """Return the frames that the tensor shows, as a clip.
+
+        Pass the result to `mocax.align` to get labels that match the tensor frame by frame.
+
+        Args:
+            clip: A clip or a scene.
+            key: The key that the tensor was packed with, if `temporal` is random.
+
+        Returns:
+            A clip or a scene with a capacity of T frames.
+
+        Example:
+            >>> middle = mocax.FeatureSpec(num_frames=4, temporal="crop").frames(clip)
+            >>> mocax.align(np.arange(90), middle).tolist()
+            [43, 44, 45, 46]
+        """
         resolve.require_one(clip, "FeatureSpec.frames")
         count, key = self.num_frames or clip.frame_count, self._checked_key(key)
 
@@ -129,28 +207,66 @@ class FeatureSpec:
         return clip.with_people(per_person(shown, clip)) if isinstance(clip, Scene) else shown(clip)
 
     def describe(self, clip: Motion) -> FeatureDescriptor | GraphDescriptor:
-        """Where each stream lies in one person's tensor, for a clip, a scene or a batch."""
+        """Find where each stream lies in one person's tensor.
+
+        Args:
+            clip: Any clip, scene or batch with the rig and the tracks that will be packed.
+
+        Returns:
+            A `FeatureDescriptor` for the "flat" layout, and a `GraphDescriptor` for the others.
+
+        Example:
+            >>> mocax.FeatureSpec(["root_pos", "joint_vel"]).describe(clip).slice("joint_vel")
+            slice(3, 66, None)
+        """
         return describe_clip(clips_of(clip), self.streams, self.layout)
 
     def unpack(self, tensor: Any, clip: Motion) -> dict[str, Array]:
-        """The streams of a `tensor` by name, each shaped as `derive` gives it.
+        """Split a tensor back into its streams.
 
         Args:
-            tensor: What this spec packed, or a model's output like it. Leading axes are kept.
+            tensor: What this spec packed, or a model's output of that shape. Leading axes, such as
+                a batch's, are kept.
             clip: Any clip, scene or batch with the rig and the tracks that were packed.
+
+        Returns:
+            A dict from each stream's name to its array, shaped as `derive` gives it.
+
+        Raises:
+            ValueError: If the tensor's shape does not fit the streams.
+
+        Example:
+            >>> spec = mocax.FeatureSpec(["root_pos", "joint_vel"])
+            >>> spec.unpack(spec(clip)[0], clip)["joint_vel"].shape
+            (90, 21, 3)
         """
         return unpack_like(tensor, clips_of(clip), self.streams, self.layout)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy of the spec with some fields changed.
+
+        Args:
+            **changes: New values for any of the constructor's arguments.
+
+        Returns:
+            The new spec, which is validated like any other.
+        """
         return dataclasses.replace(self, **changes)
 
     @property
     def is_random(self) -> bool:
+        """Whether the `temporal` mode is random, so that packing needs a key."""
         return self.temporal in framing.RANDOM
 
     def shows_every_frame(self, frame_count: int) -> bool:
-        """Whether `frames` gives back any clip of that capacity as it is."""
+        """Tell whether the tensor has exactly the clip's frames, so that labels need no aligning.
+
+        Args:
+            frame_count: The clip's capacity.
+
+        Returns:
+            True if `frames` returns every clip of that capacity unchanged.
+        """
         is_whole = self.temporal in ("pad", "crop") and self.num_frames in (None, frame_count)
         return is_whole and not _drops_last_frame(self.streams)
 

@@ -27,9 +27,27 @@ def unpack_from_flat(
     representation: str | None = None,
     skeleton: Skeleton | None = None,
 ) -> dict[str, Array]:
-    """The streams of a (..., T, D) tensor, by name.
+    """Split a flat tensor back into its streams: the inverse of `pack_to_flat`.
 
-    "joint_rot" needs its `representation`, and "foot_contact" the `skeleton`.
+    To unpack tracks or 2D clips, use `FeatureSpec.unpack`, which reads their shapes from a clip.
+
+    Args:
+        data: A (..., T, D) tensor. Leading axes, such as a batch's, are kept.
+        streams: The streams that were packed, in the same order.
+        representation: How "joint_rot" is stored, such as "6d". That stream needs it.
+        skeleton: The rig that was packed. Only "foot_contact" needs it.
+
+    Returns:
+        A dict from each stream's name to its array, such as (..., T, J, C) for "joint_rot". The
+        centring that packing applied is not undone.
+
+    Raises:
+        ValueError: If the shape does not fit the streams, or a keyword that is needed is absent.
+
+    Example:
+        >>> streams = mocax.unpack_from_flat(mocax.pack_to_flat(clip), representation="quat")
+        >>> streams["root_pos"].shape, streams["joint_rot"].shape
+        ((90, 3), (90, 21, 4))
     """
     tensor, table = _checked(data, "flat"), stream_table(streams)
     if "joint_rot" in table and representation is None:
@@ -55,7 +73,29 @@ def unpack_from_tvc(
     representation: str | None = None,
     skeleton: Skeleton | None = None,
 ) -> dict[str, Array]:
-    """The streams of a (..., T, V, C) tensor, by name. "foot_contact" needs the `skeleton`."""
+    """Split a graph tensor back into its streams: the inverse of `pack_to_tvc`.
+
+    To unpack tracks or 2D clips, use `FeatureSpec.unpack`, which reads their shapes from a clip.
+
+    Args:
+        data: A (..., T, V, C) tensor. Leading axes, such as a batch's, are kept.
+        streams: The streams that were packed, in the same order.
+        representation: How "joint_rot" is stored. It is needed only if the number of channels
+            leaves that open.
+        skeleton: The rig that was packed. Only "foot_contact" needs it.
+
+    Returns:
+        A dict from each stream's name to its array, such as (..., T, J, C) for "joint_rot". The
+        centring that packing applied is not undone.
+
+    Raises:
+        ValueError: If the shape does not fit the streams, or a keyword that is needed is absent.
+
+    Example:
+        >>> streams = mocax.unpack_from_tvc(mocax.pack_to_tvc(clip))
+        >>> streams["root_pos"].shape, streams["joint_rot"].shape
+        ((90, 3), (90, 21, 4))
+    """
     tensor, table = _checked(data, "tvc"), stream_table(streams)
     if "foot_contact" in table:
         skeleton = _rig(skeleton)
@@ -79,7 +119,29 @@ def unpack_from_ctv(
     representation: str | None = None,
     skeleton: Skeleton | None = None,
 ) -> dict[str, Array]:
-    """The streams of a (..., C, T, V) tensor, by name. "foot_contact" needs the `skeleton`."""
+    """Split a graph tensor back into its streams: the inverse of `pack_to_ctv`.
+
+    To unpack tracks or 2D clips, use `FeatureSpec.unpack`, which reads their shapes from a clip.
+
+    Args:
+        data: A (..., C, T, V) tensor. Leading axes, such as a batch's, are kept.
+        streams: The streams that were packed, in the same order.
+        representation: How "joint_rot" is stored. It is needed only if the number of channels
+            leaves that open.
+        skeleton: The rig that was packed. Only "foot_contact" needs it.
+
+    Returns:
+        A dict from each stream's name to its array, such as (..., T, J, C) for "joint_rot". The
+        centring that packing applied is not undone.
+
+    Raises:
+        ValueError: If the shape does not fit the streams, or a keyword that is needed is absent.
+
+    Example:
+        >>> streams = mocax.unpack_from_ctv(mocax.pack_to_ctv(clip))
+        >>> streams["root_pos"].shape, streams["joint_rot"].shape
+        ((90, 3), (90, 21, 4))
+    """
     tensor = _checked(data, "ctv")
     tvc = namespace(tensor).moveaxis(tensor, -3, -1)
     return unpack_from_tvc(tvc, streams=streams, representation=representation, skeleton=skeleton)

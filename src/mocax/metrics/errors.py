@@ -39,33 +39,56 @@ def mpjpe(
     root_relative: bool = False,
     pooled: bool = False,
 ) -> Array:
-    """The mean distance between predicted joints and their targets, in their own unit.
+    """Mean per-joint position error: the mean distance from each joint to its target.
 
     Args:
-        predicted: A clip, a scene, a batch of either, or (..., F, J, 3) positions, or 2D ones.
-        target: The same, with as many frames and joints.
-        mask: (..., F) or (..., F, J) flags or weights, besides any `length` and confidence.
+        predicted: A clip, a scene, a batch of either, or (..., F, J, 3) or 2D positions.
+        target: The reference, in any of those forms, with as many frames and joints.
+        mask: (..., F) or (..., F, J) flags or weights. Padding and missing joints are left out
+            without it.
         root_relative: Subtract joint 0 from each pose first, as pose lifting's first protocol does.
-        pooled: Give one mean over all the joints of a batch, as a loss needs.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
 
     Returns:
-        One number for a clip or a scene, and (B,) for a batch. It is NaN if nothing is left.
+        The error in the unit of the positions: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if nothing is left to measure.
 
     Raises:
         ValueError: If the two differ in shape, joint order, up axis or frame rate.
 
     Example:
-        `mocax.metrics.mpjpe(model_output, batch, pooled=True)`
+        >>> moved = mocax.translate(clip, x=0.1)
+        >>> round(float(mocax.metrics.mpjpe(moved, clip)), 3)
+        0.1
     """
     measure = _root_relative_distances if root_relative else _distances
     return _position_error(measure, predicted, target, mask, pooled)
 
 
 def pa_mpjpe(predicted: Any, target: Any, *, mask: Any = None, pooled: bool = False) -> Array:
-    """`mpjpe` after Procrustes alignment: each pose is first turned, scaled and moved to fit best.
+    """Procrustes-aligned `mpjpe`: the error after each pose is rotated, scaled and moved to fit.
 
-    A pose is never reflected. A frame with fewer than three joints is left out, since it always
-    fits. The arguments and the result are those of `mpjpe`, for 3D positions.
+    A pose is never reflected. A frame with fewer than three known joints is left out, since it
+    would always fit.
+
+    Args:
+        predicted: A clip, a scene, a batch of either, or (..., F, J, 3) positions.
+        target: The reference, in any of those forms, with as many frames and joints.
+        mask: (..., F) or (..., F, J) flags or weights. Padding and missing joints are left out
+            without it.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        The error in the unit of the target: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if nothing is left to measure.
+
+    Raises:
+        ValueError: If the two differ in shape, joint order, up axis or frame rate, or are 2D.
+
+    Example:
+        >>> turned = mocax.rotate_vertical(clip, angle=1.0)
+        >>> round(float(mocax.metrics.pa_mpjpe(turned, clip)), 3)
+        0.0
     """
     return _position_error(_aligned_distances, predicted, target, mask, pooled)
 
@@ -73,10 +96,31 @@ def pa_mpjpe(predicted: Any, target: Any, *, mask: Any = None, pooled: bool = Fa
 def velocity_error(
     predicted: Any, target: Any, *, mask: Any = None, fps: float | None = None, pooled: bool = False
 ) -> Array:
-    """The mean distance between the joints' velocities, in units a second.
+    """The mean distance between the predicted joint velocities and the target's.
 
-    A step counts if the joint does in both of its frames. `fps` defaults to that of the clips, and
-    `fps=1` gives units a frame. The other arguments and the result are those of `mpjpe`.
+    A velocity is the difference of two consecutive frames, and counts if the joint does in both.
+
+    Args:
+        predicted: A clip, a scene, a batch of either, or (..., F, J, 3) or 2D positions.
+        target: The reference, in any of those forms, with as many frames and joints.
+        mask: (..., F) or (..., F, J) flags or weights. Padding and missing joints are left out
+            without it.
+        fps: The frame rate. By default it is that of the clips. `fps=1` measures time in frames.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        The error in the unit of the positions per second: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if nothing is left to measure.
+
+    Raises:
+        ValueError: If the two differ in shape, joint order, up axis or frame rate, or the frame
+            rate is unknown.
+
+    Example:
+        >>> drift = np.arange(90)[:, None, None] / 30 * [0.5, 0, 0]  # 0.5 m/s along X
+        >>> predicted = mocax.forward_kinematics(clip) + drift
+        >>> round(float(mocax.metrics.velocity_error(predicted, clip)), 3)
+        0.5
     """
     rate = _rate(fps, predicted, target)
     return rate * _position_error(_velocity_distances, predicted, target, mask, pooled)
@@ -85,9 +129,31 @@ def velocity_error(
 def acceleration_error(
     predicted: Any, target: Any, *, mask: Any = None, fps: float | None = None, pooled: bool = False
 ) -> Array:
-    """The mean distance between the joints' accelerations, in units a second squared.
+    """The mean distance between the predicted joint accelerations and the target's.
 
-    The arguments and the result are those of `velocity_error`.
+    An acceleration spans three consecutive frames, and counts if the joint does in all of them.
+
+    Args:
+        predicted: A clip, a scene, a batch of either, or (..., F, J, 3) or 2D positions.
+        target: The reference, in any of those forms, with as many frames and joints.
+        mask: (..., F) or (..., F, J) flags or weights. Padding and missing joints are left out
+            without it.
+        fps: The frame rate. By default it is that of the clips. `fps=1` measures time in frames.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        The error in the unit of the positions per second squared: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if nothing is left to measure.
+
+    Raises:
+        ValueError: If the two differ in shape, joint order, up axis or frame rate, or the frame
+            rate is unknown.
+
+    Example:
+        >>> fall = (np.arange(90)[:, None, None] / 30) ** 2 / 2 * [0, -9.8, 0]
+        >>> predicted = mocax.forward_kinematics(clip) + fall
+        >>> round(float(mocax.metrics.acceleration_error(predicted, clip)), 1)
+        9.8
     """
     rate = _rate(fps, predicted, target)
     return rate**2 * _position_error(_acceleration_distances, predicted, target, mask, pooled)
@@ -102,18 +168,31 @@ def geodesic_error(
     euler_orders: str | Sequence[str] | None = None,
     pooled: bool = False,
 ) -> Array:
-    """The mean angle between the joints' parent-local rotations, in radians from 0 to pi.
+    """The mean angle between the predicted parent-local joint rotations and the target's.
+
+    A clip must have `joint_rot`. Two clips may store their rotations in different representations.
 
     Args:
-        predicted: A clip, a scene or a batch with `joint_rot`, or (..., F, J, C) rotations.
-        target: The same. Two clips may be in different representations.
-        mask: As for `mpjpe`.
+        predicted: A clip, a scene, a batch of either, or (..., F, J, C) rotations.
+        target: The reference, in any of those forms, with as many frames and joints.
+        mask: (..., F) or (..., F, J) flags or weights. Padding and missing joints are left out
+            without it.
         representation: How an array stores its rotations, such as "6d" or "quat".
-        euler_orders: The orders of an array of Euler angles.
-        pooled: As for `mpjpe`, whose result it also shares.
+        euler_orders: For an array of Euler angles, one order such as "ZYX", or one for each joint.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        The error in radians, from 0 to pi: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if nothing is left to measure.
 
     Raises:
-        ValueError: If a concrete value that counts is not a rotation, or the two sides differ.
+        ValueError: If the two sides differ as for `mpjpe`, an array has no `representation`, or a
+            concrete value that counts is not a rotation.
+
+    Example:
+        >>> turned = mocax.rotate_vertical(clip, angle=2.1)  # changes one of 21 joints
+        >>> round(float(mocax.metrics.geodesic_error(turned, clip)), 3)
+        0.1
     """
     require_comparable(predicted, target)
     sides = [

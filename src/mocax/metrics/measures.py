@@ -31,19 +31,31 @@ _SKATING_HEIGHT = 0.05
 
 
 def foot_sliding(clip: Motion, *, contacts: Any = None, pooled: bool = False) -> Array:
-    """The mean speed over the ground of the foot joints that stand on it, in units a second.
+    """The mean horizontal speed of the foot joints while they are on the ground.
 
-    Height alone decides which joints those are, so a foot counts however fast it slides. The floor
-    may lie at any level.
+    Height alone decides when a joint is on the ground, so a foot counts however fast it slides. The
+    floor is found from the motion, and may lie at any level.
 
     Args:
         clip: A clip, a scene or a batch of either, with `fps`, feet and an up axis.
-        contacts: (..., F, K) labels that decide in place of the height, such as those of the clip
-            before augmentation.
-        pooled: Give one mean for a whole batch.
+        contacts: (..., F, K) labels, as from `foot_contacts`, that decide in place of the height.
+            For an augmented clip, pass those of the clip before augmentation.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
 
     Returns:
-        One number for a clip or a scene, and (B,) for a batch.
+        The speed in the clip's unit per second: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if missing joints leave nothing to measure.
+
+    Raises:
+        TypeError: If `clip` is a bare array. `mocax.from_keypoints` makes a clip of one.
+        ValueError: If the clip is 2D or lacks any of the above, or `contacts` has another shape.
+
+    Example:
+        >>> standing = mocax.samples.wave()
+        >>> drift = np.arange(90, dtype=np.float32)[:, None] / 30 * np.float32([[1, 0, 0]])
+        >>> sliding = standing.replace(root_pos=standing.root_pos + drift)  # at 1 m/s
+        >>> round(float(mocax.foot_sliding(sliding)), 1)
+        1.0
     """
     fps = _rate(clip, "foot_sliding")
     rig, up = _upright(clip, "foot_sliding")
@@ -58,22 +70,30 @@ def foot_sliding(clip: Motion, *, contacts: Any = None, pooled: bool = False) ->
 def foot_skate(
     clip: Motion, *, height: Scalar | None = None, floor: Scalar = 0.0, pooled: bool = False
 ) -> Array:
-    """The toes' mean speed over the ground, weighted by how near to a known floor they are.
+    """The mean horizontal speed of the toes, weighted by how close they are to a known floor.
 
-    A step at a height h counts 2 - 2 ** (h / `height`): in full on the floor, and not at all from
-    `height` up. The mean is over all steps, so time in the air lowers it.
+    This is the formula that motion generation commonly reports. A step at height h has the weight
+    `2 - 2 ** (h / height)`, which is 1 on the floor and 0 from `height` up. The mean is over all
+    steps, so time in the air lowers it.
 
     Args:
         clip: A clip, a scene or a batch of either, with `fps`, feet and an up axis.
-        height: In the clip's unit. By default it is a twentieth of the leg's length.
-        floor: The floor's height.
-        pooled: Give one mean for a whole batch.
+        height: The height at which a toe stops counting, in the clip's unit. By default it is a
+            twentieth of the leg's length.
+        floor: The height of the floor, in the clip's unit.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
 
     Returns:
-        Units a second: one number for a clip or a scene, and (B,) for a batch.
+        The speed in the clip's unit per second: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if missing joints leave nothing to measure.
+
+    Raises:
+        TypeError: If `clip` is a bare array. `mocax.from_keypoints` makes a clip of one.
+        ValueError: If the clip is 2D or lacks any of the above, or `height` is not positive.
 
     Example:
-        `mocax.metrics.foot_skate(generated, height=0.025)`
+        >>> float(mocax.metrics.foot_skate(clip, floor=-1.0))  # the toes never come near it
+        0.0
     """
     fps, up = _rate(clip, "foot_skate"), _upright(clip, "foot_skate")[1]
     floor, valid = check_scalar("floor", floor, FINITE)
@@ -85,9 +105,26 @@ def foot_skate(
 
 
 def floor_penetration(clip: Motion, *, floor: Scalar = 0.0, pooled: bool = False) -> Array:
-    """The mean depth of the lowest joint below the height `floor`, which is 0 while above it.
+    """The mean depth of the lowest joint below the floor. A frame above the floor counts as 0.
 
-    It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
+    Args:
+        clip: A clip, a scene or a batch of either, with an up axis.
+        floor: The height of the floor, in the clip's unit.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        The depth in the clip's unit: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if missing joints leave nothing to measure.
+
+    Raises:
+        TypeError: If `clip` is a bare array. `mocax.from_keypoints` makes a clip of one.
+        ValueError: If the clip is 2D, or its up axis is unknown.
+
+    Example:
+        >>> float(mocax.floor_penetration(clip, floor=-0.1))
+        0.0
+        >>> bool(mocax.floor_penetration(clip, floor=0.1) > 0)
+        True
     """
     require_motion(clip, "floor_penetration")
     rig, up = _upright(clip, "floor_penetration")
@@ -96,18 +133,52 @@ def floor_penetration(clip: Motion, *, floor: Scalar = 0.0, pooled: bool = False
 
 
 def bone_length_drift(clip: Motion, *, pooled: bool = False) -> Array:
-    """How far the bones are from their own mean lengths, as a share of those lengths.
+    """How much the bones change their length over time, which real bones do not.
 
-    It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
+    It is the total distance of the bones' lengths from their own means, divided by the total of
+    those lengths.
+
+    Args:
+        clip: A clip, a scene or a batch of either, with a skeleton.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        A fraction, which is 0 for rigid bones: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if missing joints leave nothing to measure.
+
+    Raises:
+        TypeError: If `clip` is a bare array. `mocax.from_keypoints` makes a clip of one.
+        ValueError: If the clip has no skeleton.
+
+    Example:
+        >>> round(float(mocax.bone_length_drift(clip)), 4)
+        0.0
     """
     require_motion(clip, "bone_length_drift")
     return _mean(_drift, clip, pooled)
 
 
 def jerk(clip: Motion, *, pooled: bool = False) -> Array:
-    """The mean size of the joints' third derivative in time. It is 0 below four frames.
+    """The mean size of the third time derivative of the joints' positions, which shows jitter.
 
-    It gives one number for a clip or a scene, and (B,) for a batch unless it is `pooled`.
+    A clip of fewer than four frames gives 0.
+
+    Args:
+        clip: A clip, a scene or a batch of either, with `fps`.
+        pooled: Return one mean over the whole batch, as a loss needs. Longer clips then count more.
+
+    Returns:
+        The jerk in the clip's unit per second cubed: one number for a clip or a scene,
+        and (B,) for a batch. It is NaN if missing joints leave nothing to measure.
+
+    Raises:
+        TypeError: If `clip` is a bare array. `mocax.from_keypoints` makes a clip of one.
+        ValueError: If the frame rate is unknown.
+
+    Example:
+        >>> twice_as_fast = clip.replace(fps=60)
+        >>> round(float(mocax.jerk(twice_as_fast) / mocax.jerk(clip)), 3)
+        8.0
     """
     return _rate(clip, "jerk") ** 3 * _mean(_third_difference, clip, pooled)
 
