@@ -259,13 +259,9 @@ class FeatureSpec:
         return self.temporal in framing.RANDOM
 
     def shows_every_frame(self, frame_count: int) -> bool:
-        """Tell whether the tensor has exactly the clip's frames, so that labels need no aligning.
+        """Whether `frames` returns every clip of that capacity unchanged.
 
-        Args:
-            frame_count: The clip's capacity.
-
-        Returns:
-            True if `frames` returns every clip of that capacity unchanged.
+        :meta private:
         """
         is_whole = self.temporal in ("pad", "crop") and self.num_frames in (None, frame_count)
         return is_whole and not _drops_last_frame(self.streams)
