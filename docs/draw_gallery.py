@@ -1,4 +1,4 @@
-"""Draw the gallery's pictures, and the README's: python docs/draw_gallery.py"""
+"""Draw the gallery's pictures: python docs/draw_gallery.py"""
 
 import io
 from functools import partial, reduce
@@ -25,6 +25,7 @@ WALK, WAVE = mocax.samples.walk(60), mocax.samples.wave(60)
 POINTS = mocax.samples.walk(60, representation=None, include_positions=True)
 NODES = mocax.samples.walk(60, representation=None, include_positions=True, position_space="node")
 ASIDE = mocax.translate(mocax.rotate_vertical(WALK, angle=3.6), x=-0.6, z=0.5)
+TILTED = mocax.rotate_3d(ASIDE, x=0.3, about="body")
 NOISY = mocax.add_joint_rotation_noise(WALK, sigma=0.06, correlation_frames=8, key=KEY)
 ROUGH = mocax.add_joint_rotation_noise(WALK, sigma=0.1, key=KEY)
 
@@ -39,6 +40,7 @@ STEPS: list[tuple[mocax.MotionArrays, Any]] = [
     (WAVE, partial(mocax.mirror)),
     (ASIDE, partial(mocax.canonicalize)),
     (WALK, partial(mocax.restore_origin, origin=mocax.find_origin(ASIDE))),
+    (TILTED, partial(mocax.recipes.pre_normalize_3d)),
     (WALK, partial(mocax.scale_bones, amount=0.4, key=KEY)),
     (NOISY, partial(mocax.plant_feet, reference=WALK)),
     (WALK, partial(mocax.add_joint_rotation_noise, sigma=0.15, correlation_frames=8, key=KEY)),
@@ -81,6 +83,7 @@ KEYPOINT_STEPS: list[tuple[mocax.MotionArrays, Any]] = [
     (SEEN, partial(keypoints.random_resized_crop, size=(56, 56), key=KEY)),
     (SEEN, partial(keypoints.normalize_to_image)),
     (SEEN, partial(keypoints.normalize_to_body)),
+    (SEEN, partial(mocax.recipes.pre_normalize_2d)),
     (mocax.translate(SEEN, y=150), partial(keypoints.mask_outside_image)),
     (SEEN, partial(keypoints.add_estimator_noise, sigma=0.02, swap_rate=0.2, key=KEY)),
     (mocax.mask_joints(SEEN, rate=0.4, key=KEY).clip, partial(keypoints.fill_gaps)),
@@ -134,19 +137,6 @@ def heatmap_picture() -> Figure:
     return figure
 
 
-def banner() -> Figure:
-    clip = mocax.swap_body_parts(WALK, WAVE, parts=["right_arm"], key=KEY).clip
-    steps = [
-        mocax.scale_bones,
-        mocax.AugmentationPipeline.standard(clip.skeleton),
-        mocax.plant_feet,
-    ]
-    draws = mocax.AugmentationPipeline(steps).batch(mocax.stack([clip] * 3), key=KEY)
-    figure = mocax.plot(clip, *mocax.unstack(draws), titles=["a clip", *["a draw"] * 3], columns=4)
-    figure.set_size_inches(13, 2.7)
-    return figure
-
-
 def retargeting() -> Figure:
     """The ready rigs and the generated one have the body's own axes at every joint."""
     clip = mocax.swap_body_parts(WALK, WAVE, parts=["right_arm"], key=KEY).clip
@@ -189,7 +179,6 @@ def save_small(figure: Figure, path: Path) -> None:
 
 
 if __name__ == "__main__":
-    save_small(banner(), HERE / "banner.png")
     save_small(retargeting(), HERE / "gallery" / "retarget.png")
     for clip, step in STEPS:
         save_small(step_picture(clip, step), HERE / "gallery" / f"{step.func.__name__}.png")

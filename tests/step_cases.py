@@ -1,17 +1,24 @@
-"""Every public step. Listing one here subjects it to the rules in each test_step_*.py."""
+"""Every public step. Listing one in `CASES` subjects it to the rules in each test_step_*.py.
+
+`KEYPOINT_CASES` are the steps for keypoints and cameras. They obey the rules of test_step_rules.py,
+and their own test files cover their tracks and scenes.
+"""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 
+import jax
 import numpy as np
 import pytest
+from image_clips import RIG, keypoints
 from support import FRAMES, KEY, with_every_stream, with_sliding_joints
 
 import mocax
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Case:
     """`numbers` may be traced; `neutral` ones change nothing; each of `bad` must be refused."""
 
@@ -28,7 +35,9 @@ class Case:
 
     @property
     def turns_joints(self):
-        return self.fn.traits.reads_rotations and "joint_rot" in mocax.stream_support(self.fn)
+        traits = self.fn.traits
+        stays_3d = traits.dims != 2 and not traits.projects
+        return stays_3d and traits.reads_rotations and "joint_rot" in traits.streams
 
     @property
     def picks_frames(self):
@@ -36,6 +45,11 @@ class Case:
 
     def clip(self, representation="6d", seed=0, frames=FRAMES):
         """A clip with every stream that the step handles."""
+        return _clip(self, representation, seed, frames, jax.config.jax_enable_x64)
+
+    def _built_clip(self, representation, seed, frames):
+        if self.fn.traits.dims == 2 or self.fn is mocax.keypoints.fill_gaps:
+            return _in_image(seed, frames)
         clip = with_every_stream(representation, seed, frames, "first")
         if self.fn is mocax.plant_feet:
             # Tumbling feet are never planted.
@@ -65,6 +79,21 @@ class Case:
             clips = clips.replace(root_pos=clips.root_pos * np.float32(0.98))
             return {"reference": mocax.Scene(clips) if isinstance(clip, mocax.Scene) else clips}
         return {}
+
+
+@functools.cache
+def _clip(case, representation, seed, frames, is_x64):
+    return case._built_clip(representation, seed, frames)
+
+
+def _in_image(seed, frames):
+    """2D keypoints of about unit size, like the 3D clips. The feet lie below the image."""
+    xy, scores = (x.astype(jax.dtypes.canonicalize_dtype(float)) for x in keypoints(seed, frames))
+    return mocax.from_keypoints(xy / 320, RIG, confidence=scores, image_size=(2, 1), fps=30)
+
+
+def named(*names):
+    return [next(case for case in ALL_CASES if case.name == name) for name in names]
 
 
 def for_each(cases):
@@ -152,3 +181,23 @@ CASES = [
     Case("turn_joints", mocax.steps.turn_joints, static={"rotations": np.full((21, 3), 0.1)}),
     Case("hide", mocax.steps.hide, static={"hidden": np.arange(21)[None] % 5 == 3}),
 ]
+
+_CAMERA = mocax.camera.Camera.look_at(
+    [5, 1.5, 4], [0.7, 0.9, 0], up_axis="+y", focal_length=1, image_size=(2, 2)
+)
+KEYPOINT_CASES = [
+    Case("project", mocax.camera.project, static={"camera": _CAMERA}),
+    Case("random_view", mocax.camera.random_view, static={"image_size": (2, 2)}),
+    _each("rotate_2d", mocax.keypoints.rotate_2d, 0.0, {"about": "body"}, angle=0.3),
+    _each("crop_to_body", mocax.keypoints.crop_to_body, 0.0, padding=0.2, min_size=0.1),
+    Case("resize_image", mocax.keypoints.resize_image, static={"size": (1, 1)}),
+    Case("resized_crop", mocax.keypoints.random_resized_crop, static={"size": (1, 1)}),
+    Case("to_image", mocax.keypoints.normalize_to_image),
+    _each("to_body", mocax.keypoints.normalize_to_body, None, margin=1.2),
+    Case("mask_outside", mocax.keypoints.mask_outside_image),
+    _each("estimator", mocax.keypoints.add_estimator_noise, 0.0, sigma=0.01, swap_rate=0.3),
+    Case("fill_gaps", mocax.keypoints.fill_gaps),
+    _each("pre_normalize_2d", mocax.recipes.pre_normalize_2d, 0.0, threshold=0.3),
+    Case("pre_normalize_3d", mocax.recipes.pre_normalize_3d),
+]
+ALL_CASES = CASES + KEYPOINT_CASES

@@ -267,3 +267,18 @@ def test_a_clip_that_the_first_release_pickled_opens():
     stored = Path(__file__).with_name("stored") / "clip_v1.pickle"
     clip = pickle.loads(stored.read_bytes())
     assert_same_leaves(clip, mocax.samples.walk(2))
+
+
+def test_map_batch_compiles_once_outside_jit(caplog):
+    batch = mocax.stack([tumbling(), tumbling(seed=1)])
+
+    def start(clip):
+        return clip.root_pos[0]
+
+    with jax.log_compiles():
+        first = mocax.map_batch(start, batch)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        mocax.map_batch(start, batch)
+    assert "Compiling" not in caplog.text
+    assert_close(first, batch.root_pos[:, 0], 0)

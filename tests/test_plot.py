@@ -1,6 +1,7 @@
 import numpy as np
 import PIL.Image
 import pytest
+from image_clips import pose
 from scipy.spatial.transform import Rotation
 from support import KEY, assert_close, tipped
 from typer.testing import CliRunner
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 import mocax
 from mocax.cli import app
 from mocax.pictures.drawing import COLOURS, make_drawing
+from mocax.pictures.plot import make_drawings
 
 
 @pytest.mark.parametrize("options", [{}, {"representation": None, "include_positions": True}])
@@ -79,3 +81,12 @@ def test_preview(tmp_path, monkeypatch):
         assert (tmp_path / name).stat().st_size > 5000
     missing = CliRunner().invoke(app, ["preview", "absent.bvh"])
     assert (missing.exit_code, missing.output.count("\n")) == (1, 1)
+
+
+def test_a_2d_clip_keeps_its_coordinates_beside_a_clip_of_any_size():
+    pixels = pose()
+    normal = mocax.keypoints.normalize_to_image(pixels)
+    for clips in [(mocax.samples.walk(24), pixels), (pixels, normal)]:
+        points = make_drawings(clips)[1].points
+        is_known = clips[1].track("confidence") > 0
+        assert np.allclose(points[is_known], clips[1].joint_pos[is_known])

@@ -1,5 +1,6 @@
 """Every step as users compile it: gated, between other steps, on a batch, fully optimised."""
 
+import dataclasses
 import functools
 
 import jax
@@ -51,7 +52,17 @@ def test_a_gated_batch_matches_direct_calls(case):
         )
 
 
-@for_each([case for case in CASES if "joint_rot" in mocax.stream_support(case.fn)])
+def one_of_each_kind():
+    """A pipeline goes by what a step declares, so steps that declare the same are fused alike."""
+    kinds = {}
+    for case in CASES:
+        traits = dataclasses.replace(case.fn.traits, rules=None, fused=None, dims=None)
+        if "joint_rot" in traits.streams:
+            kinds.setdefault((traits, case.fn.traits.rules is None), case)
+    return list(kinds.values())
+
+
+@for_each(one_of_each_kind())
 def test_no_step_splits_a_fused_run(case):
     fn, gate, kwargs = as_step(case, 0.5)
     bound = functools.partial(fn, **kwargs)

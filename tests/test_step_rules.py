@@ -1,4 +1,7 @@
-"""The rules that every step obeys: one test a rule, run over every case."""
+"""The rules that every step obeys: one test a rule, run over every case.
+
+Tracing and compiling are nearly all of the cost, so the rules share one traced program for a step.
+"""
 
 import functools
 import inspect
@@ -9,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import checkify
-from step_cases import CASES, for_each
+from public_names import public_objects
+from step_cases import ALL_CASES, for_each, named
 from support import (
     FRAMES,
     KEY,
@@ -26,46 +30,75 @@ import mocax
 CAPACITY = 32
 
 
-every_step = for_each(CASES)
-every_random_step = for_each([case for case in CASES if case.is_random])
-every_step_with_numbers = for_each([case for case in CASES if case.numbers])
-every_step_that_turns_joints = for_each([case for case in CASES if case.turns_joints])
+every_step = for_each(ALL_CASES)
+every_random_step = for_each([case for case in ALL_CASES if case.is_random])
+every_step_with_numbers = for_each([case for case in ALL_CASES if case.numbers])
 
 
 @functools.cache
-def _compiled(name):
-    case = next(case for case in CASES if case.name == name)
+def jitted(case):
+    """The step with the clip, the key and the numbers all traced."""
+    return jax.jit(case.__call__)
 
+
+@functools.cache
+def _gradient_of(case):
     def loss(clip, numbers):
-        out = case(clip, KEY, numbers)
+        out = jitted(case)(clip, KEY, numbers)
         real = [
             jnp.where(out.mask, x.reshape(len(x), -1).sum(axis=1), 0) for x in out.streams.values()
         ]
         return sum(jnp.sin(x).sum() for x in real)
 
-    return jax.jit(case.__call__), jax.jit(jax.grad(loss, argnums=(0, 1), allow_int=True))
-
-
-def jitted(case):
-    """One compilation with the clip, the key and the numbers all traced, shared by the rules."""
-    return _compiled(case.name)[0]
+    return jax.jit(jax.grad(loss, argnums=(0, 1), allow_int=True))
 
 
 def gradients(case, clip, numbers):
-    by_clip, by_numbers = _compiled(case.name)[1](clip, numbers)
+    by_clip, by_numbers = _gradient_of(case)(clip, numbers)
     return by_clip.streams, by_clip.skeleton.offsets, by_numbers
 
 
+def with_half_types(clip):
+    """Rotations in one half type and positions in the other. The root stays in float32."""
+    halves = {k: jnp.bfloat16 if k == "joint_rot" else jnp.float16 for k in clip.streams}
+    return clip.replace(
+        **{k: x.astype(halves[k]) for k, x in clip.streams.items() if k != "root_pos"}
+    )
+
+
+def assert_continuous(case, representation):
+    """Whatever signs its quaternions have, a step gives the rotations of 6D, with no jump."""
+    out = case(with_random_signs(case.clip(representation)))
+    with jax.enable_x64(False):
+        assert_close(matrices_of(out), matrices_of(case(case.clip())), 1e-5)
+    jumps = np.abs(np.diff(out.joint_rot, axis=0)).max(axis=-1)
+    if case.fn is mocax.swap_time_span:
+        # Its two cuts are meant.
+        jumps[np.argsort(jumps.sum(axis=1))[-2:]] = 0
+    if representation == "euler":
+        near_lock = np.abs(np.cos(out.joint_rot[..., 1])) < 0.4
+        jumps = jumps[~(near_lock[1:] | near_lock[:-1])]
+    assert jumps.max() < (0.5 if representation == "quat" else 1.5)
+
+
+def with_random_signs(clip):
+    if clip.representation != "quat":
+        return clip
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (*clip.joint_rot.shape[:2], 1))
+    return clip.replace(joint_rot=clip.joint_rot * signs)
+
+
 def test_every_public_step_is_listed():
-    public = {getattr(home, name) for home in (mocax, mocax.steps) for name in home.__all__}
-    assert {fn for fn in public if hasattr(fn, "traits")} == {case.fn for case in CASES}
+    steps = {fn for fn in public_objects().values() if hasattr(fn, "traits")}
+    assert steps == {case.fn for case in ALL_CASES}
 
 
 # `sample_temporal` keeps the positional parameters that it has in pybvh-ml.
-@for_each([case for case in CASES if case.fn is not mocax.sample_temporal])
+@for_each([case for case in ALL_CASES if case.fn is not mocax.sample_temporal])
 def test_parameters_are_keyword_only(case):
     _, *rest = inspect.signature(case.fn).parameters.values()
-    assert {x.kind for x in rest if x.name != "other"} == {inspect.Parameter.KEYWORD_ONLY}
+    kinds = {x.kind for x in rest if x.name not in ("other", "camera")}
+    assert kinds == {inspect.Parameter.KEYWORD_ONLY}
 
 
 @every_step
@@ -87,10 +120,14 @@ def test_jit_with_traced_numbers_matches_plain(case):
 def test_a_clip_in_a_batch_gets_the_result_it_gets_alone(case):
     clips = [padded(case.clip(seed=i, frames=n), CAPACITY) for i, n in enumerate((24, 9, 17))]
     batch, keys = mocax.stack(clips, CAPACITY), jax.random.split(KEY, 3)
-    out = jax.jit(jax.vmap(case))(batch, keys)
+
+    def step(clip, key):
+        return jitted(case)(clip, key, case.numbers)
+
+    out = jax.jit(jax.vmap(step))(batch, keys)
     # `scan` runs the code for one clip, which the other rules check, so it need only trace.
     scanned = jax.eval_shape(
-        lambda: jax.lax.scan(lambda _, x: (None, case(*x)), None, (batch, keys))
+        lambda: jax.lax.scan(lambda _, x: (None, step(*x)), None, (batch, keys))
     )
     chex.assert_trees_all_equal_shapes_and_dtypes(scanned[1], out)
     for together, clip, key in zip(mocax.unstack(out), clips, keys, strict=True):
@@ -99,12 +136,12 @@ def test_a_clip_in_a_batch_gets_the_result_it_gets_alone(case):
 
 @every_step
 def test_new_keys_lengths_actors_and_numbers_do_not_recompile(case):
-    chex.clear_trace_counter()
-    step = jax.jit(chex.assert_max_traces(lambda *args: case(*args), n=1))
+    programs = []
     for i, frames in enumerate((24, 9, 17)):
         clip = padded(case.clip(seed=i, frames=frames), CAPACITY)
         numbers = {name: value * (1 + i / 10) for name, value in case.numbers.items()}
-        step.trace(clip, jax.random.key(i), numbers)
+        programs.append(jitted(case).trace(clip, jax.random.key(i), numbers).jaxpr)
+    assert all(program is programs[0] for program in programs)
 
 
 @every_step
@@ -185,7 +222,7 @@ def test_a_bad_traced_length_gives_nan_streams(case):
 
 
 # Steps under `@augmentation` share their checks, so a few stand for all of them.
-@for_each([x for x in CASES if x.name in ("yaw", "speed", "mask_joints", "mixup")])
+@for_each(named("yaw", "speed", "mask_joints", "mixup"))
 def test_errors_are_named_inside_debug_checks_only(case):
     clip, (name, (bad, *_)) = case.clip(frames=4), next(iter(case.bad.items()))
     length_of = jax.jit(lambda value: case(clip, numbers={name: value}).length)
@@ -196,55 +233,57 @@ def test_errors_are_named_inside_debug_checks_only(case):
 
 
 @every_step
-def test_the_jaxpr_has_no_effects_and_no_matrix_product(case):
-    jaxpr = jax.make_jaxpr(case.__call__)(case.clip(), KEY, case.numbers)
+def test_the_jaxpr_has_no_effects_no_matrix_product_and_one_conversion(case):
+    jaxpr = jitted(case).trace(padded(case.clip(), CAPACITY), KEY, case.numbers).jaxpr
     assert not jaxpr.effects
     names = {equation.primitive.name for equation in equations(jaxpr)}
     assert "select_n" in names
     assert not names & {"dot_general", "conv_general_dilated"}
+    # A second clip, made from the first, has its own.
+    if not case.partner(case.clip()):
+        calls = [equation.params.get("name") for equation in equations(jaxpr)]
+        assert calls.count("leave") == (not case.picks_frames)
+        assert calls.count("_decode") <= 1
 
 
-@every_step
-@pytest.mark.parametrize("half", [jnp.bfloat16, jnp.float16])
-def test_each_stream_keeps_its_dtype_and_half_types_compute_in_float32(case, half):
-    clip = case.clip()
-    narrow = clip.replace(**{k: x.astype(half) for k, x in clip.streams.items() if k != "root_pos"})
+# A projection makes new streams, and a half type cannot count pixels.
+@for_each([case for case in ALL_CASES if not case.fn.traits.projects])
+def test_each_stream_keeps_its_dtype_even_under_x64(case):
+    narrow = with_half_types(case.clip())
+    with jax.enable_x64(True):
+        out = jax.eval_shape(case.__call__, narrow, KEY, case.numbers)
+    assert {k: x.dtype for k, x in out.streams.items()} == {
+        k: x.dtype for k, x in narrow.streams.items()
+    }
+
+
+# Entering and leaving the working form sees to this, so one step stands for each way through it.
+@for_each(named("yaw", "mirror", "speed", "random_crop", "mask_joints", "mixup", "canonicalize"))
+def test_half_types_compute_in_float32(case):
+    narrow = with_half_types(case.clip())
     wide = narrow.replace(**{k: x.astype(np.float32) for k, x in narrow.streams.items()})
     out, expected = case(narrow), case(wide)
     for name, stream in out.streams.items():
-        assert stream.dtype == narrow.streams[name].dtype
         exact = np.asarray(expected.streams[name])
-        assert_close(stream, exact, float(jnp.finfo(half).eps) * np.abs(exact).max())
+        epsilon = max(float(jnp.finfo(stream.dtype).eps), float(jnp.finfo(jnp.float16).eps))
+        assert_close(stream, exact, epsilon * np.abs(exact).max())
 
 
 @every_step
-def test_float64_works_under_x64_and_float32_stays_float32(case):
-    single = case.clip()
-    expected = case(single)
+def test_float64_works_under_x64_and_quaternions_come_out_continuous(case):
+    """Two rules, since each new dtype or representation costs a compilation."""
+    expected = case(case.clip())
     with jax.enable_x64(True):
-        double = case(case.clip())
-        traced = jax.eval_shape(case.__call__, single, KEY, case.numbers)
-    assert {x.dtype for x in double.streams.values()} == {np.dtype("float64")}
-    assert {x.dtype for x in traced.streams.values()} == {np.dtype("float32")}
+        double = case(case.clip("quat" if case.turns_joints else "6d"))
+        assert {x.dtype for x in double.streams.values()} == {np.dtype("float64")}
+        if case.turns_joints:
+            assert_continuous(case, "quat")
+            double, expected = (x.replace(joint_rot=None) for x in (double, expected))
     assert_same_leaves(double, expected, 1e-5)
 
 
-@every_step_that_turns_joints
-@pytest.mark.parametrize("representation", ["quat", "axisangle", "euler"])
-def test_output_is_continuous_in_time_and_the_same_rotation_in_any_representation(
-    case, representation
-):
-    clip = case.clip(representation)
-    if representation == "quat":
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (*clip.joint_rot.shape[:2], 1))
-        clip = clip.replace(joint_rot=clip.joint_rot * signs)
-    out = case(clip)
-    assert_close(matrices_of(out), matrices_of(case(case.clip())), 1e-5)
-    jumps = np.abs(np.diff(out.joint_rot, axis=0)).max(axis=-1)
-    if case.fn is mocax.swap_time_span:
-        # Its two cuts are meant.
-        jumps[np.argsort(jumps.sum(axis=1))[-2:]] = 0
-    if representation == "euler":
-        near_lock = np.abs(np.cos(out.joint_rot[..., 1])) < 0.4
-        jumps = jumps[~(near_lock[1:] | near_lock[:-1])]
-    assert jumps.max() < (0.5 if representation == "quat" else 1.5)
+# Angles are made from continuous quaternions on the way out, by the same code after every step.
+@for_each(named("yaw", "mirror", "speed", "white_noise", "swap_span"))
+@pytest.mark.parametrize("representation", ["axisangle", "euler"])
+def test_angles_come_out_continuous(case, representation):
+    assert_continuous(case, representation)

@@ -28,9 +28,28 @@ from mocax.skeleton.symmetry import find_symmetry
 
 @augmentation(perturbs=True, amount=BELOW_ONE)
 def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> WorkingClip:
-    """Scale each bone by its own factor within 1 ± `amount`, left and right alike.
+    """Change the actor's proportions, by scaling each bone by its own random factor.
 
-    The stride grows with the legs, and the lowest joint keeps its height in every frame.
+    Left and right bones get the same factor. The stride grows with the legs, and the lowest joint
+    keeps its height in every frame, so the feet stay on the floor.
+
+    Args:
+        clip: A clip or a scene with a skeleton. Each person of a scene gets their own factors.
+        amount: The factors are drawn uniformly between `1 - amount` and `1 + amount`. It must be at
+            least 0 and below 1.
+        key: A JAX random key.
+
+    Returns:
+        The clip or scene with new bones, and with positions that match them.
+
+    Raises:
+        ValueError: If the clip has no skeleton, or carries a lifting target.
+
+    Example:
+        >>> other = mocax.scale_bones(clip, amount=0.1, key=key)
+        >>> new, old = (np.linalg.norm(x.skeleton.offsets[1:], axis=1) for x in (other, clip))
+        >>> bool((abs(new / old - 1) <= 0.1).all())
+        True
     """
     refuse_lifting_target(clip, "scale_bones")
     rig = resolve.rig(clip.skeleton, "scale_bones")

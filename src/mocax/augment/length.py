@@ -23,14 +23,41 @@ _CLIPS = MotionArrays | Scene | WorkingClip
 
 @picks_frames
 def pad(clip: Motion, *, num_frames: int) -> Motion:
-    """The clip with room for exactly `num_frames`: padded if it is shorter, cut if longer."""
+    """Give a clip room for exactly `num_frames`, by padding it or by cutting off its end.
+
+    Args:
+        clip: A clip or a scene.
+        num_frames: The capacity of the result.
+
+    Returns:
+        The clip or scene. Its padding repeats the last real frame.
+
+    Example:
+        >>> roomy = mocax.pad(clip, num_frames=128)
+        >>> roomy.frame_count, int(roomy.length)
+        (128, 90)
+    """
     length, count = _real_length(clip, "pad"), check_count("num_frames", num_frames)
     return take_frames(clip, windows.window(length, count), keeps_start=True)
 
 
 @picks_frames
 def center_crop(clip: Motion, *, num_frames: int, world_up: str | None = None) -> Motion:
-    """The middle `num_frames` of the real frames. A shorter clip is padded."""
+    """Keep the middle `num_frames` of the real frames.
+
+    Args:
+        clip: A clip or a scene.
+        num_frames: The capacity of the result. A shorter clip is padded.
+        world_up: The signed up axis, such as "+y". By default the skeleton's. It is needed only for
+            positions with "first" centring.
+
+    Returns:
+        The cropped clip or scene.
+
+    Example:
+        >>> mocax.center_crop(clip, num_frames=4).source_frame.tolist()
+        [43.0, 44.0, 45.0, 46.0]
+    """
     length, count = _real_length(clip, "center_crop"), check_count("num_frames", num_frames)
     return take_frames(clip, windows.central_window(length, count), world_up)
 
@@ -39,7 +66,23 @@ def center_crop(clip: Motion, *, num_frames: int, world_up: str | None = None) -
 def random_crop(
     clip: Motion, *, num_frames: int, key: jax.Array, world_up: str | None = None
 ) -> Motion:
-    """`num_frames` consecutive real frames, from a random start. A shorter clip is padded."""
+    """Keep `num_frames` consecutive real frames, from a uniformly random start.
+
+    Args:
+        clip: A clip or a scene.
+        num_frames: The capacity of the result. A shorter clip is padded.
+        key: A JAX random key.
+        world_up: The signed up axis, such as "+y". By default the skeleton's. It is needed only for
+            positions with "first" centring.
+
+    Returns:
+        The cropped clip or scene.
+
+    Example:
+        >>> window = mocax.random_crop(clip, num_frames=4, key=key)
+        >>> np.diff(window.source_frame).tolist()
+        [1.0, 1.0, 1.0]
+    """
     length, count = _real_length(clip, "random_crop"), check_count("num_frames", num_frames)
     return take_frames(clip, windows.random_window(length, count, check_key(key)), world_up)
 
@@ -62,11 +105,30 @@ def sample_temporal(
     key: jax.Array | None = None,
     world_up: str | None = None,
 ) -> Any:
-    """One frame from each of `clip_length` equal segments, as in PYSKL. A short clip loops.
+    """Divide a clip into equal segments and take one frame from each, as PYSKL does.
 
-    "train" draws the frames with `key`. "test" needs no key: one sample takes the middles, and
-    several take different frames. More than one sample adds a leading axis. To pack velocities,
-    sample through a `FeatureSpec`, which takes them first.
+    A clip with fewer frames than segments is looped. If you pack velocities, sample with
+    `FeatureSpec(temporal="segments")` instead, which computes them before it drops frames.
+
+    Args:
+        data: A clip, a scene, or any array whose first axis is time.
+        clip_length: The number of segments, and so of frames in the result.
+        num_samples: How many different samples to take.
+        mode: "train" draws the frames at random. "test" is the same on every call: one sample takes
+            the middles of the segments, and several take different frames.
+        key: A JAX random key. Only "train" needs one.
+        world_up: The signed up axis, such as "+y". By default the skeleton's. It is needed only for
+            positions with "first" centring.
+
+    Returns:
+        The sampled clip, scene or array. With more than one sample it has a leading axis.
+
+    Raises:
+        ValueError: If the mode is "train" and there is no `key`.
+
+    Example:
+        >>> mocax.sample_temporal(clip, 3, mode="test").source_frame.tolist()
+        [15.0, 45.0, 75.0]
     """
     check_choice("mode", mode, ("train", "test"))
     data, length = _with_length(data, "sample_temporal")
@@ -93,10 +155,27 @@ def sliding_window(data: Array, window_size: int, stride: int = 1) -> Array: ...
 def sliding_window(
     data: Any, window_size: int, stride: int = 1, *, world_up: str | None = None
 ) -> Any:
-    """Every window of `window_size` frames that starts at a multiple of `stride`.
+    """Cut a clip into windows that start at regular intervals.
 
-    A clip gives a batch of windows, and a flag for each that says whether all its frames are
-    real. The capacity decides how many there are, so a padded clip has some that are not.
+    Args:
+        data: A clip, a scene, or any array whose first axis is time.
+        window_size: The number of frames in a window.
+        stride: How many frames apart the windows start.
+        world_up: The signed up axis, such as "+y". By default the skeleton's. It is needed only for
+            positions with "first" centring.
+
+    Returns:
+        For an array, the (W, window_size, ...) windows. For a clip or a scene, a batch of W windows
+        and (W,) flags that are True where all of a window's frames are real. W follows from the
+        capacity, so a padded clip has some windows that are not whole.
+
+    Raises:
+        ValueError: If `window_size` is more than the capacity.
+
+    Example:
+        >>> windows, is_whole = mocax.sliding_window(clip, 30, stride=20)
+        >>> windows.source_frame[:, 0].tolist()
+        [0.0, 20.0, 40.0, 60.0]
     """
     data, length = _with_length(data, "sliding_window")
     size, stride = check_count("window_size", window_size), check_count("stride", stride)
@@ -116,10 +195,24 @@ def sliding_window(
 def standardize_length(
     data: Any, target_length: int, method: str = "pad", pad_value: float = 0.0
 ) -> Any:
-    """Exactly `target_length` frames, by "pad", "crop" (the middle) or "resample".
+    """Bring a clip or an array to an exact number of frames.
 
-    A clip goes through `pad`, `center_crop` or `resample`. An array is padded with `pad_value`,
-    and resampled linearly, which does not suit rotations.
+    A clip goes through `pad`, `center_crop` or `resample`. An array is resampled linearly, which
+    does not suit rotations.
+
+    Args:
+        data: A clip, a scene, or any array whose first axis is time.
+        target_length: The number of frames in the result.
+        method: "pad" keeps the first frames, "crop" keeps the middle ones, and both pad data that
+            is too short. "resample", also called "resample_linear", stretches it.
+        pad_value: What an array is padded with. A clip repeats its last frame.
+
+    Returns:
+        The clip, scene or array with `target_length` frames.
+
+    Example:
+        >>> mocax.standardize_length(np.arange(3.0), 5).tolist()
+        [0.0, 1.0, 2.0, 0.0, 0.0]
     """
     check_choice("method", method, _METHODS)
     data, length = _with_length(data, "standardize_length")

@@ -13,9 +13,9 @@ from mocax.inference.mirror import joint_reflections
 from mocax.kinematics.forward import pose
 from mocax.motion import resolve
 from mocax.motion.resolve import PairList
+from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import image
-from mocax.ops.missing import num_joints
 from mocax.ops.rigid import as_shift, flip, move, reflected, refuse_lifting_target
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
@@ -42,13 +42,30 @@ def mirror(
     lr_node_pairs: PairList | None = None,
     lateral_axis: str | None = None,
 ) -> WorkingClip:
-    """Reflect the clip across the plane normal to `lateral_axis`, and swap left with right.
+    """Reflect a clip, and swap its left and right sides.
 
-    The skeleton's bones are mirrored too, so forward kinematics of the result is the exact
-    reflection even where the actor is not symmetric. A joint with no partner below a paired
-    one, such as a prop in one hand, stays with its parent.
+    The skeleton's bones are mirrored too, so forward kinematics of the result is an exact
+    reflection even if the actor is not symmetric. A joint that only one side has, such as a prop in
+    one hand, stays with its parent. A 2D clip is flipped about the middle of its image, so that x
+    becomes `width - x`.
 
-    A 2D clip flips about the middle of its image: x becomes `width - x`.
+    Args:
+        clip: A clip or a scene.
+        lr_joint_pairs: The (left, right) pairs of joints, as names or indices. By default the
+            skeleton's. An empty list says that every joint is on the midline.
+        lr_node_pairs: The pairs of indices for `node_pos`. By default they follow from the joints.
+        lateral_axis: The world axis that is negated, such as "+x". By default the skeleton's.
+
+    Returns:
+        The mirrored clip or scene. Its `mirrored` flag is inverted.
+
+    Raises:
+        ValueError: If the pairs or the lateral axis are unknown, or a 2D clip has no image size.
+
+    Example:
+        >>> flipped = mocax.mirror(clip)
+        >>> bool(flipped.mirrored), np.allclose(flipped.root_pos[:, 0], -clip.root_pos[:, 0])
+        (True, True)
     """
     rig = clip.rig
     pairs = resolve.joint_pairs(lr_joint_pairs, rig, clip.num_joints)
@@ -128,7 +145,7 @@ def _track_partners(clip: WorkingClip, joints: Symmetry, node_pairs: Pairs) -> n
     return (
         joints.partner
         if len(joints.partner)
-        else find_symmetry(node_pairs, num_joints(clip), None).partner
+        else find_symmetry(node_pairs, joint_count(clip), None).partner
     )
 
 

@@ -40,10 +40,27 @@ from mocax.skeleton.skeleton import Skeleton
 
 @augmentation(weight=PROBABILITY)
 def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool = True) -> Mixed:
-    """`weight` of `clip` and the rest of `other`: rotations by slerp, all else linearly.
+    """Blend two clips: rotations by slerp, and the path, positions and bones linearly.
 
-    `other` is stretched to the same length, and with `align` given the same start and heading.
-    Someone who is absent from one of two scenes moves just as in the other.
+    A person who is absent from one of two scenes moves just as in the other scene.
+
+    Args:
+        clip: A clip or a scene. The result has its timing.
+        other: A second clip or scene with the same rig, streams and tracks. It is stretched to the
+            length of `clip`. A pipeline takes it from the batch.
+        weight: The share of `clip` in the blend, from 0 to 1.
+        align: First move and turn `other` so that it has the start and the heading of `clip`.
+
+    Returns:
+        A `Mixed`: the blend, and `weight` as the weight of the first clip's label.
+
+    Raises:
+        ValueError: If the two differ in their rig, streams, tracks or frame rate.
+
+    Example:
+        >>> mixed, weight = mocax.mixup(clip, mocax.samples.wave(), weight=0.75)
+        >>> int(mixed.length), float(weight)
+        (90, 0.75)
     """
     first, second = _matched(clip, other, "mixup", align)
     weight = jnp.asarray(weight, clip.dtype)
@@ -61,7 +78,30 @@ def swap_body_parts(
     count: int = 1,
     parts: Sequence[str] = LIMBS,
 ) -> Mixed:
-    """Move `count` of the body `parts` as in `other`. The weight is the share of joints kept."""
+    """Make some body parts, drawn at random, move as they do in another clip.
+
+    Args:
+        clip: A clip or a scene with a skeleton. The result has its timing, its path and its root.
+        other: A second clip or scene with the same rig, streams and tracks. It is stretched to the
+            length of `clip`. A pipeline takes it from the batch.
+        key: A JAX random key.
+        count: How many of `parts` to swap. They are drawn uniformly.
+        parts: The parts to choose from, as named by `get_body_partitions`. By default the four
+            limbs.
+
+    Returns:
+        A `Mixed`: the new clip, and the share of the joints that come from `clip`.
+
+    Raises:
+        ValueError: If the two differ in their rig, streams, tracks or frame rate, or if the rig
+            lacks one of `parts`.
+
+    Example:
+        >>> wave = mocax.samples.wave()
+        >>> mixed, weight = mocax.swap_body_parts(clip, wave, parts=["right_arm"], key=key)
+        >>> round(float(weight) * 21)  # The arm has 4 of the 21 joints.
+        17
+    """
     rig = resolve.rig(clip.rig, "swap_body_parts")
     swapped = random_parts(rig, parts, count, key)
     first, second = _matched(clip, other, "swap_body_parts", align=False)
@@ -76,9 +116,27 @@ def swap_body_parts(
 def swap_time_span(
     clip: WorkingClip, other: WorkingClip, *, fraction: Scalar, key: jax.Array, align: bool = True
 ) -> Mixed:
-    """Take `fraction` of the frames, in a row, from `other`. The weight is the share kept.
+    """Replace a run of frames, at a random place, with the same frames of another clip.
 
-    With `align` the path stays unbroken across both cuts.
+    Args:
+        clip: A clip or a scene. The result has its timing.
+        other: A second clip or scene with the same rig, streams and tracks. It is stretched to the
+            length of `clip`. A pipeline takes it from the batch.
+        fraction: The share of the frames to replace, from 0 to 1.
+        key: A JAX random key.
+        align: Give `other` the start and the heading of `clip`, and keep the path unbroken across
+            both cuts. The pose still jumps there.
+
+    Returns:
+        A `Mixed`: the new clip, and the share of the frames that come from `clip`.
+
+    Raises:
+        ValueError: If the two differ in their rig, streams, tracks or frame rate.
+
+    Example:
+        >>> _, weight = mocax.swap_time_span(clip, mocax.samples.wave(), fraction=0.3, key=key)
+        >>> round(float(weight), 2)
+        0.7
     """
     first, second = _matched(clip, other, "swap_time_span", align)
     length = clip.length.astype(clip.dtype)

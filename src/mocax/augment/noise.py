@@ -38,10 +38,30 @@ def add_joint_rotation_noise(
     correlation_frames: Scalar = 0.0,
     degrees: bool = False,
 ) -> WorkingClip:
-    """Turn every joint about a random axis, by an angle whose RMS is `sigma` at every frame.
+    """Turn every joint by a small random rotation in each frame.
 
-    The noise is white, or with `correlation_frames` above 0 smooth over about that many frames.
-    Positions are then derived again from the new rotations.
+    White noise is a normal angle about a uniformly random axis. Even one degree of it swamps a
+    clip's accelerations, so prefer smooth noise if the model sees differences between frames.
+
+    Args:
+        clip: A 3D clip or scene with rotations.
+        sigma: The root mean square angle in radians, at least 0.
+        key: A JAX random key.
+        correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
+            correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+        degrees: Whether `sigma` is in degrees instead.
+
+    Returns:
+        The noisy clip or scene. Any positions are derived again from the new rotations.
+
+    Raises:
+        ValueError: If the clip has no rotations, or has positions but no bones to derive them from.
+
+    Example:
+        >>> noisy = mocax.add_joint_rotation_noise(clip, sigma=0.1, key=key)
+        >>> angles = mocax.rotations.quat_distance(noisy.joint_rot, clip.joint_rot)
+        >>> round(float(np.sqrt(np.mean(angles**2))), 2)
+        0.1
     """
     turns = draws.turns(key, clip, correlation_frames)
     sigma = sigma * (math.pi / 180 if degrees else 1)
@@ -56,7 +76,23 @@ def add_root_position_noise(
     key: jax.Array,
     correlation_frames: Scalar = 0.0,
 ) -> WorkingClip:
-    """Move the whole body by its own Gaussian offset in each frame, `sigma` along each axis."""
+    """Move the whole body by a Gaussian offset in each frame.
+
+    Args:
+        clip: A clip or a scene.
+        sigma: The standard deviation along each axis, in the clip's units. It must be at least 0.
+        key: A JAX random key.
+        correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
+            correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+
+    Returns:
+        The noisy clip or scene. Positions and point tracks move with the root.
+
+    Example:
+        >>> noisy = mocax.add_root_position_noise(clip, sigma=0.01, key=key)
+        >>> round(float((noisy.root_pos - clip.root_pos).std()), 2)
+        0.01
+    """
     shift = _jitter(key, clip, 1, sigma, correlation_frames)
     return move(clip, shift, "add_root_position_noise")
 
@@ -65,7 +101,27 @@ def add_root_position_noise(
 def add_joint_position_noise(
     clip: WorkingClip, *, sigma: Scalar, key: jax.Array, correlation_frames: Scalar = 0.0
 ) -> WorkingClip:
-    """Move each joint by its own Gaussian offset in each frame, like a pose estimator's error."""
+    """Move each joint by its own Gaussian offset in each frame, like a pose estimator's error.
+
+    Args:
+        clip: A clip or a scene with `joint_pos`, and with no rotations or `node_pos`.
+        sigma: The standard deviation along each axis, in the clip's units. It must be at least 0.
+        key: A JAX random key.
+        correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
+            correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+
+    Returns:
+        The clip or scene with noisy `joint_pos`.
+
+    Raises:
+        ValueError: If the clip has no `joint_pos`, or has streams that would no longer match it.
+
+    Example:
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> noisy = mocax.add_joint_position_noise(points, sigma=0.02, key=key)
+        >>> round(float((noisy.joint_pos - points.joint_pos).std()), 2)
+        0.02
+    """
     return _jitter_stream(clip, "joint_pos", key, sigma, correlation_frames)
 
 
@@ -74,7 +130,29 @@ def add_joint_position_noise(
 def add_node_position_noise(
     clip: WorkingClip, *, sigma: Scalar, key: jax.Array, correlation_frames: Scalar = 0.0
 ) -> WorkingClip:
-    """`add_joint_position_noise` for `node_pos`, end sites included."""
+    """Move each joint and each end site by its own Gaussian offset in each frame.
+
+    Args:
+        clip: A 3D clip or scene with `node_pos`, and with no rotations or `joint_pos`.
+        sigma: The standard deviation along each axis, in the clip's units. It must be at least 0.
+        key: A JAX random key.
+        correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
+            correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+
+    Returns:
+        The clip or scene with noisy `node_pos`.
+
+    Raises:
+        ValueError: If the clip has no `node_pos`, or has streams that would no longer match it.
+
+    Example:
+        >>> nodes = mocax.samples.walk(
+        ...     representation=None, include_positions=True, position_space="node"
+        ... )
+        >>> noisy = mocax.add_node_position_noise(nodes, sigma=0.02, key=key)
+        >>> round(float((noisy.node_pos - nodes.node_pos).std()), 2)
+        0.02
+    """
     return _jitter_stream(clip, "node_pos", key, sigma, correlation_frames)
 
 

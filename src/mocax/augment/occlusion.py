@@ -18,9 +18,10 @@ from mocax.base.checks import (
 )
 from mocax.base.hashing import unrolled
 from mocax.motion import resolve
+from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import windows
-from mocax.ops.missing import hide, num_joints, visible_joints
+from mocax.ops.missing import hide, visible_joints
 from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.parts import LIMBS, PARTS
 from mocax.skeleton.skeleton import Skeleton
@@ -32,8 +33,27 @@ _mask = functools.partial(augmentation, hides=True, reads_rotations=False)
 def mask_joints(
     clip: WorkingClip, *, rate: Scalar, key: jax.Array, per_frame: bool = True, fill: str = "zero"
 ) -> Masked:
-    """Hide each joint with probability `rate`: in each frame anew, or else throughout the clip."""
-    shape = (clip.frame_count if per_frame else 1, num_joints(clip))
+    """Hide joints at random.
+
+    Args:
+        clip: A clip or a scene.
+        rate: The probability that a joint is hidden, from 0 to 1.
+        key: A JAX random key.
+        per_frame: Draw again for each frame. If False, a joint is hidden throughout the clip or not
+            at all.
+        fill: With "zero", hidden joints become missing: their confidence and position are zero, and
+            their rotation is the identity. With "keep", the values stay, and the track "visible"
+            says which are hidden.
+
+    Returns:
+        A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
+
+    Example:
+        >>> hidden, visible = mocax.mask_joints(clip, rate=0.2, key=key)
+        >>> visible.shape, round(float(visible.mean()), 1)
+        ((90, 21), 0.8)
+    """
+    shape = (clip.frame_count if per_frame else 1, joint_count(clip))
     return masked(clip, happens(key, shape, rate), fill)
 
 
@@ -46,7 +66,29 @@ def mask_body_parts(
     parts: Sequence[str] = LIMBS,
     fill: str = "zero",
 ) -> Masked:
-    """Hide `count` of the body `parts`, drawn uniformly, throughout the clip."""
+    """Hide whole body parts throughout the clip.
+
+    Args:
+        clip: A clip or a scene with a skeleton.
+        key: A JAX random key.
+        count: How many of `parts` to hide. They are drawn uniformly.
+        parts: The parts to choose from, as named by `get_body_partitions`. By default the four
+            limbs.
+        fill: With "zero", hidden joints become missing: their confidence and position are zero, and
+            their rotation is the identity. With "keep", the values stay, and the track "visible"
+            says which are hidden.
+
+    Returns:
+        A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
+
+    Raises:
+        ValueError: If the rig lacks one of `parts`, or `count` is more than there are.
+
+    Example:
+        >>> _, visible = mocax.mask_body_parts(clip, parts=["left_arm"], key=key)
+        >>> bool(visible[:, clip.skeleton.joint_index("LeftHand")].any())
+        False
+    """
     rig = resolve.rig(clip.rig, "mask_body_parts")
     return masked(clip, random_parts(rig, parts, count, key)[None], fill)
 
@@ -55,7 +97,25 @@ def mask_body_parts(
 def mask_frames(
     clip: WorkingClip, *, rate: Scalar, key: jax.Array, span: int = 1, fill: str = "zero"
 ) -> Masked:
-    """Hide each run of `span` frames with probability `rate`. The runs start at a random frame."""
+    """Hide whole frames at random, singly or in runs.
+
+    Args:
+        clip: A clip or a scene.
+        rate: The probability that a run is hidden, from 0 to 1.
+        key: A JAX random key.
+        span: The number of frames in a run. The clip is divided into such runs at a random offset.
+        fill: With "zero", hidden joints become missing: their confidence and position are zero, and
+            their rotation is the identity. With "keep", the values stay, and the track "visible"
+            says which are hidden.
+
+    Returns:
+        A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
+
+    Example:
+        >>> _, visible = mocax.mask_frames(clip, rate=0.3, span=5, key=key)
+        >>> bool((visible.all(axis=1) == visible.any(axis=1)).all())  # All joints or none.
+        True
+    """
     return masked(clip, random_runs(key, clip, check_count("span", span), rate)[:, None], fill)
 
 
@@ -69,7 +129,26 @@ def mask_between(
     after: int = 1,
     fill: str = "zero",
 ) -> Masked:
-    """Hide `gap` frames in a row, to be filled in. At least `before` and `after` frames stay."""
+    """Hide one run of frames at a random place, for a model that learns to fill it in.
+
+    Args:
+        clip: A clip or a scene.
+        gap: How many frames to hide, at least 0. It is rounded, and shortened if it does not fit.
+        key: A JAX random key.
+        before: The least number of frames that stay before the gap, at least 1.
+        after: The least number of frames that stay after it, at least 1.
+        fill: With "zero", hidden joints become missing: their confidence and position are zero, and
+            their rotation is the identity. With "keep", the values stay, and the track "visible"
+            says which are hidden.
+
+    Returns:
+        A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
+
+    Example:
+        >>> _, visible = mocax.mask_between(clip, gap=30, before=10, key=key)
+        >>> int((~visible[:, 0]).sum()), bool(visible[:10].all())
+        (30, True)
+    """
     margins = check_count("before", before) + check_count("after", after)
     room = jnp.maximum(clip.length - margins, 0)
     count = jnp.minimum(jnp.round(jnp.minimum(gap, clip.frame_count)).astype(np.int32), room)

@@ -44,10 +44,30 @@ def plant_feet(
     reference: WorkingClip,
     blend_seconds: Scalar = 0.15,
 ) -> WorkingClip:
-    """Wherever a foot is planted in `reference`, bend the leg to put it back there.
+    """Bend the legs to put each planted foot back where it was before noise or bone scaling.
 
-    `reference` is the same clip without its noise or bone scaling; a pipeline supplies it. The
-    correction fades over `blend_seconds` before and after each contact.
+    Contacts are found in `reference`, and each leg is corrected by two-bone inverse kinematics. A
+    knee that is nearly straight takes only part of the correction, so that it cannot pop. A rig
+    with no feet is left as it is.
+
+    Args:
+        clip: A 3D clip or scene with rotations, bones and `fps`.
+        reference: The same clip without its noise or bone scaling. A pipeline supplies it, by
+            running its earlier steps again without those.
+        blend_seconds: The time over which the correction fades before and after each contact. It
+            must be above 0.
+
+    Returns:
+        The clip or scene with corrected leg rotations.
+
+    Raises:
+        ValueError: If `reference` has another length or other joints, or the clip has no bones.
+
+    Example:
+        >>> noise = (mocax.add_joint_rotation_noise, 1.0, {"sigma": 0.02})
+        >>> planted = mocax.AugmentationPipeline([noise, mocax.plant_feet])(clip, key=key)
+        >>> np.allclose(planted.root_pos, clip.root_pos)  # Only the legs are corrected.
+        True
     """
     rig = resolve.bones(clip.rig, "plant_feet")
     up, clean = clip.up_axis(), _fitted(reference, clip)

@@ -17,9 +17,9 @@ from mocax.kinematics.posing import posed_if_possible, turned_joints
 from mocax.kinematics.positions import find_positions, posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip, bounded_length, enter, hold_last_frame
 from mocax.ops import rigid
-from mocax.ops.missing import num_joints
 from mocax.ops.time import interpolate, map_of_times
 from mocax.rotations import axis_angle, planes
 from mocax.rotations.planes import Planes
@@ -36,18 +36,31 @@ def step(*, perturbs: bool = False) -> Callable[[Step], Step]: ...
 def step(fn: Step | None = None, /, *, perturbs: bool = False) -> Any:
     """Make a step like the built-in ones from a function that calls primitives and other steps.
 
-    The function gets an opaque clip, of which it may read `length`, `frame_count`, `frames`,
-    `num_joints`, `fps`, `skeleton` and `mirrored`. The step takes clips and scenes, keeps tracks
-    and `source_frame` right, and runs in a pipeline with no conversion around it.
+    The function gets the clip in an internal form. It may read the clip's `length`, `frame_count`,
+    `frames`, `num_joints`, `fps`, `skeleton` and `mirrored`. The step that results takes clips and
+    scenes, keeps tracks and `source_frame` correct, and runs in a pipeline with no conversion
+    around it.
 
     Args:
-        fn: It takes the clip and keyword arguments, and returns a clip. One that names `other`
-            is given a partner from the batch, and returns a `Mixed`.
-        perturbs: It adds noise. Each person of a scene then gets their own `key`, and
-            `plant_feet` looks past it.
+        fn: A function that takes the clip and keyword arguments, and returns a clip. A pipeline
+            passes it a `key` if it names one. If it names `other`, it gets a partner from the batch
+            and must return a `Mixed`.
+        perturbs: Whether it adds noise. Each person of a scene then gets their own `key`, and
+            `plant_feet` corrects what it does to the feet.
+
+    Returns:
+        The step or, without `fn`, a decorator that makes one.
+
+    Raises:
+        TypeError: If `fn` takes `*args`, or names one of the rig keywords that every step gains.
 
     Example:
-        `raise_floor = step(lambda clip, height: move(clip, translation=[0, height, 0]))`
+        >>> @mocax.steps.step
+        ... def stutter(clip, *, every):
+        ...     times = clip.frames // every * every
+        ...     return mocax.steps.retime(clip, times=times, length=clip.length)
+        >>> stutter(clip, every=2).source_frame[:4].tolist()
+        [0.0, 0.0, 2.0, 2.0]
     """
 
     def decorate(body: Step) -> Step:
@@ -58,12 +71,23 @@ def step(fn: Step | None = None, /, *, perturbs: bool = False) -> Any:
 
 @step
 def retime(clip: WorkingClip, *, times: Any, length: Any = None) -> WorkingClip:
-    """A clip whose frame i shows the old clip at `times[i]`.
+    """Build a clip whose frame i shows the old clip at `times[i]`.
 
     Args:
         clip: A clip or a scene.
-        times: (T,) fractional frame numbers. Beyond its real frames, the motion holds still.
-        length: How many of the T frames are real. By default all.
+        times: (T,) frame numbers, which may be fractional. Before the first frame and after the
+            last real one, the motion stands still.
+        length: How many of the T frames are real, from 1 to T. By default all.
+
+    Returns:
+        A clip or scene with a capacity of T.
+
+    Raises:
+        ValueError: If `times` is not a finite vector, or `length` is out of range.
+
+    Example:
+        >>> mocax.steps.retime(clip, times=[10, 10.5, 200]).source_frame.tolist()
+        [10.0, 10.5, 89.0]
     """
     times, clip = _checked(clip, "times", times, (None,))
     count = check_count("the number of times", len(times))
@@ -87,10 +111,22 @@ def move(
     """Turn the whole clip, and then shift it.
 
     Args:
-        clip: A clip or a scene. A 2D one takes no rotation, and offsets of x and y alone.
+        clip: A clip or a scene. A 2D clip takes no rotation, and its offsets have only x and y.
         rotation: A (3,) rotation vector in the world's axes: the axis times the angle in radians.
         translation: A (3,) offset in the clip's units, or (F, 3) for one in each frame.
-        about: The point that the turn leaves in place: the "origin", or the "body" at its start.
+        about: The point that the turn leaves in place: the world's "origin", or the "body", which
+            is where the root starts.
+
+    Returns:
+        The moved clip or scene.
+
+    Raises:
+        ValueError: If an array has the wrong shape, or is not finite.
+
+    Example:
+        >>> raised = mocax.steps.move(clip, translation=[0, 1, 0])
+        >>> np.allclose(raised.root_pos[:, 1], clip.root_pos[:, 1] + 1)
+        True
     """
     if rotation is not None:
         resolve.require_dims(clip, 3, "move with rotation=")
@@ -106,11 +142,23 @@ def move(
 @only_3d
 @step
 def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
-    """Turn each joint further, and derive any positions again.
+    """Turn each joint by a further rotation.
 
     Args:
-        clip: A clip or a scene with rotations.
+        clip: A 3D clip or scene with rotations.
         rotations: (J, 3) or (F, J, 3) rotation vectors in radians, each in its parent's frame.
+
+    Returns:
+        The clip or scene. Any positions are derived again from the new rotations.
+
+    Raises:
+        ValueError: If the clip has no rotations, or `rotations` has the wrong shape.
+
+    Example:
+        >>> bent = mocax.steps.turn_joints(clip, rotations=np.tile([0.5, 0, 0], (21, 1)))
+        >>> angles = mocax.rotations.quat_distance(bent.joint_rot, clip.joint_rot)
+        >>> round(float(angles.mean()), 3)
+        0.5
     """
     if clip.joint_rot is None:
         raise ValueError("turn_joints needs joint_rot, and this clip has none")
@@ -121,14 +169,28 @@ def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
 
 @augmentation(is_compiled=False, hides=True, reads_rotations=False)
 def hide(clip: WorkingClip, *, hidden: Any, fill: str = "zero") -> Masked:
-    """Hide joints, as the built-in masks do.
+    """Hide the joints that you choose, as the built-in masks do.
 
     Args:
         clip: A clip or a scene.
-        hidden: (F, J) flags. Either size may be 1, to hide whole frames or joints throughout.
-        fill: "zero" makes the joints missing, and "keep" only marks them as not visible.
+        hidden: (F, J) flags that are True where a joint is to be hidden. Pass (F, 1) to hide whole
+            frames, or (1, J) to hide joints throughout.
+        fill: With "zero", hidden joints become missing: their confidence and position are zero, and
+            their rotation is the identity. With "keep", the values stay, and the track "visible"
+            says which are hidden.
+
+    Returns:
+        A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
+
+    Raises:
+        ValueError: If `hidden` does not broadcast to (F, J).
+
+    Example:
+        >>> _, visible = mocax.steps.hide(clip, hidden=np.arange(90)[:, None] >= 80)
+        >>> int(visible[:, 0].sum())
+        80
     """
-    hidden, wanted = jnp.asarray(hidden, bool), (clip.frame_count, num_joints(clip))
+    hidden, wanted = jnp.asarray(hidden, bool), (clip.frame_count, joint_count(clip))
     if hidden.ndim != 2 or any(x not in (1, y) for x, y in zip(hidden.shape, wanted, strict=True)):
         raise ValueError(f"hidden must broadcast to the shape {wanted}, got {hidden.shape}")
     return masked(clip, hidden, fill)
@@ -139,7 +201,19 @@ declare(hide, rules=None)
 
 
 def positions(clip: MotionArrays | WorkingClip) -> Array:
-    """The (F, J, 3) world positions of a clip's joints, for a step that depends on the pose."""
+    """Compute the world positions of a clip's joints, for a step that depends on the pose.
+
+    Args:
+        clip: The clip that a custom step was given, or any clip of one person. It needs positions,
+            or rotations and bones.
+
+    Returns:
+        (F, J, 3) positions in the clip's units, or (F, J, 2) for a 2D clip.
+
+    Example:
+        >>> mocax.steps.positions(clip).shape
+        (90, 21, 3)
+    """
     if not isinstance(clip, WorkingClip):
         resolve.require_one_clip(clip, "positions")
         clip = enter(clip, posing_encoding(clip))

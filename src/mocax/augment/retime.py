@@ -46,7 +46,23 @@ def random_crop_resize(
     key: jax.Array,
     min_frames: int = 2,
 ) -> WorkingClip:
-    """Keep `fraction` of the frames, from a random start, and stretch them to `num_frames`."""
+    """Crop a random part of the clip, and stretch it to a fixed number of frames.
+
+    Args:
+        clip: A clip or a scene.
+        fraction: The share of the real frames to keep. It must be above 0 and at most 1.
+        num_frames: The length of the result. All its frames are real.
+        key: A JAX random key.
+        min_frames: Keep at least this many frames, if the clip has them.
+
+    Returns:
+        A clip or scene of `num_frames` frames.
+
+    Example:
+        >>> part = mocax.random_crop_resize(clip, fraction=0.5, num_frames=64, key=key)
+        >>> int(part.length), float(part.source_frame[-1] - part.source_frame[0])
+        (64, 44.0)
+    """
     count, least = check_count("num_frames", num_frames), check_count("min_frames", min_frames)
     kept = jnp.floor(clip.length.astype(clip.dtype) * fraction).astype(np.int32)
     kept = jnp.minimum(jnp.maximum(kept, least), clip.length)
@@ -65,9 +81,26 @@ def random_trim(
     spare_units: Scalar = 0.0,
     extra_frames: int = 0,
 ) -> WorkingClip:
-    """Keep a whole number of `unit`s of frames, `spare_units` fewer than fit, from any start.
+    """Shorten a clip to a multiple of `unit` frames, from a random start.
 
-    It keeps `extra_frames` on top of those, for an encoding that has fewer rows than frames.
+    Models that downsample time, such as a VQ-VAE, need such lengths. A clip that is shorter than
+    one unit stays whole.
+
+    Args:
+        clip: A clip or a scene.
+        unit: The number of frames that the length must be a multiple of.
+        key: A JAX random key.
+        spare_units: How many units fewer than would fit are kept, at least 0. At least one unit is
+            always kept.
+        extra_frames: How many frames to keep on top of the units. Pass 1 for an encoding such as
+            HumanML3D, which has one row fewer than frames.
+
+    Returns:
+        The clip or scene with a new `length` and the same capacity.
+
+    Example:
+        >>> int(mocax.random_trim(clip, unit=4, extra_frames=1, key=key).length)
+        89
     """
     extra = check_natural("extra_frames", extra_frames)
     spare = jnp.minimum(jnp.asarray(spare_units), clip.frame_count).astype(np.int32)
@@ -85,7 +118,24 @@ def time_warp(
     key: jax.Array,
     waves: int = 3,
 ) -> WorkingClip:
-    """Let the speed wander smoothly within 1 ± `strength`. The first and last frames stay."""
+    """Speed a clip up in some places and slow it down in others, smoothly and at random.
+
+    Args:
+        clip: A clip or a scene.
+        strength: The speed stays between `1 - strength` and `1 + strength`. It must be at least 0
+            and below 1.
+        key: A JAX random key.
+        waves: How many cosine waves make up the speed, from 1 to 64. More make it vary faster.
+
+    Returns:
+        A clip or scene of the same length, with the same first and last frames.
+
+    Example:
+        >>> warped = mocax.time_warp(clip, strength=0.3, key=key)
+        >>> speeds = np.diff(warped.source_frame)
+        >>> bool((abs(speeds - 1) <= 0.3).all()), float(warped.source_frame[-1])
+        (True, 89.0)
+    """
     if check_count("waves", waves) > MAX_WAVES:
         raise ValueError(f"waves must be at most {MAX_WAVES}, got {waves}")
     draws = jax.random.uniform(unrolled(key), (waves, 1), np.float32, -1, 1).astype(clip.dtype)
@@ -102,7 +152,18 @@ def time_warp(
 
 @augmentation()
 def reverse_time(clip: WorkingClip) -> WorkingClip:
-    """Play the real frames backwards."""
+    """Play the real frames backwards.
+
+    Args:
+        clip: A clip or a scene.
+
+    Returns:
+        The reversed clip or scene. Its padding stays at the end.
+
+    Example:
+        >>> mocax.reverse_time(clip).source_frame[:3].tolist()
+        [89.0, 88.0, 87.0]
+    """
     return windows.played_backwards(clip)
 
 
@@ -114,9 +175,22 @@ def shift_time(
     fraction: Scalar = 0.0,
     edge: str = "hold",
 ) -> WorkingClip:
-    """Delay the motion by `frames` plus `fraction` of its length, which stays as it is.
+    """Delay the motion, or bring it forward, without changing the clip's length.
 
-    Beyond its ends the motion holds still, or with `edge="reflect"` plays backwards.
+    Args:
+        clip: A clip or a scene.
+        frames: The delay in frames. It may be fractional, and a negative one starts later into the
+            motion.
+        fraction: A further delay, as a share of the clip's length.
+        edge: What is shown beyond the ends of the motion. With "hold" it stands still, and with
+            "reflect" it plays backwards.
+
+    Returns:
+        The shifted clip or scene.
+
+    Example:
+        >>> mocax.shift_time(clip, frames=2).source_frame[:5].tolist()
+        [0.0, 0.0, 0.0, 1.0, 2.0]
     """
     check_choice("edge", edge, ("hold", "reflect"))
     span = (clip.length - 1).astype(clip.dtype)
@@ -144,9 +218,27 @@ def _radius(sigma: Scalar, radius: int | None) -> int:
     sigma=NON_NEGATIVE,
 )
 def smooth_time(clip: WorkingClip, *, sigma: Scalar, radius: int | None = None) -> WorkingClip:
-    """Blur the motion by a Gaussian of `sigma` frames, cut at `radius`: by default 4 `sigma`.
+    """Blur the motion over time with a Gaussian kernel.
 
-    Missing joints and NaN are left out of the averages, so gaps do not grow.
+    Missing joints and NaN are left out of the averages, so gaps do not grow. Tracks are not
+    blurred.
+
+    Args:
+        clip: A clip or a scene.
+        sigma: The kernel's standard deviation in frames, at least 0.
+        radius: How many frames the kernel reaches to each side, from 1 to 1024. By default it is `4
+            * sigma`, rounded up.
+
+    Returns:
+        The smoothed clip or scene.
+
+    Raises:
+        ValueError: If `sigma` is traced and there is no `radius`.
+
+    Example:
+        >>> smooth = mocax.smooth_time(clip, sigma=3)
+        >>> bool(smooth.root_pos[:, 1].std() < clip.root_pos[:, 1].std())  # It bobs less.
+        True
     """
     blurred = _blurred(clip, jnp.asarray(sigma, clip.dtype), _radius(sigma, radius))
     return posed_if_possible(restarted(blurred, clip))

@@ -31,9 +31,24 @@ _POSITIONS_ALONE = frozenset({"root_pos", "joint_pos", "node_pos", TRACKS})
 @only_3d
 @augmentation(up_keyword="up_axis", keeps_sixd=True, angle=FINITE)
 def rotate_vertical(clip: WorkingClip, *, angle: Scalar, degrees: bool = False) -> WorkingClip:
-    """Turn the whole clip by `angle` about the up axis through the world's origin.
+    """Turn the whole clip about the up axis through the world's origin.
 
-    The turn is right-handed about the signed axis, so "+y" and "-y" turn opposite ways.
+    Args:
+        clip: A 3D clip or scene.
+        angle: The angle in radians. The turn is right-handed about the signed up axis, so "+y" and
+            "-y" turn opposite ways.
+        degrees: Whether `angle` is in degrees instead.
+
+    Returns:
+        The turned clip or scene.
+
+    Raises:
+        ValueError: If the up axis is unknown, or the clip is 2D.
+
+    Example:
+        >>> turned = mocax.rotate_vertical(clip, angle=90, degrees=True)  # From +Z to +X.
+        >>> np.allclose(turned.root_pos[:, 0], clip.root_pos[:, 2], atol=1e-5)
+        True
     """
     return turn_about(clip, angle * (math.pi / 180 if degrees else 1), clip.up_axis("up_axis"))
 
@@ -51,7 +66,25 @@ def rotate_3d(
 ) -> WorkingClip:
     """Turn the whole clip about the world's X axis, then its Y axis, then its Z axis.
 
-    `about` is the point that stays: the "origin", or the "body", which is where the root starts.
+    Args:
+        clip: A 3D clip or scene.
+        x: The right-handed angle about X, in radians.
+        y: The angle about Y.
+        z: The angle about Z.
+        degrees: Whether the angles are in degrees instead.
+        about: The point that stays in place: the world's "origin", or the "body", which is where
+            the root starts. A tilt about the origin lifts or sinks a body that is far from it.
+
+    Returns:
+        The turned clip or scene.
+
+    Raises:
+        ValueError: If the clip is 2D.
+
+    Example:
+        >>> tilted = mocax.rotate_3d(clip, x=0.3, about="body")
+        >>> np.allclose(tilted.root_pos[0], clip.root_pos[0], atol=1e-5)
+        True
     """
     angles = planes.scale(_constants(clip, z, y, x), math.pi / 180 if degrees else 1)
     return rotated(clip, materialize(euler.to_quat(angles, ["ZYX"])), about)
@@ -65,17 +98,50 @@ def translate(
     y: Scalar = 0.0,
     z: Scalar = 0.0,
 ) -> WorkingClip:
-    """Move the whole clip along the world's axes, in its own units. A 2D clip takes no `z`."""
+    """Move the whole clip along the world's axes.
+
+    Args:
+        clip: A clip or a scene.
+        x: The distance along X, in the clip's own units.
+        y: The distance along Y.
+        z: The distance along Z. Leave it out for a 2D clip.
+
+    Returns:
+        The moved clip or scene.
+
+    Raises:
+        ValueError: If a 2D clip is given a `z`.
+
+    Example:
+        >>> moved = mocax.translate(clip, x=2.0)
+        >>> (moved.root_pos[0] - clip.root_pos[0]).round(3).tolist()
+        [2.0, 0.0, 0.0]
+    """
     _refuse_depth(clip, "translate", 0, z=z)
     return move(clip, _constants(clip, x, y, z)[: clip.dims], "translate")
 
 
 @augmentation(factor=POSITIVE)
 def scale(clip: WorkingClip, *, factor: Scalar, about: str | None = None) -> WorkingClip:
-    """Make the actor and the path `factor` times as large.
+    """Make the actor and the path larger or smaller.
 
-    `about` is the point that stays, as in `rotate_3d`. On a 2D clip it is by default the middle of
-    the "image", and the "body" is the middle of the box around all its keypoints.
+    Args:
+        clip: A clip or a scene.
+        factor: How many times as large they become. It must be above 0.
+        about: The point that stays in place: the world's "origin", which is the default, or the
+            "body", which is where the root starts. On a 2D clip the default is the middle of the
+            "image", and "body" is the middle of the box around the keypoints.
+
+    Returns:
+        The scaled clip or scene. The bones of a 3D clip's skeleton are scaled too.
+
+    Raises:
+        ValueError: If the clip has rotations but no skeleton.
+
+    Example:
+        >>> in_cm = mocax.scale(clip, factor=100)
+        >>> np.allclose(in_cm.skeleton.offsets, 100 * clip.skeleton.offsets)
+        True
     """
     if clip.dims == 2:
         return mapped_about(clip, lambda point: planes.scale(point, factor), about, "scale")
@@ -93,9 +159,28 @@ def scale_axes(
     z: Scalar = 1.0,
     about: str | None = None,
 ) -> WorkingClip:
-    """Stretch positions by a factor along each of the world's axes. A factor of 0 flattens one.
+    """Stretch positions by a separate factor along each of the world's axes.
 
-    `about` is the point that stays, as in `scale`. A 2D clip takes no `z`.
+    Args:
+        clip: A clip or a scene of positions alone, as loaded with `representation=None`.
+        x: The factor along X, at least 0. A factor of 0 flattens that axis.
+        y: The factor along Y.
+        z: The factor along Z. Leave it out for a 2D clip.
+        about: The point that stays in place: the world's "origin", which is the default, or the
+            "body", which is where the root starts. On a 2D clip the default is the middle of the
+            "image", and "body" is the middle of the box around the keypoints.
+
+    Returns:
+        The stretched clip or scene.
+
+    Raises:
+        ValueError: If the clip has rotations or a "rotation" track, since no rotation can express a
+            stretch.
+
+    Example:
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> float(abs(mocax.scale_axes(points, x=0).joint_pos[..., 0]).max())
+        0.0
     """
     _refuse_depth(clip, "scale_axes", 1, z=z)
     factors = _constants(clip, x, y, z)
@@ -116,9 +201,32 @@ def shear(
     zy: Scalar = 0.0,
     about: str | None = None,
 ) -> WorkingClip:
-    """Slant positions: `xy` is how much of each point's y is added to its x, and so on.
+    """Slant positions, by adding a share of each coordinate to the others.
 
-    `about` is the point that stays, as in `scale`. A 2D clip takes only `xy` and `yx`.
+    Args:
+        clip: A clip or a scene of positions alone, as loaded with `representation=None`.
+        xy: How much of each point's y is added to its x.
+        xz: How much of z is added to x. A 2D clip takes only `xy` and `yx`.
+        yx: How much of x is added to y.
+        yz: How much of z is added to y.
+        zx: How much of x is added to z.
+        zy: How much of y is added to z.
+        about: The point that stays in place: the world's "origin", which is the default, or the
+            "body", which is where the root starts. On a 2D clip the default is the middle of the
+            "image", and "body" is the middle of the box around the keypoints.
+
+    Returns:
+        The slanted clip or scene.
+
+    Raises:
+        ValueError: If the clip has rotations, a "rotation" track or a lifting target, none of which
+            can express a slant.
+
+    Example:
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> x, y, _ = points.root_pos.T
+        >>> np.allclose(mocax.shear(points, xy=0.5).root_pos[:, 0], x + 0.5 * y, atol=1e-5)
+        True
     """
     _refuse_depth(clip, "shear", 0, xz=xz, yz=yz, zx=zx, zy=zy)
     refuse_lifting_target(clip, "shear")
@@ -130,9 +238,25 @@ def shear(
 @only_3d
 @augmentation(up_keyword="up_axis", keeps_numpy=True)
 def canonicalize(clip: WorkingClip) -> WorkingClip:
-    """Start the clip above the world's origin, facing forward: +Z if Y is up, -Y if Z is.
+    """Move and turn a clip so that it starts above the world's origin, facing forward.
 
-    A scene moves as one, so that its first person who is present does so.
+    Forward is +Z if Y is up, and -Y if Z is up. A scene moves as a whole, so that its first person
+    who is present starts there. NumPy input gives NumPy output.
+
+    Args:
+        clip: A 3D clip or scene with a skeleton.
+
+    Returns:
+        The clip or scene in its canonical frame. `find_origin` gives the place and the heading that
+        were removed.
+
+    Raises:
+        ValueError: If the clip has no skeleton, or its up axis is unknown.
+
+    Example:
+        >>> aside = clip.replace(root_pos=clip.root_pos + np.float32([5, 0, 3]))
+        >>> np.allclose(mocax.canonicalize(aside).root_pos[0, [0, 2]], 0, atol=1e-5)
+        True
     """
     rig, up = resolve.rig(clip.rig, "canonicalize"), clip.up_axis("up_axis")
     return removed_origin(clip, origin_of(clip, rig, up), up, "canonicalize")
@@ -141,7 +265,24 @@ def canonicalize(clip: WorkingClip) -> WorkingClip:
 @only_3d
 @augmentation(up_keyword="up_axis", keeps_numpy=True, is_compiled=False)
 def restore_origin(clip: WorkingClip, *, origin: Origin) -> WorkingClip:
-    """Undo `canonicalize`: turn the clip by the origin's heading, and move it to its place."""
+    """Undo `canonicalize`: turn the clip by a heading, and then move it to a place.
+
+    Args:
+        clip: A 3D clip or scene in its canonical frame.
+        origin: The place and the heading, as from `find_origin`.
+
+    Returns:
+        The clip or scene at that origin. NumPy input gives NumPy output.
+
+    Raises:
+        ValueError: If the up axis is unknown.
+
+    Example:
+        >>> origin = mocax.find_origin(clip)
+        >>> back = mocax.restore_origin(mocax.canonicalize(clip), origin=origin)
+        >>> np.allclose(back.root_pos, clip.root_pos, atol=1e-5)
+        True
+    """
     return restored_origin(clip, origin, clip.up_axis("up_axis"), "restore_origin")
 
 

@@ -65,11 +65,30 @@ def speed_perturbation_arrays(
     num_frames: int | None = None,
     window_position: Scalar = 0.0,
 ) -> WorkingClip:
-    """Play the clip `factor` times as fast: `length` becomes `max(2, round(length / factor))`.
+    """Play a clip faster or slower, at the same frame rate.
 
-    The result has room for `num_frames`. By default it has just enough room, which takes a
-    concrete `factor`. A longer result is cropped, and `window_position` says where: 0 keeps the
-    first frames and 1 the last. A uniform draw makes every start equally likely.
+    The new length is `max(2, round(length / factor))`. Rotations are slerped, and positions are
+    interpolated linearly.
+
+    Args:
+        clip: A clip or a scene.
+        factor: How many times as fast it plays. It must be above 0.
+        num_frames: The capacity of the result. A longer result is cropped, and a shorter one is
+            padded. By default there is just enough room, which needs a concrete `factor` or, in a
+            pipeline, a sampler with a concrete lower bound.
+        window_position: Where a longer result is cropped, from 0 for the first frames to 1 for the
+            last. A uniform draw makes every start equally likely.
+
+    Returns:
+        The clip or scene at the new speed.
+
+    Raises:
+        ValueError: If `factor` is traced and there is no `num_frames`, or if the result would have
+            more than 2**24 frames.
+
+    Example:
+        >>> int(clip.length), int(mocax.speed_perturbation_arrays(clip, factor=1.5).length)
+        (90, 60)
     """
     if is_traced(factor):
         if num_frames is None:
@@ -103,10 +122,27 @@ def resample(
     num_frames: int | None = None,
     fps: float | None = None,
 ) -> WorkingClip:
-    """Interpolate the clip to the frame rate `fps`, or else to exactly `num_frames` frames.
+    """Interpolate a clip to another frame rate, or to an exact number of frames.
 
-    A new rate keeps the motion's speed; `num_frames` is then the capacity. A frame count alone
-    keeps the rate, so the motion plays faster or slower.
+    Rotations are slerped, and positions are interpolated linearly. NumPy input gives NumPy output.
+
+    Args:
+        clip: A clip or a scene.
+        num_frames: Without `fps`, the clip is stretched to this many real frames and keeps its
+            frame rate, so the motion plays faster or slower. With `fps`, it is only the capacity of
+            the result.
+        fps: The new frame rate. The motion keeps its speed. It cannot be traced.
+
+    Returns:
+        The resampled clip or scene.
+
+    Raises:
+        ValueError: If neither is given, or if `fps` is given and the clip's own rate is unknown.
+
+    Example:
+        >>> sparse, short = mocax.resample(clip, fps=10), mocax.resample(clip, num_frames=30)
+        >>> (sparse.frame_count, sparse.fps), (short.frame_count, short.fps)
+        ((30, 10.0), (30, 30.0))
     """
     capacity = None if num_frames is None else check_count("num_frames", num_frames)
     if fps is not None:
@@ -148,9 +184,22 @@ def dropout_arrays(
     drop_rate: Scalar,
     key: jax.Array,
 ) -> WorkingClip:
-    """Drop each frame with probability `drop_rate`, and fill the gaps by interpolation.
+    """Drop frames at random, and fill the gaps by interpolation.
 
-    The first and last real frames always stay. Timing is unchanged, and so are the tracks.
+    The first and the last real frame always stay. The timing does not change, and neither do the
+    tracks.
+
+    Args:
+        clip: A clip or a scene.
+        drop_rate: The probability that a frame is dropped. It must be at least 0 and below 1.
+        key: A JAX random key.
+
+    Returns:
+        A clip or scene of the same length.
+
+    Example:
+        >>> int(mocax.dropout_arrays(clip, drop_rate=0.3, key=key).length)
+        90
     """
     frames = jnp.arange(clip.frame_count, dtype=np.int32)
     survives = jax.random.uniform(unrolled(key), frames.shape, np.float32) >= jnp.float32(drop_rate)

@@ -108,9 +108,28 @@ def only_2d(fn: F) -> F:
 
 
 def handles_streams(*streams: str) -> Callable[[F], F]:
-    """Declare the streams that a custom step leaves correct. It is refused any other.
+    """Declare which streams a plain function keeps correct, so that a pipeline may pass them to it.
 
-    Name "tracks" too if it keeps a clip's points, vectors and rotations in line with the body.
+    A pipeline refuses to give the function a clip that carries anything else. A function that
+    declares nothing is taken to handle `root_pos` and `joint_rot`. A step made with
+    `mocax.steps.step` handles everything, and needs no declaration.
+
+    Args:
+        *streams: Any of "root_pos", "joint_rot", "joint_pos", "node_pos" and "joint_trans". Add
+            "tracks" if it also keeps tracks of points, vectors and rotations in line with the body.
+
+    Returns:
+        A decorator, which marks the function and returns it.
+
+    Raises:
+        ValueError: If a name is not one of these.
+
+    Example:
+        >>> @mocax.handles_streams("root_pos", "joint_pos")
+        ... def double(clip):
+        ...     return clip.replace(root_pos=2 * clip.root_pos, joint_pos=2 * clip.joint_pos)
+        >>> sorted(mocax.stream_support(double))
+        ['joint_pos', 'root_pos']
     """
     for stream in streams:
         check_choice("each stream in handles_streams", stream, (*STREAMS, TRACKS))
@@ -118,7 +137,19 @@ def handles_streams(*streams: str) -> Callable[[F], F]:
 
 
 def stream_support(fn: Callable[..., Any]) -> frozenset[str]:
-    """The streams that `fn` handles: `root_pos` and `joint_rot`, unless it declares others."""
+    """Tell which streams a step keeps correct. It refuses a clip that carries any other.
+
+    Args:
+        fn: A step, a plain function, or a `functools.partial` of either.
+
+    Returns:
+        The names of the streams. For a function that declares nothing, they are `root_pos` and
+        `joint_rot`.
+
+    Example:
+        >>> sorted(mocax.stream_support(mocax.shear))
+        ['joint_pos', 'node_pos', 'root_pos']
+    """
     return traits_of(fn).streams - {TRACKS}
 
 

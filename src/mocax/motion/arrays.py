@@ -24,26 +24,39 @@ _DERIVED: Any = None
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class MotionArrays(FrozenPytree):
-    """One clip of motion. With a leading axis on every leaf, as from `stack`, a batch.
+    """One clip of motion, as a frozen pytree.
 
-    A 2D clip has only `root_pos` and `joint_pos`, with x and y in place of three coordinates.
+    A batch, as from `stack`, is the same type with a leading axis on every array. F is the capacity
+    in frames, J the number of joints, and N that of the joints and their end sites. Only `root_pos`
+    is required. A 2D clip has just `root_pos` and `joint_pos`, with x and y in place of three
+    coordinates.
 
     Attributes:
-        root_pos: (F, 3) world position of the root.
-        joint_rot: (F, J, C) parent-local rotations, in `representation`.
-        joint_pos: (F, J, 3) joint positions, in the frame that `position_centering` names.
-        node_pos: (F, N, 3) positions of the joints and end sites, likewise.
-        joint_trans: (F, J, 3) parent-local translations, in place of the skeleton's offsets.
-        length: How many leading frames are real; the rest are padding. F by default.
-        source_frame: (F,) the fractional frame of the original clip that each frame shows.
+        root_pos: (F, 3) world positions of the root.
+        joint_rot: (F, J, C) rotations of each joint relative to its parent, in `representation`.
+        joint_pos: (F, J, 3) joint positions, relative to what `position_centering` names.
+        node_pos: (F, N, 3) positions of the joints and the end sites, relative to the same.
+        joint_trans: (F, J, 3) translations of each joint relative to its parent, which replace the
+            skeleton's offsets. The root's row is not used.
+        length: How many leading frames are real, from 1 to F. The rest are padding. By default F.
+        source_frame: (F,) the frame of the original clip that each frame shows. It may be
+            fractional.
         skeleton: The rig, with this actor's bones.
-        tracks: Side data by name. See `with_track`.
+        tracks: Side data by name. Add it with `with_track`.
         mirrored: Whether left and right are swapped, compared with the original clip.
         image_box: For a 2D clip, `[[left, top], [right, bottom]]`: where its image lies in the
             coordinates of the keypoints. None if unknown.
-        representation: "quat", "6d", "axisangle", "rotmat" or "euler"; None if unknown.
-        position_centering: "world", "skeleton" or "first"; None if unknown.
-        fps: Frames a second; None if unknown.
+        representation: "quat", "6d", "axisangle", "rotmat" or "euler". None if unknown.
+        position_centering: "world", "skeleton" or "first". None if unknown.
+        fps: Frames per second. None if unknown.
+
+    Raises:
+        ValueError: If the shapes disagree with each other or with the skeleton.
+
+    Example:
+        >>> still = mocax.MotionArrays(root_pos=np.zeros((10, 3)), joint_pos=np.ones((10, 17, 3)))
+        >>> still.frame_count, sorted(still.streams)
+        (10, ['joint_pos', 'root_pos'])
     """
 
     root_pos: Array
@@ -78,7 +91,29 @@ class MotionArrays(FrozenPytree):
         skeleton: Skeleton | None = None,
         dtype: DTypeLike | None = None,
     ) -> "MotionArrays":
-        """The clip in a `pybvh.Bvh`. The options are those of `mocax.load`."""
+        """Make a clip from a `pybvh.Bvh`. To read a file, use `mocax.load`.
+
+        Args:
+            bvh: The pybvh object.
+            representation: How to store the rotations: "quat", "6d", "axisangle", "rotmat" or
+                "euler". None leaves them out.
+            include_positions: Also compute positions, by forward kinematics.
+            position_space: "joint" gives `joint_pos`, and "node" gives `node_pos`, which includes
+                the end sites.
+            position_centering: What the positions are relative to: "world", "skeleton" or "first".
+            center_root: Subtract the root's position in the first frame from its path.
+            up_axis: The signed up axis, such as "+y". By default it is inferred.
+            skeleton: A skeleton of the same rig, whose pairs and axes to use instead of inferring
+                them. The clip keeps its own bones.
+            dtype: The float type of the arrays. By default float32, or float64 under x64.
+
+        Returns:
+            The clip, in NumPy arrays.
+
+        Example:
+            >>> mocax.MotionArrays.from_bvh(clip.to_bvh(), "6d").joint_rot.shape
+            (90, 21, 6)
+        """
         from mocax.io.extract import Extraction
         from mocax.io.interchange import read_pybvh
 
@@ -88,15 +123,34 @@ class MotionArrays(FrozenPytree):
         return extraction.apply(read_pybvh(bvh, up_axis, skeleton, center_root))
 
     def to_bvh(self) -> "Bvh":
-        """The real frames as a `pybvh.Bvh`. Needs rotations, a skeleton and `fps`."""
+        """Convert the real frames to a `pybvh.Bvh`. To write a file, use `mocax.save`.
+
+        Returns:
+            The pybvh object.
+
+        Raises:
+            ValueError: If the clip has no rotations, no skeleton or no `fps`.
+        """
         from mocax.io.interchange import write_pybvh
 
         return write_pybvh(self)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, checked like a new clip. Works on a batch too.
+        """Copy the clip or the batch with some fields changed, and check it like a new one.
 
-        A new frame count needs a new `length` and `source_frame` with it.
+        Args:
+            **changes: New values by field name. None removes a stream. A change of the frame count
+                must come with a new `length` and `source_frame`.
+
+        Returns:
+            The copy.
+
+        Raises:
+            ValueError: If the shapes no longer agree.
+
+        Example:
+            >>> int(clip.replace(length=40).mask.sum())
+            40
         """
         clip = self._unchecked_replace(**changes)
         if clip.joint_rot is None and "representation" not in changes:
@@ -115,30 +169,59 @@ class MotionArrays(FrozenPytree):
     def with_track(
         self, name: str, values: Any, kind: str | None = None, *, rate: float | None = None
     ) -> Self:
-        """A copy that carries `values`, which every step then keeps in line with the motion.
+        """Attach side data, which every step then keeps in line with the motion.
 
         Args:
-            name: What to call the track. One of that name is replaced.
+            name: What to call the track. An existing track of that name is replaced.
             values: An array with a row for each frame, or for each real frame. On a batch it has
                 the batch's leading axis too.
-            kind: "point", "vector", "rotation", "joint", "foot", "joint_velocity", "signal" or
-                "label". The name "confidence" needs none.
-            rate: A signal's rows a second. By default it has a row for each frame.
+            kind: What the values are: "point", "vector", "rotation", "joint", "foot",
+                "joint_velocity", "camera", "signal" or "label". The name "confidence" needs no
+                kind.
+            rate: A signal's rows per second. By default it has a row for each frame.
+
+        Returns:
+            A copy of the clip that carries the track.
+
+        Raises:
+            ValueError: If the shape of `values` does not suit the kind or the clip.
 
         Example:
-            `clip.with_track("ball", xyz, kind="point")`
+            >>> holding = clip.with_track("ball", np.ones((90, 3)), kind="point")
+            >>> mocax.center_crop(holding, num_frames=20).track("ball").shape
+            (20, 3)
         """
         track = make_track(name, values, kind, rate)
         return self.replace(tracks={**self.tracks, name: self._fitted(track)})
 
     def track(self, name: str) -> Array:
-        """The values of the track `name`. Like a stream's, they include the padding."""
+        """Get the values of a track.
+
+        Args:
+            name: The track's name.
+
+        Returns:
+            Its array, which includes the padding.
+
+        Raises:
+            KeyError: If the clip has no such track.
+        """
         if name not in self.tracks:
             raise KeyError(f"this clip has no track {name!r}, only {sorted(self.tracks)}")
         return self.tracks[name].values
 
     def without_tracks(self, *names: str) -> Self:
-        """A copy without the tracks `names`, or without any if none is named."""
+        """Copy the clip without some of its tracks.
+
+        Args:
+            *names: The tracks to drop. If none is named, all are dropped.
+
+        Returns:
+            The copy.
+
+        Raises:
+            KeyError: If the clip has no such track.
+        """
         for name in names:
             self.track(name)
         return self.replace(
@@ -147,7 +230,7 @@ class MotionArrays(FrozenPytree):
 
     @property
     def frame_count(self) -> int:
-        """F, the capacity. `length` says how much of it is real."""
+        """F, how many frames the arrays have room for. `length` says how many are real."""
         return self.root_pos.shape[-2]
 
     @property
@@ -170,6 +253,7 @@ class MotionArrays(FrozenPytree):
 
     @property
     def present_streams(self) -> frozenset[str]:
+        """The names of the streams that this clip carries."""
         return frozenset(self.streams)
 
     @property
@@ -179,12 +263,24 @@ class MotionArrays(FrozenPytree):
 
     @property
     def has_positions(self) -> bool:
+        """Whether the clip carries `joint_pos` or `node_pos`."""
         return self.joint_pos is not None or self.node_pos is not None
 
     def map_frames(self, fn: Callable[[Array], Array], *, length: Any) -> Self:
-        """Pick frames with `fn`, from every stream and track and from `source_frame`.
+        """Pick the same frames from every stream, every track and `source_frame`.
 
-        Positions are not centred again.
+        Positions with "first" centring are not centred again on the new first frame.
+
+        Args:
+            fn: A function that takes an array whose first axis is time, and picks rows from it.
+            length: How many of the picked frames are real.
+
+        Returns:
+            A clip of the picked frames.
+
+        Example:
+            >>> clip.map_frames(lambda x: x[::30], length=3).source_frame.tolist()
+            [0.0, 30.0, 60.0]
         """
         streams = {name: fn(stream) for name, stream in self.streams.items()}
         tracks = {name: self._picked(track, fn, length) for name, track in self.tracks.items()}

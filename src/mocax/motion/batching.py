@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from mocax.base.arrays import is_traced
 from mocax.base.checks import check_count, check_key
 from mocax.base.sharding import clip_keys, is_on_one_device, over_clips
 from mocax.motion.arrays import MotionArrays
@@ -17,8 +18,37 @@ M = TypeVar("M", MotionArrays, Scene)
 
 
 def map_batch(fn: Callable[[M], T], batch: M, *, chunk_size: int | None = None) -> T:
-    """`vmap(fn)(batch)`, run and sharded as `pipeline.batch` would. Use it inside `jit`."""
-    return map_samples(fn, batch, (batch,), checked_batch(batch, None, chunk_size)[1])
+    """Apply a function of one clip to each clip of a batch.
+
+    The result is that of `jax.vmap(fn)(batch)`. It runs as `AugmentationPipeline.batch` does, so it
+    is faster on a CPU and keeps a sharded batch sharded.
+
+    Args:
+        fn: A pure JAX function of one clip or scene.
+        batch: A batch from `stack`.
+        chunk_size: How many clips to work on at a time. By default that is one on a single CPU
+            device, and the whole batch anywhere else.
+
+    Returns:
+        What `fn` returns, with a leading batch axis on every array.
+
+    Raises:
+        ValueError: If `batch` is a single clip.
+
+    Example:
+        >>> mocax.map_batch(mocax.forward_kinematics, mocax.stack([clip, clip])).shape
+        (2, 90, 21, 3)
+    """
+    chunk_size = checked_batch(batch, None, chunk_size)[1]
+    return (_map_batch if is_traced(batch) else _map_batch_compiled)(fn, batch, chunk_size)
+
+
+def _map_batch(fn: Callable[[M], T], batch: M, chunk_size: int | None) -> T:
+    return map_samples(fn, batch, (batch,), chunk_size)
+
+
+# Outside `jit`, the loop over the clips would otherwise be compiled again on every call.
+_map_batch_compiled = jax.jit(_map_batch, static_argnames=("fn", "chunk_size"))
 
 
 def checked_batch(

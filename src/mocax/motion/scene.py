@@ -20,17 +20,25 @@ from mocax.skeleton.skeleton import Skeleton
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class Scene(FrozenPytree):
-    """M people of one rig as one sample. With a leading axis on every leaf, a batch of scenes.
+    """Several people of one rig, as one sample.
 
-    Steps give everyone the same draw in space and time, and each their own noise and bones.
+    Steps give everyone the same draw in space and time, so they stay in step and keep their
+    distances. Each person gets their own noise and bone scaling. A batch of scenes, as from
+    `stack`, has a further leading axis on every array.
 
     Args:
-        people: A stack of M clips. Those who are present must have one length.
-        present: (M,) or (M, F) flags; by default everyone is, throughout. Whoever is absent
-            counts as missing: their confidence is zero, and their values are never read.
+        people: A stack of M clips. Those who are present must have the same length.
+        present: (M,) flags, or (M, F) for each frame. By default everyone is present throughout.
+            Whoever is absent counts as missing: their confidence is zero, and their values are
+            never read.
+
+    Raises:
+        ValueError: If `people` is not a stack, or their lengths or images differ.
 
     Example:
-        `mocax.Scene(mocax.stack([giver, taker]))`
+        >>> scene = mocax.Scene(mocax.stack([clip, mocax.samples.wave()]))
+        >>> scene.num_people, scene.people.root_pos.shape
+        (2, (2, 90, 3))
     """
 
     people: MotionArrays
@@ -50,33 +58,38 @@ class Scene(FrozenPytree):
 
     @property
     def present(self) -> Any:
-        """(M,) flags, or (M, F) if they were given for each frame."""
+        """Who is present: (M,) flags, or (M, F) if they were given for each frame."""
         flags = _frame_flags(self.people, None)
         return flags if self.is_per_frame else flags.any(axis=-1)
 
     @property
     def num_people(self) -> int:
+        """M, the number of people, including those who are absent."""
         return self.people.length.shape[-1]
 
     @property
     def frame_count(self) -> int:
+        """F, the number of frames that the arrays have room for."""
         return self.people.frame_count
 
     @property
     def length(self) -> Array:
+        """How many leading frames are real."""
         return self.people.length[..., 0]
 
     @property
     def mask(self) -> Array:
-        """(F,) True on the real frames."""
+        """(F,) flags that are True on the real frames."""
         return self.people.mask[..., 0, :]
 
     @property
     def source_frame(self) -> Array:
+        """(F,) the frame of the original scene that each frame shows."""
         return self.people.source_frame[..., 0, :]
 
     @property
     def mirrored(self) -> Array:
+        """Whether left and right are swapped, compared with the original scene."""
         return self.people.mirrored[..., 0]
 
     @property
@@ -86,10 +99,12 @@ class Scene(FrozenPytree):
 
     @property
     def fps(self) -> float | None:
+        """Frames per second, or None if unknown."""
         return self.people.fps
 
     @property
     def dims(self) -> int:
+        """How many coordinates a position has: 3, or 2 for keypoints in an image."""
         return self.people.dims
 
     @property
@@ -99,24 +114,48 @@ class Scene(FrozenPytree):
         return None if sizes is None else sizes[..., 0, :]
 
     def track(self, name: str) -> Array:
-        """(M, ...) each person's values of the track `name`."""
+        """Get everyone's values of a track.
+
+        Args:
+            name: The track's name.
+
+        Returns:
+            An (M, F, ...) array, which includes the padding.
+
+        Raises:
+            KeyError: If the people have no such track.
+        """
         return self.people.track(name)
 
     def each_person(self) -> list[MotionArrays]:
-        """Each person's clip, with its padding."""
+        """Split the scene into its people.
+
+        Returns:
+            A clip for each person, with its padding. `unstack(scene.people)` removes that too.
+        """
         return rows_of(self.people)
 
     def map_people(self, fn: Callable[[MotionArrays], MotionArrays]) -> Self:
-        """The scene of `fn` of each person in turn. It is for NumPy, where `vmap` would compile."""
+        """The scene of `fn` of each person in turn. It is for NumPy, where `vmap` would compile.
+
+        :meta private:
+        """
         people = [*map(fn, self.each_person())]
         return self.with_people(jax.tree.map(lambda *x: namespace(x).stack(x), *people))
 
     def with_people(self, people: Any) -> Self:
-        """The scene of what a step made of its people. Nothing is checked."""
+        """The scene of what a step made of its people. Nothing is checked.
+
+        :meta private:
+        """
         return self._unchecked_replace(people=people)
 
     def to_bvh(self) -> None:
-        """Raise, since a BVH file holds one person."""
+        """Refuse, since a BVH file holds one person. `mocax.save` writes a scene as a GLB.
+
+        Raises:
+            TypeError: Always.
+        """
         resolve.require_one_clip(self, "to_bvh")
 
     def __repr__(self) -> str:

@@ -20,12 +20,27 @@ M = TypeVar("M", MotionArrays, Scene)
 
 
 def stack(clips: Iterable[M] | Mapping[str, M], num_frames: int | None = None) -> M:
-    """One batch from clips of one rig, or from scenes. Each keeps its length and its bones.
+    """Pad clips or scenes of one rig to the same capacity, and stack them into a batch.
 
-    Clips are padded to `num_frames`, by default the longest's length, with their last frame.
-    A longer clip raises, and so does any difference that cannot be reconciled, by name. Errors
-    call the clips by their keys, if they come as a mapping. Scenes with fewer people than others
-    are filled up with absent ones.
+    Each clip keeps its own length and its actor's bones. Scenes with fewer people than the others
+    are filled up with absent ones. It works in NumPy, so nothing is compiled.
+
+    Args:
+        clips: The clips or the scenes. If they come as a mapping, errors name them by their keys.
+        num_frames: The capacity of the batch. By default the longest clip's length.
+
+    Returns:
+        A `MotionArrays` or a `Scene` with a leading batch axis on every array. The padding repeats
+        each clip's last frame.
+
+    Raises:
+        ValueError: If a clip is longer than `num_frames`, or if the clips differ in their rig,
+            streams, tracks, representation or frame rate.
+
+    Example:
+        >>> batch = mocax.stack([clip, mocax.samples.wave(60)])
+        >>> batch.root_pos.shape, batch.length.tolist()
+        ((2, 90, 3), [90, 60])
     """
     labelled = dict(named_clips(clips))
     matched = on_common_ground(labelled)
@@ -126,7 +141,22 @@ def named_clips(clips: Iterable[M] | Mapping[str, M]) -> Iterator[tuple[str, M]]
 
 
 def unstack(batch: M) -> list[M]:
-    """The clips or scenes of a batch, on the host, each cut to its real frames."""
+    """Split a batch into its clips or scenes, without their padding.
+
+    Args:
+        batch: A batch, as from `stack` or a pipeline. It cannot be traced.
+
+    Returns:
+        A list of clips or scenes that hold NumPy arrays.
+
+    Raises:
+        ValueError: If `batch` is a single clip.
+
+    Example:
+        >>> batch = mocax.stack([clip, mocax.samples.wave(60)])
+        >>> [x.frame_count for x in mocax.unstack(batch)]
+        [90, 60]
+    """
     if not is_batch(batch):
         shape = clips_of(batch).root_pos.shape
         raise ValueError(f"unstack takes a batch, but root_pos has shape {shape}")
@@ -134,7 +164,21 @@ def unstack(batch: M) -> list[M]:
 
 
 def trim(clip: M) -> M:
-    """A clip or a scene on the host, without its padding."""
+    """Remove the padding from one clip or scene.
+
+    Args:
+        clip: A clip or a scene. It cannot be traced.
+
+    Returns:
+        The clip or scene in NumPy arrays, with a capacity that equals its length.
+
+    Raises:
+        ValueError: If `clip` is a batch.
+
+    Example:
+        >>> mocax.trim(clip.replace(length=40)).frame_count
+        40
+    """
     resolve.require_one(clip, "trim")
     return pad(clip, int(clip.length))
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, as_float_array, compute_dtype, namespace
+from mocax.base.backend import in_one_kernel
 from mocax.base.checks import POSITIVE, check_choice, check_scalar
 from mocax.base.pytree import STATIC, FrozenPytree
 
@@ -157,6 +158,8 @@ def retimed_signal(track: Track, times: Array, old: Timing, new: Timing) -> Trac
     # Measured from where each row would be if nothing changed, so that a plain cut is exact.
     lead = times[frames] - frames.astype(times.dtype) + within * (speeds[frames] - 1)
     offset = lead * ratio + (exact * ratio - rows).round(6).astype(times.dtype)
+    # Stored, since two kernels may round it to either side of a whole row, and so be a row apart.
+    offset = in_one_kernel(offset, on_gpu_too=True)
     before = rows.astype(np.int32) + xp.floor(offset).astype(np.int32)
     fraction, last = offset - xp.floor(offset), track.real_rows(old.length, old.capacity, old.fps)
     ends = (xp.clip(x, 0, last - 1) for x in (before, before + (fraction > 0).astype(np.int32)))

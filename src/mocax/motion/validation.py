@@ -53,10 +53,16 @@ def check_clip(clip: Clip, batch_shape: tuple[int, ...]) -> None:
 
 
 def joint_count(clip: Clip) -> int:
-    """How many joints a per-joint track has. Nodes count as joints if nothing tells them apart."""
-    if clip.skeleton is not None:
-        return clip.skeleton.num_joints
-    return min((x.shape[-2] for name, x in clip.streams.items() if name != "root_pos"), default=1)
+    """How many joints a per-joint track has, on a clip in either form.
+
+    Nodes count as joints if nothing tells them apart.
+    """
+    if (rig := getattr(clip, "rig", clip.skeleton)) is not None:
+        return rig.num_joints
+    # In the working form, a stream is a tuple of (vertices, frames) planes.
+    streams = (x for name, x in clip.streams.items() if name != "root_pos")
+    counts = (len(x[0]) if isinstance(x, tuple) else x.shape[-2] for x in streams)
+    return getattr(clip, "num_joints", 0) or min(counts, default=1)
 
 
 def check_rig_fits(

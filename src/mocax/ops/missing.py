@@ -12,16 +12,9 @@ from mocax.ops.centering import restarted
 from mocax.rotations import planes
 
 
-def num_joints(clip: WorkingClip) -> int:
-    """How many joints a per-joint track has. Nodes count as joints if nothing tells them apart."""
-    if clip.rig is not None:
-        return clip.rig.num_joints
-    return clip.num_joints or (len(clip.node_pos[0]) if clip.node_pos else 1)
-
-
 def known_joints(clip: WorkingClip) -> Array:
     """(J, F) False where a joint is missing: its confidence is zero, or its position is NaN."""
-    xp, count = namespace(clip), num_joints(clip)
+    xp, count = namespace(clip), joint_count(clip)
     known = (np.arange(count)[:, None] > 0) | clip.has_root[None]
     for name, points in clip.positions.items():
         is_number = ~xp.isnan(planes.total(points))
@@ -64,11 +57,8 @@ def hide(clip: WorkingClip, hidden: Array, *, keep_values: bool = False) -> Work
 def visible_joints(clip: MotionArrays | WorkingClip) -> Array:
     """(F, J), or (B, F, J) for a batch: False where a joint is hidden, and in the padding."""
     xp = namespace(clip)
-    if isinstance(clip, WorkingClip):
-        is_real, count = clip.frames < clip.length, num_joints(clip)
-    else:
-        is_real, count = clip.mask, joint_count(clip)
-    visible = xp.broadcast_to(is_real[..., None], (*is_real.shape, count))
+    is_real = clip.frames < clip.length if isinstance(clip, WorkingClip) else clip.mask
+    visible = xp.broadcast_to(is_real[..., None], (*is_real.shape, joint_count(clip)))
     for name in clip.tracks.keys() & {CONFIDENCE, VISIBLE}:
         values = clip.tracks[name].values
         visible = visible & (values if name == VISIBLE else values > 0)

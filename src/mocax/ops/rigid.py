@@ -11,9 +11,9 @@ from mocax.base.backend import materialize
 from mocax.base.checks import check_choice
 from mocax.motion import resolve
 from mocax.motion.tracks import CAMERA, KINDS, UNDECLARED, Track
+from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops.centering import centering_axis, on_ground, place
-from mocax.ops.missing import num_joints
 from mocax.ops.scenes import of_lead
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
@@ -206,4 +206,4 @@ def _may_have_sides(clip: WorkingClip, track: Track) -> bool:
 
 
 def _vertex_counts(clip: WorkingClip) -> set[int]:
-    return {num_joints(clip), clip.rig.num_nodes if clip.rig else 0} - {0, 1}
+    return {joint_count(clip), clip.rig.num_nodes if clip.rig else 0} - {0, 1}

@@ -116,7 +116,7 @@ def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None =
 def _middle_of_floor(points: np.ndarray, floor_of: Drawing | None) -> np.ndarray:
     middle = (np.nanmin(points, axis=(0, 1)) + np.nanmax(points, axis=(0, 1))) / 2
     lowest = np.median(np.nanmin(points[..., 1], axis=1))
-    middle[1] = -floor_of.origin[1] if floor_of and not floor_of.is_flat else lowest
+    middle[1] = -floor_of.origin[1] if floor_of else lowest
     return middle
 
 

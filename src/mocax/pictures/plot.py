@@ -28,9 +28,28 @@ def plot(
 ) -> Any:
     """Draw clips or scenes side by side at one scale, such as before and after augmentation.
 
-    It gives a matplotlib figure, or with `animate` an animation, which a notebook shows. `path`
-    also saves it: as .png, .pdf or .svg, or animated as .gif. A clip in another unit than the
-    first, as after retargeting, is drawn as large as the first.
+    The left side is blue and the right side orange, and later poses are darker. A clip in another
+    unit than the first, as after retargeting, is drawn as large as the first.
+
+    Args:
+        *clips: Clips or scenes with a skeleton, or the `Masked` results of a mask.
+        titles: A title for each. Two clips are called "before" and "after" by default.
+        columns: How many panels stand in a row. By default up to three.
+        animate: Play the clips in real time, instead of drawing several poses of each.
+        path: Also save the picture, as .png, .pdf or .svg. A .gif is animated.
+        overwrite: Replace the file if it exists.
+
+    Returns:
+        A matplotlib figure or, if animated, an animation. A notebook shows either.
+
+    Raises:
+        ValueError: If a clip has no skeleton, or `path` has another suffix.
+        FileExistsError: If `path` exists and `overwrite` is False.
+
+    Example:
+        >>> figure = mocax.plot(clip, mocax.samples.wave(), titles=["walk", "wave"])
+        >>> [axes.get_title() for axes in figure.axes]
+        ['walk', 'wave']
     """
     from mocax.pictures import figures
 
@@ -50,16 +69,18 @@ def plot(
 
 def make_drawings(clips: Sequence[Motion | Masked]) -> list[Drawing]:
     """A pair of one rig and unit shares a floor, so that sinking and floating show."""
-    first, *others = (x if isinstance(x, Masked) else (x, None) for x in clips)
-    drawings = [make_drawing(*first)]
-    for clip, visible in others:
-        drawing, is_one_rig = make_drawing(clip, visible), _joints(clip) == _joints(first[0])
-        factor = _size(drawings[0]) / _size(drawing)
+    shown = [x if isinstance(x, Masked) else Masked(x, None) for x in clips]
+    drawings = [make_drawing(*x) for x in shown]
+    # 2D clips are left out, since each is drawn in the coordinates of its own image.
+    in_space = [index for index, drawing in enumerate(drawings) if not drawing.is_flat]
+    for index in in_space[1:]:
+        first = drawings[in_space[0]]
+        is_one_rig = _joints(shown[index].clip) == _joints(shown[in_space[0]].clip)
+        factor = _size(first) / _size(drawings[index])
         if max(factor, 1 / factor) > (_ONE_RIG_GAP if is_one_rig else _TWO_RIGS_GAP):
-            drawing = _enlarged(drawing, factor)
+            drawings[index] = _enlarged(drawings[index], factor)
         elif is_one_rig and len(clips) == 2:
-            drawing = make_drawing(clip, visible, drawings[0])
-        drawings.append(drawing)
+            drawings[index] = make_drawing(*shown[index], first)
     # A track has one colour in all the panels.
     colours = track_colours(name for drawing in drawings for name in drawing.tracks)
     return [x._replace(track_colours={y: colours[y] for y in x.tracks}) for x in drawings]

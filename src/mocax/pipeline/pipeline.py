@@ -48,13 +48,31 @@ Records = list[StepRecord]
 
 @jax.tree_util.register_pytree_node_class
 class AugmentationPipeline(Nested):
-    """Steps `(fn, prob, kwargs)`, applied in order in one compiled call. `fn` may be a pipeline.
+    """A list of steps that run in order, each with its own probability, in one compiled call.
 
-    It is a pytree: probabilities, kwargs and sampler bounds that are arrays are its leaves, and
-    may change without a new compilation. Everything else is static.
+    A pipeline is a pytree. Probabilities, arguments and sampler bounds that are arrays are its
+    leaves, and may change without a new compilation. Everything else is static.
 
-    `representation` and `euler_orders` are defaults for the steps that name them. `skeleton`
-    is the rig for clips that carry none.
+    Args:
+        augmentations: The steps. Each is a tuple `(fn, prob, kwargs)`, of which the last two may be
+            left out, or just the function. `fn` may be another pipeline. See `AugmentationStep`.
+        representation: How rotations are stored, for clips that do not say. It is passed to the
+            steps that name this keyword.
+        euler_orders: Each joint's order of Euler angles, passed on in the same way.
+        skeleton: The rig for clips that carry none. It is passed to the steps as `fk_topology`. A
+            clip's own skeleton takes precedence.
+
+    Raises:
+        ValueError: If a step is malformed, or a concrete probability or argument is out of range.
+        TypeError: If a built-in step is given an argument that it does not have.
+
+    Example:
+        >>> speed = {"factor": mocax.Uniform(0.8, 1.2), "num_frames": 64}
+        >>> pipeline = mocax.AugmentationPipeline(
+        ...     [(mocax.mirror, 0.5), (mocax.speed_perturbation_arrays, 1.0, speed)]
+        ... )
+        >>> pipeline(clip, key=key).frame_count
+        64
     """
 
     def __init__(
@@ -90,12 +108,42 @@ class AugmentationPipeline(Nested):
         num_frames: int | None = None,
         degrees: bool = False,
     ) -> Self:
-        """Yaw, mirror, smooth rotation noise and a speed change. None switches a step off.
+        """Build the usual pipeline: a turn, a mirror, smooth rotation noise and a speed change.
 
-        `num_frames` takes a random window of that many frames from anywhere in the clip, and
-        pads a shorter clip. `representation=None` is for clips with positions alone: it drops
-        the rotation noise and allows `position_noise_sigma`. `degrees` applies to the angles
-        that you pass.
+        Args:
+            skeleton_info: The rig: a `Skeleton`, a dict from `get_skeleton_info`, or a `pybvh.Bvh`.
+            representation: How the rotations are stored. By default, what each clip says. None is
+                for clips of positions alone, and drops the rotation noise.
+            up_axis: The signed up axis, such as "+y". By default the rig's.
+            lateral_axis: The axis that the mirror negates. By default the rig's.
+            rotate_angle_range: The `(low, high)` of the angle about the up axis, in radians. By
+                default a full turn. None switches the turn off.
+            mirror_prob: The probability of a mirror. 0 or None switches it off.
+            noise_sigma: The root mean square angle of the rotation noise, in radians. By default
+                one degree. None switches it off.
+            noise_correlation_frames: Over how many frames that noise is smooth. 0 gives white
+                noise.
+            position_noise_sigma: The standard deviation of noise on each position, in the clip's
+                units. It is off by default, and needs `representation=None`.
+            position_space: Which positions get that noise: "joint" or "node".
+            speed_factor_range: The `(low, high)` of the speed factor. None switches it off.
+            num_frames: Keep a window of this many frames, from anywhere in the clip after its speed
+                change. A shorter clip is padded. By default the whole clip is kept, with room for
+                the slowest speed.
+            degrees: Whether the angles that you pass are in degrees. The defaults mean the same
+                either way.
+
+        Returns:
+            The pipeline.
+
+        Raises:
+            ValueError: If the rig has no left/right pairs and the mirror is on, or if
+                `position_noise_sigma` is given for clips with rotations.
+
+        Example:
+            >>> pipeline = mocax.AugmentationPipeline.standard(clip.skeleton, num_frames=64)
+            >>> [step.fn.__name__ for step in pipeline.augmentations]
+            ['rotate_vertical', 'mirror', 'add_joint_rotation_noise', 'speed_perturbation_arrays']
         """
         skeleton, keywords = standard.describe_rig(skeleton_info)
         if isinstance(skeleton_info, Mapping):
@@ -120,6 +168,7 @@ class AugmentationPipeline(Nested):
 
     @property
     def augmentations(self) -> tuple[AugmentationStep, ...]:
+        """The steps, in order."""
         return self.config.steps
 
     @overload
@@ -133,7 +182,21 @@ class AugmentationPipeline(Nested):
     def __call__(
         self, clip: M, *, key: jax.Array, return_params: bool = False
     ) -> M | tuple[M, Records]:
-        """Augment one clip or scene. `return_params` adds a record for each step."""
+        """Augment one clip or scene.
+
+        Args:
+            clip: A clip or a scene.
+            key: One JAX random key. The result depends only on it and on the clip.
+            return_params: Also return what was drawn.
+
+        Returns:
+            The augmented clip or scene. With `return_params`, a pair of that and a list with a
+            `StepRecord` for each step.
+
+        Raises:
+            ValueError: If `clip` is a batch, if it carries a stream that a step cannot handle, or
+                if a step mixes clips, which needs `batch`.
+        """
         result = _augment_padded(self, self._admitted(clip), check_key(key, ()))
         return (result.motion, result.records) if return_params else result.motion
 
@@ -165,11 +228,30 @@ class AugmentationPipeline(Nested):
         return_params: bool = False,
         chunk_size: int | None = None,
     ) -> M | tuple[M, Records]:
-        """Augment a batch: `vmap(pipeline)(batch, key=split(key, B))`, but faster and shardable.
+        """Augment each clip of a batch with its own draws.
 
-        `key` may instead hold one key a clip. `chunk_size` is how many clips are worked on at
-        a time; by default one on a lone CPU device, and all of them anywhere else.
-        Steps that mix two clips draw each clip's partner from its own shard of the batch.
+        The result is that of `jax.vmap(pipeline)(batch, key=jax.random.split(key, B))`, but this is
+        faster on a CPU and keeps a sharded batch sharded. Steps that mix two clips draw each clip's
+        partner from its own shard of the batch.
+
+        Args:
+            batch: A batch of clips or scenes, as from `stack`.
+            key: One JAX random key, or (B,) keys, one for each clip.
+            return_params: Also return what was drawn.
+            chunk_size: How many clips to work on at a time. By default that is one on a single CPU
+                device, and the whole batch anywhere else.
+
+        Returns:
+            The augmented batch. With `return_params`, a pair of that and a list with a `StepRecord`
+            for each step.
+
+        Raises:
+            ValueError: If `batch` is a single clip, or carries a stream that a step cannot handle.
+
+        Example:
+            >>> pipeline = mocax.AugmentationPipeline([(mocax.mirror, 0.5)])
+            >>> pipeline.batch(mocax.stack([clip] * 4), key=key).mirrored.shape
+            (4,)
         """
         keys, chunk_size = checked_batch(batch, check_key(key), chunk_size)
         result = augment_batch(self, batch, keys, chunk_size)
@@ -178,16 +260,26 @@ class AugmentationPipeline(Nested):
     def pack(
         self, motion: Motion, spec: FeatureSpec, *, key: jax.Array, return_params: bool = False
     ) -> Any:
-        """Augment and then pack, without storing the rotations and reading them again in between.
+        """Augment motion and pack it into a tensor, in one compiled call.
+
+        It gives the same as applying `spec` to the augmented motion, but saves converting the
+        rotations back and forth in between.
 
         Args:
             motion: A clip, a scene, or a batch of either.
-            spec: What to pack. If it is random, it draws apart from the steps.
-            key: As in a call or in `batch`, which would give the same augmented motion.
-            return_params: Also return a record for each step.
+            spec: What to pack. If it is random, its draws are independent of those of the steps.
+            key: A JAX random key, or for a batch one key for each clip.
+            return_params: Also return what was drawn.
 
         Returns:
-            The tensor and its mask, as from `spec`, and then any records.
+            The tensor and its mask, as from `spec`. With `return_params`, a list with a
+            `StepRecord` for each step comes third.
+
+        Example:
+            >>> spec = mocax.FeatureSpec(["joint_rot"], num_frames=32)
+            >>> tensor, mask = mocax.AugmentationPipeline([mocax.mirror]).pack(clip, spec, key=key)
+            >>> tensor.shape
+            (32, 84)
         """
         if is_batch(motion):
             result = augment_batch(
@@ -198,7 +290,18 @@ class AugmentationPipeline(Nested):
         return (*result.derived, result.records) if return_params else result.derived
 
     def then(self, *steps: Any) -> Self:
-        """This pipeline with more steps. Existing steps keep their random draws."""
+        """Make a longer pipeline. The existing steps keep their random draws.
+
+        Args:
+            *steps: The steps to add at the end, in any form that the constructor takes.
+
+        Returns:
+            A new pipeline. This one does not change.
+
+        Example:
+            >>> mocax.AugmentationPipeline([(mocax.mirror, 0.5)]).then(mocax.reverse_time)
+            AugmentationPipeline([mirror (p=0.5), reverse_time (p=1.0)])
+        """
         config = self.config
         if config.choice is not None:
             return type(self)([self, *steps])
@@ -207,9 +310,21 @@ class AugmentationPipeline(Nested):
     def scene(
         self, people: MotionArrays, *, key: jax.Array, present: Any = None
     ) -> tuple[MotionArrays, Records]:
-        """Augment `Scene(people, present)`, and give back a plain batch with a record a person.
+        """Augment a stack of people as one scene, without building a `Scene`.
 
-        Whoever is not `present` comes out as zeros in every stream. Map it over scenes with `vmap`.
+        To augment a batch of such stacks, map this method with `jax.vmap`.
+
+        Args:
+            people: A stack of M clips of one length.
+            key: One JAX random key.
+            present: (M,) or (M, F) flags, as for `Scene`. By default everyone is present.
+
+        Returns:
+            The augmented stack, and a list of `StepRecord` whose arrays have a row for each person.
+            Whoever is absent comes out as zeros in every stream.
+
+        Raises:
+            ValueError: If `people` is not a stack, or their lengths differ.
         """
         checked_batch(people, None, None)
         scene, records = self(Scene(people, present), key=key, return_params=True)
@@ -255,6 +370,10 @@ class AugmentationPipeline(Nested):
 
     @property
     def config(self) -> Config:
+        """The steps and the defaults, as the modules that run them take them.
+
+        :meta private:
+        """
         return self._template.fill(self._arrays)
 
 

@@ -28,15 +28,29 @@ class Sampler(FrozenPytree, abc.ABC):
         self._check()
 
     def __call__(self, key: jax.Array) -> jax.Array:
+        """Draw one number.
+
+        Args:
+            key: A JAX random key.
+
+        Returns:
+            A scalar array. It is NaN if a traced parameter is bad.
+        """
         return self.quantile(unit_draw(key))
 
     def quantile(self, unit: jax.Array) -> jax.Array:
-        """The draw that a uniform number in [0, 1) stands for."""
+        """The draw that a uniform number in [0, 1) stands for.
+
+        :meta private:
+        """
         return jnp.where(self._check(), self._quantile(unit.astype(default_float())), np.nan)
 
     @abc.abstractmethod
     def limits(self) -> tuple[float | None, float | None]:
-        """The lowest and highest possible draw; None where there is none, or it is traced."""
+        """The lowest and highest possible draw; None where there is none, or it is traced.
+
+        :meta private:
+        """
 
     @abc.abstractmethod
     def _check(self) -> Any:
@@ -48,12 +62,26 @@ class Sampler(FrozenPytree, abc.ABC):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Uniform(Sampler):
-    """Uniform from `low` up to `high`."""
+    """A step parameter that a pipeline draws uniformly for each clip.
+
+    Attributes:
+        low: The lowest value. Like `high`, it may be traced.
+        high: The upper bound, at least `low`.
+
+    Raises:
+        ValueError: If a concrete bound is not finite, or `high` is below `low`.
+
+    Example:
+        >>> turn = (mocax.rotate_vertical, 1.0, {"angle": mocax.Uniform(-0.5, 0.5)})
+        >>> bool(2 <= mocax.Uniform(2, 3)(key) < 3)
+        True
+    """
 
     low: Scalar
     high: Scalar
 
     def limits(self) -> tuple[float | None, float | None]:
+        """:meta private:"""
         low, high = _concrete(self.low), _concrete(self.high)
         return low, high if high is None or high == low else math.nextafter(high, -math.inf)
 
@@ -67,7 +95,22 @@ class Uniform(Sampler):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LogUniform(Uniform):
-    """Uniform in the logarithm: from 0.5 to 2, halving a speed is as likely as doubling it."""
+    """A step parameter that is drawn uniformly in its logarithm.
+
+    It suits speeds and scales: from 0.5 to 2, halving is as likely as doubling.
+
+    Attributes:
+        low: The lowest value, above 0. Like `high`, it may be traced.
+        high: The upper bound, at least `low`.
+
+    Raises:
+        ValueError: If a concrete bound is not positive, or `high` is below `low`.
+
+    Example:
+        >>> draws = jax.vmap(mocax.LogUniform(0.5, 2))(jax.random.split(key, 1000))
+        >>> round(float((draws < 1).mean()), 1)
+        0.5
+    """
 
     def _check(self) -> Any:
         return _check_range(self.low, self.high, POSITIVE)
@@ -79,12 +122,26 @@ class LogUniform(Uniform):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Normal(Sampler):
-    """Gaussian, with the given `mean` and standard deviation."""
+    """A step parameter that a pipeline draws from a Gaussian for each clip.
+
+    Attributes:
+        mean: The mean. Like `std`, it may be traced.
+        std: The standard deviation, at least 0.
+
+    Raises:
+        ValueError: If a concrete number is not finite, or `std` is negative.
+
+    Example:
+        >>> draws = jax.vmap(mocax.Normal(5, 0.1))(jax.random.split(key, 1000))
+        >>> round(float(draws.mean()), 1), round(float(draws.std()), 1)
+        (5.0, 0.1)
+    """
 
     mean: Scalar = 0.0
     std: Scalar = 1.0
 
     def limits(self) -> tuple[float | None, float | None]:
+        """:meta private:"""
         return None, None
 
     def _check(self) -> Any:
@@ -99,12 +156,25 @@ class Normal(Sampler):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Choice(Sampler):
-    """One of `values`: equally likely, or in proportion to `weights`."""
+    """A step parameter that a pipeline picks from a list of numbers for each clip.
+
+    Attributes:
+        values: The numbers to choose from. Like `weights`, they may be traced.
+        weights: The relative chance of each, at least 0. By default they are equally likely.
+
+    Raises:
+        ValueError: If there are no values, the counts differ, or no weight is above 0.
+
+    Example:
+        >>> float(mocax.Choice([90, 180, 270], weights=[0, 1, 0])(key))
+        180.0
+    """
 
     values: Sequence[Scalar] | Array
     weights: Sequence[Scalar] | Array | None = None
 
     def limits(self) -> tuple[float | None, float | None]:
+        """:meta private:"""
         if is_traced(self.values):
             return None, None
         values = np.asarray(self.values, np.float64)

@@ -51,11 +51,8 @@ class _Progress(NamedTuple):
 def run_sample(config: Config, sample: Motion, key: jax.Array, then: Then | None = None) -> Result:
     if any(map(mixes, config.steps)):
         raise ValueError("this pipeline mixes clips with each other, so call pipeline.batch")
-    scene, begun, draws = (
-        _empty_scene(sample),
-        _Progress(clips_of(sample), [], []),
-        draw_steps(config, key),
-    )
+    scene, draws = _empty_scene(sample), draw_steps(config, key)
+    begun = _Progress(clips_of(sample), [], [])
     run = Run(needs_quaternions=then is not None or needs_quaternions(config))
     return _finish(scene, then, _advance(config, scene, draws, run, begun), draws)
 
@@ -77,8 +74,8 @@ def run_batch(
     is_light = then is None and is_one_pass(config, clips_of(batch))
 
     def stage(stop: int, state: _Progress, key: jax.Array, then_key: Any, partner: Any) -> Any:
-        draws = draw_steps(config, key)
-        state = _advance(config, scene, draws[:stop], run, state, partner)
+        draws = draw_steps(config._replace(steps=config.steps[:stop]), key)
+        state = _advance(config, scene, draws, run, state, partner)
         if stop < count:
             return state
         return _finish(scene, functools.partial(then, then_key) if then else None, state, draws)

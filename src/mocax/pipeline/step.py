@@ -21,9 +21,21 @@ from mocax.retargeting.retargeter import Retargeter
 
 
 class AugmentationStep(NamedTuple):
-    """`fn(clip, **kwargs)`, applied with probability `prob`.
+    """One entry of a pipeline: a function, its probability and its arguments.
 
-    A kwarg that is callable takes a key, and is drawn anew for each clip.
+    A pipeline also takes a plain tuple of these fields, or just the function.
+
+    Attributes:
+        fn: The step, which is called as `fn(clip, **kwargs)`. It may also be a pipeline or a
+            `Retargeter`.
+        prob: The probability that it runs on a clip, from 0 to 1. It may be traced.
+        kwargs: Its keyword arguments, without `key`. A value that is callable, such as a `Uniform`,
+            is called with a key to draw a new value for each clip.
+
+    Example:
+        >>> pipeline = mocax.AugmentationPipeline([mocax.AugmentationStep(mocax.mirror, prob=0.5)])
+        >>> pipeline.augmentations[0].prob
+        0.5
     """
 
     fn: Callable[..., Any]
@@ -33,17 +45,27 @@ class AugmentationStep(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StepRecord(FrozenPytree):
-    """What one step did to a clip. In a batch, each array has a leading axis.
+    """What one step of a pipeline did to a clip, as given by `return_params=True`.
+
+    For a batch, each array has a leading axis. A field can also be read as `record["applied"]`.
 
     Attributes:
         name: The step's name.
         applied: Whether it ran.
-        params: Its sampled arguments, which are drawn even if it was skipped.
-        steps: A nested pipeline's own records.
-        visible: If it hides joints, the (F, J) flags of what is visible in the pipeline's result.
+        params: Its sampled arguments. They are drawn even if the step was skipped.
+        steps: For a nested pipeline, the records of its own steps.
+        visible: For a step that hides joints, the (F, J) flags of what is visible in the pipeline's
+            final result.
         mirrored: Whether it swapped left and right.
-        partner: If it mixes clips, the row of the batch that this one was mixed with.
-        weight: Then also the share of the result that is the clip's own. It is 1 if skipped.
+        partner: For a step that mixes clips, the row of the batch that this clip was mixed with.
+        weight: For such a step, the share of the result that is the clip's own. It is 1 if the step
+            was skipped.
+
+    Example:
+        >>> pipeline = mocax.AugmentationPipeline([mocax.mirror])
+        >>> _, (record,) = pipeline(clip, key=key, return_params=True)
+        >>> record.to_dict()
+        {'applied': True, 'name': 'mirror', 'params': {}}
     """
 
     name: str = dataclasses.field(metadata=STATIC)
@@ -59,7 +81,12 @@ class StepRecord(FrozenPytree):
         return vars(self)[field]
 
     def to_dict(self) -> dict[str, Any]:
-        """The record in plain Python values, ready for `json.dumps`. A batch gives lists."""
+        """Convert the record to plain Python values, ready for `json.dumps`.
+
+        Returns:
+            A dict of `name`, `applied` and `params`, and of `partner`, `weight` and `steps` where
+            they apply. The values of a batch are lists.
+        """
         mixing = () if self.weight is None else ("partner", "weight")
         fields = {name: self[name] for name in ("name", "applied", "params", *mixing)}
         plain = jax.tree.map(lambda leaf: np.asarray(leaf).tolist(), fields)

@@ -22,9 +22,24 @@ def walk(
     fps: float = 30,
     **options: Any,
 ) -> MotionArrays:
-    """A person `height` metres tall walking along +Z, at `tempo` strides a second.
+    """Generate a clip of a person who walks along +Z.
 
-    `options` are those of `mocax.load` that choose the streams, such as `representation`.
+    The rig has 21 joints, Y is up, and the unit is the metre.
+
+    Args:
+        num_frames: The length of the clip.
+        height: The person's height in metres.
+        tempo: Strides per second, where a stride is a step with each foot.
+        fps: Frames per second.
+        **options: Those options of `mocax.load` that choose the streams: `representation`,
+            `include_positions`, `position_space`, `position_centering` and `dtype`.
+
+    Returns:
+        The clip, in NumPy arrays. By default its rotations are quaternions.
+
+    Example:
+        >>> mocax.samples.walk(60, representation="6d").joint_rot.shape
+        (60, 21, 6)
     """
     return _generate(actions.walking, num_frames, height, tempo, fps, Extraction(**options))
 
@@ -37,12 +52,42 @@ def wave(
     fps: float = 30,
     **options: Any,
 ) -> MotionArrays:
-    """A person who stands, raises the right hand and waves it. Arguments are as for `walk`."""
+    """Generate a clip of a person who stands, raises the right hand and waves it.
+
+    The rig is the same as that of `walk`.
+
+    Args:
+        num_frames: The length of the clip.
+        height: The person's height in metres.
+        tempo: The pace of the motion. Doubling it plays the motion twice as fast.
+        fps: Frames per second.
+        **options: The options that choose the streams, as for `walk`.
+
+    Returns:
+        The clip, in NumPy arrays.
+
+    Example:
+        >>> mocax.samples.wave(60, include_positions=True).joint_pos.shape
+        (60, 21, 3)
+    """
     return _generate(actions.waving, num_frames, height, tempo, fps, Extraction(**options))
 
 
 def clips(count: int = 16, *, seed: int = 0, **options: Any) -> list[MotionArrays]:
-    """Walks and waves in turn, 48 to 120 frames long, by actors of different heights."""
+    """Generate walks and waves in turn, by actors of different heights and tempos.
+
+    Args:
+        count: How many clips to make. Those at even indices are walks.
+        seed: The seed for their lengths, heights and tempos.
+        **options: `fps`, and the options that choose the streams, as for `walk`.
+
+    Returns:
+        A list of clips of one rig, each 48 to 120 frames long.
+
+    Example:
+        >>> mocax.stack(mocax.samples.clips(4), num_frames=120).root_pos.shape
+        (4, 120, 3)
+    """
     random = np.random.default_rng(seed)
     return [
         (wave if index % 2 else walk)(
