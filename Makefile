@@ -8,7 +8,7 @@ BIN := .venv/bin
 FOLDER ?=
 export FOLDER
 
-.PHONY: demo test test-newest test-lowest test-viewers notebooks lint bench bench-gpu
+.PHONY: demo test test-newest test-lowest test-viewers notebooks docs lint bench bench-gpu
 
 demo: .venv/runtime-installed
 	$(BIN)/mocax demo $${FOLDER:+"$$FOLDER"}
@@ -36,6 +36,11 @@ test-viewers: .venv/dev-installed tests/viewers/node_modules/.installed
 
 notebooks: .venv/dev-installed
 	$(BIN)/python notebooks/run.py notebooks/*.ipynb
+
+# Any warning, such as a broken link, is an error.
+docs: .venv/dev-installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	cp site/README.html site/index.html
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pybvh_ml
 import pytest
 from step_cases import CASES
@@ -23,7 +24,9 @@ def code_in(page):
 @pytest.mark.parametrize("page", [*filter(code_in, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page):
     scope = {}
-    exec("\n".join(code_in(page)), scope)
+    # With JAX's default rules, as users run them. Optax and Flax do not work with the strict ones.
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        exec("\n".join(code_in(page)), scope)
     assert scope["mocax"] is mocax
 
 
