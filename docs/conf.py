@@ -1,4 +1,4 @@
-"""Settings for Sphinx. `make docs` builds the site from the README, the pages and the docstrings."""
+"""Settings for Sphinx. `make docs` builds a site from the README, the pages and the docstrings."""
 
 import re
 import sys

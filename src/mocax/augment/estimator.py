@@ -68,6 +68,20 @@ def add_estimator_noise(
         swap_rate: The chance that the two arms are swapped, in each run of frames anew; and
             likewise for the legs. Above 0, it needs a skeleton with left/right pairs.
         swap_frames: How long such a run is.
+
+    Returns:
+        The clip or scene with noisy `joint_pos` and a "confidence" track, which is zero where a
+        joint was dropped.
+
+    Raises:
+        ValueError: If the clip has rotations, or `swap_rate` is above 0 and the rig has no paired
+            arms or legs.
+
+    Example:
+        >>> pose = mocax.camera.random_view(clip, key=key, with_target=False)
+        >>> noisy = mocax.keypoints.add_estimator_noise(pose, key=key, drop_rate=0.5)
+        >>> bool((noisy.track("confidence") == 0).any())
+        True
     """
     jitter_key, score_key, drop_key, swap_key = jax.random.split(unrolled(key), 4)
     known = known_joints(clip)
@@ -101,6 +115,17 @@ def fill_gaps(
         clip: A clip or a scene of `joint_pos`.
         max_frames: Leave gaps that are longer than this. By default none is too long.
         hold_ends: Fill a gap at the start or the end with the nearest position.
+
+    Returns:
+        The clip or scene with the gaps filled, and a "confidence" track.
+
+    Raises:
+        ValueError: If the clip has rotations, or no `joint_pos`.
+
+    Example:
+        >>> points = np.array([[[2.0, 2.0]], [[np.nan, np.nan]], [[4.0, 8.0]]])
+        >>> mocax.keypoints.fill_gaps(mocax.from_keypoints(points)).joint_pos[1].tolist()
+        [[3.0, 5.0]]
     """
     known, frames, count = known_joints(clip), clip.frames[None], clip.frame_count
     before = jax.lax.cummax(jnp.where(known, frames, -1), axis=1)

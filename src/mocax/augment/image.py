@@ -43,6 +43,18 @@ def rotate_2d(
         angle: From x towards y, which is clockwise on a screen.
         degrees: Whether `angle` is in degrees.
         about: The point that stays: the middle of the "image" or of the "body", or the "origin".
+
+    Returns:
+        The clip or scene with turned keypoints, in the same image.
+
+    Raises:
+        ValueError: If the clip is 3D, or has a lifting target, which would no longer match the
+            keypoints.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> mocax.keypoints.rotate_2d(pose, angle=180, degrees=True).joint_pos.round().tolist()
+        [[[100.0, 50.0], [60.0, 30.0]]]
     """
     refuse_lifting_target(clip, "rotate_2d")
     radians = jnp.asarray(angle * (math.pi / 180 if degrees else 1), clip.dtype)
@@ -74,6 +86,17 @@ def crop_to_body(
         square: Lengthen the shorter side to match the longer one.
         min_size: If the joints span less than this in either direction, nothing is cropped.
         whole_pixels: Cut the box's corners to whole numbers, as PYSKL does.
+
+    Returns:
+        The clip or scene in the coordinates of the new image.
+
+    Raises:
+        ValueError: If the clip is 3D.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> mocax.keypoints.crop_to_body(pose, padding=0).joint_pos.tolist()
+        [[[0.0, 10.0], [40.0, 30.0]]]
     """
     xp, body = namespace(clip, padding), image.body_box(clip)
     window = _around(body, 1 + padding, square)
@@ -87,7 +110,23 @@ def crop_to_body(
 @only_2d
 @augmentation(keeps_numpy=True)
 def resize_image(clip: WorkingClip, *, size: Any) -> WorkingClip:
-    """Stretch the image, and the keypoints with it, to `size`: a concrete `(width, height)`."""
+    """Stretch the image to another size, and the keypoints with it.
+
+    Args:
+        clip: A 2D clip or scene.
+        size: The new `(width, height)`, which must be concrete.
+
+    Returns:
+        The clip or scene in the coordinates of the new image.
+
+    Raises:
+        ValueError: If the clip is 3D, or its image has no known size.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> mocax.keypoints.resize_image(pose, size=(100, 100)).joint_pos.tolist()
+        [[[50.0, 50.0], [70.0, 70.0]]]
+    """
     box = box_of_size(size, "size").astype(clip.dtype)
     return image.reframed(clip, resolve.image_box(clip, "resize_image"), box, "resize_image")
 
@@ -115,6 +154,17 @@ def random_resized_crop(
         aspect: The range of its width over its height. The draw is log-uniform.
         around: What the window is cut from: the square that `crop_to_body` gives around the
             "body", or the whole "image".
+
+    Returns:
+        The clip or scene in the coordinates of the new image.
+
+    Raises:
+        ValueError: If the clip is 3D, or a range is out of bounds.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> mocax.keypoints.random_resized_crop(pose, size=(56, 56), key=key).image_size.tolist()
+        [56.0, 56.0]
     """
     check_choice("around", around, ("body", "image"))
     areas, has_area = checked_range("area", area, SHARE)
@@ -138,6 +188,17 @@ def normalize_to_image(clip: WorkingClip, *, keep_aspect: bool = True) -> Workin
         clip: A 2D clip or scene.
         keep_aspect: Scale y as much as x, as lifting models expect. Otherwise the top and the
             bottom are at -1 and 1 too, as in PYSKL's `PreNormalize2D`.
+
+    Returns:
+        The clip or scene in the new coordinates. Its `image_box` is in those too.
+
+    Raises:
+        ValueError: If the clip is 3D, or its image has no known size.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> np.allclose(mocax.keypoints.normalize_to_image(pose).joint_pos, [[0, 0], [0.4, 0.2]])
+        True
     """
     window = resolve.image_box(clip, "normalize_to_image")
     sides = image.size(window)
@@ -158,6 +219,17 @@ def normalize_to_body(
         clip: A 2D clip or scene.
         margin: How many times as large as the joints' box the square is.
         keep_aspect: Scale both axes by the longer side of the box. Otherwise each fills the square.
+
+    Returns:
+        The clip or scene in the new coordinates.
+
+    Raises:
+        ValueError: If the clip is 3D.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> np.allclose(mocax.keypoints.normalize_to_body(pose).joint_pos, [[-1, -0.5], [1, 0.5]])
+        True
     """
     window = _around(image.body_box(clip), margin, keep_aspect, least=2)
     box = np.array([[-1, -1], [1, 1]], clip.dtype)
@@ -167,7 +239,23 @@ def normalize_to_body(
 @only_2d
 @augmentation(hides=True, keeps_numpy=True)
 def mask_outside_image(clip: WorkingClip, *, fill: str = "zero") -> Masked:
-    """Hide the joints that lie outside the image, such as after a crop or a shift."""
+    """Hide the joints that lie outside the image, such as after a crop or a shift.
+
+    Args:
+        clip: A 2D clip or scene.
+        fill: What takes the place of a hidden joint, as in `mocax.mask_joints`.
+
+    Returns:
+        A `mocax.Masked` pair of the clip and its (F, J) visible joints.
+
+    Raises:
+        ValueError: If the clip is 3D, or its image has no known size.
+
+    Example:
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> mocax.keypoints.mask_outside_image(mocax.translate(pose, x=80)).visible.tolist()
+        [[True, False]]
+    """
     box = resolve.image_box(clip, "mask_outside_image")
     return masked(clip, image.is_outside(clip.positions["joint_pos"], box).T, fill)
 

@@ -39,11 +39,15 @@ def pre_normalize_3d(clip: WorkingClip, *, align_spine: bool = True) -> WorkingC
         align_spine: Also turn that pose's spine to +Z, and then its line from the left shoulder to
             the right one to +X. The skeleton's up axis becomes "+z".
 
+    Returns:
+        The moved clip or scene. Its `length` counts the frames that were kept.
+
     Raises:
         ValueError: If the rig has no spine at its root, or no arms.
 
     Example:
-        `mocax.recipes.pre_normalize_3d(scene)`
+        >>> mocax.recipes.pre_normalize_3d(clip).skeleton.world_up
+        '+z'
     """
     name = "pre_normalize_3d"
     rig = resolve.rig(clip.rig, name)
@@ -89,11 +93,16 @@ def pre_normalize_2d(
             frames. PYSKL calls these modes "fix" and "auto".
         threshold: A keypoint with at most this confidence becomes missing.
 
+    Returns:
+        The clip or scene in the new coordinates.
+
     Raises:
         ValueError: If the "image" has no known size.
 
     Example:
-        `mocax.recipes.pre_normalize_2d(scene, fit="body")`
+        >>> pose = mocax.from_keypoints([[[100.0, 50.0], [140.0, 70.0]]], image_size=(200, 100))
+        >>> np.allclose(mocax.recipes.pre_normalize_2d(pose).joint_pos, [[0, 0], [0.4, 0.4]])
+        True
     """
     name = "pre_normalize_2d"
     check_choice("fit", fit, FITS)

@@ -37,9 +37,21 @@ BELOW_ONE = Rule("in [0, 1)", lambda x: (x >= 0) & (x < 1), 0.0)
 
 
 def debug_checks() -> AbstractContextManager[Any]:
-    """A context in which bad traced values also raise named errors under `checkify.checkify`.
+    """Make bad traced values raise named errors under `checkify.checkify`.
 
-    It is off by default because a single check slows the dispatch of every jitted call.
+    Outside this context, a bad traced value makes the clip NaN. The checks are off by default,
+    because a single one slows the dispatch of every jitted call.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> from jax.experimental import checkify
+        >>> checked = checkify.checkify(lambda factor: mocax.scale(clip, factor=factor))
+        >>> with mocax.debug_checks():
+        ...     error, _ = jax.jit(checked)(-1.0)
+        >>> "factor" in error.get()
+        True
     """
     return _debugging(True)
 

@@ -41,7 +41,11 @@ class Camera(FrozenPytree):
         ValueError: If a concrete field has another shape or an impossible value.
 
     Example:
-        `Camera(position=-R.T @ t, rotation=R, focal_length=1145, image_size=(1000, 1000))`
+        >>> R, t = np.eye(3), np.array([0.0, 0.0, 5.0])  # A calibration from OpenCV.
+        >>> lens = {"focal_length": 1000, "image_size": (640, 480)}
+        >>> camera = mocax.camera.Camera(position=-R.T @ t, rotation=R, **lens)
+        >>> camera.to_pixels(camera.to_camera([0.5, 0.0, 0.0])).tolist()
+        [420.0, 240.0]
     """
 
     position: Any
@@ -74,8 +78,17 @@ class Camera(FrozenPytree):
             roll: Radians by which the picture is turned clockwise.
             **lens: `focal_length`, `image_size` and perhaps `principal_point`.
 
+        Returns:
+            A `Camera`.
+
+        Raises:
+            ValueError: If `target` is straight above or below `position`.
+
         Example:
-            `Camera.look_at([0, 1, 5], [0, 1, 0], up_axis="+y", focal_length=800, image_size=size)`
+            >>> lens = {"focal_length": 800, "image_size": (640, 480)}
+            >>> camera = mocax.camera.Camera.look_at([0, 1, 5], [0, 1, 0], up_axis="+y", **lens)
+            >>> camera.to_pixels(camera.to_camera([0, 1, 0])).tolist()
+            [320.0, 240.0]
         """
         position, target = _floats(position, "position"), _floats(target, "target")
         if {position.shape, target.shape} != {(3,)}:
@@ -88,39 +101,80 @@ class Camera(FrozenPytree):
         return cls(position=position, rotation=rotation, **lens)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Make a copy with some fields changed.
+
+        Args:
+            **changes: The new values, by the fields' names.
+
+        Returns:
+            The new camera.
+        """
         return dataclasses.replace(self, **changes)
 
     def to_camera(self, points: Any) -> Array:
-        """(..., 3) points of the world, in this camera's frame."""
+        """Move points from the world into this camera's frame.
+
+        Args:
+            points: (..., 3) points in the world.
+
+        Returns:
+            (..., 3) points in the same units.
+        """
         return _joined(self.in_own_frame(self._split(points)))
 
     def to_world(self, points: Any) -> Array:
-        """The inverse of `to_camera`, such as for what a lifting model predicts."""
+        """Move points from this camera's frame into the world, such as a lifter's predictions.
+
+        Args:
+            points: (..., 3) points in the camera's frame.
+
+        Returns:
+            (..., 3) points in the same units.
+        """
         return _joined(planes.add(turned(self._split(points), self.rotation.T), (*self.position,)))
 
     def to_pixels(self, points: Any) -> Array:
-        """(..., 2) pixels of (..., 3) points in this camera's frame. Those behind it are NaN."""
+        """Project points onto the image.
+
+        Args:
+            points: (..., 3) points in the camera's frame, as `to_camera` gives them.
+
+        Returns:
+            (..., 2) pixels, which are NaN for points behind the camera.
+        """
         return _joined(self.pixels_or_nan(self._split(points)))
 
     def in_own_frame(self, points: Planes) -> Planes:
-        """`to_camera` for planes."""
+        """`to_camera` for planes.
+
+        :meta private:
+        """
         return turned(planes.subtract(points, (*self.position,)), self.rotation)
 
     def pixels(self, points: Planes, where: Array) -> Planes:
-        """`to_pixels` for planes. Only `where` counts, and the rest reaches no gradient."""
+        """`to_pixels` for planes. Only `where` counts, and the rest reaches no gradient.
+
+        :meta private:
+        """
         xp = namespace(self, points, where)
         x, y, z = (xp.where(where, plane, 1) for plane in points)
         lens = zip((x, y), self.focal_length, self.principal_point, strict=True)
         return tuple(plane / z * focal + middle for plane, focal, middle in lens)
 
     def pixels_or_nan(self, points: Planes) -> Planes:
+        """`to_pixels` for planes.
+
+        :meta private:
+        """
         is_ahead = points[2] > 0
         pixels = self.pixels(points, is_ahead)
         return tuple(namespace(x).where(is_ahead, x, np.nan) for x in pixels)
 
     def require_one(self, caller: str) -> None:
-        """Raise unless this is a single camera, and not a batch that `vmap` made."""
+        """Raise unless this is a single camera, and not a batch that `vmap` made.
+
+        :meta private:
+        """
         for name, shape in _SHAPES.items():
             if np.shape(getattr(self, name)) != shape:
                 raise ValueError(

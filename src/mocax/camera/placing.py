@@ -88,8 +88,13 @@ def random_camera(
     Returns:
         A `Camera`. If a traced value is bad, its position is NaN.
 
+    Raises:
+        ValueError: If the clip is 2D, its up axis is unknown, or a range is out of bounds.
+
     Example:
-        `camera = mocax.camera.random_camera(clip, key=key, elevation=(0, 15), degrees=True)`
+        >>> camera = mocax.camera.random_camera(clip, key=key, elevation=(0, 15), degrees=True)
+        >>> bool(mocax.camera.project(clip, camera).track("confidence").all())
+        True
     """
     resolve.require_one(clip, "random_camera")
     resolve.require_dims(clip, 3, "random_camera")

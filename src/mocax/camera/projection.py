@@ -42,11 +42,16 @@ def project(clip: WorkingClip, camera: Camera, *, with_target: bool = True) -> W
         with_target: Add the track "camera_pos": the (F, J, 3) joints in the camera's frame, which
             a lifting model is to predict. It is NaN only where the 3D clip has no position.
 
+    Returns:
+        A 2D clip or scene with (F, J, 2) `joint_pos` and a "confidence" track.
+
     Raises:
         ValueError: If the clip has a track of vectors or rotations, which no image can hold.
 
     Example:
-        `seen = mocax.camera.project(clip, mocax.camera.random_camera(clip, key=key))`
+        >>> seen = mocax.camera.project(clip, mocax.camera.random_camera(clip, key=key))
+        >>> seen.joint_pos.shape[1:], seen.track("camera_pos").shape[1:]
+        ((21, 2), (21, 3))
     """
     if not isinstance(camera, Camera):
         raise TypeError(f"project takes a mocax.camera.Camera, got {type(camera).__name__}")
@@ -69,10 +74,30 @@ def random_view(
     degrees: bool = False,
     with_target: bool = True,
 ) -> WorkingClip:
-    """`project` through the camera that `random_camera` draws with these arguments, as one step.
+    """Draw a camera as `random_camera` does and `project` through it, as one pipeline step.
+
+    Args:
+        clip: A 3D clip or scene, with positions or with rotations and bones.
+        key: A JAX key.
+        azimuth: The range of where the camera stands, about the up axis. By default anywhere.
+        elevation: The range of how far it looks down. By default 0 to 30 degrees.
+        roll: The range of how far the picture is turned clockwise. By default 0.
+        field_of_view: The range of the angle across the image. By default 40 to 70 degrees.
+        fill: The range of the share of the image that the motion stays within.
+        image_size: `(width, height)` in pixels.
+        degrees: Whether the angles that you pass are in degrees.
+        with_target: Add the track "camera_pos", as `project` does.
+
+    Returns:
+        A 2D clip or scene in pixels.
+
+    Raises:
+        ValueError: If the clip is 2D, its up axis is unknown, or a range is out of bounds.
 
     Example:
-        `mocax.AugmentationPipeline([(mocax.mirror, 0.5), mocax.camera.random_view])`
+        >>> pipeline = mocax.AugmentationPipeline([(mocax.mirror, 0.5), mocax.camera.random_view])
+        >>> pipeline(clip, key=key).dims
+        2
     """
     ranges = checked_ranges((azimuth, elevation, roll, field_of_view), fill, image_size, degrees)
     camera = placed(clip, key, ranges, clip.up_axis("up_axis"), "random_view")

@@ -14,7 +14,7 @@ from mocax.data.channels.store import Store
 from mocax.data.reading.small_files import read_bytes
 from mocax.data.source import Source
 from mocax.features.humanml3d import FPS, JOINTS, PARENTS, check_lengths, from_humanml3d
-from mocax.io.npz import _array as parse_array
+from mocax.io.npz import parse_array
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.ready import smpl_skeleton
 from mocax.text import swap_sides
@@ -123,7 +123,7 @@ def _without_copies(names: list[str], folder: Path) -> list[str]:
 def _read_joints(path: str, frame: tuple[int, ...]) -> np.ndarray:
     data = read_bytes(path, MAX_MOTION_BYTES)
     try:
-        array = parse_array(data)
+        array = parse_array(memoryview(data))
     except ValueError as error:
         raise ValueError(f"{path} {error}") from None
     if array.shape[1:] != frame or not array.size or array.dtype.kind != "f":

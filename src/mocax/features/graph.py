@@ -53,7 +53,10 @@ def get_adjacency(
         ValueError: If an option is unknown, or the rig has no joint `center`.
 
     Example:
-        `jnp.einsum("nkctv,kvw->nctw", x, mocax.get_adjacency(mocax.kinect_skeleton()))`
+        >>> adjacency = mocax.get_adjacency(mocax.kinect_skeleton())
+        >>> x = np.ones((8, 3, 16, 64, 25), np.float32)  # 16 channels for each of the 3 partitions.
+        >>> np.einsum("nkctv,kvw->nctw", x, adjacency).shape
+        (8, 16, 64, 25)
     """
     check_choice("partition", partition, PARTITIONS)
     check_choice("links", links, ("st_gcn", "tree"))

@@ -48,8 +48,14 @@ def heatmaps(
         (C, F, height, width), with a channel for each joint or limb. People share the channels,
         and the highest value wins. Missing joints and padding frames are zero.
 
+    Raises:
+        ValueError: If the clip is 3D, or its image has no known size.
+
     Example:
-        `mocax.keypoints.heatmaps(mocax.keypoints.crop_to_body(clip), size=(64, 64))`
+        >>> pose = mocax.camera.random_view(clip, key=key, with_target=False)
+        >>> cropped = mocax.keypoints.crop_to_body(pose)
+        >>> mocax.keypoints.heatmaps(cropped, size=(32, 24)).shape == (21, clip.frame_count, 24, 32)
+        True
     """
     resolve.require_one(clip, "heatmaps")
     resolve.require_dims(clip, 2, "heatmaps")

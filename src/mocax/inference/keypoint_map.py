@@ -37,7 +37,7 @@ _BETWEEN = {
 }
 # A rig's own ways to some of its joints, best first. Human3.6M's "nose" and "head" are the two ends
 # of a skeleton's head bone, and lifters put the latter between COCO's eyes.
-_HUMAN36M = {
+_HUMAN36M: Mapping[str, Sequence[Sequence[str]]] = {
     "thorax": [("neck_base",), ("neck",)],
     "nose": [("nose",), ("head_base",)],
     "head": [("head",), ("left_eye", "right_eye")],
@@ -80,7 +80,7 @@ def plan_joints(
 ) -> tuple[Mean, ...]:
     """Return the points of `source` for each joint of `target`. `given` overrides some."""
     names = target.joint_names
-    own: Mapping[str, Sequence[Sequence[str]]] = _HUMAN36M if "thorax" in names else _KINECT
+    own = _HUMAN36M if "thorax" in names else _KINECT
     means = [
         _first_mean(own.get(name, [(landmark,)]), landmarks)
         for name, landmark in zip(names, _landmark_names(names), strict=True)

@@ -43,7 +43,13 @@ class BodyModels:
         ValueError: If a source is not an SMPL, SMPL-H or SMPL-X model.
 
     Example:
-        `mocax.BodyModels(female="smplh/female/model.npz", male="smplh/male/model.npz")`
+        >>> model = {  # Yours is a path, such as "smplh/female/model.npz".
+        ...     "v_template": np.random.default_rng(0).normal(size=(52, 3)),
+        ...     "shapedirs": np.zeros((52, 3, 16)),
+        ...     "J_regressor": np.eye(52),
+        ... }
+        >>> mocax.BodyModels(female=model).rest_joints(np.ones(16), "female").shape
+        (52, 3)
     """
 
     def __init__(
@@ -64,7 +70,7 @@ class BodyModels:
     def rest_joints(
         self, betas: Any = None, gender: Any = None, num_joints: int | None = None
     ) -> np.ndarray:
-        """Return an actor's (J, 3) joint positions in the rest pose, in metres.
+        """Work out where an actor's joints are in the rest pose.
 
         Args:
             betas: (B,) shape parameters, or (F, B), whose mean is used. None is the mean body.
@@ -72,6 +78,9 @@ class BodyModels:
                 was given, or else "neutral".
             num_joints: The family: 24 for SMPL, 52 for SMPL-H or 55 for SMPL-X. None is the only
                 one that was given for this gender.
+
+        Returns:
+            (J, 3) positions in metres.
 
         Raises:
             ValueError: If no such model was given, or if it has fewer betas than the actor uses.

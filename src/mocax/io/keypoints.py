@@ -43,13 +43,18 @@ def from_keypoints(
         up_axis: A signed axis such as "+z". By default the skeleton's, or else it is inferred.
         dtype: By default float32, or float64 under x64.
 
+    Returns:
+        A clip with NumPy leaves.
+
     Raises:
         ValueError: If a shape is wrong, or if points that are given as 3D look like
             `(x, y, score)`. With `up_axis` or `confidence`, they are taken as 3D regardless.
 
     Example:
-        `mocax.from_keypoints(xyz, mocax.kinect_skeleton(), confidence=scores, fps=30)`
-        `mocax.from_keypoints(xy, rig, confidence=scores, image_size=(1920, 1080), fps=30)`
+        >>> xy = np.random.default_rng(0).uniform(1, 480, (30, 17, 2))
+        >>> rig, scores = mocax.ready_skeleton("coco17"), np.full((30, 17), 0.9)
+        >>> mocax.from_keypoints(xy, rig, confidence=scores, image_size=(640, 480), fps=30).dims
+        2
     """
     positions = np.array(as_float_array(points, "points"), np.float64)
     if positions.ndim != 3 or positions.shape[-1] not in (2, 3) or not positions.size:

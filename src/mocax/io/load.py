@@ -150,6 +150,19 @@ def load(
             By default 2 for NTU RGB+D, and otherwise everyone.
         image_size: For 2D keypoints: the `(width, height)` of their image, which no file states.
         dtype: By default float32, or float64 under x64.
+
+    Returns:
+        A `MotionArrays`. A keypoint file gives a `Scene`, and so does a GLB file of a saved scene.
+
+    Raises:
+        ValueError: If the file is damaged or past a limit. The message names it and the cause.
+        OSError: If the file cannot be opened.
+        ModuleNotFoundError: For an FBX file, if `mocax[fbx]` is not installed.
+
+    Example:
+        >>> walk = mocax.load("walk.bvh", "6d", include_positions=True)
+        >>> walk.joint_rot.shape[1:], walk.joint_pos.shape[1:]
+        ((21, 6), (21, 3))
     """
     options = LoadOptions.picked_from(locals())
     if holds_keypoints(Path(path)):

@@ -67,7 +67,7 @@ class Npz(Mapping[str, np.ndarray]):
 
     def __getitem__(self, key: str) -> np.ndarray:
         try:
-            return _array(self._unpacked(self._members[key]))
+            return parse_array(self._unpacked(self._members[key]))
         except ValueError as error:
             raise ValueError(f"its array {key!r} {error}") from None
 
@@ -96,7 +96,7 @@ def _stored(archive: bytes, member: zipfile.ZipInfo) -> memoryview:
     return content
 
 
-def _array(data: memoryview) -> np.ndarray:
+def parse_array(data: memoryview) -> np.ndarray:
     start = _HEADER_START.get(bytes(data[:8]))
     if start is None or len(data) < start.size:
         raise ValueError("is not in NumPy's format")

@@ -39,7 +39,9 @@ def save(
         FileExistsError: If the file exists and `overwrite` is false.
 
     Example:
-        `mocax.save(clip, "walk.glb", unit="cm")`
+        >>> mocax.save(mocax.mirror(clip), "mirrored.glb")
+        >>> mocax.load("mirrored.glb").frame_count == clip.frame_count
+        True
     """
     file_format = FORMATS.get(Path(path).suffix.lower())
     if file_format is None or file_format.write is None:

@@ -81,6 +81,11 @@ def from_smpl(
 
     Raises:
         ValueError: If the source lacks a key, or holds a wrong shape, NaN or a pickle there.
+
+    Example:
+        >>> poses, trans = np.zeros((8, 156)), np.zeros((8, 3))
+        >>> mocax.from_smpl(poses, trans, num_joints=52, fps=120, up_axis="+y").joint_rot.shape
+        (8, 52, 4)
     """
     extraction = Extraction(**options)
     if sum(x is not None for x in (offsets, rest_joints, body_models)) > 1:

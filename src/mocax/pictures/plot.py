@@ -69,13 +69,13 @@ def plot(
 
 def make_drawings(clips: Sequence[Motion | Masked]) -> list[Drawing]:
     """A pair of one rig and unit shares a floor, so that sinking and floating show."""
-    shown = [x if isinstance(x, Masked) else Masked(x, None) for x in clips]
+    shown: list[tuple[Motion, Any]] = [x if isinstance(x, Masked) else (x, None) for x in clips]
     drawings = [make_drawing(*x) for x in shown]
     # 2D clips are left out, since each is drawn in the coordinates of its own image.
     in_space = [index for index, drawing in enumerate(drawings) if not drawing.is_flat]
     for index in in_space[1:]:
         first = drawings[in_space[0]]
-        is_one_rig = _joints(shown[index].clip) == _joints(shown[in_space[0]].clip)
+        is_one_rig = _joints(shown[index][0]) == _joints(shown[in_space[0]][0])
         factor = _size(first) / _size(drawings[index])
         if max(factor, 1 / factor) > (_ONE_RIG_GAP if is_one_rig else _TWO_RIGS_GAP):
             drawings[index] = _enlarged(drawings[index], factor)

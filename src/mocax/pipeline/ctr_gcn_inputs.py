@@ -42,7 +42,9 @@ class CtrGcnInputs(GcnInputs):
         normalize: Measure from where the first person's spine starts, as CTR-GCN's files do.
 
     Example:
-        `mocax.recipes.CtrGcnInputs(["bone"]).batch(scenes, key=key)`
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> mocax.recipes.CtrGcnInputs(["bone"])(points, key=key).shape
+        (3, 64, 21, 2)
     """
 
     num_frames: int = 64

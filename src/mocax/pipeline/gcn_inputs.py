@@ -68,19 +68,46 @@ class GcnInputs:
         fields["streams"] = names
 
     def __call__(self, motion: Motion, *, key: jax.Array | None = None) -> Array:
-        """The tensor of one clip or scene. Only the mode "train" needs a `key`."""
+        """Make the model's tensor from one clip or scene.
+
+        Args:
+            motion: A clip or a scene of world `joint_pos`, with a skeleton.
+            key: A JAX key. Only the mode "train" needs one.
+
+        Returns:
+            The tensor, in the order of axes that the class states.
+
+        Raises:
+            ValueError: If the clip has no world positions, or the wrong number of coordinates.
+        """
         resolve.require_one(motion, type(self).__name__)
         return _of_one(self, motion, check_key(key, ()) if self.mode == "train" else None)
 
     def batch(
         self, batch: Motion, *, key: jax.Array | None = None, chunk_size: int | None = None
     ) -> Array:
-        """The tensors of a batch, with the keys, chunks and sharding of `pipeline.batch`."""
+        """Make the model's tensors from a batch, in one compiled call.
+
+        Args:
+            batch: Clips or scenes, as `mocax.stack` gives them.
+            key: One JAX key, or one for each sample. Only the mode "train" needs it.
+            chunk_size: As in `mocax.AugmentationPipeline.batch`.
+
+        Returns:
+            The tensors, with the batch's axis first.
+        """
         key = check_key(key) if self.mode == "train" else None
         return _of_batch(self, batch, *checked_batch(batch, key, chunk_size))
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Make a copy with some fields changed.
+
+        Args:
+            **changes: The new values, by the fields' names.
+
+        Returns:
+            The new recipe.
+        """
         return dataclasses.replace(self, **changes)
 
     def _tensor(self, motion: Motion, key: jax.Array | None) -> Array:
@@ -113,7 +140,7 @@ class GcnInputs:
     def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
         """(C, M, T * V) `values` in the order of the model's tensor, with axes still merged.
 
-        A CPU stores long axes faster than short ones, so they are split only after the batch's loop.
+        A CPU stores long axes faster than short ones, so they are split after the batch's loop.
         """
         raise NotImplementedError
 

@@ -89,7 +89,9 @@ class PysklInputs(_PysklInputs):
         align_spine: As in `pre_normalize_3d`.
 
     Example:
-        `mocax.recipes.PysklInputs(["joint"], mode="test").batch(scenes)`
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> mocax.recipes.PysklInputs(["joint"], mode="test")(points).shape
+        (10, 2, 100, 21, 3)
     """
 
     stretch: float = 0.1
@@ -138,7 +140,9 @@ class Pyskl2dInputs(_PysklInputs):
         threshold: As in `pre_normalize_2d`.
 
     Example:
-        `mocax.recipes.Pyskl2dInputs(["bone"]).batch(scenes, key=key)`
+        >>> pose = mocax.camera.random_view(clip, key=key, with_target=False)
+        >>> mocax.recipes.Pyskl2dInputs(["bone"])(pose, key=key).shape
+        (1, 2, 100, 21, 3)
     """
 
     fit: str | None = "image"

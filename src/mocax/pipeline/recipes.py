@@ -48,6 +48,19 @@ def ctr_gcn(
     """Crop and resize, then turn about three axes: `feeders/feeder_ntu.py` of CTR-GCN.
 
     For the model's own tensor, its four streams and the test form, use `CtrGcnInputs`.
+
+    Args:
+        num_frames: How many frames the crop is resized to.
+        keep: The least and the greatest share of the frames that the crop keeps.
+        angle: The greatest turn about each axis, in radians.
+        min_frames: The fewest frames that the crop keeps, if the clip has that many.
+
+    Returns:
+        A pipeline for 3D clips or scenes.
+
+    Example:
+        >>> mocax.recipes.ctr_gcn(32)(clip, key=key).frame_count
+        32
     """
     crop = {"fraction": Uniform(*keep), "num_frames": num_frames, "min_frames": min_frames}
     return AugmentationPipeline([(random_crop_resize, 1.0, crop), (rotate_3d, 1.0, _each(angle))])
@@ -59,6 +72,19 @@ def pyskl(
     """Scale each axis, turn, then sample segments: `configs/strong_aug` of PYSKL. For positions.
 
     For the model's own tensor, its four streams and the test form, use `PysklInputs`.
+
+    Args:
+        num_frames: How many frames to sample, one from each of as many segments.
+        stretch: Each axis is scaled within 1 ± this.
+        angle: The greatest turn about each axis, in radians.
+
+    Returns:
+        A pipeline for 3D clips or scenes without rotations.
+
+    Example:
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> mocax.recipes.pyskl(32)(points, key=key).frame_count
+        32
     """
     return AugmentationPipeline(
         [
@@ -72,7 +98,21 @@ def pyskl(
 def aimclr(
     *, slant: Scalar = 0.5, noise_sigma: Scalar = 0.01
 ) -> tuple[AugmentationPipeline, AugmentationPipeline]:
-    """The normal and the extreme view: `feeder/ntu_feeder.py` of AimCLR. For joint positions."""
+    """The normal and the extreme view: `feeder/ntu_feeder.py` of AimCLR. For joint positions.
+
+    Args:
+        slant: The greatest shear between two axes.
+        noise_sigma: The noise of the extreme view, in the clip's units.
+
+    Returns:
+        The pipelines of the normal and the extreme view, for `mocax.views`.
+
+    Example:
+        >>> points = mocax.samples.walk(representation=None, include_positions=True)
+        >>> normal, extreme = mocax.recipes.aimclr()
+        >>> normal(points, key=key).joint_pos.shape == points.joint_pos.shape
+        True
+    """
     slants = dict.fromkeys(("xy", "xz", "yx", "yz", "zx", "zy"), Uniform(-slant, slant))
     normal = [
         (shift_time, 1.0, {"fraction": Uniform(-1 / 6, 1 / 6), "edge": "reflect"}),
@@ -96,8 +136,19 @@ def motion_generation(
 ) -> AugmentationPipeline:
     """Mirror, trim to whole units and face forward: MDM's `Text2MotionDatasetV2` on HumanML3D.
 
-    `num_frames` and `unit` count the rows that the model sees. `to_humanml3d` gives one row
-    fewer than it has frames, so clips are `extra_frames` longer. Pass 0 for other encodings.
+    Args:
+        num_frames: The most rows that the model sees. A longer clip is cropped at random.
+        unit: The number of rows is a multiple of this.
+        mirror_prob: The chance that a clip is mirrored.
+        extra_frames: How many more frames than rows a clip has. HumanML3D's vector needs 1, since
+            it has no row for the last frame. Pass 0 for other encodings.
+
+    Returns:
+        A pipeline whose clips have room for `num_frames + extra_frames` frames.
+
+    Example:
+        >>> mocax.recipes.motion_generation(32)(clip, key=key).frame_count
+        33
     """
     capacity = check_count("num_frames", num_frames) + check_natural("extra_frames", extra_frames)
     trim = {"unit": unit, "spare_units": Choice([0, 1], [2, 1]), "extra_frames": extra_frames}

@@ -158,7 +158,7 @@ def _read_scene(name: str, clip: KeypointClip, options: ReadOptions) -> Entry | 
     digest = hashlib.sha256(repr(scene.fps).encode())
     people = scene.people
     for values in jax.tree.leaves((people.joint_pos, people.tracks, people.image_box)):
-        digest.update(np.ascontiguousarray(values).view(np.uint8))
+        digest.update(np.ascontiguousarray(values).view(np.uint8).data)
     return Entry(scene, digest.hexdigest()[:32], Facts(scene.fps, None, None), [])
 
 

@@ -50,8 +50,8 @@ def label_rows(
         # A function need not cope with the files that were filtered out.
         with contextlib.suppress(Exception):
             values.setdefault(name, labels(name) if callable(labels) else labels[name])
-    rows = {name: x if isinstance(x, Mapping) else {"label": x} for name, x in values.items()}
-    return {name: dict(row) for name, row in rows.items() if values[name] is not None}
+    given = {name: x for name, x in values.items() if x is not None}
+    return {name: dict(x) if isinstance(x, Mapping) else {"label": x} for name, x in given.items()}
 
 
 def label_columns(rows: Rows, names: Sequence[str]) -> dict[str, list[Any]]:

@@ -94,7 +94,7 @@ def _characters(
     """`save` hides someone who is absent by scaling the node above their root to zero."""
     transforms = np.ones((len(people), timeline.num_frames, 10))
     curves.sample_into(transforms, {node: row for row, node in enumerate(people)}, hiding, timeline)
-    return tuple(map(Character, people.values(), transforms[..., SCALE].all(axis=-1)))
+    return tuple(map(Character, people.values(), np.all(transforms[..., SCALE], axis=-1)))
 
 
 def _posed_joints(

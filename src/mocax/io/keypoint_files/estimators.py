@@ -82,7 +82,7 @@ def read_alphapose(files: Sequence[Path], take: str | None) -> Sightings:
 def chosen_video(videos: Mapping[str, T], take: str | None) -> T:
     if take is None and len(videos) == 1:
         return next(iter(videos.values()))
-    if take not in videos:
+    if take is None or take not in videos:
         names = listed(map(repr, sorted(videos)))
         raise ValueError(f"it holds the frames of {names}; pick one of those with take=")
     return videos[take]

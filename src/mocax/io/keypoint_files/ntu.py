@@ -27,10 +27,19 @@ _NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R(\d{3})A(\d{3})(?!\d)", re.IGNOREC
 
 
 def ntu_labels(name: str) -> dict[str, int] | None:
-    """Return the labels in a name such as "S001C002P003R002A013", or None if it has none.
+    """Read the labels in the name of an NTU RGB+D file.
 
-    They are "setup", "camera", "performer", "replication" and "action", which count from 1, and
-    "label", which is the action counted from 0.
+    Args:
+        name: A file's name or path, or a PYSKL annotation's "frame_dir".
+
+    Returns:
+        A dict of "setup", "camera", "performer", "replication" and "action", which count from 1,
+        and "label", which is the action counted from 0. None if the name has another form.
+
+    Example:
+        >>> labels = mocax.ntu_labels("S001C002P003R002A013.skeleton")
+        >>> labels["performer"], labels["label"]
+        (3, 12)
     """
     if not (match := _NAME.search(PurePath(name).name)):
         return None

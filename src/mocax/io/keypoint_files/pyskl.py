@@ -49,11 +49,17 @@ def from_pyskl(
         fps: Frames a second, which annotations do not state.
         dtype: By default float32, or float64 under x64.
 
+    Returns:
+        A `Scene` of keypoints with NumPy leaves.
+
     Raises:
         ValueError: If the annotation is malformed or has nobody. It names the "frame_dir".
 
     Example:
-        `mocax.from_pyskl(data["annotations"][0], fps=30)`
+        >>> xy = np.random.default_rng(0).uniform(1, 480, (2, 30, 17, 2))
+        >>> entry = {"keypoint": xy, "keypoint_score": xy[..., 0] / 480, "img_shape": (480, 640)}
+        >>> mocax.from_pyskl(entry, fps=30).people.joint_pos.shape
+        (2, 30, 17, 2)
     """
     if not isinstance(annotation, Mapping):
         raise TypeError(

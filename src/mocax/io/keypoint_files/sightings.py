@@ -68,7 +68,7 @@ class Sightings(NamedTuple):
         if is_known.all():
             return self
         points, scores = np.where(is_known[..., None], points, 0), np.where(is_known, scores, 0)
-        return self._replace(points=points, scores=scores).only(is_known.any(axis=1))
+        return self._replace(points=points, scores=scores).only(np.any(is_known, axis=1))
 
     def only(self, rows: np.ndarray) -> "Sightings":
         arrays = ("frames", "people", "points", "scores")
@@ -137,7 +137,8 @@ def scene_of(
     if seen.people.max() >= count:
         seen = seen.only(seen.people < count)
     size = None if image_size is None else tuple(image_size)
-    blank = _blank_scene(rig, count, seen.points.shape[-1], size, dtype)
+    wanted = None if dtype is None else np.dtype(dtype)
+    blank = _blank_scene(rig, count, seen.points.shape[-1], size, wanted)
     narrow = blank.people.root_pos.dtype
     if narrow.itemsize < 4 and np.abs(seen.points).max() > float(jnp.finfo(narrow).max):
         raise ValueError(f"it holds values too large for {narrow}")
