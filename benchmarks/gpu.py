@@ -8,6 +8,8 @@ step has a loop, which a GPU would run one turn at a time.
 
 from gpu_program import HAS_GPU, compile_for, count, gpu  # isort: skip
 
+import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +24,7 @@ from timing import median_seconds
 import mocax
 
 CLIPS, FRAMES = 256, 64
+KEY = jax.random.key(0)
 # It goes down the skeleton in a few turns, each of which takes all clips and frames at once.
 LOOPS_OVER_THE_TREE = {"fit_rotations"}
 # A name, a function of a batch and a `key`, and the batch.
@@ -46,12 +49,11 @@ def main(
 
 def report(device: Any, name: str, fn: Callable[..., Any], batch: Any) -> int:
     """Print a row, and return its number of loops."""
-    key = jax.random.key(0)
-    compiled = compile_for(device, lambda batch, key: fn(batch, key=key), batch, key)
+    compiled = compile_for(device, lambda batch, key: fn(batch, key=key), batch, KEY)
     counts = count(compiled)
     cells = [name, counts.kernels, f"{counts.traffic:.2f}", f"{counts.intensity:.1f}", counts.loops]
     if HAS_GPU:
-        seconds, floor = timed(compiled, *jax.device_put((batch, key), device))
+        seconds, floor = timed(compiled, *jax.device_put((batch, KEY), device))
         cells += [f"{seconds * 1e6:.0f}", f"{seconds / floor:.1f}"]
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
     return counts.loops
@@ -83,18 +85,25 @@ def workloads(windows: list[mocax.MotionArrays]) -> Iterator[Job]:
 
 
 def recipes(windows: list[mocax.MotionArrays]) -> Iterator[Job]:
+    """The two steps in `mocax.recipes` are among `steps`."""
+    made = mocax.recipes
     points = mocax.stack([x.replace(joint_rot=None) for x in windows], FRAMES)
-    for name in mocax.recipes.__all__:
-        made = getattr(mocax.recipes, name)()
-        for view, pipeline in enumerate(made if isinstance(made, tuple) else [made]):
-            yield f"recipes.{name}{f', view {view}' * bool(view)}", pipeline.batch, points
+    pipelines = {x.__name__: x() for x in (made.ctr_gcn, made.pyskl, made.motion_generation)}
+    pipelines |= dict(zip(("aimclr, normal", "aimclr, extreme"), made.aimclr(), strict=True))
+    for name, pipeline in pipelines.items():
+        yield f"recipes.{name}", pipeline.batch, points
+    view = functools.partial(mocax.camera.random_view, with_target=False)
+    in_image = jax.device_get(mocax.AugmentationPipeline([view]).batch(points, key=KEY))
+    loaders = {made.CtrGcnInputs: points, made.PysklInputs: points, made.Pyskl2dInputs: in_image}
+    for (loader, batch), mode in itertools.product(loaders.items(), ("train", "test")):
+        yield f"recipes.{loader.__name__}, {mode}", loader(mode=mode).batch, batch
 
 
 def steps() -> Iterator[Job]:
     """The cases that the tests run on every step, each on a generated clip with every stream."""
-    from step_cases import CASES
+    from step_cases import ALL_CASES
 
-    for case in CASES:
+    for case in ALL_CASES:
         clip = case.clip(frames=FRAMES)
         second = {"reference": clip} if case.fn is mocax.plant_feet else {}
         pipeline = mocax.AugmentationPipeline([(case.fn, 1.0, case.numbers | case.static | second)])

@@ -1,4 +1,4 @@
-"""Compile time, scaling, temporary memory, import time, and the gain from more cores.
+"""Compile time, import time, and the gain from more cores.
 
     python benchmarks/limits.py
 
@@ -19,14 +19,10 @@ from timing import describe_machine, median_seconds
 
 import mocax
 
-SIZES = {"clips": 256, "frames": 64, "joints": 31}
-
 
 class Job(NamedTuple):
     run: Callable[[], Any]
     compile_seconds: float
-    data_bytes: int
-    temporary_bytes: int
 
 
 def job(clips: int, frames: int, joints: int, positions: bool = False, **options: Any) -> Job:
@@ -37,29 +33,7 @@ def job(clips: int, frames: int, joints: int, positions: bool = False, **options
     jax.clear_caches()
     start = time.perf_counter()
     step = jax.jit(standard(clip, **options).batch).lower(batch, key=key).compile()
-    seconds, memory = time.perf_counter() - start, step.memory_analysis()
-    data = memory.argument_size_in_bytes + memory.output_size_in_bytes
-    return Job(
-        lambda: jax.block_until_ready(step(batch, key=key)),
-        seconds,
-        data,
-        memory.temp_size_in_bytes,
-    )
-
-
-def scaling() -> None:
-    jobs = {"none": job(**SIZES)} | {x: job(**SIZES | {x: 10 * SIZES[x]}) for x in SIZES}
-    seconds, base = median_seconds({name: x.run for name, x in jobs.items()}, 9), jobs["none"]
-    print(
-        "\n| Ten times the | Time | Memory | Temporary, over input and output |\n|---|---|---|---|"
-    )
-    for name, x in jobs.items():
-        memory = (x.data_bytes + x.temporary_bytes) / (base.data_bytes + base.temporary_bytes)
-        ratios = seconds[name] / seconds["none"], memory, x.temporary_bytes / x.data_bytes
-        print("| {} | {:.1f} | {:.1f} | {:.2f} |".format(name, *ratios))
-    for positions in (False, True):
-        lone = job(**SIZES | {"clips": 1}, positions=positions)
-        print(f"One clip, {positions=}: temporary is {lone.temporary_bytes / lone.data_bytes:.2f}")
+    return Job(lambda: jax.block_until_ready(step(batch, key=key)), time.perf_counter() - start)
 
 
 def in_new_process(code: str, cores: int | None = None, devices: int = 1) -> str:
@@ -92,7 +66,6 @@ def main() -> None:
     code = "import jax, time; t = time.perf_counter(); import mocax; print(time.perf_counter() - t)"
     seconds = statistics.median(float(in_new_process(code)) for _ in range(9))
     print(f"Importing, beyond JAX: {seconds:.2f} s")
-    print(in_new_process("import limits; limits.scaling()", cores=1))
     cores()
 
 

@@ -259,6 +259,7 @@ def test_files_that_cannot_be_mapped_are_named_and_can_be_given_a_map(plain):
     [
         ({"target_skeleton": "smpl"}, "'smpl' is neither a file nor a ready rig"),
         ({"target_skeleton": mocax.smpl_skeleton(22)}, "cannot be a target: .*no bones"),
+        ({"target_skeleton": "h36m17"}, r"use mocax.keypoints.convert\(clip, 'h36m17'\)"),
         ({"target_skeleton": 22}, "cannot be a target: .*mocax.Skeleton"),
         ({"joint_map": TAIL}, "also pass target_skeleton="),
         ({"target_skeleton": SMPL, "joint_map": "map.json"}, "joint_map must be a dict"),

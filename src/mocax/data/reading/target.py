@@ -19,6 +19,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.retargeting.retargeter import Retargeter
 from mocax.skeleton.axes import horizontal_axes, parse_axis
+from mocax.skeleton.keypoint_rigs import KEYPOINT_RIGS
 from mocax.skeleton.landmarks import get_feet, leg_joints, supporting_joints
 from mocax.skeleton.ready import READY_SKELETONS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
@@ -117,6 +118,11 @@ def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
         # The other options describe the files that are pooled.
         loading = LoadOptions(body_models=options.body_models).for_file(path)
         return load(path, **vars(loading)), path.name, format_of(path).metres_per_unit
+    if isinstance(given, str) and given in KEYPOINT_RIGS:
+        raise ValueError(
+            f"the target {given!r} has keypoints and no bones, so only files of keypoints go onto "
+            f"it; for these, open them as they are and use mocax.keypoints.convert(clip, {given!r})"
+        )
     if isinstance(given, str):
         return ready_skeleton(given), given, 1.0
     return list(given) if isinstance(given, Iterator) else given, None, None
