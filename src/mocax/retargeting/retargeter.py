@@ -84,7 +84,7 @@ class Retargeter:
 
     @property
     def joint_map(self) -> dict[str, str]:
-        """The joint map in use, as `{source joint name: target joint name}`."""
+        """The joint map in use, from the source's joint names to the target's."""
         return {self.source.joint_names[a]: self.target.joint_names[b] for a, b in self._matches}
 
     def __call__(self, clip: M, *, to: Skeleton | None = None, key: jax.Array | None = None) -> M:
