@@ -70,7 +70,7 @@ def scenes_with_signals(folder):
     """A scene's root is at x = its label, so the mixed motion shows its own soft label."""
 
     def scene(number):
-        points = np.full((4 + number, 2, 3), [number, 0.0, 0.0])
+        points = np.full((4 + number, 2, 3), [number, 1.0, 0.0])
         person = mocax.from_keypoints(points, fps=30)
         person = person.with_track(
             "mel", np.full(10 * len(points) // 3, 1.0 * number), "signal", rate=100

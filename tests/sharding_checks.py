@@ -225,7 +225,7 @@ def eight_devices():
         batch, raw = (
             next(iter(x.stream(8, 10, epoch=0, sharding=sharding))) for x in (dataset, plain)
         )
-        arguments = resident.steps, np.uint32(0), raw, raw.index, sharding
+        arguments = resident.steps, np.uint32(0), raw, (raw.index, raw.index), sharding
         assert_sharded(streaming._augment.lower(*arguments).compile(), batch, sharding)
         assert_same_leaves(batch, streamed)
         backwards = mocax.AugmentationPipeline([mocax.reverse_time])

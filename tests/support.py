@@ -176,10 +176,13 @@ def reflected(positions, pairs, lateral_axis):
 
 
 def equations(jaxpr):
-    """Every equation, those of nested jaxprs included."""
+    """Every equation that a CPU runs, those of nested jaxprs included."""
     for equation in jaxpr.eqns:
         yield equation
-        for value in jax.tree.leaves(equation.params):
+        inner = equation.params
+        if platforms := inner.get("branches_platforms"):
+            inner = inner["branches"][platforms.index(("cpu",))]
+        for value in jax.tree.leaves(inner):
             if hasattr(value, "eqns"):
                 yield from equations(value)
 

@@ -5,10 +5,9 @@ import functools
 import jax
 import numpy as np
 import pytest
-from support import KEY, assert_close, assert_same_leaves
+from support import KEY, assert_close, assert_same_leaves, equations
 
 import mocax
-from mocax.rotations.encoding import Encoding
 
 Pipeline = mocax.AugmentationPipeline
 MIX = (mocax.mixup, 0.7, {"weight": mocax.Uniform(0.2, 0.8), "align": False})
@@ -106,7 +105,7 @@ def test_a_pipeline_that_cannot_mirror_or_hide_adds_no_channel(waves):
     assert list(jax.eval_shape(lambda: batch.augment(pipeline, key=KEY)).data) == ["motion"]
 
 
-def test_a_spec_after_a_pipeline_reads_the_rotations_once_and_draws_as_if_apart(monkeypatch):
+def test_a_spec_after_a_pipeline_reads_the_rotations_once_and_draws_as_if_apart():
     dataset = mocax.MotionDataset.from_clips([mocax.samples.walk(11, representation="6d")] * 2)
     pipeline = Pipeline([(mocax.rotate_vertical, 1, {"angle": mocax.Uniform(0, 6)})])
     spec = mocax.FeatureSpec(["joint_pos"], num_frames=3, temporal="random_crop")
@@ -116,11 +115,8 @@ def test_a_spec_after_a_pipeline_reads_the_rotations_once_and_draws_as_if_apart(
     assert_close(sample["features"], spec(clip, key=second.key)[0], 1e-5)
     assert_same_leaves(sample["motion"], spec.frames(clip, key=second.key))
 
-    resident, calls, decode = dataset.resident(), [], Encoding.decode
-    monkeypatch.setattr(Encoding, "decode", lambda *x: calls.append(1) or decode(*x))
-    with jax.disable_jit():
-        jax.eval_shape(lambda: resident.sample(KEY, 2))
-    assert len(calls) == 1
+    jaxpr = jax.make_jaxpr(lambda x: x.sample(KEY, 2))(dataset.resident())
+    assert [x.params.get("name") for x in equations(jaxpr)].count("_decode") == 1
 
 
 def test_packing_a_sharded_batch_again_traces_nothing(dataset, monkeypatch):

@@ -108,7 +108,7 @@ def test_bad_arrays_raise_or_give_nan():
     for call, message in [
         (lambda: steps.retime(WALK, times=[0, np.nan]), "times must be finite"),
         (lambda: steps.retime(WALK, times=[0, 1], length=3), "length must be"),
-        (lambda: steps.move(WALK, translation=[1, 2]), "translation must have shape"),
+        (lambda: steps.move(WALK, translation=[1, 2]), "translation of move must have shape"),
         (lambda: steps.turn_joints(WALK, rotations=np.zeros((3, 3))), "rotations must have shape"),
         (lambda: steps.hide(WALK, hidden=np.zeros(21)), "must broadcast"),
     ]:

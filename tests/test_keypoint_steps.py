@@ -31,7 +31,8 @@ EVERY_STEP = mocax.AugmentationPipeline([(fn, 1.0, kwargs) for fn, kwargs in STE
 
 
 def test_every_public_step_is_listed():
-    assert {getattr(kp, name) for name in kp.__all__} == {*STEPS, kp.heatmaps}
+    others = kp.heatmaps, kp.convert, kp.Converter
+    assert {getattr(kp, name) for name in kp.__all__} == {*STEPS, *others}
 
 
 @pytest.mark.parametrize("fn", STEPS)

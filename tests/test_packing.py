@@ -18,7 +18,7 @@ from support import (
 )
 
 import mocax
-from mocax.features.vocabulary import VOCABULARY
+from mocax.features.vocabulary import HUMANML3D, VOCABULARY
 
 LAYOUTS = ("flat", "ctv", "tvc")
 PEER_STREAMS = [
@@ -30,8 +30,10 @@ PEER_STREAMS = [
     ("joint_acc", "joint_vel", "joint_pos"),
     ("root_pos", "node_pos", "node_vel", "node_acc"),
 ]
-JOINT_STREAMS = tuple(name for name, stream in VOCABULARY.items() if stream.space != "node")
-NODE_STREAMS = tuple(name for name, stream in VOCABULARY.items() if stream.space != "joint")
+# HumanML3D's streams need its rig, and have tests of their own.
+OF_ANY_RIG = {name: stream for name, stream in VOCABULARY.items() if name not in HUMANML3D}
+JOINT_STREAMS = tuple(name for name, stream in OF_ANY_RIG.items() if stream.space != "node")
+NODE_STREAMS = tuple(name for name, stream in OF_ANY_RIG.items() if stream.space != "joint")
 
 
 def pack(module, layout, *args, **kwargs):

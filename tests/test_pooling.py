@@ -387,4 +387,4 @@ def test_a_batch_of_real_files_is_augmented_and_encoded_in_one_step(real_corpus)
     assert vectors.shape == (31, 16, 263)
     assert np.isfinite(vectors).all()
     # The fourth number is the height of the pelvis.
-    assert 0.85 < np.median(vectors[..., 3][mask > 0]) < 1
+    assert 0.85 < np.median(vectors[..., 3][mask]) < 1

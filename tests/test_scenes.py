@@ -73,6 +73,15 @@ def test_mixup_with_an_absent_body_leaves_the_other_whole():
         assert_close(out.people.joint_pos, PEOPLE.joint_pos, 1e-5)
 
 
+def test_a_sample_that_shows_nobody_has_no_share_in_the_label():
+    walk = mocax.samples.walk(6)
+    hidden = mocax.mask_joints(walk, rate=1.0, key=KEY).clip
+    assert mocax.mixup(walk, hidden, weight=0.3).weight == 1
+    assert mocax.mixup(hidden, walk, weight=0.3).weight == 0
+    assert mocax.swap_time_span(walk, hidden, fraction=0.5, key=KEY).weight == 1
+    assert mocax.swap_body_parts(walk, hidden, key=KEY).weight == 1
+
+
 def test_scenes_of_any_size_and_length_stack():
     short = mocax.Scene(mocax.stack([mocax.pad(WALKER, num_frames=7)]))
     batch = mocax.stack([SCENE, short])

@@ -66,7 +66,8 @@ def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool 
     weight = jnp.asarray(weight, clip.dtype)
     if first.known is not None:
         first = blending.either(blending.is_absent(first) & (weight < 1), second, first)
-    return _finished(blending.blend(first, second, 1 - weight), weight)
+        weight = jnp.where(_shows_nobody(clip) & (weight < 1), 0, weight)
+    return _finished(blending.blend(first, second, 1 - weight), weight, other)
 
 
 @augmentation()
@@ -109,7 +110,7 @@ def swap_body_parts(
     out = blending.graft(first, second, swapped & (np.arange(rig.num_joints) > 0))
     if first.joint_rot is None:
         out = _with_grafted_bones(out, first, second, swapped, rig)
-    return _finished(out, 1 - swapped.astype(clip.dtype).mean())
+    return _finished(out, 1 - swapped.astype(clip.dtype).mean(), other)
 
 
 @augmentation(fraction=PROBABILITY)
@@ -148,7 +149,7 @@ def swap_time_span(
     out = blending.splice(first, second, inside)
     if align:
         out = move(out, _path_repair(out, first, second, inside), "swap_time_span")
-    return _finished(out, 1 - count.astype(clip.dtype) / length)
+    return _finished(out, 1 - count.astype(clip.dtype) / length, other)
 
 
 def _matched(
@@ -169,8 +170,15 @@ def _matched(
     return first, blending.either(blending.is_absent(second), first, second)
 
 
-def _finished(clip: WorkingClip, weight: Array) -> Mixed:
+def _finished(clip: WorkingClip, weight: Array, other: WorkingClip) -> Mixed:
+    """If `other` shows nobody, nothing was taken from it, so neither is its label."""
+    if other.known is not None:
+        weight = jnp.where(_shows_nobody(other), 1, weight)
     return Mixed(posed_if_possible(clip), nan_unless(weight, clip.valid))
+
+
+def _shows_nobody(clip: WorkingClip) -> Array:
+    return of_everyone(jnp.asarray(blending.is_absent(clip))).all()
 
 
 def _started_like(clip: WorkingClip, model: WorkingClip, rig: Skeleton, up: Axis) -> WorkingClip:

@@ -82,9 +82,11 @@ def quat_to_sixd(q: Planes) -> Planes:
 
 
 def quat_to_rotmat(q: Planes) -> Planes:
+    """Rounding in the length of `q` only scales this form. It would skew `1 - 2 * (...)`."""
     w, x, y, z = q
+    ww, xx, yy, zz = (part * part for part in q)
     return (
-        *(1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)),
-        *(2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)),
-        *(2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)),
+        *((ww - zz) + (xx - yy), 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        *(2 * (x * y + w * z), (ww - zz) - (xx - yy), 2 * (y * z - w * x)),
+        *(2 * (x * z - w * y), 2 * (y * z + w * x), (ww + zz) - (xx + yy)),
     )

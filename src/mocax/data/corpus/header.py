@@ -25,9 +25,9 @@ def check_header(header: Any, num_bytes: int) -> None:
         if field in header and not is_good(header[field]):
             raise ValueError(f"its header's {field!r} is damaged. Copy or prepare the file again")
     required = {"id", "names", "lengths", "digests", "labels", "bounds", "shapes", "fps"}
-    if missing := (required | ({"checksums"} if header["format_version"] > 1 else set())) - {
-        *header
-    }:
+    if header["format_version"] > 1:
+        required.add("checksums")
+    if missing := required - {*header}:
         raise ValueError(f"its header has no {min(missing)!r}. Copy or prepare the file again")
 
 
@@ -54,7 +54,7 @@ def _rules(header: dict[str, Any], num_bytes: int) -> dict[str, Callable[[Any], 
         **dict.fromkeys(("slides", "mirrored", "retimed"), are_flags),
         "fps": _is_rate,
         "shapes": lambda x: (
-            x["root_pos"] == [3]
+            x["root_pos"] in ([2], [3])
             and all(name in STREAMS and _is_shape(shape, num_bytes) for name, shape in x.items())
         ),
         "dtype": _is_dtype,
