@@ -120,7 +120,7 @@ def operations(kernel: dict[str, Instruction]) -> float:
         if own.opcode in OTHER_ELEMENT:
             route = (*route, own.attributes.split(", metadata")[0], *own.operands[1:])
         for operand in own.operands:
-            reads_each_once = own.opcode in ("concatenate", "reduce")
+            reads_each_once = own.opcode in ("concatenate", "reduce", "tuple")
             share = kernel[operand].elements / max(own.elements, 1) if reads_each_once else 1
             pending.append((operand, route, times * share))
     return sum(evaluations.values())
