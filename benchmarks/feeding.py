@@ -41,9 +41,6 @@ def main(
     print(describe_machine())
     if folder is None:
         motions = [centipede(joints, frames + extra) for extra in range(0, 400, 50)]
-        # pybvh-ml takes no rig without them.
-        rig = motions[0].skeleton.replace(euler_orders=("ZYX",) * joints)
-        motions = [clip.replace(skeleton=rig) for clip in motions]
     else:
         motions = [sample["motion"] for sample in mocax.MotionDataset(folder)]
     with tempfile.TemporaryDirectory() as scratch:

@@ -24,6 +24,8 @@ def centipede(joints: int, frames: int = 64, positions: bool = False) -> mocax.M
     rig = mocax.Skeleton.from_parents(
         names, parents, np.float32(offsets), world_up="+y", lateral_axis="+x"
     )
+    # pybvh-ml needs these for its kinematics.
+    rig = rig.replace(euler_orders=("ZYX",) * joints)
     random, times = np.random.default_rng(0), np.arange(frames, dtype=np.float32)[:, None] / 30
     vectors = 0.5 * np.sin(times[..., None] * random.uniform(1, 5, (joints, 3)))
     clip = mocax.MotionArrays(
