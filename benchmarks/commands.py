@@ -3,7 +3,7 @@
     taskset -c 0 python benchmarks/commands.py FOLDER
 
 FOLDER holds BVH files of one rig. Each command runs on one of them and on all. The runs that count
-find the compilation cache filled.
+find the compilation cache and Python's bytecode cache filled.
 """
 
 import functools
@@ -44,7 +44,8 @@ ROWS = {
 def run(command: list[str], scratch: Path) -> None:
     shutil.rmtree(scratch / "results", ignore_errors=True)
     (scratch / "results").mkdir()
-    settings = os.environ | {"XDG_CACHE_HOME": str(scratch / "cache")}
+    caches = dict.fromkeys(("XDG_CACHE_HOME", "PYTHONPYCACHEPREFIX"), str(scratch / "cache"))
+    settings = os.environ | caches | {"PYTHONDONTWRITEBYTECODE": ""}
     subprocess.run(command, check=True, capture_output=True, env=settings)
 
 

@@ -98,6 +98,20 @@ def test_names_with_spaces_or_in_any_script(read):
     assert_close(nodes(read(text.encode("shift_jis"))), NODES, 1e-6)
 
 
+@pytest.mark.parametrize(
+    "row",
+    ["2\t 5   0 9e1 -0 0 -90.0 0E+00 0\t", "+2 5. .0 090 0 0 -90 0 0", "2 5 0 90 0 0 -90 0 0\f"],
+)
+def test_any_spelling_and_spacing_of_numbers(read, row):
+    assert read(CLEAN.replace("2 5 0 90 0 0 -90 0 0", row)) == read(CLEAN)
+
+
+@pytest.mark.parametrize("start", ["true 5", "null 5", '"2" 5', "[2] 5", "2,5", "2 5],[0"])
+def test_what_only_json_takes_for_numbers_is_refused(read, start):
+    with pytest.raises(ValueError, match=r"line 20: .* is not a finite number"):
+        read(CLEAN.replace("2 5 0 90", f"{start} 0 90"))
+
+
 def test_a_given_rate_replaces_the_stated_one_and_keeps_the_frames(read):
     assert read(CLEAN, fps=120) == read(CLEAN).replace(fps=120)
 

@@ -45,6 +45,12 @@ def test_many_lengths_compile_once_and_each_gets_what_jit_gives_it(call):
     assert_same_leaves(results[57], expected, 1e-6)
 
 
+def test_a_speed_change_compiles_once_even_if_its_results_straddle_a_power_of_two():
+    with count_compilations() as compilations:
+        lengths = [int(SPEED(path(frames), factor=1.1).length) for frames in (132, 220)]
+    assert (lengths, len(compilations)) == ([120, 200], 1)
+
+
 def test_a_new_number_does_not_compile_again():
     SPEED(path(30), factor=0.9)
     with count_compilations() as compilations:

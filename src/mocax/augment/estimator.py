@@ -128,8 +128,8 @@ def fill_gaps(
         [[3.0, 5.0]]
     """
     known, frames, count = known_joints(clip), clip.frames[None], clip.frame_count
-    before = jax.lax.cummax(jnp.where(known, frames, -1), axis=1)
-    after = jax.lax.cummin(jnp.where(known, frames, count), axis=1, reverse=True)
+    before, after = planes.nearest_frames(known)
+    before, after = jnp.maximum(before, -1), jnp.minimum(after, count)
     has_before, has_after = before >= 0, after < count
     is_filled = (has_before | has_after) if hold_ends else (has_before & has_after)
     if max_frames is not None:

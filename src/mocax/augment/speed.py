@@ -24,6 +24,7 @@ from mocax.motion.scene import Motion, clips_of
 from mocax.motion.working import WorkingClip
 from mocax.ops import windows
 from mocax.ops.time import TimeMap, interpolate, refilled, stretch
+from mocax.rotations import planes
 
 # Far beyond any capacity, yet small enough to keep `even_map` exact in int32.
 _LONGEST_STRETCH = 2**27
@@ -46,8 +47,10 @@ def _capacity(frame_count: int, factor: float) -> int:
 def _with_sizes(clip: Motion, kwargs: dict[str, Any]) -> dict[str, Any]:
     """The factor is nudged so that float32 rounds the new length as float64 would."""
     length, factor = int(np.ravel(clips_of(clip).length)[0]), kwargs["factor"]
-    room = kwargs.get("num_frames")
-    room = rounded_up(_capacity(clip.frame_count, factor)) if room is None else room
+    if (room := kwargs.get("num_frames")) is None:
+        # Clips that are padded alike get the same room, and so share a compilation.
+        shared = int(_stretched_length(rounded_up(clip.frame_count), factor))
+        room = rounded_up(min(shared, 2 * _capacity(clip.frame_count, factor)))
     return kwargs | {"factor": length / int(_stretched_length(length, factor)), "num_frames": room}
 
 
@@ -204,8 +207,7 @@ def dropout_arrays(
     frames = jnp.arange(clip.frame_count, dtype=np.int32)
     survives = jax.random.uniform(unrolled(key), frames.shape, np.float32) >= jnp.float32(drop_rate)
     kept = survives | (frames == 0) | (frames >= clip.length - 1)
-    before = jax.lax.cummax(jnp.where(kept, frames, 0))
-    after = jax.lax.cummin(jnp.where(kept, frames, clip.frame_count), reverse=True)
+    (before,), (after,) = planes.nearest_frames(kept[None])
     gap = jnp.maximum(after - before, 1).astype(clip.dtype)
     time_map = TimeMap(before, after, (frames - before).astype(clip.dtype) / gap)
     return refilled(clip, time_map)

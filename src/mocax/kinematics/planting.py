@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
@@ -18,9 +17,6 @@ from mocax.rotations.quaternion import conjugate, multiply
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.landmarks import foot_joints, get_feet
 from mocax.skeleton.skeleton import Skeleton
-
-# A frame number further away than any clip is long.
-_FAR = 2**26
 
 
 class Legs(NamedTuple):
@@ -80,21 +76,11 @@ def feet_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Arr
 def contact_weights(is_down: Array, clip: WorkingClip, blend_seconds: Scalar) -> Array:
     """(feet, F): 1 while a foot is down and for a frame beyond, then easing to 0."""
     xp, frames = namespace(is_down, clip.length), clip.frames[None]
-    before, after = nearest_frames(is_down)
+    before, after = planes.nearest_frames(is_down)
     distance = hold_last_frame(xp.minimum(frames - before, after - frames), clip.length, 1)
     nearness = 1 - (distance.astype(clip.dtype) - 1) / (blend_seconds * (clip.fps or 0))
     nearness = xp.clip(nearness, 0, 1)
     return materialize(nearness * nearness * (3 - 2 * nearness))
-
-
-def nearest_frames(flags: Array) -> tuple[Array, Array]:
-    """The nearest flagged frame up to each frame and from it on. Very far if there is none."""
-    xp = namespace(flags)
-    frames = xp.arange(flags.shape[1], dtype=np.int32)[None]
-    before, after = xp.where(flags, frames, -_FAR), xp.where(flags, frames, _FAR)
-    if xp is np:
-        return np.maximum.accumulate(before, 1), np.minimum.accumulate(after[:, ::-1], 1)[:, ::-1]
-    return jax.lax.cummax(before, axis=1), jax.lax.cummin(after, axis=1, reverse=True)
 
 
 def known_feet(clips: Sequence[WorkingClip], rig: Skeleton) -> Array | None:

@@ -144,7 +144,7 @@ def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes
     xp, level = namespace(gaps, is_held), [dim for dim in range(3) if dim != up.dim]
     is_held = is_held & (clip.frames < clip.length)[None]
     # Each contact lies between two frames that are not held, or the ends of the clip.
-    before, after = planting.nearest_frames(~is_held)
+    before, after = planes.nearest_frames(~is_held)
     starts, stops = in_one_kernel((xp.maximum(before + 1, 0), xp.minimum(after, clip.frame_count)))
     held = xp.where(is_held[None], xp.stack([gaps[dim] for dim in level]), 0)
     totals = materialize(xp.cumsum(xp.pad(held, ((0, 0), (0, 0), (1, 0))), axis=2))

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
+import jax
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
@@ -18,6 +19,8 @@ Planes: TypeAlias = tuple[Array, ...]
 
 # A squared length below this counts as zero: the gradient of its direction would overflow.
 VANISHING = 1e-20
+# A frame number further away than any clip is long.
+_FAR = 2**26
 
 
 def split(array: Array) -> Planes:
@@ -124,3 +127,16 @@ def previous_frame(a: Planes) -> Planes:
 def running_total(counts: Array) -> Array:
     """The sum of whole numbers up to each frame (the last axis)."""
     return namespace(counts).cumsum(counts.astype(np.int32), axis=-1, dtype=np.int32)
+
+
+def nearest_frames(flags: Array) -> tuple[Array, Array]:
+    """In a plane of flags, the nearest flagged frame up to each frame, and from it on.
+
+    Where there is none, it lies far outside any clip.
+    """
+    xp = namespace(flags)
+    frames = xp.arange(flags.shape[1], dtype=np.int32)[None]
+    before, after = xp.where(flags, frames, -_FAR), xp.where(flags, frames, _FAR)
+    if xp is np:
+        return np.maximum.accumulate(before, 1), np.minimum.accumulate(after[:, ::-1], 1)[:, ::-1]
+    return jax.lax.cummax(before, axis=1), jax.lax.cummin(after, axis=1, reverse=True)

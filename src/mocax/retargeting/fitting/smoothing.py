@@ -8,7 +8,6 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import materialize
-from mocax.kinematics.planting import nearest_frames
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.retargeting.arrays import branch, fold
 from mocax.rotations import planes, quaternion
@@ -131,7 +130,7 @@ def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]
     """
     xp, count = namespace(values, is_known), is_known.shape[1]
     frames = xp.arange(count, dtype=np.int32)[None]
-    last, following = nearest_frames(is_known)
+    last, following = planes.nearest_frames(is_known)
     start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
     start, end = materialize((start, xp.where(following < count, following, start)))
     stacked = materialize(xp.stack(values))
