@@ -95,6 +95,12 @@ def test_mirror_copies_are_left_out_and_other_names_with_an_m_are_not(root):
     assert "M000002" in with_copies.names
 
 
+def test_any_kind_of_space_is_a_space(root):
+    expected = captions(read(root, "train"))
+    (root / "texts/000001.txt").write_text(TEXT.replace(" ", "\xa0\t"), "utf-8")
+    assert captions(read(root, "train")) == expected
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\r\n", "\r", " \n\n"])
 def test_files_as_people_save_them_give_the_same(root, encoding, end):

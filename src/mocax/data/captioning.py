@@ -124,6 +124,8 @@ def _longest_first(span: tuple[int, int]) -> tuple[int, int]:
 
 
 def _parsed(line: str) -> tuple[str, float, float]:
+    # Text that was pasted from a document has spaces of other kinds, which tokenisers tell apart.
+    line = " ".join(line.split())
     if "#" not in line:
         return line, 0.0, 0.0
     text, *fields = line.rsplit("#", 3)
