@@ -16,6 +16,11 @@ def test_an_extreme_clip_comes_out_finite_with_true_rotations_and_bones(name):
     assert bones < 1
 
 
+@pytest.mark.parametrize(("name", "limit"), [("1 frame", 3e-7), ("100,000 frames", 1e-6)])
+def test_rounding_in_a_quaternions_length_does_not_reach_its_matrix(name, limit):
+    assert stress.errors(stress.EXTREMES[name]())[0] < limit
+
+
 def test_a_pipeline_applied_to_its_own_output_keeps_unit_rotations():
     assert stress.drift_after(1000, "quat") < 1e-6
 

@@ -82,11 +82,11 @@ def quat_to_sixd(q: Planes) -> Planes:
 
 
 def quat_to_rotmat(q: Planes) -> Planes:
-    """Rounding in the length of `q` only scales this form. It would skew `1 - 2 * (...)`."""
     w, x, y, z = q
-    ww, xx, yy, zz = (part * part for part in q)
+    # 2 / |q|**2 near unit length. A plain 2 would magnify the rounding that steps leave in `q`.
+    two = 4 - 2 * planes.dot(q, q)
     return (
-        *((ww - zz) + (xx - yy), 2 * (x * y - w * z), 2 * (x * z + w * y)),
-        *(2 * (x * y + w * z), (ww - zz) - (xx - yy), 2 * (y * z - w * x)),
-        *(2 * (x * z - w * y), 2 * (y * z + w * x), (ww + zz) - (xx + yy)),
+        *(1 - two * (y * y + z * z), two * (x * y - w * z), two * (x * z + w * y)),
+        *(two * (x * y + w * z), 1 - two * (x * x + z * z), two * (y * z - w * x)),
+        *(two * (x * z - w * y), two * (y * z + w * x), 1 - two * (x * x + y * y)),
     )
