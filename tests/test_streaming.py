@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 import zipfile
 
@@ -256,3 +258,17 @@ def test_a_streamed_batch_can_be_donated(paths):
     double = jax.jit(lambda x: x * 2, donate_argnums=0)
     for batch in paths.stream(12, 5, num_epochs=2, shuffle=False):
         assert double(batch.motion.root_pos)[:, 0, 0].tolist() == [*range(0, 24, 2)]
+
+
+def test_a_program_that_exits_in_mid_stream_prints_nothing():
+    program = """
+import queue, mocax
+dataset = mocax.MotionDataset.from_clips(mocax.samples.clips(2))
+# A module that is torn down late, as an object that another library holds may be.
+queue.batches = iter(dataset.stream(2, 8, num_epochs=None))
+next(queue.batches)
+import concurrent.futures.thread, sys
+sys.held = concurrent.futures.thread, queue
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, "Exception ignored" in done.stderr) == (0, False), done.stderr

@@ -60,7 +60,7 @@ class _Pass(grain.DatasetIterator[Batch]):
         self._num_threads = min(joblib.cpu_count(), _MOST_THREADS)
         self._num_ahead = 0
         self._pool = ThreadPoolExecutor(self._num_threads, "mocax-stream")
-        weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
+        self._ending = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
         self._start_in(passes.first_epoch())
 
     def __next__(self) -> Batch:
@@ -98,7 +98,9 @@ class _Pass(grain.DatasetIterator[Batch]):
         self._report(self._first_epoch)
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        # Grain also calls this while Python exits, when the pool is stopped and its module is gone.
+        if self._ending.alive:
+            self._pool.shutdown(cancel_futures=True)
         self._ahead.clear()
         super().close()
 
