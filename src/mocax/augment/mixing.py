@@ -178,7 +178,7 @@ def _finished(clip: WorkingClip, weight: Array, other: WorkingClip) -> Mixed:
 
 
 def _shows_nobody(clip: WorkingClip) -> Array:
-    return of_everyone(jnp.asarray(blending.is_absent(clip))).all()
+    return jnp.all(of_everyone(jnp.asarray(blending.is_absent(clip))))
 
 
 def _started_like(clip: WorkingClip, model: WorkingClip, rig: Skeleton, up: Axis) -> WorkingClip:
