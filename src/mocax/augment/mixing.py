@@ -235,7 +235,8 @@ def _path_repair(
     """
     # A cut makes the path jump by the distance between the two clips in the frame before it.
     has_both = first.has_root & second.has_root
-    last_known = jax.lax.cummax(jnp.where(has_both, out.frames, has_both.argmax().astype(np.int32)))
+    (before,), _ = planes.nearest_frames(has_both[None])
+    last_known = jnp.maximum(before, has_both.argmax().astype(np.int32))
     gaps = planes.subtract(first.root_pos, second.root_pos)
     gaps = planes.previous_frame(planes.take(gaps, last_known, axis=-1))
     level = inside.astype(out.dtype)[None]
