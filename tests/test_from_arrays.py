@@ -32,7 +32,10 @@ def z_up(poses):
 @pytest.mark.parametrize(
     ("keys", "joints"),
     [
-        ({"poses": z_up(POSES)[:, :156], "mocap_framerate": 120.0, "dmpls": np.array([None])}, 22),
+        (
+            {"poses": z_up(POSES)[:, :156], "mocap_framerate": 120.0, "markers": np.array([None])},
+            22,
+        ),
         ({"poses": z_up(POSES), "mocap_frame_rate": np.array([120])}, 22),
         ({"poses": z_up(POSES)[:, :72].reshape(6, 24, 3), "mocap_framerate": 120}, 24),
         (

@@ -26,6 +26,8 @@ PARENTS = {
     52: [*BODY, *(x for j in range(22, 52, 3) for x in (20 + (j >= 37), j, j + 1))],
     55: [*BODY, 15, 15, 15, *(x for j in range(25, 55, 3) for x in (20 + (j >= 40), j, j + 1))],
 }
+# Where the neutral models' pelvises rest, to the centimetre.
+PELVIS = {24: (0, -0.22, 0.03), 52: (0, -0.22, 0.03), 55: (0, -0.35, 0.01)}
 TO_Z_UP = Rotation.from_euler("x", 90, degrees=True)
 
 
@@ -33,7 +35,8 @@ def model(joints, seed, shapes=16):
     """A body model in which each joint is the mean of two vertices."""
     draw = np.random.default_rng(seed)
     rest = draw.normal(0, 0.005, (joints, 3))
-    rest[:22] += mocax.ready_skeleton("smpl22").offsets
+    rest[1:] += mocax.ready_skeleton(f"smpl{joints}").offsets[1:]
+    rest[0] += PELVIS[joints]
     for joint, parent in list(enumerate(PARENTS[joints]))[1:]:
         rest[joint] += rest[parent]
     spread = draw.normal(0, 0.05, (joints, 3))
@@ -105,12 +108,13 @@ def pickled(monkeypatch):
 def test_every_family_loads_as_the_body_or_whole(gender, joints):
     keys = take(joints, gender)
     path = write("a.npz", keys)
-    body = mocax.load(path, "axisangle")
+    assert mocax.load(path).skeleton.num_joints == joints
+    body = mocax.load(path, "axisangle", num_joints=22)
     assert body.skeleton.offsets is None
     assert (body.fps, body.skeleton.world_up, body.skeleton.num_joints) == (120, "+z", 22)
     assert_close(body.joint_rot.reshape(FRAMES, -1), keys["poses"][:, :66], 1e-6)
-    assert_close(body.root_pos, keys["trans"], 1e-6)
-    options = {"num_joints": joints, "body_models": MODELS, "include_positions": True}
+    assert_close(body.root_pos, keys["trans"] + PELVIS[joints], 1e-6)
+    options = {"body_models": MODELS, "include_positions": True}
     whole = mocax.load(path, **options)
     assert_close(whole.joint_pos, joints_of(keys), 1e-6)
     assert_same_leaves(mocax.from_smpl(keys, **options), whole, 0)
@@ -143,7 +147,8 @@ def test_a_stageii_file_is_read_without_its_pickle_and_from_its_parts(pickled):
     whole = mocax.load(write("a.npz", keys), **options)
     names = ["root_orient", "pose_body", "pose_jaw", "pose_eye", "pose_hand"]
     keys |= zip(names, np.split(keys.pop("poses"), [3, 66, 69, 75], axis=1), strict=True)
-    assert_same_leaves(mocax.load(write("b.npz", keys), **options), whole, 0)
+    in_parts = mocax.load(write("b.npz", keys), **options)
+    assert_same_leaves(in_parts.without_tracks(), whole.without_tracks(), 0)
     with pytest.raises(ValueError, match=r"c\.npz: its array 'trans' is pickled"):
         mocax.load(write("c.npz", keys | {"trans": pickled}))
 
@@ -196,7 +201,7 @@ def test_load_explains_what_is_missing():
     assert mocax.load(write("a.npz", no_rate), fps=30).fps == 30
     mocax.save(mocax.samples.walk(3), "walk.bvh")
     for path, options, message in (
-        ("a.npz", {}, "mocap_frame_rate; pass fps="),
+        ("a.npz", {}, "mocap_frame_rate, fps.*; pass fps="),
         ("a.npz", {"fps": 30, "include_positions": True}, "body_models="),
         ("a.npz", {"fps": 30, "root": "left_hip"}, "body_models="),
         (write("shape.npz", {"betas": np.ones(16)}), {}, "an actor's shape and no poses"),
@@ -377,13 +382,17 @@ def test_save_writes_amass_keys_and_load_gives_the_clip_back(gender, joints, mod
 @pytest.mark.parametrize(("family", "width"), [(None, 156), (24, 72), (55, 165)])
 def test_the_body_alone_is_saved_with_still_hands_in_metres(family, width):
     keys = take(up="+y")
-    clip = mocax.from_smpl(keys, body_models=MODELS, up_axis="-y")
+    clip = mocax.from_smpl(keys, body_models=MODELS, up_axis="-y", num_joints=22)
     names = clip.skeleton.joint_names
     mocax.save(rescaled(mocax.select_joints(clip, names[::-1]), 100), "a.npz", num_joints=family)
     with np.load("a.npz") as saved:
         assert_close(saved["poses"], np.pad(keys["poses"][:, :66], [(0, 0), (0, width - 66)]), 1e-6)
-        assert_close(saved["trans"], keys["trans"], 1e-6)
-    assert_same_leaves(mocax.load("a.npz"), clip, 1e-6)
+        trans = keys["trans"] if family is None else clip.root_pos - PELVIS[family]
+        assert_close(saved["trans"], trans, 1e-6)
+        assert saved["betas"].any() == (family is None)
+    again = mocax.load("a.npz")
+    assert_same_leaves(again.streams, clip.streams, 1e-6)
+    assert_close(again.skeleton.offsets[1:], clip.skeleton.offsets[1:], 1e-6)
 
 
 def test_only_smpl_poses_are_saved_as_such():
@@ -393,7 +402,7 @@ def test_only_smpl_poses_are_saved_as_such():
         (mocax.samples.walk(3), {}, "not those of smpl_skeleton"),
         (clip.replace(skeleton=other_axes), {}, "other joint axes"),
         (with_sliding_joints(clip), {}, "cannot slide"),
-        (clip, {"num_joints": 24}, "SMPL has only 22 of the 52 joints"),
+        (clip, {"num_joints": 22}, "num_joints must be one of"),
         (clip, {"gender": "other"}, "gender must be one of"),
     ):
         with pytest.raises(ValueError, match=message):

@@ -1,4 +1,4 @@
-"""`mocax augment`: augmented copies of clips, as BVH files."""
+"""`mocax augment`: augmented copies of clips."""
 
 import os
 import zlib
@@ -10,12 +10,19 @@ import numpy as np
 import typer
 
 from mocax.cli import console, options
-from mocax.cli.files import Outputs, find_inputs, outside_output, read_body, relative_name
+from mocax.cli.files import (
+    Outputs,
+    find_inputs,
+    outside_output,
+    read_body,
+    relative_name,
+    save_clip,
+)
 from mocax.cli.inspect import mirror_problem, up_axis_problem
 from mocax.cli.people import refuse_keypoints
 from mocax.data.buckets import bucket_size
+from mocax.io.formats import alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
-from mocax.io.save import save
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.stacking import pad
 from mocax.pipeline.pipeline import AugmentationPipeline
@@ -28,6 +35,10 @@ def augment(
     copies: Annotated[int, typer.Option(min=1, max=100_000, help="Copies of each clip.")] = 1,
     seed: options.Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the copies.")] = True,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="FORMAT", help="By default npz for SMPL files, and otherwise bvh."),
+    ] = None,
     *,
     loading: LoadOptions,
     overwrite: options.Overwrite = False,
@@ -36,22 +47,26 @@ def augment(
     with console.errors_end_the_command():
         refuse_keypoints(source, "augment")
         found = find_inputs(source)
-        is_named = output.suffix.lower() == ".bvh" and not output.is_dir()
+        is_named = output.suffix.lower() in writable_suffixes() and not output.is_dir()
+        if to and f".{to}" not in (allowed := [output.suffix] if is_named else writable_suffixes()):
+            raise ValueError(f"--to must be {alternatives(x[1:] for x in allowed)}, got {to!r}")
         if is_named and (copies > 1 or source.is_dir()):
             raise ValueError(f"{output} must be a folder, to hold more than one copy")
         paths = outside_output(found, source, output)
     outputs = Outputs(found, overwrite=overwrite)
 
     def work(path: Path) -> None:
-        name = relative_name(path, source)
-        numbered = (output / name.with_name(f"{name.stem}_aug{n:03}.bvh") for n in range(copies))
+        name, own = relative_name(path, source), format_of(path)
+        suffix = to or ("npz" if own.has_body_model else "bvh")
+        numbered = (output / f"{name.with_suffix('')}_aug{n:03}.{suffix}" for n in range(copies))
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)
         clip = loading.apply(read_body(path, loading))
         pipeline, padded = standard_for(clip, mirror), pad(clip, bucket_size(clip.frame_count))
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):
-            save(pipeline(padded, key=_key(seed, name, copy)), target, overwrite=overwrite)
+            result = pipeline(padded, key=_key(seed, name, copy))
+            save_clip(result, target, own.metres_per_unit, overwrite=overwrite)
 
     console.finish("Augmented", console.for_each_file(paths, "Augmenting", work), paths)
 

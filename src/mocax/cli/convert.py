@@ -8,14 +8,20 @@ import numpy as np
 import typer
 
 from mocax.cli import console, options
-from mocax.cli.files import Outputs, find_inputs, outside_output, read_take, relative_name
+from mocax.cli.files import (
+    Outputs,
+    find_inputs,
+    outside_output,
+    read_body,
+    relative_name,
+    save_clip,
+)
 from mocax.cli.people import convert_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.reading.target import target_files
 from mocax.io.atomic import atomic_write
 from mocax.io.formats import FORMATS, alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
-from mocax.io.save import save
 from mocax.kinematics.forward import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
@@ -109,18 +115,15 @@ def convert(
         is_named = output.suffix.lower() == suffix and not output.is_dir()
         target = output if is_named else output / relative_name(path, source).with_suffix(suffix)
         outputs.claim([target], path)
-        recording = read_take(path, loading)
         if retargeting:
-            clip = retargeting.result(path, recording, find_floor=find_floor)
+            clip = retargeting.result(path, find_floor=find_floor)
             stated = retargeting.target.metres_per_unit
         else:
-            clip, stated = loading.rigged_body(recording), format_of(path).metres_per_unit
+            clip, stated = read_body(path, loading), format_of(path).metres_per_unit
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
-            is_in_metres = "unit" in FORMATS[suffix].write_options
-            own_unit = (stated or metres) if is_in_metres else None
             kept = select_joints(clip, names) if names else clip
-            save(kept, target, overwrite=overwrite, unit=own_unit)
+            save_clip(kept, target, stated or metres, overwrite=overwrite)
         else:
             points = _positions(clip, names or ())
             with atomic_write(target, overwrite=overwrite) as file:

@@ -7,10 +7,11 @@ from pathlib import Path
 from mocax.cli import console
 from mocax.data.reading.folder import find_clip_files
 from mocax.io.atomic import remove_abandoned_drafts
-from mocax.io.formats import format_names
+from mocax.io.formats import format_names, format_of
 from mocax.io.inputs import InputFiles, real_name
 from mocax.io.load import LoadOptions, read
 from mocax.io.recording import Recording
+from mocax.io.save import save
 from mocax.motion.arrays import MotionArrays
 
 
@@ -55,6 +56,12 @@ def read_take(path: Path, loading: LoadOptions) -> Recording:
         takes = list(recording.takes)
         console.say(f"note: {path}: read the first of {takes}; --take picks another", err=True)
     return recording
+
+
+def save_clip(clip: MotionArrays, target: Path, metres: float | None, *, overwrite: bool) -> None:
+    """`metres` is the length of the clip's unit, if that is known."""
+    is_in_metres = "unit" in format_of(target).write_options
+    save(clip, target, overwrite=overwrite, unit=metres if is_in_metres else None)
 
 
 def relative_name(path: Path, source: Path) -> Path:

@@ -45,7 +45,7 @@ _TAKE_HELP = (
     f"The {format_names(lambda x: x.has_takes)} take, by name or index. By default the first."
 )
 _PAIR_HELP = "Two joints that swap in a mirror. Give every pair."
-_JOINTS_HELP = "Of SMPL files: 22 by default, 24, or with fingers 52 or 55."
+_JOINTS_HELP = "Of SMPL files: 22 for the body, 24, or with fingers 52 or 55."
 _MODELS_HELP = "Your .npz model that gives SMPL files their bones. Give it once for each model."
 # By the name of their field in `LoadOptions`.
 _LOAD_FLAGS = {

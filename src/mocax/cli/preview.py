@@ -11,7 +11,7 @@ import typer
 
 from mocax.cli import console, options
 from mocax.cli.augment import standard_for
-from mocax.cli.files import read_take
+from mocax.cli.files import read_body
 from mocax.cli.people import read_scene
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.buckets import bucket_size
@@ -55,15 +55,14 @@ def preview(
         if people := holds_keypoints(file) and find_people(file):
             clip = read_scene(people, loading)
         else:
-            recording = read_take(file, loading)
-            clip = loading.apply(loading.rigged_body(recording))
+            clip = loading.apply(read_body(file, loading))
         if to is None:
             results, titles = _draws(clip, draws, seed, mirror)
         elif people:
             results, titles = [read_scene(people, loading, to)], [f"on {to}"]
         else:
             retargeting = Retargeting([file], file, to, joint_maps, loading)
-            results = [retargeting.result(file, recording, find_floor=find_floor)]
+            results = [retargeting.result(file, find_floor=find_floor)]
             titles = [f"on {retargeting.target.name}"]
         plot(clip, *results, titles=[file.name, *titles], path=path, overwrite=overwrite)
     console.say(f"Saved {path}")

@@ -9,13 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from mocax.cli.files import relative_name
+from mocax.cli.files import read_take, relative_name
 from mocax.data.reading.names import clip_name
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import Pool
 from mocax.data.reading.route import Route, source_body
 from mocax.io.load import LoadOptions
-from mocax.io.recording import Recording
 from mocax.motion.arrays import MotionArrays
 
 RIG_CHOICES = "a ready rig such as smpl22 or mixamo, or the rig of a file"
@@ -62,8 +61,9 @@ class Retargeting:
             raise ValueError(self._pool.failures[name])
         return self._pool.routes[name]
 
-    def result(self, path: Path, recording: Recording, *, find_floor: bool) -> MotionArrays:
+    def result(self, path: Path, *, find_floor: bool) -> MotionArrays:
         route = self.route(path)
+        recording = read_take(path, self._pool.options.for_clip(self._names[path], path))
         body = source_body(recording, self._root, route.skeleton, route.up)
         return route.followed(body, find_floor=find_floor)
 

@@ -15,6 +15,7 @@ from mocax.kinematics.selection import regraft
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays, reencode
+from mocax.motion.tracks import CONFIDENCE, READERS_TRACKS
 from mocax.motion.validation import CENTERINGS, SPACES
 from mocax.motion.working import enter
 from mocax.ops.centering import place, root_start
@@ -51,9 +52,10 @@ class Extraction:
     def apply(self, recorded: MotionArrays) -> MotionArrays:
         """Derive the streams from a float64 NumPy clip of rotations, and cast to `dtype`."""
         clip = self._with_positions(recorded) if self.include_positions else recorded
+        has_gaps = CONFIDENCE in clip.tracks
         if self.representation is None:
             clip = clip.replace(joint_rot=None, joint_trans=None)
-        elif self.representation in (clip.representation, "euler", "axisangle") or clip.tracks:
+        elif self.representation in (clip.representation, "euler", "axisangle") or has_gaps:
             clip = convert_arrays(clip, to_repr=self.representation)
         else:
             rotations = _converted(clip, Encoding(self.representation), _float_type(self.dtype))
@@ -150,7 +152,12 @@ def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
     wide = compute_dtype(*streams.values())
     skeleton = jax.tree.map(lambda bones: _cast(bones, wide), clip.skeleton)
     frames = _cast(clip.source_frame, wide)
-    return clip._unchecked_replace(**streams, source_frame=frames, skeleton=skeleton)
+    tracks = clip.tracks | {
+        name: track._unchecked_replace(values=_cast(track.values, wide))
+        for name, track in clip.tracks.items()
+        if name in READERS_TRACKS and track.is_float
+    }
+    return clip._unchecked_replace(**streams, source_frame=frames, skeleton=skeleton, tracks=tracks)
 
 
 def _cast(array: Array, dtype: np.dtype) -> Array:

@@ -78,6 +78,12 @@ class LoadOptions(Extraction):
         """The options named in `values`, which must hold them all and may hold more."""
         return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
 
+    @property
+    def smpl_joints(self) -> int | None:
+        """How many of a body model's joints `num_joints` or `skeleton` asks for, if either does."""
+        own = self.skeleton.num_joints if self.skeleton else None
+        return self.num_joints or (own if own in SMPL_JOINT_COUNTS else None)
+
     def for_file(self, path: Path) -> Self:
         """The options for one file of many, without those that concern other formats."""
         foreign: dict[str, Any] = dict.fromkeys(self.foreign_to(format_of(path)))
@@ -143,8 +149,8 @@ def load(
         lr_pairs: `(left, right)` joint names, in place of the inferred pairs.
         skeleton: Another clip's rig, whose root, joint order, pairs, axes and feet to reuse. The
             bones stay this file's own.
-        num_joints: For SMPL files: 22 for the body, which is the default, 24 with SMPL's hands, 52
-            with fingers, or 55 with SMPL-X's jaw and eyes too.
+        num_joints: For SMPL files: 22 for the body, 24 with SMPL's hands, 52 with fingers, or 55
+            with SMPL-X's jaw and eyes too. By default all that the file has.
         body_models: For SMPL files, which hold no bones: the models that give the actor's.
         num_people: For keypoints: how many people the scene has. Those who move most are kept.
             By default 2 for NTU RGB+D, and otherwise everyone.
@@ -182,7 +188,9 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recording:
+def read(
+    path: Path, options: LoadOptions, data: bytes | None = None, *, motion_only: bool = False
+) -> Recording:
     """The chosen take, with `options.fps` in place of the file's rate. Errors name the file.
 
     `data` is what `read_bytes` gave, if it was called.
@@ -194,7 +202,7 @@ def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recordi
         _refuse_large(path)
     fps = rounded_rate(options.fps)
     try:
-        recording = _read_in_its_format(path, options, fps, data)
+        recording = _read_in_its_format(path, options, fps, data, motion_only)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{path}: {error}", name=error.name) from None
     except LineError as error:
@@ -227,7 +235,7 @@ def _refuse_large(path: Path) -> None:
 
 
 def _read_in_its_format(
-    path: Path, options: LoadOptions, fps: float | None, data: bytes | None
+    path: Path, options: LoadOptions, fps: float | None, data: bytes | None, motion_only: bool
 ) -> Recording:
     if path.suffix.lower() in {".npy", ".pkl"} - SUFFIXES:
         raise ValueError(
@@ -243,10 +251,6 @@ def _read_in_its_format(
             f"and {file_format.name} files {cause}"
         )
     take = options.take if isinstance(options.take, str | None) else operator.index(options.take)
-    num_joints = options.num_joints
-    if num_joints is None and options.skeleton and options.skeleton.num_joints in SMPL_JOINT_COUNTS:
-        num_joints = options.skeleton.num_joints
-    request = Request(
-        take, fps, data, options.root, options.up_axis, num_joints, options.body_models
-    )
+    joints, models = options.smpl_joints, options.body_models
+    request = Request(take, fps, data, options.root, options.up_axis, joints, models, motion_only)
     return file_format.read(path, request)

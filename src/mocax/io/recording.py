@@ -41,8 +41,9 @@ class Request(NamedTuple):
         data: The file's content, if the caller has read it already.
         root: The joint that will be the root, so that a reader can prefer the takes that move it.
         up_axis: The axis that the clip will be given, which spares a reader from inferring one.
-        num_joints: How many of a body model's joints to keep, or None for the default.
+        num_joints: How many of a body model's joints to keep, or None for all.
         body_models: The user's models, which give a body model's bones.
+        motion_only: Leave out the tracks, which a folder's files need not have alike.
     """
 
     take: str | int | None = None
@@ -52,6 +53,7 @@ class Request(NamedTuple):
     up_axis: str | None = None
     num_joints: int | None = None
     body_models: BodyModels | None = None
+    motion_only: bool = False
 
     def bytes_of(self, path: Path) -> bytes:
         return path.read_bytes() if self.data is None else self.data

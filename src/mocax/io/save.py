@@ -24,15 +24,16 @@ def save(
 
     Args:
         clip: One person with a skeleton and `fps`, and no missing joint. If it has only positions,
-            `fit_rotations` finds its rotations. Its tracks are not written. A `.glb` file also
-            takes a `Scene`.
+            `fit_rotations` finds its rotations. The only tracks that are written are those that it
+            got from an SMPL file, to an `.npz` file. A `.glb` file also takes a `Scene`.
         path: The file. Its suffix chooses the format: `.bvh`, `.glb` for a character that plays in
             any viewer, or `.npz` for AMASS's poses of an SMPL rig.
         overwrite: Replace the file if it exists.
         options: `.glb` and `.npz` files are in metres, and take `unit`, the clip's own: "m", "cm",
             "mm", "in" or a length in metres. By default the body's size tells it. An `.npz` file
             also takes the actor's (B,) `betas` and `gender`, and `num_joints`, which picks the
-            family: 24 for SMPL, 52 for SMPL-H or 55 for SMPL-X.
+            family: 24 for SMPL, 52 for SMPL-H or 55 for SMPL-X. By default these three are those of
+            the file that the clip came from.
 
     Raises:
         ValueError: If the format cannot hold the clip.

@@ -1,15 +1,13 @@
-"""Clips from SMPL, SMPL-H and SMPL-X poses, as AMASS and AIST++ store them."""
+"""Clips from SMPL, SMPL-H and SMPL-X poses."""
 
 import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mocax.base.arrays import as_float_array
-from mocax.base.text import listed
 from mocax.inference.from_motion import observed_body
 from mocax.inference.posture import body_up
 from mocax.inference.up_axis import STANDING_COSINE, possible_up_axes
@@ -17,36 +15,37 @@ from mocax.io.body_models import FAMILIES, BodyModels, finite_array
 from mocax.io.extract import Extraction
 from mocax.io.npz import Npz
 from mocax.io.recording import Recording, Request
+from mocax.io.smpl_keys import (
+    RATE_KEYS,
+    Take,
+    is_take,
+    model_tracks,
+    number,
+    take_of_arrays,
+    take_of_keys,
+)
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import rounded_rate
 from mocax.rotations import axis_angle, matrix
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton, smpl_skeleton
+from mocax.skeleton.ready import (
+    SMPL_JOINT_COUNTS,
+    is_average_pelvis,
+    ready_skeleton,
+    smpl_skeleton,
+    usual_pelvis,
+)
 
-# AMASS spells it one way for SMPL-H and the other for SMPL-X.
-RATE_KEYS = ("mocap_framerate", "mocap_frame_rate")
 # What `save` adds to AMASS's keys.
 SAVED_OFFSETS, SAVED_UP_AXIS = "mocax_offsets", "mocax_up_axis"
 
-_AIST, _AMASS = {"smpl_poses", "smpl_trans"}, {"poses", "trans"}
-_AMASS_IN_PARTS = {"root_orient", "pose_body", "trans"}
 _SMPL_AXES = ("+y", "+z", "-y")
 _UPRIGHT_COSINE = 0.9
 
 # Building a rig infers its pairs and parts, which takes longer than reading a small file.
 _bare_rig = functools.lru_cache(smpl_skeleton)
-
-
-class _Take(NamedTuple):
-    """A source's values before they are checked. `others` holds the rest of its keys."""
-
-    poses: Any
-    trans: Any
-    fps: Any = None
-    usual_up: str | None = None
-    others: Mapping[str, Any] = {}
 
 
 def from_smpl(
@@ -64,27 +63,28 @@ def from_smpl(
     """Build a clip from SMPL, SMPL-H or SMPL-X parameters.
 
     Args:
-        source: An `.npz` file or a dict with AMASS's keys or AIST++'s. Or the axis-angle poses
-            themselves, (F, 3J) or (F, J, 3).
+        source: An `.npz` file or a dict with the keys of AMASS, AIST++ or the `smplx` package.
+            Or the axis-angle poses themselves, (F, 3J) or (F, J, 3).
         trans: The (F, 3) translations that go with such poses, in metres.
         offsets: (J, 3) bones of your body model; row 0 is the pelvis's rest position.
         rest_joints: In place of `offsets`, the (J, 3) joint positions of the rest pose.
         body_models: In place of either, the models that give the bones from the source's `betas`.
         num_joints: 22 for the body, 24 with SMPL's hands, 52 with fingers, or 55 with SMPL-X's jaw
-            and eyes too. By default 24 if the poses and the bones have SMPL's hands, and else 22.
+            and eyes too. By default all that the poses and any bones have.
         fps: In place of the rate that the source states, which may be wrong.
         up_axis: In place of the dataset's convention, which is checked against the motion.
         options: Those of `mocax.load` that choose the streams, such as `representation`.
 
     Returns:
-        A clip with NumPy leaves. Without bones, its `root_pos` is `trans` and not the pelvis.
+        A clip with NumPy leaves, whose `root_pos` is the pelvis. Its tracks hold the source's
+        betas, expressions and gender, which `save` writes back.
 
     Raises:
         ValueError: If the source lacks a key, or holds a wrong shape, NaN or a pickle there.
 
     Example:
         >>> poses, trans = np.zeros((8, 156)), np.zeros((8, 3))
-        >>> mocax.from_smpl(poses, trans, num_joints=52, fps=120, up_axis="+y").joint_rot.shape
+        >>> mocax.from_smpl(poses, trans, fps=120, up_axis="+y").joint_rot.shape
         (8, 52, 4)
     """
     extraction = Extraction(**options)
@@ -93,39 +93,35 @@ def from_smpl(
     bones = _given_bones(offsets, rest_joints)
     request = Request(fps=fps, up_axis=up_axis, num_joints=num_joints, body_models=body_models)
     if trans is not None:
-        return extraction.apply(_clip_of(_Take(source, trans), request, bones))
+        return extraction.apply(_clip_of(take_of_arrays(source, trans), request, bones))
     if isinstance(source, Mapping):
-        return extraction.apply(_clip_of(_take_of(source), request, bones))
+        return extraction.apply(_clip_of(_take_of(source, request), request, bones))
     if not isinstance(source, str | os.PathLike):
         raise ValueError("from_smpl takes an .npz file, a dict, or poses together with trans=")
     try:
         with Path(source).open("rb") as file:
-            return extraction.apply(_clip_of(_take_of(Npz(file)), request, bones))
+            return extraction.apply(_clip_of(_take_of(Npz(file), request), request, bones))
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
 
 
 def read_smpl(path: Path, request: Request) -> Recording:
-    take = _take_of(Npz(request.bytes_of(path)))
+    take = _take_of(Npz(request.bytes_of(path)), request)
     if take.fps is None and request.fps is None:
-        raise ValueError(f"it has neither of the keys {' and '.join(RATE_KEYS)}; pass fps=")
-    # Every family has these 22, so that a folder may mix them.
-    clip = _clip_of(take, request._replace(num_joints=request.num_joints or 22))
+        raise ValueError(f"it has none of the keys {', '.join(RATE_KEYS)}; pass fps=")
+    clip = _clip_of(take, request)
     assert clip.skeleton is not None
-    bones = () if clip.skeleton.offsets is None else (clip.skeleton.offsets.tobytes(),)
-    return Recording(clip, is_rigged=True, side_data=bones)
+    bones = usual_pelvis(take.family) if clip.skeleton.offsets is None else clip.skeleton.offsets
+    return Recording(clip, is_rigged=True, side_data=(bones.tobytes(),))
 
 
 def holds_poses(path: Path) -> bool | None:
     """Whether an `.npz` file is a take, and not a body's shape or other data. None if unclear."""
     with path.open("rb") as file:
         try:
-            keys = set(Npz(file))
+            return is_take(set(Npz(file)))
         except ValueError:
             return None
-    if keys >= _AIST or keys >= _AMASS or keys >= _AMASS_IN_PARTS:
-        return True
-    return None if keys & {"poses", "smpl_poses", "pose_body"} else False
 
 
 @functools.cache
@@ -141,101 +137,59 @@ def rows_in(family: int, num_joints: int) -> list[int]:
     return shared
 
 
-def _take_of(source: Mapping[str, Any]) -> _Take:
-    keys = set(source)
-    if keys >= _AIST:
-        scaling = _number(source.get("smpl_scaling", 1.0), "smpl_scaling")
-        if scaling <= 0:
-            raise ValueError(f"smpl_scaling must be above 0, got {scaling}")
-        trans = finite_array(source["smpl_trans"], "smpl_trans") / scaling
-        return _Take(source["smpl_poses"], trans, 60, "+y", source)
-    rate = next((source[key] for key in RATE_KEYS if key in keys), None)
-    if keys >= _AMASS:
-        return _Take(source["poses"], source["trans"], rate, "+z", source)
-    if keys >= _AMASS_IN_PARTS:
-        return _Take(_joined_poses(source), source["trans"], rate, "+z", source)
-    if "betas" in keys and not keys & (_AIST | _AMASS | _AMASS_IN_PARTS):
-        raise ValueError(
-            "it holds an actor's shape and no poses; the takes are the files beside it"
-        )
-    raise ValueError(
-        "expected AMASS's keys (poses, trans) or AIST++'s (smpl_poses, smpl_trans), but found "
-        f"[{listed(map(repr, source))}]; for other arrays use from_smpl or from_keypoints, and for "
-        "a prepared file MotionDataset.from_preprocessed"
-    )
+def shared_joints(count: int, other: int) -> int:
+    """The joint count of the largest rig that lies within both of two others."""
+    return count if count == other else 52 if min(count, other) == 52 else 22
 
 
-def _joined_poses(source: Mapping[str, Any]) -> np.ndarray:
-    """The poses from their parts, which are in SMPL-X's order. Its face comes with its hands."""
-    names = ["root_orient", "pose_body"]
-    if "pose_hand" in source:
-        has_face = "pose_jaw" in source and "pose_eye" in source
-        names += ["pose_jaw", "pose_eye"] * has_face + ["pose_hand"]
-    parts = [finite_array(source[name], name) for name in names]
-    if len({part.shape[:1] for part in parts}) > 1 or not all(x.ndim and x.size for x in parts):
-        raise ValueError(f"{listed(names)} must each have a row for every frame")
-    return np.hstack([part.reshape(len(part), -1) for part in parts])
+def _take_of(source: Mapping[str, Any], request: Request) -> Take:
+    return take_of_keys(source, needs_hands=request.num_joints != 22)
 
 
-def _clip_of(take: _Take, request: Request, bones: np.ndarray | None = None) -> MotionArrays:
+def _clip_of(take: Take, request: Request, bones: np.ndarray | None = None) -> MotionArrays:
     """The take in float64. `bones` are those that the caller gave, if any."""
-    poses, path = _checked_poses(take.poses), finite_array(take.trans, "trans")
-    if path.shape != (len(poses), 3):
-        raise ValueError(f"trans must have shape ({len(poses)}, 3), got {path.shape}")
-    family = poses.shape[1]
+    poses, trans = take.poses, finite_array(take.trans, "trans")
+    if trans.shape != (len(poses), 3):
+        raise ValueError(f"trans must have shape ({len(poses)}, 3), got {trans.shape}")
     if bones is None:
-        bones = _actors_bones(take.others, family, request)
-    has_hands = family == 24 and (bones is None or len(bones) == 24)
-    count = request.num_joints or (24 if has_hands else 22)
-    rows = rows_in(family, count)
+        bones = _actors_bones(take, request)
+    elif is_average_pelvis(bones[0]):
+        bones = np.vstack([usual_pelvis(take.family), bones[1:]])
+    if take.stated_family is None and bones is not None and len(bones) in FAMILIES:
+        take = take._replace(stated_family=len(bones))
+    stored = poses.shape[1]
+    count = request.num_joints or (stored if bones is None else shared_joints(stored, len(bones)))
+    rows = rows_in(stored, count)
     kept = poses[:, :count] if rows[-1] == count - 1 else poses.take(rows, axis=1)
     rotations = finite_array(np.ascontiguousarray(kept), "poses")
+    # SMPL turns the body about its pelvis, which rests a little below the model's origin.
+    pelvis = usual_pelvis(take.family) if bones is None else bones[0]
+    path = trans + pelvis
     up = request.up_axis or _saved_up_axis(take.others)
     up = up or _infer_up_axis(rotations, path, take.usual_up)
     rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
     if fps is None and take.fps is not None:
-        fps = _number(take.fps, "the frame rate")
-    if bones is not None:
-        # SMPL turns the body about its pelvis, which rests a little away from the origin.
-        rig, path = rig.replace(offsets=bones[rows_in(len(bones), count)]), path + bones[0]
+        fps = number(take.fps, "the frame rate")
     return MotionArrays(
         root_pos=path,
         joint_rot=rotations,
-        skeleton=rig,
+        skeleton=rig if bones is None else rig.replace(offsets=bones[rows_in(len(bones), count)]),
+        tracks={} if request.motion_only else model_tracks(take, pelvis),
         representation="axisangle",
         fps=rounded_rate(fps),
     )
 
 
-def _number(value: Any, name: str) -> float:
-    if np.size(value) != 1:
-        raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
-    return finite_array(value, name).item()
-
-
-def _checked_poses(value: Any) -> np.ndarray:
-    """(F, J, 3) as they are stored. Only the joints that are kept need be finite."""
-    poses = np.asarray(as_float_array(value, "poses"))
-    for joints in SMPL_JOINT_COUNTS:
-        if poses.shape[1:] in ((3 * joints,), (joints, 3)) and len(poses):
-            return poses.reshape(-1, joints, 3)
-    raise ValueError(
-        "poses must be axis-angles of shape (F, 3J) or (F, J, 3), with J in "
-        f"{list(SMPL_JOINT_COUNTS)}; got {poses.shape}"
-    )
-
-
-def _actors_bones(keys: Mapping[str, Any], family: int, request: Request) -> np.ndarray | None:
+def _actors_bones(take: Take, request: Request) -> np.ndarray | None:
     """The bones that `save` wrote, which are exact, or else those of the actor's `betas`."""
+    keys = take.others
     saved = _joint_rows(keys[SAVED_OFFSETS], SAVED_OFFSETS) if SAVED_OFFSETS in keys else None
     if request.body_models is None or (
         saved is not None and len(saved) >= (request.num_joints or 0)
     ):
         return saved
-    joints = request.body_models.rest_joints(
-        keys.get("betas"), keys.get("gender"), family if family in FAMILIES else None
-    )
-    return _given_bones(None, joints)
+    betas, gender = keys.get("betas"), keys.get("gender")
+    return _given_bones(None, request.body_models.rest_joints(betas, gender, take.stated_family))
 
 
 def _given_bones(offsets: Any, rest_joints: Any) -> np.ndarray | None:
@@ -259,13 +213,13 @@ def _saved_up_axis(keys: Mapping[str, Any]) -> str | None:
     return str(keys[SAVED_UP_AXIS]) if SAVED_UP_AXIS in keys else None
 
 
-def _infer_up_axis(poses: np.ndarray, trans: np.ndarray, usual: str | None) -> str | None:
+def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, usual: str | None) -> str | None:
     """The up axis that (F, J, 3) `poses` show, given their dataset's `usual` one.
 
     Other datasets borrow AMASS's keys for Y-up motion, so the keys alone do not decide.
     """
     rig = ready_skeleton("smpl22", up_axis=None)
-    pelvis, parts = trans + rig.bone_offsets[0], parts_of(rig)
+    parts = parts_of(rig)
     # AMASS's floors are only roughly at zero. The heights here are in metres.
     is_on_the_floor = usual == "+z" and _stays_between(pelvis, usual, 0.3, 1.5)
     if is_on_the_floor and _pelvis_up(poses)[2] > _UPRIGHT_COSINE:

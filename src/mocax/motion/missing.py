@@ -4,7 +4,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import CONFIDENCE, RESERVED_KINDS, Track, Tracks
+from mocax.motion.tracks import CONFIDENCE, READERS_TRACKS, RESERVED_KINDS, Track, Tracks
 from mocax.skeleton.skeleton import Skeleton
 
 _IDENTITY = {"quat": (1, 0, 0, 0), "6d": (1, 0, 0, 0, 1, 0), "rotmat": tuple(np.eye(3).ravel())}
@@ -52,12 +52,20 @@ def bone_joints(rig: Skeleton) -> np.ndarray:
 
 
 def with_reserved_tracks(tracks: Tracks, like: Tracks, frames: int) -> dict[str, Track]:
-    """`tracks`, plus all-ones versions of the reserved tracks of `like` that it lacks."""
-    lacking = {name: like[name] for name in RESERVED_KINDS if name in like and name not in tracks}
-    return dict(tracks) | {
-        name: Track(np.ones((frames, *x.values.shape[1:]), x.values.dtype), x.kind)
-        for name, x in lacking.items()
-    }
+    """`tracks`, with those of `like` that can be filled in: nothing is missing, and nothing read.
+
+    A reader's track also gets as many columns as that of `like`.
+    """
+    filled_in = dict(tracks)
+    for name in like.keys() & {*RESERVED_KINDS, *READERS_TRACKS}:
+        model, own = like[name].values, tracks.get(name)
+        if own is None:
+            values = np.full((frames, *model.shape[1:]), name in RESERVED_KINDS, model.dtype)
+            filled_in[name] = Track(values, like[name].kind)
+        elif name in READERS_TRACKS and (spare := model.shape[-1] - own.values.shape[-1]) > 0:
+            wider = namespace(own).pad(own.values, [(0, 0), (0, spare)])
+            filled_in[name] = Track(wider, own.kind)
+    return filled_in
 
 
 def first_known(values: Array, is_known: Array, axis: int) -> Array:

@@ -13,7 +13,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.missing import with_reserved_tracks
 from mocax.motion.scene import Scene, clips_of, is_batch
-from mocax.motion.tracks import RESERVED_KINDS
+from mocax.motion.tracks import READERS_TRACKS, RESERVED_KINDS
 from mocax.skeleton.compare import common_fields, require_same, require_same_frames
 
 M = TypeVar("M", MotionArrays, Scene)
@@ -105,10 +105,11 @@ def with_num_people(scene: Scene, count: int) -> Scene:
 
 
 def with_same_reserved_tracks(clips: Mapping[str, MotionArrays]) -> Mapping[str, MotionArrays]:
-    """Where some clips say what is missing, have the others say that nothing is."""
-    reserved = {
-        k: x for clip in clips.values() for k, x in clip.tracks.items() if k in RESERVED_KINDS
-    }
+    """Where some clips say what is missing, or have a reader's tracks, fill in the others."""
+    names = {*RESERVED_KINDS, *READERS_TRACKS}
+    found = [(k, x) for clip in clips.values() for k, x in clip.tracks.items() if k in names]
+    # The widest of each name comes last.
+    reserved = dict(sorted(found, key=lambda item: item[1].values.shape[1:]))
     if not reserved:
         return clips
     return {

@@ -61,6 +61,14 @@ PRESENT = "present"
 # A frame that is blended from two is zero in these wherever either of the two is.
 RESERVED_KINDS = {CONFIDENCE: "joint", VISIBLE: "joint", PRESENT: "label"}
 
+# What a body model's file holds beside the motion, for `save` to write back.
+SMPL_BETAS, SMPL_DMPLS, SMPL_FILE = SMPL_ACTOR = ("smpl_betas", "smpl_dmpls", "smpl_file")
+SMPL_EXPRESSION = "smpl_expression"
+# The directions of the whole take that HumanML3D's rows are measured from, which a cut cannot show.
+HUMANML3D_HEADING = "humanml3d_heading"
+# Readers add these. Zero means absent in each, so clips with and without them can be combined.
+READERS_TRACKS = (*SMPL_ACTOR, SMPL_EXPRESSION, HUMANML3D_HEADING)
+
 # Keeps a whole number of rows from being taken for the next one by rounding.
 _SLACK = 1e-9
 

@@ -6,7 +6,7 @@ from mocax.base.arrays import Array
 from mocax.kinematics.chain import known_to_root
 from mocax.kinematics.forward import pose
 from mocax.motion import resolve
-from mocax.motion.tracks import KINDS, RESERVED_KINDS, UNDECLARED, Track
+from mocax.motion.tracks import KINDS, RESERVED_KINDS, SMPL_ACTOR, UNDECLARED, Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.centering import place
 from mocax.ops.missing import hide
@@ -30,7 +30,9 @@ def carried(
     bare = clip.replace(
         skeleton=None, given_rig=None, joint_pos=None, node_pos=None, joint_trans=None
     )
-    tracks = scaled(bare, pace).tracks if clip.tracks else {}
+    # The actor's betas would describe another body than the target's.
+    bare = bare.replace(tracks={k: x for k, x in clip.tracks.items() if k not in SMPL_ACTOR})
+    tracks = scaled(bare, pace).tracks if bare.tracks else {}
     tracks = {name: _reindexed(name, x, plan, source, target) for name, x in tracks.items()}
     assert clip.encoding is not None
     encoding = make_encoding(

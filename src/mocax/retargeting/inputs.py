@@ -15,7 +15,7 @@ from mocax.motion.scene import Motion, Scene, is_batch
 from mocax.retargeting.fit import fit_rotations
 from mocax.retargeting.study import Study, study_clips, study_skeleton
 from mocax.skeleton.compare import HIERARCHY, require_same, require_same_frames
-from mocax.skeleton.ready import ready_skeleton
+from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 
 Rig: TypeAlias = Skeleton | Motion | Iterable[Skeleton | Motion]
@@ -140,14 +140,10 @@ def _needs_fit(clip: MotionArrays) -> bool:
 def _with_smpl_bones(sample: Any, source: Skeleton | None = None) -> Any:
     """Give an SMPL skeleton or clip that has no bones those of `source`, or an average adult's."""
     rig = sample if isinstance(sample, Skeleton) else sample.skeleton
-    if rig is None or rig.offsets is not None or rig.num_joints not in (22, 24):
+    if rig is None or rig.offsets is not None or rig.num_joints not in SMPL_JOINT_COUNTS:
         return sample
     average = ready_skeleton(f"smpl{rig.num_joints}")
     if rig.joint_names != average.joint_names:
         return sample
-    bones = (source or average).bone_offsets[: rig.num_joints]
-    if isinstance(sample, Skeleton):
-        return rig.replace(offsets=bones)
-    # SMPL's translation moves an origin that lies above the pelvis.
-    path = sample.root_pos + bones[:1].astype(sample.root_pos.dtype)
-    return sample.replace(root_pos=path, skeleton=rig.replace(offsets=bones))
+    rig = rig.replace(offsets=(source or average).bone_offsets[: rig.num_joints])
+    return rig if isinstance(sample, Skeleton) else sample.replace(skeleton=rig)

@@ -42,9 +42,12 @@ SMPL_JOINT_COUNTS = tuple(_AFTER_THE_BODY)
 # in a T-pose with Y up, and faces +Z.
 _Bone = tuple[int, int, int]
 
-# By the last word of each joint's name. SMPL's origin lies in the chest, above the pelvis.
+# Where the pelvis rests, below the model's origin in the chest. It is within a few centimetres of
+# this for any actor. The ready rigs without fingers serve every family, so theirs lies between.
+_SMPL_PELVIS: dict[int, _Bone] = {24: (0, -22, 3), 52: (0, -22, 3), 55: (0, -35, 1)}
+_BODY_PELVIS: _Bone = (0, -28, 2)
+# By each joint's name without its side.
 _SMPL_BONES: dict[str, _Bone] = {
-    "pelvis": (0, -28, 2),
     "hip": (7, -9, 0),
     "knee": (3, -38, 0),
     "ankle": (0, -40, -4),
@@ -59,6 +62,20 @@ _SMPL_BONES: dict[str, _Bone] = {
     "elbow": (26, 0, -2),
     "wrist": (25, 0, 0),
     "hand": (8, -1, 0),
+    "jaw": (0, -1, 1),
+    "eye_smplhf": (3, 4, 7),
+}
+_SMPL_FINGERS = {
+    "index": [(10, -1, 2), (3, 0, 0), (2, 0, 0)],
+    "middle": [(11, -1, 0), (3, 0, 0), (2, 0, 0)],
+    "pinky": [(8, -1, -4), (2, 0, -1), (2, 0, -1)],
+    "ring": [(10, -1, -2), (3, 0, 0), (2, 0, 0)],
+    "thumb": [(4, -2, 3), (2, 0, 2), (2, 0, 2)],
+}
+_SMPL_BONES |= {
+    f"{finger}{number}": bone
+    for finger, bones in _SMPL_FINGERS.items()
+    for number, bone in enumerate(bones, start=1)
 }
 
 # A chain lists its joints from the trunk outwards. The name "tip" stands for an end site.
@@ -106,9 +123,10 @@ MIXAMO_15 = (
 def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
     """Return a well-known rig, with its left and right pairs, body parts and feet.
 
-    "smpl22" (also HumanML3D's rig), "smpl24" and "mixamo" have an average adult's bones, in metres.
-    The bones are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
-    character. With no joint rotated, the body stands in a T-pose along +Y and faces +Z.
+    "smpl22" (also HumanML3D's rig), "smpl24", "smpl52" (SMPL-H), "smpl55" (SMPL-X) and "mixamo"
+    have an average adult's bones, in metres. The bones are rounded to the centimetre, and are not
+    those of the SMPL model or of any Mixamo character. With no joint rotated, the body stands in a
+    T-pose along +Y and faces +Z.
 
     "coco17", "coco18", "body25", "halpe26", "h36m17", "mediapipe33", "kinect20" and "kinect25" are
     for 2D or 3D keypoints, and have no bones.
@@ -166,6 +184,16 @@ def smpl_skeleton(
     return _rig(_SMPL.split()[:22] + _AFTER_THE_BODY[num_joints], world_up).replace(offsets=offsets)
 
 
+def usual_pelvis(family: int) -> np.ndarray:
+    """What SMPL's `trans` lacks to be the pelvis, in metres, for a model of `family` joints."""
+    return np.divide(_SMPL_PELVIS[family], 100)
+
+
+def is_average_pelvis(offset: np.ndarray) -> bool:
+    """Whether a root's offset is a ready rig's, and so says nothing about an actor's model."""
+    return any(np.allclose(100 * offset, x) for x in (_BODY_PELVIS, *_SMPL_PELVIS.values()))
+
+
 def check_smpl_joints(num_joints: object) -> None:
     if num_joints not in SMPL_JOINT_COUNTS:
         raise ValueError(f"num_joints must be one of {list(SMPL_JOINT_COUNTS)}, got {num_joints!r}")
@@ -206,7 +234,8 @@ def _estimator_rig(entries: list[str], world_up: str | None) -> Skeleton:
 
 def _average_smpl(num_joints: int, world_up: str | None) -> Skeleton:
     rig = smpl_skeleton(num_joints, world_up=world_up)
-    bones = [_metres(_SMPL_BONES[x.split("_")[-1]], x.startswith("right")) for x in rig.joint_names]
+    table = {"pelvis": _SMPL_PELVIS[num_joints] if num_joints > 24 else _BODY_PELVIS, **_SMPL_BONES}
+    bones = [_metres(table[x.split("_", 1)[-1]], x.startswith("right")) for x in rig.joint_names]
     return rig.replace(offsets=np.array(bones))
 
 
@@ -255,8 +284,7 @@ def _metres(bone: _Bone, is_right: bool) -> np.ndarray:
 
 # Each builds its rig for an up axis.
 READY_SKELETONS: dict[str, Callable[[str | None], Skeleton]] = {
-    "smpl22": functools.partial(_average_smpl, 22),
-    "smpl24": functools.partial(_average_smpl, 24),
+    **{f"smpl{count}": functools.partial(_average_smpl, count) for count in SMPL_JOINT_COUNTS},
     "mixamo": _average_mixamo,
     **{name: functools.partial(_estimator_rig, x.split()) for name, x in ESTIMATOR_JOINTS.items()},
     **{name: functools.partial(_rig, x.split()) for name, x in KINECT_JOINTS.items()},

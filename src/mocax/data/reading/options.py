@@ -8,9 +8,14 @@ from typing import Any, Self
 
 from mocax.base.arrays import default_float
 from mocax.base.checks import POSITIVE, check_count, check_scalar
+from mocax.io.formats import format_of
 from mocax.io.load import LoadOptions
 from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.units import metres_in
+
+# Every family of SMPL has these joints, so that a folder may mix them.
+_BODY = 22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,6 +41,7 @@ class ReadOptions(LoadOptions):
     filter_fn: Callable[[str], bool] | None = None
     skip_errors: bool = False
     max_workers: int | None = None
+    _keeps_all_joints: bool = dataclasses.field(default=False, init=False, repr=False)
     _shared_options: LoadOptions = dataclasses.field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -60,15 +66,18 @@ class ReadOptions(LoadOptions):
             )
         self._check_pooling()
 
-    def without_target(self) -> Self:
-        """What a worker needs, which is not the clips that may show the target."""
+    def for_target(self, target: Skeleton) -> Self:
+        """What a worker needs to pool a file, which is not the clips that may show the target."""
         options = copy.copy(self)
-        vars(options)["target_skeleton"] = None
+        vars(options).update(target_skeleton=None, _keeps_all_joints=target.num_joints > _BODY)
         return options
 
     def for_clip(self, name: str, path: Path) -> LoadOptions:
         """The options with which to load one clip."""
-        return self.for_name(name).for_file(path)
+        loading = self.for_name(name).for_file(path)
+        if format_of(path).has_body_model and not (loading.smpl_joints or self._keeps_all_joints):
+            return dataclasses.replace(loading, num_joints=_BODY)
+        return loading
 
     def for_name(self, name: str) -> LoadOptions:
         if any(map(callable, (self.fps, self.up_axis, self.image_size))):

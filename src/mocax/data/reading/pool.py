@@ -54,6 +54,7 @@ class Pool:
 
     Attributes:
         target: The rig that the routes lead to.
+        options: Those with which the files are read.
         routes: By name, for each file that can be retargeted.
         failures: By name, why each of the others cannot.
         parsed: By name, the files that need not be read again.
@@ -61,7 +62,7 @@ class Pool:
 
     def __init__(self, files: Mapping[str, Path], options: ReadOptions) -> None:
         self.target, self._shown = read_target(options)
-        self._files, self._options = files, options.without_target()
+        self._files, self.options = files, options.for_target(self.target.skeleton)
         self.routes: dict[str, Route] = {}
         self.failures: dict[str, str] = {}
         self._seen = self._sight_all()
@@ -73,8 +74,8 @@ class Pool:
 
     def _sight_all(self) -> dict[str, _Sighting]:
         paths = self._files.values()
-        keep, workers = not is_large(paths), worker_count(paths, self._options.max_workers)
-        jobs = ((name, path, self._options, keep) for name, path in self._files.items())
+        keep, workers = not is_large(paths), worker_count(paths, self.options.max_workers)
+        jobs = ((name, path, self.options, keep) for name, path in self._files.items())
         results = with_progress(run_jobs(_sight, jobs, workers), "Finding rigs", len(paths))
         seen = dict(zip(self._files, results, strict=True))
         self.failures |= {name: x for name, x in seen.items() if isinstance(x, str)}
@@ -104,7 +105,7 @@ class Pool:
         clips = _in_one_unit([self._body(name, rig, ups[name]) for name in sample])
         studied = [(self._seen[name].digest, ups[name]) for name in sample]
         evidence = self.target.digest, rig.lr_pairs, studied
-        maps = {name: self._options.joint_map_of(name) for name in ups}
+        maps = {name: self.options.joint_map_of(name) for name in ups}
         for alike in group_by(maps, lambda name: repr(maps[name])):
             try:
                 retargeter = Retargeter(clips, self._shown, joint_map=maps[alike[0]])
@@ -117,8 +118,8 @@ class Pool:
 
     def _body(self, name: str, rig: Skeleton, up: str | None) -> MotionArrays:
         path = self._files[name]
-        parsed = self.parsed.get(name) or parse_file(path, self._options.for_clip(name, path))
-        return source_body(parsed.recording, self._options.root, rig, up)
+        parsed = self.parsed.get(name) or parse_file(path, self.options.for_clip(name, path))
+        return source_body(parsed.recording, self.options.root, rig, up)
 
     def _fail(self, names: Iterable[str], cause: str) -> None:
         self.failures |= {name: f"{self._files[name]}: {cause}" for name in names}

@@ -73,7 +73,7 @@ class Parsed(NamedTuple):
 def parse_file(path: Path, loading: LoadOptions) -> Parsed:
     data = read_bytes(path)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
-        recording = read(path, loading, data)
+        recording = read(path, loading, data, motion_only=True)
     return Parsed(data, recording, [str(note.message) for note in notes])
 
 

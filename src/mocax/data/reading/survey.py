@@ -113,6 +113,7 @@ class Survey:
         classify(label_columns(self._rows, list(self._files)), self._rows.values(), classes)
 
     def _adopt(self, pool: Pool) -> None:
+        self._options = pool.options
         self._skipped |= dict(sorted(pool.failures.items()))
         self._refuse_bad_files(even_if_skipping=not pool.routes)
         self._files = {name: path for name, path in self._files.items() if name in pool.routes}
@@ -126,7 +127,7 @@ class Survey:
         return classify(label_columns(self._rows, names), self._rows.values(), self._classes)
 
     def _entries(self) -> Iterable[Entry | str]:
-        options = self._options.without_target()
+        options = self._options
         jobs = (
             (name, path, self._rigs[name], options, self._parsed.pop(name, None))
             for name, path in self._files.items()
