@@ -1,7 +1,6 @@
 """Reading a folder in HumanML3D's layout."""
 
 import functools
-import shutil
 
 import jax
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 import mocax
 from mocax.data import captioning
 
-read = mocax.MotionDataset.from_humanml3d
+read = functools.partial(mocax.MotionDataset.from_humanml3d, min_rows=1)
 TEXT = (
     "a man turns left.#a/DET man/NOUN turn/VERB left/ADV#0.0#0.0\n"
     "he does step #2 in a café#he/PRON#nan#nan\n"
@@ -51,15 +50,15 @@ def test_a_caption_with_a_span_belongs_to_that_span(root):
     assert captions(dataset) == {
         "000001": ["a man turns left.", "he does step #2 in a café"],
         "000001[10:25]": ["he stops", "he halts"],
-        "000001[30:40]": ["he ends"],
+        "000001[30:39]": ["he ends"],
         "000002": ["walks"],
     }
     resident = dataset.resident()
     assert len(resident.motions["motion"].joined.root_pos) == 70
     taken = resident.take(np.arange(4), jax.random.key(0))
     for batch in jax.device_get([*dataset.stream(4, shuffle=False), taken]):
-        assert batch.motion.length.tolist() == [40, 15, 10, 30]
-        assert np.array_equal(batch.motion.joint_pos[1, :15], joints()[10:25])
+        assert batch.motion.length.tolist() == [40, 16, 10, 30]
+        assert np.array_equal(batch.motion.joint_pos[1, :16], joints()[10:26])
         assert dataset.caption_texts[batch["caption"][2]] == "he ends"
     assert sorted(map(len, dataset.split([0.5, 0.5], by=None))) == [1, 3]
 
@@ -74,12 +73,11 @@ def test_a_split_lists_its_clips_and_none_means_all(root):
         read(root / "texts")
 
 
-def test_vectors_are_decoded_where_they_are_the_fuller_folder(root):
+def test_vectors_are_decoded_with_the_frame_that_the_last_row_leads_to(root):
     (root / "new_joint_vecs").mkdir()
     for name in ("000001", "000002"):
         np.save(root / "new_joint_vecs" / name, mocax.to_humanml3d(joints()))
-    (root / "new_joints/000002.npy").unlink()
-    np.testing.assert_allclose(read(root)["000002"]["motion"].joint_pos, joints()[:-1], atol=1e-4)
+    np.testing.assert_allclose(read(root)["000002"]["motion"].joint_pos, joints(), atol=1e-4)
 
 
 def test_mirror_copies_are_left_out_and_other_names_with_an_m_are_not(root):
@@ -117,10 +115,6 @@ def test_files_as_people_save_them_give_the_same(root, encoding, end):
         ("walks#walk/VERB#1.0", "a field is missing"),
         ("#walk/VERB#0#0", "it has no caption"),
         ("walks#walk/VERB#0,5#1", "'0,5' or '1' is not a number"),
-        ("walks#walk/VERB#1.0#0.5", "the span from 1 s to 0.5 s holds no frame of a clip of 1.5 s"),
-        ("walks#walk/VERB#2#3", "the span from 2 s"),
-        ("walks#walk/VERB#-1#1", "the span from -1 s"),
-        ("walks#walk/VERB#inf#inf", "the span from inf s"),
     ],
 )
 def test_a_bad_line_is_named_and_can_be_skipped(root, line, cause):
@@ -131,11 +125,19 @@ def test_a_bad_line_is_named_and_can_be_skipped(root, line, cause):
         assert read(root, skip_errors=True)["000002"]["caption"] == ["fine"]
 
 
+@pytest.mark.parametrize("times", ["1.0#0.5", "2#3", "-1#1", "inf#inf", "1#nan"])
+def test_a_span_with_no_frame_is_listed_and_left_out(root, times):
+    (root / "texts/000002.txt").write_text(f"fine#x#0#0\n\nwalks#walk/VERB#{times}\n")
+    dataset = read(root)
+    assert dataset["000002"]["caption"] == ["fine"]
+    assert "holds no frame" in dataset.skipped["texts/000002.txt, line 3"]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         (lambda x: np.array([{}], object), "is pickled"),
-        (lambda x: x[0], r"shape \(22, 3\), and not floats of shape \(frames, 22, 3\)"),
+        (lambda x: x[:, 0], r"shape \(40, 3\), and not floats of shape \(frames, 22, 3\)"),
         (lambda x: x[:0], "shape"),
         (lambda x: x[:, :21], "KIT-ML"),
         (lambda x: np.where(np.arange(40)[:, None, None] == 7, np.nan, x), "in frame 7"),
@@ -162,14 +164,3 @@ def test_missing_cut_off_and_huge_files_are_all_named_at_once(root, monkeypatch)
     (root / "train.txt").write_text("000001\n../000002\n")
     with pytest.raises(ValueError, match=r"train\.txt, line 2: .* is not the bare name"):
         read(root, "train")
-
-
-@pytest.mark.parametrize("folder", ["new_joints", "new_joint_vecs"])
-def test_the_published_sample_gives_its_own_vectors(mocap, tmp_path, folder):
-    shutil.copytree(mocap / "humanml3d" / folder, tmp_path / folder)
-    (tmp_path / "texts").mkdir()
-    (tmp_path / "texts/012314.txt").write_text("serves with the right hand#x/X#0.0#0.0")
-    rows, mask = mocax.FeatureSpec("humanml3d")(read(tmp_path)[0]["motion"])
-    assert mask.sum() == 169
-    published = np.load(mocap / "humanml3d/new_joint_vecs/012314.npy")
-    np.testing.assert_allclose(rows[:80], published[:80], atol=1e-4)

@@ -13,7 +13,7 @@ from mocax.camera.pinhole import Camera
 from mocax.camera.placing import FILL, IMAGE_SIZE, checked_ranges, placed
 from mocax.camera.subject import subject_of
 from mocax.kinematics.positions import zero_unless
-from mocax.motion.tracks import CAMERA, CONFIDENCE, Track
+from mocax.motion.tracks import CAMERA, CONFIDENCE, HUMANML3D_HEADING, Track
 from mocax.motion.validation import STREAMS
 from mocax.motion.working import WorkingClip
 from mocax.ops.image import is_outside
@@ -134,6 +134,7 @@ def _seen(clip: WorkingClip, camera: Camera, with_target: bool, caller: str) -> 
 
 
 def _projected_tracks(clip: WorkingClip, camera: Camera, caller: str) -> dict[str, Track]:
+    clip = clip.replace(tracks={k: x for k, x in clip.tracks.items() if k != HUMANML3D_HEADING})
     if names := [k for k, x in clip.tracks.items() if x.is_spatial and x.kind != "point"]:
         raise ValueError(f"{caller} can only project points; drop the tracks {names}")
     if TARGET in clip.tracks:

@@ -98,17 +98,21 @@ def with_captions(
 
 
 def captioned(
-    store: Store, indices: Sequence[int], found: Mapping[int, BySpan], swap: Swap
+    store: Store, indices: Sequence[int], found: Mapping[int, BySpan], swap: Swap, extra: int = 0
 ) -> tuple[Store, Sequence[int]]:
-    """If any caption describes a part of its clip, each span that has captions is a sample."""
-    names, lengths = store.source.names, store.source.lengths.tolist()
+    """If any caption describes a part of its clip, each span that has captions is a sample.
+
+    Clips and samples have `extra` frames after those that the spans count.
+    """
+    names, lengths = store.source.names, (store.source.lengths - extra).tolist()
     entries = [(i, *span) for i in indices for span in sorted(found[i], key=_longest_first)]
     if all(count == lengths[i] for i, _, count in entries):
         own = [found.get(i, {}).get((0, length), []) for i, length in enumerate(lengths)]
     else:
         own = [found[i][start, count] for i, start, count in entries]
         spans = [names[i] if x[1] == lengths[i] else span_name(names[i], *x) for i, *x in entries]
-        store, indices = SpanStore(store, Runs(*np.array(entries).T), spans), range(len(entries))
+        runs = Runs(*np.add(entries, (0, 0, extra)).T)
+        store, indices = SpanStore(store, runs, spans), range(len(entries))
     source, swap = store.source, functools.cache(swap)
     source = dataclasses.replace(
         source,

@@ -17,6 +17,7 @@ from mocax.base.backend import materialize
 from mocax.kinematics.chain import accumulate
 from mocax.kinematics.lengths import usual_lengths
 from mocax.kinematics.positions import between, zero_unless
+from mocax.motion.tracks import Track
 from mocax.motion.validation import as_length
 from mocax.motion.working import bounded_length, hold_last_frame, nan_unless, zero_padding
 from mocax.rotations import matrix, planes, quaternion
@@ -184,16 +185,23 @@ def _encode(joints: Array, length: Array) -> Array:
     return zero_padding(rows, xp.arange(len(rows), dtype=np.int32) < length - 1)
 
 
-def blocks_of(points: Planes, known: Array) -> dict[str, Block]:
+def blocks_of(points: Planes, known: Array, directions: Planes | None = None) -> dict[str, Block]:
     """The format's blocks by stream, from (22, F) `points` that are zero where not `known`.
 
-    A row holds the step to the next frame, so that of the last frame is not real.
+    A row holds the step to the next frame, so that of the last frame is not real. `directions` is
+    the clip's `heading_track`, as (3, F) planes, if it has one.
     """
     xp = namespace(points, known)
     heading, has_heading = _smooth_heading(points, known)
-    # The bone rotations depend on the heading, and every clip of the data set starts at 0.
-    points = materialize(Turn.by(-heading[:, :1], _Y).apply(points))
-    now = Turn.by(heading[:, :1] - heading, _Y)
+    # The bone rotations depend on the heading, and every take of the data set starts at 0.
+    start, turned = heading[:, :1], heading
+    if directions is not None:
+        is_given = planes.dot(directions, directions)[:1, :1] > 0
+        x, z = xp.where(is_given, directions[0], 0), xp.where(is_given, directions[2], 1)
+        angles = materialize(xp.where(is_given, angle_of(z, x), heading))
+        start, heading, turned = angles[:1, :1], angles[1:2], angles[2:]
+    points = materialize(Turn.by(-start, _Y).apply(points))
+    now = Turn.by(start - heading, _Y)
     then = Turn(_following(now.half_sine), _following(now.half_cosine), _Y)
     steps = tuple(_following(x) - x for x in points)
     has_step, has_turn = (x & _following(x) for x in (known, has_heading))
@@ -204,7 +212,7 @@ def blocks_of(points: Planes, known: Array) -> dict[str, Block]:
     is_planted = (squared < _PLANTED_SQUARED_STEP).astype(squared.dtype)
     has_bone = xp.concatenate([has_heading, known[1:] & known[np.array(PARENTS[1:])]])
     return {
-        "humanml3d_turn": Block((wrap(heading - _following(heading)) / 2,), has_turn),
+        "humanml3d_turn": Block((wrap(turned - _following(turned)) / 2,), has_turn),
         "humanml3d_root_vel": Block((root_x, root_z), has_step[:1] & has_turn),
         "humanml3d_height": Block((points[_Y][:1],), known[:1]),
         "humanml3d_pos": Block(now.apply(pose), known[1:] & known[:1] & has_heading),
@@ -216,6 +224,55 @@ def blocks_of(points: Planes, known: Array) -> dict[str, Block]:
             (xp.where(xp.isnan(squared), squared, is_planted),), has_step[np.array(_FEET)]
         ),
     }
+
+
+def heading_track(heading: Array, turned: Array | None = None, start: Any = 0) -> Track:
+    """(F, 3, 3) the directions that make any cut of a take give that take's rows.
+
+    They are the heading at the take's `start`, its (F,) smoothed `heading`, and the angle that it
+    has `turned` according to column 0, which differs from that after a value of the wrong sign.
+    """
+    xp = namespace(heading)
+    turned = heading if turned is None else turned
+    angles = xp.stack([xp.full_like(heading, start), heading, turned], axis=1)
+    return Track(xp.stack([xp.sin(angles), 0 * angles, xp.cos(angles)], axis=-1), "vector")
+
+
+def turned_angles(half_steps: Array) -> Array:
+    """(T + 1,) the heading in each frame, from the T values of column 0."""
+    xp = namespace(half_steps)
+    return -2 * xp.cumsum(xp.pad(half_steps, (1, 0)))
+
+
+def take_of_rows(rows: np.ndarray) -> tuple[np.ndarray, Track]:
+    """The (T + 1, 22, 3) joints that the data set's T `rows` were made from, and their heading.
+
+    The last frame follows from the last row's velocities. Where a body turns past 180 degrees, the
+    data set has the wrong sign in column 0, and the velocities show that too.
+    """
+    steps, pose = rows[:, 193:259].reshape(-1, JOINTS, 3), rows[:, 4:67].reshape(-1, JOINTS - 1, 3)
+    # As complex numbers, vectors on the ground turn by a product. These are the next frame's
+    # joints and the root's step, by this frame's heading and then by the next one's.
+    ground_steps, ground_pose = (x[..., 2] + 1j * x[..., 0] for x in (steps, pose))
+    before = ground_pose + ground_steps[:, 1:] - ground_steps[:, :1]
+    agreement = (rows[:, 2] + 1j * rows[:, 1]) * ground_steps[:, 0].conj()
+    agreement[:-1] += (ground_pose[1:] * before[:-1].conj()).sum(axis=1)
+    stored = rows[:, 0]
+    half_steps = np.where(abs(np.angle(agreement) / 2 + stored) < abs(stored) / 50, -stored, stored)
+    last = before[-1] * np.exp(2j * half_steps[-1])
+    whole = np.pad(rows[:, :67], [(0, 1), (0, 0)])
+    whole[:-1, 0], whole[-1, 3] = half_steps, rows[-1, 3] + steps[-1, 0, _Y]
+    whole[-1, 4:] = np.ravel([last.imag, pose[-1, :, _Y] + steps[-1, 1:, _Y], last.real], "F")
+    joints = np.asarray(_decode(whole, np.array(len(whole))))
+    return joints, heading_track(turned_angles(half_steps), turned_angles(stored))
+
+
+def heading_of_joints(joints: np.ndarray) -> Track:
+    """The `heading_track` of a whole take of the data set, from its (T, 22, 3) joints alone."""
+    # The stored joints lack the take's last frame, which weighs most in the smoothing near the end.
+    whole = np.concatenate([joints, 2 * joints[-1:] - joints[-2:][:1]])
+    heading = _smooth_heading(planes.split(whole), np.ones((JOINTS, 1), bool))[0][0]
+    return heading_track(heading[:-1], start=heading[0])
 
 
 def _following(plane: Array) -> Array:

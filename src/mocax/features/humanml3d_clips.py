@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mocax.base.arrays import Array, is_traced, namespace
+from mocax.base.arrays import Array, as_float_array, is_traced, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import report
 from mocax.features import humanml3d
@@ -13,6 +13,7 @@ from mocax.kinematics.lengths import seen_lengths
 from mocax.kinematics.positions import bone_vectors, zero_unless
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.tracks import HUMANML3D_HEADING
 from mocax.motion.working import WorkingClip, nan_unless
 from mocax.retargeting.fit import fit_rotations
 from mocax.rotations import planes
@@ -65,11 +66,13 @@ def clip_from_humanml3d(
             "skeleton must have SMPL's 22 joints; for another rig, pass the clip on to retarget"
         )
     joints = humanml3d.from_humanml3d(vectors, length=length)
+    heading = humanml3d.turned_angles(as_float_array(vectors, "vectors")[:-1, 0])
     clip = MotionArrays(
         root_pos=joints[:, 0],
         joint_pos=joints,
         length=length,
         skeleton=rig.replace(world_up="+y"),
+        tracks={HUMANML3D_HEADING: humanml3d.heading_track(heading)},
         position_centering="world",
         fps=FPS,
     )
@@ -114,6 +117,10 @@ def blocks_of(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dict[
     points = zero_unless(known, tuple(x[:JOINTS] for x in world))
     left, forward = left_and_forward(up)
     points = materialize(tuple(axis.component(points) for axis in (left, up, forward)))
+    directions = None
+    if HUMANML3D_HEADING in clip.tracks:
+        track = planes.split(clip.tracks[HUMANML3D_HEADING].values.astype(clip.dtype))
+        directions = tuple(axis.component(track) for axis in (left, up, forward))
     has_bone = (known & known[np.maximum(PARENTS, 0)])[1:]
     lengths = clip.mean(planes.norm(bone_vectors(points, PARENTS))[1:], has_bone)
     lengths = materialize(xp.where(has_bone.any(axis=1, keepdims=True), lengths, np.nan))
@@ -123,7 +130,7 @@ def blocks_of(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dict[
         report(is_human, f"{_CALLER} needs a human body, with SMPL's order of joints")
     elif not is_human:
         humanml3d.check_lengths(np.asarray(lengths[:, 0] * metres[0]), _CALLER)
-    blocks = humanml3d.blocks_of(materialize(planes.scale(points, metres)), known)
+    blocks = humanml3d.blocks_of(materialize(planes.scale(points, metres)), known, directions)
     return {name: x._replace(values=nan_unless(x.values, is_human)) for name, x in blocks.items()}
 
 

@@ -10,7 +10,7 @@ from mocax.augment.results import Masked, clip_in, map_result
 from mocax.augment.traits import step_name
 from mocax.base.arrays import is_traced
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import VISIBLE
+from mocax.motion.tracks import HUMANML3D_HEADING, VISIBLE
 from mocax.motion.working import WorkingClip, as_arrays, as_working
 from mocax.ops.missing import visible_joints
 from mocax.ops.time import interpolate, map_of_times
@@ -31,6 +31,9 @@ def call_plain(fn: Callable[..., Any], clip: MotionArrays, kwargs: Mapping[str, 
         out = _with_tracks_retimed(bound, clip, out)
     if is_rebuilt:
         out = out.replace(mirrored=clip.mirrored)
+    if HUMANML3D_HEADING in out.tracks:
+        # The function may have turned the body without it. Zero has the heading worked out again.
+        out = out.with_track(HUMANML3D_HEADING, 0 * out.track(HUMANML3D_HEADING), "vector")
     if isinstance(result, Masked):
         out = out.with_track(VISIBLE, result.visible & visible_joints(out))
     return map_result(lambda _: out, result)

@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from mocax.base.checks import check_count
+from mocax.base.checks import check_count, check_natural
 from mocax.data.channels.store import Store
 from mocax.data.corpus.prepare import Corpus, load_preprocessed
 from mocax.data.dataset.batching import Batching
@@ -206,6 +207,8 @@ class MotionDataset(Deriving, Storing, Batching):
         root: str | os.PathLike[str],
         split: str | None = None,
         *,
+        min_rows: int = 40,
+        max_rows: int | None = 199,
         mirror_copies: bool = False,
         skip_errors: bool = False,
         seed: int = 0,
@@ -213,13 +216,16 @@ class MotionDataset(Deriving, Storing, Batching):
         """Read a folder in the published layout of HumanML3D, with its captions.
 
         Each clip holds the positions of SMPL's 22 joints, in metres with Y up, at 20 frames per
-        second. `FeatureSpec("humanml3d")` turns them into the 263-number vectors. A caption with a
-        time span gets a sample of its own, which is that span of the clip.
+        second. `FeatureSpec("humanml3d")` turns them, or any cut of them, into the stored rows of
+        263 numbers. A caption with a time span gets a sample of its own, which is that span of the
+        clip. By default the samples are those that MDM trains on, and `skipped` lists the rest.
 
         Args:
             root: The folder that holds `texts/`, the split lists, and `new_joints/` or
                 `new_joint_vecs/`.
             split: The list to read, such as "train" for `train.txt`. By default, all clips.
+            min_rows: Leave out the clips and the spans that have fewer rows.
+            max_rows: Leave out the clips that have more rows, with their spans. None keeps all.
             mirror_copies: Also read the stored mirror images, such as M000001. They are left out by
                 default, because a pipeline that mirrors makes the same samples.
             skip_errors: Leave out bad files and caption lines, and list them in `skipped`.
@@ -232,7 +238,9 @@ class MotionDataset(Deriving, Storing, Batching):
             ValueError: If the layout is wrong, or a file or a line is bad. The message gives the
                 file, the line and the cause of each fault.
         """
-        store = read_humanml3d(Path(root), split, mirror_copies, skip_errors)
+        most = sys.maxsize - 1 if max_rows is None else check_count("max_rows", max_rows)
+        row_counts = range(check_natural("min_rows", min_rows), most + 1)
+        store = read_humanml3d(Path(root), split, row_counts, mirror_copies, skip_errors)
         return object.__new__(cls)._open(store, None, seed)
 
     @classmethod
