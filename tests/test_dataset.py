@@ -217,7 +217,8 @@ def test_clips_from_memory():
 
 
 def test_the_real_folders(mocap):
-    dataset = labelled(mocap / "actions")
+    with pytest.warns(UserWarning, match="calibration pose.* in 09_10$"):
+        dataset = labelled(mocap / "actions")
     train, test = dataset.split([0.7, 0.3], by="subject")
     assert len(train) + len(test) == 144
     assert not {x["subject"] for x in train} & {x["subject"] for x in test}

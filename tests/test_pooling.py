@@ -213,16 +213,45 @@ def test_mixed_rates_need_target_fps(plain):
     assert_close(dataset["quick"]["motion"].root_pos, dataset["metres"]["motion"].root_pos, 1e-3)
 
 
-def test_a_floor_that_is_not_at_zero_is_found(plain):
-    lifts = {"high": 0.9, "low": -0.9, "near": 0.02, "jump": np.arange(24)[:, None] / 20}
+def lifted(folder, lifts):
+    """Each clip's mean change of height when the floor is looked for."""
     for name, lift in lifts.items():
-        save(WALK.replace(root_pos=WALK.root_pos + lift * np.eye(3)[1]), plain / f"{name}.bvh")
-    found, kept = (pooled(plain, find_floor=x) for x in (True, False))
-    for name in ("high", "low"):
-        assert_close(found[name]["motion"].root_pos, found["metres"]["motion"].root_pos, 0.01)
-        assert np.abs(kept[name]["motion"].root_pos - found[name]["motion"].root_pos).max() > 0.7
-    for name in ("near", "jump"):
-        assert_same_motion(found[name]["motion"], kept[name]["motion"], 0)
+        path = WALK.root_pos + np.reshape(lift, (-1, 1)) * np.eye(3)[1]
+        save(WALK.replace(root_pos=path), folder / f"{name}.bvh")
+    found, kept = (pooled(folder, find_floor=x) for x in (True, False))
+    moves = {x: found[x]["motion"].root_pos - kept[x]["motion"].root_pos for x in found.names}
+    return {name: move[:, 1].mean() for name, move in moves.items()}
+
+
+FLIGHT = 1.2 - 9.81 / 2 * (np.arange(-12, 12) / 30) ** 2
+
+
+def test_a_floor_that_is_not_at_zero_is_found(tmp_path):
+    moves = lifted(tmp_path, {"high": 0.9, "higher": 1.5, "low": -0.9, "flight": FLIGHT})
+    assert moves.pop("flight") == 0
+    dataset = pooled(tmp_path)
+    for name in moves:
+        assert_close(mocax.forward_kinematics(dataset[name]["motion"])[..., 1].min(), 0, 0.01)
+
+
+def test_a_rig_that_shows_its_floor_at_zero_keeps_jumps_and_boxes(plain):
+    lifts = {"box": 0.45, "flight": FLIGHT, "near": 0.02, "climb": np.arange(24) / 20, "low": -0.9}
+    moves = lifted(plain, lifts)
+    assert_close(moves.pop("low"), 0.9, 0.1)
+    assert not any(moves.values())
+    assert run("convert", plain, "out", "--to", "smpl22", "--to", "npy")[0] == 0
+    assert np.load("out/box.npy")[..., 1].min() > 0.4
+
+
+def test_a_cut_of_a_real_jump_stays_in_the_air(mocap, tmp_path):
+    jump = mocax.load(mocap / "actions/16_01.bvh")
+    top = int(jump.root_pos[:, 1].argmax())
+    save(jump.map_frames(lambda x: x[top - 4 : top + 5], length=9), tmp_path / "cut.bvh")
+    save(jump, tmp_path / "whole.bvh")
+    for files in ("cut.bvh", "*"):
+        found, kept = (pooled(tmp_path, file_pattern=files, find_floor=x) for x in (True, False))
+        assert mocax.forward_kinematics(found["cut"]["motion"])[..., 1].min() > 0.1
+        assert_same_motion(found["cut"]["motion"], kept["cut"]["motion"], 0)
 
 
 def test_without_a_target_the_error_names_the_option(mixed):

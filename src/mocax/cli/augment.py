@@ -21,6 +21,7 @@ from mocax.cli.files import (
 from mocax.cli.inspect import mirror_problem, up_axis_problem
 from mocax.cli.people import refuse_keypoints
 from mocax.data.buckets import bucket_size
+from mocax.data.reading.jumps import calibration_note, without_calibration_pose
 from mocax.io.formats import alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
 from mocax.motion.scene import Motion, clips_of
@@ -61,7 +62,10 @@ def augment(
         numbered = (output / f"{name.with_suffix('')}_aug{n:03}.{suffix}" for n in range(copies))
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)
-        clip = loading.apply(read_body(path, loading))
+        body, replaced = without_calibration_pose(read_body(path, loading))
+        if replaced:
+            console.say(f"note: {calibration_note([str(path)])}", err=True)
+        clip = loading.apply(body)
         pipeline, padded = standard_for(clip, mirror), pad(clip, bucket_size(clip.frame_count))
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):

@@ -107,7 +107,7 @@ def convert(
         paths = outside_output(found, source, output)
         given = options.parsed_unit(unit)
         metres = None if given is None else metres_in(given, "--unit")
-        retargeting = rig and Retargeting(paths, source, rig, joint_maps, loading)
+        retargeting = rig and Retargeting(paths, source, rig, joint_maps, loading, find_floor)
     names = MIXAMO_15 if mixamo15 else joints and [name.strip() for name in joints.split(",")]
     outputs = Outputs([*found, *target_files(rig)], overwrite=overwrite)
 
@@ -116,7 +116,7 @@ def convert(
         target = output if is_named else output / relative_name(path, source).with_suffix(suffix)
         outputs.claim([target], path)
         if retargeting:
-            clip = retargeting.result(path, find_floor=find_floor)
+            clip = retargeting.result(path)
             stated = retargeting.target.metres_per_unit
         else:
             clip, stated = read_body(path, loading), format_of(path).metres_per_unit

@@ -14,6 +14,7 @@ from mocax.cli.files import find_inputs
 from mocax.cli.people import inspect_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, JointMaps, Retargeting
 from mocax.data.reading.folder import stacking_key
+from mocax.data.reading.jumps import find_jumps
 from mocax.inference.info import get_body_partitions
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions, read
@@ -150,7 +151,7 @@ def _find_problems(clip: MotionArrays) -> list[str]:
         return blocking
     points = np.asarray(forward_kinematics(clip))
     size = float(np.median(np.ptp(points, axis=1).max(axis=-1)))
-    oddities = [None if blocking else _asymmetry(clip, rig, points, size), _jump(points, size)]
+    oddities = [None if blocking else _asymmetry(clip, rig, points, size), _jump(points)]
     return blocking + [oddity for oddity in oddities if oddity]
 
 
@@ -175,12 +176,11 @@ def _asymmetry(clip: MotionArrays, rig: Skeleton, points: np.ndarray, size: floa
     )
 
 
-def _jump(points: np.ndarray, size: float) -> str | None:
+def _jump(points: np.ndarray) -> str | None:
     """A step far larger than the clip's others, as after a T-pose that a converter added."""
     if len(points) < 10:
         return None
-    steps = np.linalg.norm(np.diff(points, axis=0), axis=-1).mean(axis=1)
-    jumps = np.flatnonzero(steps > max(8 * np.quantile(steps, 0.8), 0.05 * size)).tolist()
+    jumps = np.flatnonzero(find_jumps(points)[1]).tolist()
     if jumps == [0]:
-        return "the pose jumps after frame 0, which may be an added rest pose"
+        return "the pose jumps after frame 0, which may be an added rest pose; datasets replace it"
     return f"the pose jumps after the frames {jumps[:5]}" if jumps else None

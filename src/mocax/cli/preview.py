@@ -61,8 +61,8 @@ def preview(
         elif people:
             results, titles = [read_scene(people, loading, to)], [f"on {to}"]
         else:
-            retargeting = Retargeting([file], file, to, joint_maps, loading)
-            results = [retargeting.result(file, find_floor=find_floor)]
+            retargeting = Retargeting([file], file, to, joint_maps, loading, find_floor)
+            results = [retargeting.result(file)]
             titles = [f"on {retargeting.target.name}"]
         plot(clip, *results, titles=[file.name, *titles], path=path, overwrite=overwrite)
     console.say(f"Saved {path}")

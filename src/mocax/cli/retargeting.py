@@ -42,6 +42,7 @@ class Retargeting:
         to: str,
         joint_maps: Sequence[str] | None,
         loading: LoadOptions,
+        find_floor: bool = False,
     ) -> None:
         # With their suffixes, since a command takes walk.bvh beside walk.fbx.
         self._names = {path: relative_name(path, source).as_posix() for path in paths}
@@ -49,6 +50,7 @@ class Retargeting:
         options = ReadOptions(
             **vars(loading),
             target_skeleton=to,
+            find_floor=find_floor,
             joint_map=maps and (lambda name: maps(clip_name(name))),
         )
         self._pool = Pool({name: path for path, name in self._names.items()}, options)
@@ -61,11 +63,11 @@ class Retargeting:
             raise ValueError(self._pool.failures[name])
         return self._pool.routes[name]
 
-    def result(self, path: Path, *, find_floor: bool) -> MotionArrays:
+    def result(self, path: Path) -> MotionArrays:
         route = self.route(path)
         recording = read_take(path, self._pool.options.for_clip(self._names[path], path))
         body = source_body(recording, self._root, route.skeleton, route.up)
-        return route.followed(body, find_floor=find_floor)
+        return route.followed(body, find_floor=self._pool.options.find_floor)[0]
 
 
 def parsed_joint_maps(flags: Sequence[str] | None) -> Callable[[str], Any] | None:

@@ -31,7 +31,7 @@ def read_rig(given: Rig, role: str) -> tuple[Study, list[Skeleton]]:
         for x in _samples(given, role)
     ]
     if role == "source":
-        samples = [_with_smpl_bones(x) for x in samples]
+        samples = [with_smpl_bones(x) for x in samples]
     rigs = [
         x if isinstance(x, Skeleton) else resolve.rig(x.skeleton, f"the {role}") for x in samples
     ]
@@ -59,7 +59,7 @@ def with_up_axis(target: Skeleton) -> Skeleton:
 def posable(clip: MotionArrays, source: Skeleton) -> MotionArrays:
     """`clip` with rotations and bones. It raises if the clip is not of the `source` rig."""
     _require_same_joints(resolve.rig(clip.skeleton, "retarget"), source)
-    clip = fit_rotations(clip) if _needs_fit(clip) else _with_smpl_bones(clip, source)
+    clip = fit_rotations(clip) if _needs_fit(clip) else with_smpl_bones(clip, source)
     return clip._unchecked_replace(
         skeleton=checked_rig(resolve.rig(clip.skeleton, "retarget"), source)
     )
@@ -137,7 +137,7 @@ def _needs_fit(clip: MotionArrays) -> bool:
     return clip.joint_rot is None or (clip.has_positions and not has_bones)
 
 
-def _with_smpl_bones(sample: Any, source: Skeleton | None = None) -> Any:
+def with_smpl_bones(sample: Any, source: Skeleton | None = None) -> Any:
     """Give an SMPL skeleton or clip that has no bones those of `source`, or an average adult's."""
     rig = sample if isinstance(sample, Skeleton) else sample.skeleton
     if rig is None or rig.offsets is not None or rig.num_joints not in SMPL_JOINT_COUNTS:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mocax.base.progress import with_progress
+from mocax.data.reading.floor import clearance
+from mocax.data.reading.jumps import without_calibration_pose
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.reader import Parsed, described_error, parse_file
-from mocax.data.reading.route import Route, source_body
+from mocax.data.reading.route import Route, retargeted, source_body
 from mocax.data.reading.target import read_target
 from mocax.data.reading.workers import is_large, run_jobs, worker_count
 from mocax.io.conversion import rescaled
@@ -113,8 +115,15 @@ class Pool:
                 self._fail(alike, f"it cannot be retargeted: {error}")
                 continue
             digest = _digest([*evidence, retargeter.joint_map, maps[alike[0]] is None])
-            for name in alike:
-                self.routes[name] = Route(label, rig, ups[name], retargeter, self.target, digest)
+            shared = retargeter, self.target, self._shows_floor_at_zero(clips, retargeter), digest
+            self.routes |= {name: Route(label, rig, ups[name], *shared) for name in alike}
+
+    def _shows_floor_at_zero(self, clips: Sequence[MotionArrays], retargeter: Retargeter) -> bool:
+        """Whether any of a rig's files stands at height 0. Usually the first does."""
+        if not self.options.find_floor or len(clips) == 1:
+            return False
+        bodies = (without_calibration_pose(clip)[0] for clip in clips)
+        return any(clearance(retargeted(x, retargeter, self.target)) == 0 for x in bodies)
 
     def _body(self, name: str, rig: Skeleton, up: str | None) -> MotionArrays:
         path = self._files[name]

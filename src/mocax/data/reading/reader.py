@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mocax.augment.speed import resample
 from mocax.data.reading import unify
+from mocax.data.reading.jumps import without_calibration_pose
 from mocax.data.reading.mixes import Facts
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.route import Route, source_body
@@ -54,6 +55,7 @@ class Entry(NamedTuple):
     digest: str
     facts: Facts
     notes: list[str]
+    had_calibration_pose: bool = False
 
 
 class Parsed(NamedTuple):
@@ -139,10 +141,14 @@ def _entry(
     changes: tuple[object, ...]
     if isinstance(rig, Route):
         body = source_body(parsed.recording, options.root, rig.skeleton, rig.up)
-        clip = rig.followed(_at_rate(body, options.target_fps), find_floor=options.find_floor)
-        up, changes = rig.target.skeleton.world_up, (rig.digest, rig.up, options.find_floor)
+        body, replaced = without_calibration_pose(body)
+        at_rate = _at_rate(body, options.target_fps)
+        clip, height = rig.followed(at_rate, find_floor=options.find_floor)
+        is_grounded = options.find_floor and not height
+        up, changes = rig.target.skeleton.world_up, (rig.digest, rig.up, is_grounded)
     else:
         body = body_of(parsed.recording, options.root, rig.skeleton)
+        body, replaced = without_calibration_pose(body)
         clip, up, turn, factor = unified(name, path, body, rig, options)
         clip, changes = _at_rate(clip, options.target_fps), (turn, factor)
     if options.center_root:
@@ -150,12 +156,13 @@ def _entry(
     # Stored channels go stale when the digest changes, so what goes into it must stay as it is.
     digest, joints = parsed.digest(), rig.skeleton.num_joints
     digest.update(repr((loading.take, joints, clip.fps, *changes, options.center_root)).encode())
+    digest.update(bytes(replaced))
     if options.target_fps is not None and loading.fps is not None:
         # The rate that is served then says nothing of the one that it was resampled from.
         digest.update(repr(body.fps).encode())
     assert clip.skeleton is not None
     facts = Facts(clip.fps, up, None if clip.skeleton.offsets is None else body_size(clip.skeleton))
-    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, parsed.notes)
+    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, parsed.notes, bool(replaced))
 
 
 @contextlib.contextmanager

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from mocax.data.reading.target import Target, on_the_floor
+from mocax.data.reading.floor import on_the_floor
+from mocax.data.reading.target import Target
 from mocax.inference.mirror import with_world_up
 from mocax.io.extract import on_hierarchy
 from mocax.io.recording import Recording, body_of
@@ -19,6 +20,7 @@ class Route(NamedTuple):
         label: The name of the file's own rig.
         skeleton: That rig, whose root, joint order, pairs and feet the file takes.
         up: The file's up axis.
+        is_floor_at_zero: Whether a file of this rig stands on a floor at height 0.
         digest: It changes with the target, the joint map and the files that showed the rig.
     """
 
@@ -27,13 +29,21 @@ class Route(NamedTuple):
     up: str
     retargeter: Retargeter
     target: Target
+    is_floor_at_zero: bool
     digest: str
 
-    def followed(self, body: MotionArrays, *, find_floor: bool) -> MotionArrays:
-        """A clip from `source_body` on the target, in float64 quaternions."""
-        body = body if body.joint_rot is None else convert_arrays(body, to_repr="quat")
-        clip = self.target.served(self.retargeter(body))
-        return on_the_floor(clip) if find_floor else clip
+    def followed(self, body: MotionArrays, *, find_floor: bool) -> tuple[MotionArrays, float]:
+        """A clip from `source_body` on the target, and any height that it was found to keep."""
+        clip = retargeted(body, self.retargeter, self.target)
+        if not find_floor:
+            return clip, 0.0
+        return on_the_floor(clip, is_floor_at_zero=self.is_floor_at_zero)
+
+
+def retargeted(body: MotionArrays, retargeter: Retargeter, target: Target) -> MotionArrays:
+    """In float64 quaternions."""
+    body = body if body.joint_rot is None else convert_arrays(body, to_repr="quat")
+    return target.served(retargeter(body))
 
 
 def source_body(

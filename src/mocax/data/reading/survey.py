@@ -11,6 +11,7 @@ from mocax.base.progress import with_progress
 from mocax.base.text import listed
 from mocax.data.reading.classes import Classes, Columns, classify
 from mocax.data.reading.folder_rig import choose_folder_rig
+from mocax.data.reading.jumps import calibration_note
 from mocax.data.reading.labels import Labels, Rows, in_label_file, label_columns, label_rows
 from mocax.data.reading.mixes import Facts, check_mix
 from mocax.data.reading.names import named_files
@@ -59,18 +60,22 @@ class Survey:
 
     def __iter__(self) -> Iterator[MotionArrays]:
         entries = with_progress(self._entries(), "Reading", len(self._files))
+        calibrated = []
         for name, entry in zip(self._files, entries, strict=True):
             if isinstance(entry, str):
                 self._skipped[name] = entry
                 continue
             for note in entry.notes:
                 warnings.warn(note, stacklevel=4)
+            calibrated += [name] * entry.had_calibration_pose
             self._facts[name] = entry.facts
             self._digests.append(entry.digest)
             self._lengths.append(entry.clip.frame_count)
             yield entry.clip
         self._refuse_bad_files(even_if_skipping=not self._facts)
         check_mix(self._facts, is_stood_up=self._options.target_world_up is not None)
+        if calibrated:
+            warnings.warn(calibration_note(calibrated), stacklevel=4)
         if self._skipped:
             warnings.warn(f"skipped {self._reasons()}{self._pooling_hint()}", stacklevel=4)
 

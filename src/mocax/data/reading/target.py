@@ -14,19 +14,14 @@ from mocax.inference.mirror import with_world_up
 from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.formats import format_of
 from mocax.io.load import LoadOptions, load
-from mocax.kinematics.forward import forward_kinematics
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.retargeting.retargeter import Retargeter
 from mocax.skeleton.axes import horizontal_axes, parse_axis
 from mocax.skeleton.keypoint_rigs import KEYPOINT_RIGS
-from mocax.skeleton.landmarks import get_feet, leg_joints, supporting_joints
 from mocax.skeleton.ready import READY_SKELETONS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.units import UNITS, human_unit, metres_in
-
-# How far a body's lowest joint may be from height 0, in leg lengths, if that is its file's floor.
-_FLOOR_TOLERANCE = 0.08
 
 
 class Target(NamedTuple):
@@ -87,24 +82,6 @@ def read_target(options: ReadOptions) -> tuple[Target, Any]:
     for values in jax.tree.leaves((rig, shown)):
         digest.update(np.asarray(values, np.float32).tobytes())
     return Target(rig, factor, metres, name, digest.hexdigest()), shown
-
-
-def on_the_floor(clip: MotionArrays) -> MotionArrays:
-    """Lower a clip that never comes down to height 0, and raise one that is often below it."""
-    rig, up = resolve.upright_rig(clip.skeleton, "the target")
-    try:
-        has_legs = len(get_feet(rig)) >= 2
-    except ValueError:
-        has_legs = False
-    if not has_legs:
-        return clip
-    lowest = (forward_kinematics(clip)[:, supporting_joints(rig)] @ up.vector).min(axis=1)
-    leg = np.linalg.norm(rig.bone_offsets[leg_joints(rig)[0]], axis=-1).sum()
-    # One frame on the floor shows that it is there, but one below it may be a glitch.
-    floor = np.clip(0, lowest.min(), np.quantile(lowest, 0.1))
-    if abs(floor) <= _FLOOR_TOLERANCE * leg:
-        return clip
-    return clip.replace(root_pos=clip.root_pos - floor * up.vector)
 
 
 def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
