@@ -27,6 +27,7 @@ from mocax.skeleton.landmarks import limb_chains, supporting_joints
 # Degrees about the body's long axis, from lying on the back.
 ROLLS = {"supine": 0, "prone": 180, "on the side": 90, "on a bench": 180}
 WINDOW_SECONDS = (1, 3)
+KINECT_SETS = ("msr_action3d", "nw_ucla", "utkinect")
 UP = np.array([0, 1.0, 0])
 SMPL_PELVIS = np.array([0, -0.22, 0.03])
 
@@ -238,7 +239,7 @@ def recorded(folder: Path) -> Iterator[tuple[str, mocax.MotionArrays, str]]:
             mocax.from_keypoints(np.load(path), mocax.smpl_skeleton(22), fps=20),
             "+y",
         )
-    for path in sorted(folder.glob("recognition/*.npz")):
+    for path in (folder / "recognition" / f"{name}.npz" for name in KINECT_SETS):
         with np.load(path) as data:
             takes = np.split(data["points"] / 1000, np.cumsum(data["lengths"])[:-1])
         for points in takes:
