@@ -2,8 +2,9 @@
 
     python benchmarks/up_axis.py FOLDER
 
-FOLDER holds the real files of the tests. Each take is cut into windows. Each window is left
-upright or laid down, put on a floor at zero or off it, and turned to each up axis.
+FOLDER holds the real files of the tests. Each take is judged whole, centred, and cut into windows.
+Each window is left upright or laid down, put on a floor at zero or off it, and turned to each up
+axis.
 """
 
 import functools
@@ -271,6 +272,13 @@ def take_of(group: str, clip: mocax.MotionArrays, up: str) -> Take:
     return Take(group, clip)
 
 
+def centred(take: Take) -> Iterator[tuple[str, mocax.MotionArrays]]:
+    """The whole take without its floor, as exporters and preprocessing leave it."""
+    kind = "keypoints" if take.clip.joint_rot is None else "bones"
+    yield f"{kind}, root starts at the origin", shifted(take.clip, -take.clip.root_pos[0])
+    yield f"{kind}, root pinned to the origin", shifted(take.clip, -take.clip.root_pos)
+
+
 def verdict(found: str | None, up: str) -> str:
     return "open" if found is None else "right" if found == up else "wrong"
 
@@ -292,6 +300,11 @@ def main(folder: Path, seed: int = 4, takes_per_group: int = 34) -> None:
         whole[group][verdict(found, up)] += 1
         groups[group].append(take_of(group, clip, up))
     report("Whole takes", whole)
+    at_origin = defaultdict(Counter)
+    for take in (x for takes in groups.values() for x in takes if x.judge is inferred_up):
+        for row, clip in centred(take):
+            at_origin[row][verdict(inferred_up(clip), "+y")] += 1
+    report("Centred takes", at_origin)
     for takes in groups.values():
         for index in np.resize(random.permutation(len(takes)), takes_per_group):
             take = takes[index]

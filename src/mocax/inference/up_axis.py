@@ -34,11 +34,16 @@ STANDING_COSINE = 0.71
 _STEADY_RANGE = 0.06
 # How far a lying body may seem off balance, since its joints are not on its surface.
 _BALANCE_SLOPE = 0.4
+# A body stands upright if it is within 20 degrees of an axis on average.
+_UPRIGHT_COSINE = 0.94
+# Standard deviations of about 5 mm, for soles on a floor, and 2 cm, for hips that a floor carries.
+_LEVEL_SOLES, _RESTING_HIPS = 0.003, 0.01
 
 # Animation tools put +Y or +Z up, and cameras +Y or -Y. Each array has a flag for each axis.
 _TOOL_AXES = np.isin(AXIS_NAMES, ("+y", "+z"))
 _CAMERA_AXES = np.isin(AXIS_NAMES, ("+y", "-y"))
 _COMMON_AXES = _TOOL_AXES | _CAMERA_AXES
+_Y_UP = _TOOL_AXES & _CAMERA_AXES
 _NO_AXES = np.zeros(len(AXIS_NAMES), bool)
 
 
@@ -209,6 +214,8 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
         flags = _on_any_floor(evidence, rest_up)
     if flags.sum() != 1 and rest is not None and _has_no_floor(body, rest, parts, evidence):
         flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ AXIS_VECTORS.T > 0.5)
+    if flags.sum() > 1 and (standing := flags & _stands_at_the_origin(stance, rest_up)).any():
+        flags = standing
     return _flagged(flags)
 
 
@@ -259,6 +266,25 @@ def _on_any_floor(evidence: Evidence, rest_up: np.ndarray) -> np.ndarray:
     # Neither lying nor a rest pose is enough by itself: either may be turned.
     is_shown = evidence.stands | (rest_up & (evidence.ever_stands | evidence.lies))
     return flags if is_shown.any() else _NO_AXES
+
+
+def _stands_at_the_origin(stance: _Stance, rest_up: np.ndarray) -> np.ndarray:
+    """Flag the axis along which a centred body stands throughout, unless it may be lying.
+
+    That is the axis of the rest pose, or +Y if there is none to go by. A floor holds the soles of
+    someone who stands, and the hips of someone who lies, so it matters which of them move more.
+    """
+    up = rest_up & _TOOL_AXES if rest_up.any() else _Y_UP
+    up = up & stance.stands.all(axis=0) & (stance.along.mean(axis=0) > _UPRIGHT_COSINE)
+    if np.abs(stance.hips).max(axis=1).min() > 0.03:
+        return _NO_AXES
+    soles = stance.lowest.std(axis=0)
+    # How far the hips would slide along the floor of each axis.
+    slides = np.sqrt((1 - AXIS_VECTORS**2) @ stance.hips.var(axis=0))
+    if slides.max() < 1e-5:
+        # An animation in place pins the hips, so only the rest pose and the soles can tell.
+        return up & rest_up & (soles < _LEVEL_SOLES)
+    return up & ((slides.min() > np.minimum(soles, _RESTING_HIPS)) | (slides.max() > 20 * soles))
 
 
 def _has_no_floor(body: Body, rest: Body, parts: Sequence[str], evidence: Evidence) -> bool:
