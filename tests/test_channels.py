@@ -126,7 +126,7 @@ POSITIONS = {"include_positions": True}
         {"representation": "quat"},
         {"position_centering": "skeleton"},
         {"position_space": "node"},
-        {"up_axis": "+z"},
+        {"up_axis": lambda name: "+z"},
         {"dtype": np.float16},
         {"lr_pairs": [("LeftUpLeg", "RightUpLeg")]},
         {"skeleton": actor(0).skeleton.replace(feet=["LeftToe", "RightToe"])},

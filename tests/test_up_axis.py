@@ -6,8 +6,10 @@ import pytest
 import up_axis
 from scipy.spatial.transform import Rotation
 from support import tipped, uninferred
+from typer.testing import CliRunner
 
 import mocax
+from mocax.cli import app
 
 
 def turn(axes, *degrees):
@@ -51,12 +53,101 @@ def test_nor_do_real_files(mocap):
 
 
 @pytest.mark.parametrize("roll", [0, 90, 180])
-@pytest.mark.parametrize("height", [-1.5, 0, 0.55, 4])
+@pytest.mark.parametrize("height", [-1.5, 0.1, 0.55, 4])
 def test_someone_who_lies_along_y_off_the_floor_is_not_taken_to_stand(roll, height):
     lying = tipped(mocax.samples.wave(30), turn("y", roll), (0, -0.9, height))
     assert found(lying) is None
     if height < 1:
         assert as_keypoints(lying).skeleton.world_up is None
+
+
+@pytest.mark.parametrize("heading", [0, 70, 180])
+@pytest.mark.parametrize("frames", [0, slice(None)], ids=["centred", "pinned"])
+def test_someone_who_stands_with_the_hips_at_the_origin_can_be_retargeted(
+    heading, frames, tmp_path
+):
+    wave = tipped(mocax.samples.wave(30), turn("y", heading))
+    mocax.save(up_axis.shifted(wave, -wave.root_pos[frames]), tmp_path / "a.bvh")
+    clip = mocax.load(tmp_path / "a.bvh")
+    assert clip.skeleton.world_up == "+y"
+    assert mocax.retarget(clip, mocax.ready_skeleton("smpl22")).skeleton.num_joints == 22
+
+
+def test_a_centred_body_stands_along_the_axis_of_its_rest_pose_or_else_y():
+    wave = mocax.samples.wave(30)
+    wave = up_axis.shifted(wave, -wave.root_pos[0])
+    assert found(up_axis.with_up(wave, "+z", turn_rig=True)) == "+z"
+    assert as_keypoints(wave).skeleton.world_up == "+y"
+    # On a rig that rests along +Y, this is also someone who lies on a floor with Y up.
+    assert found(up_axis.with_up(wave, "+z", turn_rig=False)) is None
+
+
+@pytest.mark.parametrize("posture", up_axis.ROLLS)
+def test_someone_who_lies_with_the_hips_at_the_origin_is_not_taken_to_stand(posture):
+    # The legs move, and the hips stay where the floor holds them.
+    lying = up_axis.with_up(up_axis.laid(mocax.samples.walk(40), posture), "+z", turn_rig=False)
+    lying = up_axis.shifted(lying, -lying.root_pos[0])
+    assert up_axis.top_of(lying)[1] > 0.9
+    assert as_keypoints(lying).skeleton.world_up is None
+    if posture != "on a bench":
+        assert found(lying) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["bandai_2_wave_right_hand_normal_001", "mocopi_jump", "zeroeggs_067_speech"]
+)
+def test_real_takes_that_stand_at_the_origin(name, mocap):
+    clip = mocax.load(mocap / "bvh" / f"{name}.bvh")
+    assert found(up_axis.shifted(clip, -clip.root_pos[0])) == "+y"
+
+
+@pytest.fixture(params=["bvh", "npz"])
+def mixed(request, tmp_path):
+    """A folder of a Y-up take, and one that walks with Z up."""
+    walk = mocax.retarget(mocax.samples.walk(), mocax.ready_skeleton("smpl22"))
+    z_up = tipped(walk, turn("x", 90)).replace(skeleton=walk.skeleton.replace(world_up="+z"))
+    (folder := tmp_path / "in").mkdir()
+    for name, clip in {"y": walk, "z": z_up}.items():
+        mocax.save(clip, folder / f"{name}.{request.param}")
+    return folder
+
+
+@pytest.mark.parametrize("options", [{}, {"target_world_up": "+y"}, {"target_skeleton": "smpl22"}])
+def test_one_up_axis_for_a_mixed_folder_lays_no_file_down(mixed, options):
+    with pytest.raises(ValueError, match=r"1 file:\n.*z\.\w+: its motion shows that \+z is up"):
+        mocax.MotionDataset(mixed, up_axis="+y", **options)
+    # For a single file, or from a function, the axis is taken as it is given.
+    for told in ({"up_axis": "+y", "file_pattern": "z*"}, {"up_axis": lambda name: "+y"}):
+        clip = mocax.MotionDataset(mixed, **told, **options)["z"]["motion"]
+        assert clip.skeleton.world_up == "+y"
+        assert np.ptp(clip.root_pos[:, 1]) > 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "inspect {}",
+        "convert {} out --to glb",
+        "convert {} out --to smpl22",
+        "prepare {} out.npz",
+    ],
+)
+def test_nor_does_it_in_a_command(mixed, command, monkeypatch):
+    def run(source):
+        arguments = [*command.format(source).split(), "--up-axis", "+y"]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    monkeypatch.chdir(mixed.parent)
+    result = run("in")
+    assert result.exit_code == 1
+    assert result.output.count("shows that +z is up, but --up-axis gives +y") == 1
+    next(mixed.glob("y.*")).unlink()
+    assert run("in").exit_code == 0
+
+
+def test_augment_does_not_turn_a_file_about_another_axis_than_it_shows(mixed):
+    result = CliRunner().invoke(app, ["augment", str(mixed), f"{mixed}2", "--up-axis", "-y"])
+    assert result.output.count("its motion shows that") == 2
 
 
 def test_pybvhs_guess_does_not_decide_it(tmp_path):
@@ -120,8 +211,8 @@ def test_an_aist_dancer_may_be_upside_down():
 def test_real_smpl_x_and_depth_camera_takes_are_decided(mocap):
     (path,) = mocap.glob("smplx/*.npz")
     assert mocax.from_smpl(path).skeleton.world_up == "+y"
-    for path in mocap.glob("recognition/*.npz"):
-        with np.load(path) as data:
+    for name in up_axis.KINECT_SETS:
+        with np.load(mocap / "recognition" / f"{name}.npz") as data:
             takes = np.split(data["points"] / 1000, np.cumsum(data["lengths"])[:-1])[::40]
         ups = {mocax.from_keypoints(x, up_axis.kinect_v1()).skeleton.world_up for x in takes}
         assert ups == {"+y"}

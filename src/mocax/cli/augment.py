@@ -10,7 +10,14 @@ import numpy as np
 import typer
 
 from mocax.cli import console, options
-from mocax.cli.files import Outputs, find_inputs, outside_output, read_body, relative_name
+from mocax.cli.files import (
+    Outputs,
+    body_among,
+    find_inputs,
+    outside_output,
+    read_take,
+    relative_name,
+)
 from mocax.cli.inspect import mirror_problem, up_axis_problem
 from mocax.cli.people import refuse_keypoints
 from mocax.data.buckets import bucket_size
@@ -47,7 +54,7 @@ def augment(
         numbered = (output / name.with_name(f"{name.stem}_aug{n:03}.bvh") for n in range(copies))
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)
-        clip = loading.apply(read_body(path, loading))
+        clip = loading.apply(body_among(paths, path, read_take(path, loading), loading))
         pipeline, padded = standard_for(clip, mirror), pad(clip, bucket_size(clip.frame_count))
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):

@@ -8,7 +8,14 @@ import numpy as np
 import typer
 
 from mocax.cli import console, options
-from mocax.cli.files import Outputs, find_inputs, outside_output, read_take, relative_name
+from mocax.cli.files import (
+    Outputs,
+    body_among,
+    find_inputs,
+    outside_output,
+    read_take,
+    relative_name,
+)
 from mocax.cli.people import convert_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.reading.target import target_files
@@ -114,7 +121,8 @@ def convert(
             clip = retargeting.result(path, recording, find_floor=find_floor)
             stated = retargeting.target.metres_per_unit
         else:
-            clip, stated = loading.rigged_body(recording), format_of(path).metres_per_unit
+            clip = body_among(paths, path, recording, loading)
+            stated = format_of(path).metres_per_unit
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
             is_in_metres = "unit" in FORMATS[suffix].write_options

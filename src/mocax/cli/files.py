@@ -9,7 +9,7 @@ from mocax.data.reading.folder import find_clip_files
 from mocax.io.atomic import remove_abandoned_drafts
 from mocax.io.formats import format_names
 from mocax.io.inputs import InputFiles, real_name
-from mocax.io.load import LoadOptions, read
+from mocax.io.load import LoadOptions, confirm_up_axis, read
 from mocax.io.recording import Recording
 from mocax.motion.arrays import MotionArrays
 
@@ -43,9 +43,14 @@ def outside_output(paths: list[Path], source: Path, output: Path) -> list[Path]:
     return kept
 
 
-def read_body(path: Path, loading: LoadOptions) -> MotionArrays:
-    """The clip in float64."""
-    return loading.rigged_body(read_take(path, loading))
+def body_among(
+    paths: Sequence[Path], path: Path, recording: Recording, loading: LoadOptions
+) -> MotionArrays:
+    """The clip of one of a command's input `paths`, in float64."""
+    body = loading.rigged_body(recording)
+    if len(paths) > 1:
+        confirm_up_axis(path, body, loading.for_file(path))
+    return body
 
 
 def read_take(path: Path, loading: LoadOptions) -> Recording:

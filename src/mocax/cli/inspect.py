@@ -10,7 +10,7 @@ import typer
 
 from mocax.augment.mirror import mirrored_skeleton
 from mocax.cli import console, options
-from mocax.cli.files import find_inputs
+from mocax.cli.files import body_among, find_inputs
 from mocax.cli.people import inspect_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, JointMaps, Retargeting
 from mocax.data.reading.folder import stacking_key
@@ -62,7 +62,8 @@ def inspect(
 
     def work(path: Path) -> None:
         recording = read(path, loading.for_file(path))
-        summaries[path] = _summarise(path, loading.rigged_body(recording), recording.takes)
+        body = body_among(paths, path, recording, loading)
+        summaries[path] = _summarise(path, body, recording.takes)
 
     done = console.for_each_file(paths, "Reading", work)
     rigs = {path: summary.rig for path, summary in summaries.items()}

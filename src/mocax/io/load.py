@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
-from mocax.inference.from_motion import infer_rig
+from mocax.inference.from_motion import infer_rig, observed_up_axis
 from mocax.io.body_models import BodyModels
 from mocax.io.extract import Extraction, on_rig
 from mocax.io.formats import FORMATS, Format, format_names, format_of
@@ -202,6 +202,26 @@ def read(path: Path, options: LoadOptions, data: bytes | None = None) -> Recordi
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return recording if fps is None else recording._replace(clip=recording.clip.replace(fps=fps))
+
+
+def confirm_up_axis(path: Path, body: MotionArrays, options: LoadOptions) -> None:
+    """Refuse a file whose motion shows another up axis than `options` give to many files at once.
+
+    Either may be right: the files may be mixed, or this one may show someone lying down.
+    """
+    if options.up_axis is None:
+        return
+    given = str(parse_axis(options.up_axis))
+    if format_of(path).has_body_model:
+        # Its reader infers the axis, which needs no bones, but only if it is given none.
+        shown = read(path, dataclasses.replace(options, up_axis=None)).rig.world_up
+    else:
+        shown = observed_up_axis(body, given)
+    if shown not in (None, given):
+        raise ValueError(
+            f"its motion shows that {shown} is up, but up_axis= gives {given} to all the files; "
+            "leave that out, read this file alone, or give a dataset a function of a clip's name"
+        )
 
 
 def _scene_of(recording: Recording, options: LoadOptions) -> Scene:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mocax.data.reading import unify
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.reader import FolderRig, Parsed, parse_file, unified
+from mocax.data.reading.reader import FolderRig, Parsed, parse_file, shares_up_axis, unified
 from mocax.inference.from_motion import infer_rig
 from mocax.inference.mirror import with_world_up
 from mocax.io.formats import format_of
@@ -40,6 +40,7 @@ def choose_folder_rig(
         sample = _clips_of_commonest_rig(everyone, options)
         has_body_model = any(format_of(files[name]).has_body_model for name in sample)
         rig = _elect_rig(list(sample.values()), options, has_body_model)
+        rig = rig._replace(confirms_up=shares_up_axis(files, options))
         winner_first = sorted(sample.items(), key=lambda x: _rig(x[1]) is not rig.skeleton)
         others = itertools.chain(everyone.items(), ((name, clip) for name, clip, _ in readable))
         spares = others if options.skip_errors else ()

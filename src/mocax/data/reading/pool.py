@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from mocax.base.progress import with_progress
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.reader import Parsed, described_error, parse_file
+from mocax.data.reading.reader import Parsed, described_error, parse_file, shares_up_axis
 from mocax.data.reading.route import Route, source_body
 from mocax.data.reading.target import read_target
 from mocax.data.reading.workers import is_large, run_jobs, worker_count
 from mocax.io.conversion import rescaled
-from mocax.io.load import FILE_ERRORS
+from mocax.io.load import FILE_ERRORS, confirm_up_axis
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.retargeting.retargeter import Retargeter
@@ -74,7 +74,8 @@ class Pool:
     def _sight_all(self) -> dict[str, _Sighting]:
         paths = self._files.values()
         keep, workers = not is_large(paths), worker_count(paths, self._options.max_workers)
-        jobs = ((name, path, self._options, keep) for name, path in self._files.items())
+        confirms_up = shares_up_axis(self._files, self._options)
+        jobs = ((*file, self._options, keep, confirms_up) for file in self._files.items())
         results = with_progress(run_jobs(_sight, jobs, workers), "Finding rigs", len(paths))
         seen = dict(zip(self._files, results, strict=True))
         self.failures |= {name: x for name, x in seen.items() if isinstance(x, str)}
@@ -124,16 +125,20 @@ class Pool:
         self.failures |= {name: f"{self._files[name]}: {cause}" for name in names}
 
 
-def _sight(name: str, path: Path, options: ReadOptions, keep: bool) -> _Sighting | str:
+def _sight(
+    name: str, path: Path, options: ReadOptions, keep: bool, confirms_up: bool
+) -> _Sighting | str:
     """Read a file for its rig. If that fails, return the error message."""
     try:
         loading = options.for_clip(name, path)
         parsed = parse_file(path, loading)
         with warnings.catch_warnings(action="ignore"):
-            rig = _rig(loading.rigged_body(parsed.recording))
+            body = loading.rigged_body(parsed.recording)
+            if confirms_up:
+                confirm_up_axis(path, body, loading)
     except FILE_ERRORS as error:
         return described_error(path, error)
-    recording = parsed.recording
+    recording, rig = parsed.recording, _rig(body)
     joints = sorted(bare_names(recording.rig.joint_names[recording.has_world_root :]))
     family = f"{len(joints)}-joints-{_digest(joints)[:6]}"
     return _Sighting(

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from mocax.inference.from_motion import observed_up_axis
 from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.extract import on_hierarchy, with_root_at_origin
 from mocax.io.formats import format_of
-from mocax.io.load import FILE_ERRORS, LoadOptions, read, read_bytes
+from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, read, read_bytes
 from mocax.io.recording import Recording, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
@@ -32,10 +32,12 @@ class FolderRig(NamedTuple):
     """The rig that every clip is put on, and the up axis of the files before any is turned.
 
     The rig's bones are in the unit and axes of the clips as they are served.
+    `confirms_up` is whether each file's motion must agree with `up_axis=`.
     """
 
     skeleton: Skeleton
     usual_up: str | None
+    confirms_up: bool = False
 
 
 class Unified(NamedTuple):
@@ -68,6 +70,11 @@ class Parsed(NamedTuple):
         for side_data in self.recording.side_data:
             digest.update(side_data)
         return digest
+
+
+def shares_up_axis(files: Mapping[str, Path], options: ReadOptions) -> bool:
+    """Whether one `up_axis=` is given to several files. For a single file it is final."""
+    return isinstance(options.up_axis, str) and len({*files.values()}) > 1
 
 
 def parse_file(path: Path, loading: LoadOptions) -> Parsed:
@@ -103,6 +110,8 @@ def unified(
     with _errors_as_rig_mismatch():
         clip = on_hierarchy(clip, rig.skeleton)
     assert clip.skeleton is not None
+    if rig.confirms_up:
+        confirm_up_axis(path, clip, options.for_clip(name, path))
     if declared := options.up_axis_of(name):
         up = str(parse_axis(declared, "up_axis"))
     elif not has_body_model:
