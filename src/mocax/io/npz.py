@@ -39,6 +39,8 @@ _HEADER_START = {
     b"\x93NUMPY\x02\x00": struct.Struct("<8xI"),
 }
 _MAX_HEADER_BYTES = 10_000
+# The header of a larger member is checked before the rest is unpacked.
+_UNPACKED_AT_ONCE = 2**22
 # What comes before each member of a ZIP file. It ends with the sizes of two fields that follow it.
 _MEMBER_HEADER = struct.Struct("<26xHH")
 
@@ -76,12 +78,18 @@ class Npz(Mapping[str, np.ndarray]):
             raise ValueError(f"unpacks to more than the limit of {MAX_ARRAY_BYTES // 2**20} MiB")
         if member.compress_type not in _METHODS:
             raise ValueError("is compressed in a way that NumPy does not write")
+        if member.file_size > _UNPACKED_AT_ONCE:
+            _layout(self._start_of(member, 2 * _MAX_HEADER_BYTES), member.file_size)
+        return self._start_of(member, member.file_size)
+
+    def _start_of(self, member: zipfile.ZipInfo, size: int) -> memoryview:
+        is_whole = size == member.file_size
         try:
-            if self._data is not None and member.compress_type == zipfile.ZIP_STORED:
+            if is_whole and self._data is not None and member.compress_type == zipfile.ZIP_STORED:
                 return _stored(self._data, member)
             with self._archive.open(member) as file:
                 # With a size, so that a member that is larger than it claims is not unpacked whole.
-                return memoryview(file.read(member.file_size))
+                return memoryview(file.read(size))
         except _DAMAGE as error:
             raise ValueError(f"is damaged ({error})") from None
 
@@ -97,6 +105,16 @@ def _stored(archive: bytes, member: zipfile.ZipInfo) -> memoryview:
 
 
 def parse_array(data: memoryview) -> np.ndarray:
+    shape, is_fortran, dtype, offset = _layout(data, len(data))
+    array = np.ndarray(shape, dtype, data, offset, order="F" if is_fortran else "C")
+    # NumPy would make a corrupt `str` of such a value.
+    if dtype.kind == "U" and (np.frombuffer(array.tobytes(), f"{dtype.str[0]}u4") > 0x10FFFF).any():
+        raise ValueError("holds text that is not Unicode")
+    return array
+
+
+def _layout(data: memoryview, num_bytes: int) -> tuple[tuple[int, ...], bool, np.dtype, int]:
+    """The checked header of the `num_bytes` that start with `data`, and where the values start."""
     start = _HEADER_START.get(bytes(data[:8]))
     if start is None or len(data) < start.size:
         raise ValueError("is not in NumPy's format")
@@ -106,13 +124,9 @@ def parse_array(data: memoryview) -> np.ndarray:
         raise ValueError("is pickled, and mocax opens no pickle")
     if (count := math.prod(max(size, 1) for size in shape)) > MAX_VALUES:
         raise ValueError(f"has {count:,} values, more than the limit of {MAX_VALUES:,}")
-    if min(shape, default=0) < 0 or end + math.prod(shape) * dtype.itemsize > len(data):
+    if min(shape, default=0) < 0 or end + math.prod(shape) * dtype.itemsize > num_bytes:
         raise ValueError(f"is cut off, or too short for its shape {shape}")
-    array = np.ndarray(shape, dtype, data, end, order="F" if is_fortran else "C")
-    # NumPy would make a corrupt `str` of such a value.
-    if dtype.kind == "U" and (np.frombuffer(array.tobytes(), f"{dtype.str[0]}u4") > 0x10FFFF).any():
-        raise ValueError("holds text that is not Unicode")
-    return array
+    return shape, is_fortran, dtype, end
 
 
 # Parsing takes longer than reading a small array, and a folder's files share most headers.
