@@ -221,3 +221,42 @@ def test_a_window_is_centred_on_its_own_first_frame():
     (window,) = cut_windows([clip], 1, 10)
     world = np.asarray(mocax.forward_kinematics(window))
     assert_close(window.joint_pos, world - world[0, 0] * (1, 0, 1), 1e-5)
+
+
+METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+
+
+@pytest.mark.parametrize(
+    ("height", "unit"),
+    [
+        *((height, unit) for height in (0.9, 1.05, 1.75, 3) for unit in ("m", "cm", "mm")),
+        *((height, "in") for height in (1.2, 1.9)),
+    ],
+)
+def test_small_and_large_people_keep_their_size(height, unit, tmp_path):
+    person = mocax.samples.walk(4, height=height)
+    stored = scaled(person, 1 / METRES[unit])
+    save(stored, tmp_path / "a.bvh")
+    served = mocax.MotionDataset(tmp_path, target_unit="m")[0]["motion"]
+    mocax.save(stored, tmp_path / "a.glb")
+    for clip in (served, mocax.load(tmp_path / "a.glb")):
+        assert_close(clip.root_pos, person.root_pos, 1e-5)
+
+
+@pytest.mark.parametrize(("height", "unit"), [(0.8, "cm"), (2.03, "in")])
+def test_a_toddler_in_centimetres_or_a_tall_adult_in_inches_needs_a_unit(height, unit, tmp_path):
+    save(scaled(mocax.samples.walk(4, height=height), 1 / METRES[unit]), tmp_path / "a.bvh")
+    with pytest.raises(ValueError, match="its unit cannot be told"):
+        mocax.MotionDataset(tmp_path, target_unit="m")
+
+
+@pytest.mark.parametrize("options", [{}, {"target_unit": "m"}, {"target_unit": "m", "unit": "cm"}])
+def test_a_child_beside_an_adult_is_no_mix_of_units(options, tmp_path):
+    for name, height in {"adult": 1.9, "child": 0.9}.items():
+        save(scaled(mocax.samples.walk(4, height=height), 100), tmp_path / f"{name}.bvh")
+    adult, child = (x["motion"] for x in mocax.MotionDataset(tmp_path, **options))
+    assert_close(child.root_pos[:, 1] / adult.root_pos[:, 1], np.full(4, 0.9 / 1.9), 1e-5)
+    save(mocax.samples.walk(4), tmp_path / "metres.bvh")
+    if "unit" in options:
+        with pytest.raises(ValueError, match="differ in unit"):
+            mocax.MotionDataset(tmp_path, **options)

@@ -7,19 +7,20 @@ from typing import NamedTuple
 from mocax.base.text import listed
 from mocax.skeleton.voting import group_by
 
-# Two people differ in size by a smaller factor, and inches and centimetres by a larger one.
+# Two adults differ in size by a smaller factor, and inches and centimetres by a larger one.
 UNIT_GAP = 2.0
 
 
 class Facts(NamedTuple):
     """A clip's rate and size as it is served, and the up axis of its file if that shows.
 
-    The size is None for a clip without bones.
+    The size is None for a clip without bones. `unit` is in metres, if the body's size shows one.
     """
 
     fps: float | None
     up: str | None
     size: float | None
+    unit: float | None = None
 
 
 def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
@@ -31,6 +32,9 @@ def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
     rates = _grouped({name: f"{fact.fps} fps" for name, fact in facts.items()})
     sizes = {name: fact.size for name, fact in facts.items() if fact.size is not None}
     bones = _grouped({name: "bones" if name in sizes else "no bones" for name in facts})
+    if len(units := {facts[name].unit for name in sizes}) == 1 and None not in units:
+        # A child beside an adult is no mix.
+        sizes = {}
     kinds = {
         "frame rate (pass target_fps= to resample them, or fps= to say what they have)": rates,
         "up axis (pass target_world_up= to turn them, or up_axis= to say what they have)": ups,

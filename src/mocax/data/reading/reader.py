@@ -163,7 +163,9 @@ def _entry(
         # The rate that is served then says nothing of the one that it was resampled from.
         digest.update(repr(body.fps).encode())
     assert clip.skeleton is not None
-    facts = Facts(clip.fps, up, None if clip.skeleton.offsets is None else body_size(clip.skeleton))
+    facts = Facts(clip.fps, up, None)
+    if clip.skeleton.offsets is not None:
+        facts = facts._replace(size=body_size(clip.skeleton), unit=human_unit(clip.skeleton))
     return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, parsed.notes)
 
 
