@@ -287,3 +287,23 @@ def test_prepare_refuses_bad_classes(flags, message):
     assert code == 1
     assert re.fullmatch(f"error: .*{message}.*\n", output)
     assert not Path("all.npz").exists()
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437"])
+@pytest.mark.parametrize(
+    ("command", "line"),
+    [
+        ("inspect in/nested", r"nested/\u624b.BVH"),
+        ("prepare in 手.npz", r"in \u624b.npz"),
+        ("convert in/nested out", "Converted 1 of 1"),
+        ("--help", "Usage"),
+        ("convert --help", "Usage"),
+    ],
+)
+def test_what_the_output_cannot_encode_is_escaped(command, line, encoding, monkeypatch):
+    # So narrow that the help is cut short with an ellipsis, and a terminal, for the progress bar.
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    result = CliRunner(charset=encoding).invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == 0
+    assert line in result.output
