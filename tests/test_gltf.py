@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 import struct
 
 import numpy as np
@@ -208,6 +209,23 @@ def test_a_vrm_has_standard_names_and_its_rest_pose_has_no_rotation(tmp_path):
     assert_close(clip.joint_rot[0], [[1, 0, 0, 0]] * 4, 1e-6)
 
 
+@pytest.mark.parametrize("spelling", [r"\1.0", r"\1e0"])
+@pytest.mark.parametrize("is_vrm", [False, True])
+def test_every_whole_number_may_be_written_as_a_float(spelling, is_vrm, tmp_path):
+    # The specification allows both, and Khronos's validator and three.js take them.
+    gltf = walking()
+    if is_vrm:
+        bones = {name: {"node": node} for node, name in enumerate("abcd", 1)}
+        gltf.root["extensions"] = {"VRMC_vrm_animation": {"humanoid": {"humanBones": bones}}}
+    gltf.root["scenes"] = [{"nodes": [0]}]
+    clean = mocax.load(path := gltf.save(tmp_path / "clip.gltf"))
+    text, count = re.subn(r"(?<= )(\d+)(?=,?\n)", spelling, path.read_text())
+    path.write_text(text)
+    assert count > 60
+    assert mocax.load(path) == clean
+    assert clean.skeleton.parents == (-1, 0, 1, 0)
+
+
 def test_faults_that_leave_the_motion_alone_are_ignored(path):
     gltf = walking().animate(99, "rotation", TIMES, quats(0, 5))
     gltf.animate(3, "rotation", TIMES, 1.01 * quats(0, 5), "linear")
@@ -255,6 +273,8 @@ SHEAR = [1, 0, 0, 0, 0.5, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]
         ({"animations": []}, "no animation that moves it"),
         ({"animations": [], "skins": []}, "no skeleton"),
         ({"skins/0/joints": [1, 9]}, r"nodes\[9\], which does not exist"),
+        ({"nodes/2/children": [3.5]}, r"'children' must hold whole numbers, got \[3.5\]"),
+        ({"skins/0/joints": [1, "2"]}, "'joints' must hold whole numbers"),
         ({"nodes/3/children": [0]}, "form a cycle"),
         ({"nodes/4/children": [3]}, "node 3 has several parents"),
         ({"nodes/3/translation": [0, float("nan"), 0]}, "translation of node 3 must be 3 finite"),

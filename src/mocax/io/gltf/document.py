@@ -45,15 +45,25 @@ _KINDS = {int: "a whole number of 0 or more", str: "text", list: "a list", dict:
 
 def field(entry: Json, key: str, kind: type, default: Any = _REQUIRED) -> Any:
     """`entry[key]`, which must be of `kind`. Some exporters write null for what they leave out."""
-    value: Any = entry.get(key)
+    value = whole(entry.get(key))
     if value is None and default is not _REQUIRED:
         return default
-    is_of_kind = type(value) is kind
-    if is_of_kind and (kind is not int or value >= 0):
+    if type(value) is kind and (kind is not int or value >= 0):
         return value
-    if kind is int and type(value) is float and value.is_integer() and value >= 0:
-        return int(value)
     raise ValueError(f"{key!r} must be {_KINDS[kind]}, in {reprlib.repr(entry)}")
+
+
+def whole(value: Any) -> Any:
+    """glTF lets a file write the integer 3 as 3.0 or 3e0. Any other value is returned as it is."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def index_list(entry: Json, key: str) -> list[int]:
+    """The indices in the list `entry[key]`. Exporters write null for a node that was deleted."""
+    indices = [whole(x) for x in field(entry, key, list, ()) if x is not None]
+    if any(type(x) is not int for x in indices):
+        raise ValueError(f"{key!r} must hold whole numbers, got {reprlib.repr(indices)}")
+    return indices
 
 
 def objects(entry: Json, key: str) -> list[Json]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocax.io.gltf.document import Json, field, nested, objects
+from mocax.io.gltf.document import Json, field, index_list, nested, objects, whole
 from mocax.io.recording import MAX_NODES
 from mocax.io.scene_graph import joint_parents, nearest_rotation
 from mocax.rotations import convert_rotations
@@ -99,7 +99,7 @@ def human_bones(root: Json) -> dict[int, str]:
     """The standard name of each node that a VRM animation lists as a bone."""
     humanoid = nested(root, "extensions", "VRMC_vrm_animation", "humanoid")
     bones = field(humanoid, "humanBones", dict) if isinstance(humanoid, dict) else {}
-    nodes = {name: nested(bone, "node") for name, bone in bones.items()}
+    nodes = {name: whole(nested(bone, "node")) for name, bone in bones.items()}
     # Some exporters list the bones that the model lacks, with no node or with -1.
     return {node: name for name, node in nodes.items() if type(node) is int and node >= 0}
 
@@ -112,10 +112,8 @@ def rest_transforms(root: Json, nodes: Sequence[int]) -> np.ndarray:
 def _children(root: Json) -> _Links:
     """The children of each node, without repeats and without those that do not exist."""
     nodes = {i: x for i, x in enumerate(field(root, "nodes", list, ())) if type(x) is dict}
-    listed = ((node, field(entry, "children", list, ())) for node, entry in nodes.items())
-    return {
-        node: list({x: 0 for x in below if type(x) is int and x in nodes}) for node, below in listed
-    }
+    listed = ((node, index_list(entry, "children")) for node, entry in nodes.items())
+    return {node: list({x: 0 for x in below if x in nodes}) for node, below in listed}
 
 
 def _parents(children: _Links) -> _Links:
@@ -128,9 +126,7 @@ def _parents(children: _Links) -> _Links:
 
 
 def _skin_joints(root: Json) -> list[int]:
-    joints = [joint for skin in objects(root, "skins") for joint in field(skin, "joints", list, ())]
-    # Exporters write null for a bone that was deleted.
-    return [joint for joint in joints if type(joint) is int]
+    return [joint for skin in objects(root, "skins") for joint in index_list(skin, "joints")]
 
 
 def _animated_branches(root: Json, animated: Iterable[int], children: _Links) -> set[int]:
