@@ -352,6 +352,53 @@ def test_a_buffer_outside_the_folder_is_never_read(uri, name, inner):
         mocax.load(walking().save(inner / name, uri.format(top=inner.parent)))
 
 
+def linked(link, target):
+    for path in (link, target):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(os.path.relpath(target, link.parent))
+    return target
+
+
+@pytest.mark.parametrize("shared", [(), ("bin",), ("gltf",), ("bin", "gltf")])
+def test_the_links_of_a_hubs_cache_are_followed(shared, tmp_path):
+    # The layout of huggingface_hub 2.9. A blob may be a link in turn, into the shared store.
+    repository = tmp_path / "hub/datasets--lab--motion"
+    snapshot = repository / "snapshots/1110a243"
+    text = walking().save(tmp_path / "a.gltf", "data/a.bin").read_bytes()
+    for kind, name, data in (("gltf", "a.gltf", text), ("bin", "data/a.bin", walking().data)):
+        blob = linked(snapshot / "walks" / name, repository / "blobs" / f"{kind}0")
+        if kind in shared:
+            blob = linked(blob, tmp_path / "hub/blobs" / kind[:2] / f"{kind}1")
+        blob.write_bytes(data)
+    (sample,) = mocax.MotionDataset(snapshot, include_positions=True)
+    assert sample.name == "walks/a"
+    assert_close(sample["motion"].joint_pos, walking().positions(TIMES), 1e-6)
+
+
+def test_a_file_and_its_buffer_may_be_links_into_one_folder(inner):
+    text = walking().save(inner / "plain.gltf", "a.bin").read_bytes()
+    linked(inner / "a.gltf", inner.parent / "store/1").write_bytes(text)
+    linked(inner / "a.bin", inner.parent / "store/2").write_bytes(walking().data)
+    assert_close(mocax.load(inner / "a.gltf").root_pos, walking().positions(TIMES)[:, 0], 1e-6)
+    with pytest.raises(ValueError, match="is outside the file's folder"):
+        mocax.load(inner / "plain.gltf")
+
+
+@pytest.mark.parametrize("uri", ["link.bin", "blob.bin", "../../blobs/2"])
+@pytest.mark.parametrize("real", ["hub/repo/blobs/1", "1"])
+def test_a_linked_file_reads_nothing_outside_its_store(uri, real, tmp_path):
+    snapshot, outside = tmp_path / "hub/repo/snapshots/main", tmp_path / "private/outside.bin"
+    text = walking().save(tmp_path / "a.gltf", uri).read_bytes()
+    linked(snapshot / "a.gltf", tmp_path / real).write_bytes(text)
+    linked(snapshot / "link.bin", outside).write_bytes(walking().data)
+    linked(tmp_path / "hub/blobs", outside.parent)
+    linked(snapshot / "blob.bin", tmp_path / "hub/blobs/outside.bin")
+    (tmp_path / "hub/repo/blobs").mkdir(exist_ok=True)
+    (tmp_path / "hub/repo/blobs/2").write_bytes(walking().data)
+    with pytest.raises(ValueError, match="is outside the file's folder"):
+        mocax.load(snapshot / "a.gltf")
+
+
 def test_a_buffer_must_be_an_ordinary_file_within_the_limit(inner, monkeypatch):
     os.mkfifo(inner / "pipe.bin")
     for uri in ("absent.bin", "sub", "pipe.bin", "x" * 5000):

@@ -114,12 +114,12 @@ class Document:
         side_files: The contents of the buffers that were read from other files.
     """
 
-    def __init__(self, data: bytes, folder: Path) -> None:
+    def __init__(self, data: bytes, path: Path) -> None:
         file = io.BytesIO(data)
         self.root = _parsed(json_text(file))
         self._binary = _binary_chunk(memoryview(data)[file.tell() :])
         self.side_files: dict[Path, bytes] = {}
-        self._folder = folder
+        self._path = path
         self._buffers: dict[int, bytes | memoryview] = {}
 
     def count(self, accessor: int) -> int:
@@ -193,7 +193,7 @@ class Document:
             elif uri[:5].lower() == "data:":
                 self._buffers[index] = _embedded(uri)
             else:
-                self._buffers[index] = self._side_file(_inside(self._folder, uri))
+                self._buffers[index] = self._side_file(_buffer_file(self._path, uri))
         return self._buffers[index]
 
     def _side_file(self, path: Path) -> bytes:
@@ -254,16 +254,27 @@ def _embedded(uri: str) -> bytes:
         raise ValueError(f"its embedded buffer is damaged ({error})") from None
 
 
-def _inside(folder: Path, uri: str) -> Path:
-    """The file that `uri` names, which must lie in `folder` or below it, after any links."""
+def _buffer_file(document: Path, uri: str) -> Path:
+    """The file that `uri` names, which must lie in one of `_own_folders` after any links."""
     name = posixpath.normpath(urllib.parse.unquote(uri).replace("\\", "/"))
     # The name alone is judged first, since on Windows even looking up a path can use the network.
     is_local = not _SCHEME.match(name) and name.partition("/")[0] not in ("", "..")
-    path = Path(os.path.realpath(folder / name)) if is_local else None
-    if path is None or not path.is_relative_to(os.path.realpath(folder)):
+    path = Path(os.path.realpath(document.parent / name)) if is_local else None
+    if path is None or not any(map(path.is_relative_to, _own_folders(document))):
         raise ValueError(
             f"its buffer {uri[:200]!r} is outside the file's folder, so it is not read"
         )
     if not os.path.isfile(path):  # noqa: PTH113, as `is_file` raises for a name that is too long
         raise ValueError(f"its buffer {uri[:200]!r} is missing from the file's folder")
     return path
+
+
+def _own_folders(document: Path) -> list[Path]:
+    """The document's folder and, if the document is a link, the stores that it belongs to."""
+    folder, store = Path(os.path.realpath(document.parent)), Path(os.path.realpath(document)).parent
+    if folder.is_relative_to(store):
+        # It is no link, or one to a folder above, which would bring in all that lies beside it.
+        return [folder]
+    # A Hugging Face cache has a store for each repository, and one that they all share.
+    repositories = [x.parent for x in folder.parents if x.name == "snapshots"]
+    return [folder, store, *(x / "blobs" for own in repositories for x in (own, own.parent))]

@@ -31,7 +31,7 @@ _ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
 
 
 def read_gltf(path: Path, request: Request) -> Recording:
-    document = Document(request.bytes_of(path), path.parent)
+    document = Document(request.bytes_of(path), path)
     animations = objects(document.root, "animations")
     channels = [curves.channels_of(animation) for animation in animations]
     tree = skeleton_tree(document.root, (node for targets in channels for node, _ in targets))
