@@ -131,6 +131,22 @@ def test_a_file_with_an_unknown_suffix_is_read_as_bvh():
     assert_close(mocax.load(Path("walk.bvh").rename("walk.txt")).root_pos, WALK.root_pos, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"), [("walk.c3d", r"the unknown suffix '\.c3d'"), ("0a1b2c", "no suffix")]
+)
+@pytest.mark.parametrize("options", [{}, {"take": 1}])
+def test_any_other_file_is_refused_for_its_suffix(name, cause, options):
+    mocax.save(WALK, "walk.glb")
+    with pytest.raises(ValueError, match=rf"{name}: it has {cause}, .* end in \.bvh, .*\.vrm, "):
+        mocax.load(Path("walk.glb").rename(name), **options)
+
+
+def test_a_fault_in_bvh_text_is_named_under_any_suffix():
+    Path("walk.txt").write_bytes(b"A title\rhierarchy\rJOINT")
+    with pytest.raises(ValueError, match=r"walk\.txt, line 3: expected ROOT"):
+        mocax.load("walk.txt")
+
+
 def test_the_signatures_agree_with_the_options():
     def defaults(function):
         return {name: x.default for name, x in inspect.signature(function).parameters.items()}

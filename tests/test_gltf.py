@@ -31,7 +31,7 @@ def assert_plays(gltf, path, *, start=0, nodes=(1, 2, 3, 4), tolerance=2e-6, **o
     return clip
 
 
-@pytest.mark.parametrize("name", ["a.glb", "a.gltf", "a.vrma", "A.GLB"])
+@pytest.mark.parametrize("name", ["a.glb", "a.gltf", "a.vrm", "a.vrma", "A.GLB"])
 def test_each_container_gives_the_keys_as_frames(name, tmp_path):
     clip = assert_plays(walking(), tmp_path / name)
     assert (clip.frame_count, clip.fps, clip.joint_trans) == (5, 30, None)
@@ -207,6 +207,15 @@ def test_a_vrm_has_standard_names_and_its_rest_pose_has_no_rotation(tmp_path):
     clip = assert_plays(gltf, tmp_path / "clip.vrma")
     assert (clip.skeleton.joint_names, clip.frame_count) == (names, 5)
     assert_close(clip.joint_rot[0], [[1, 0, 0, 0]] * 4, 1e-6)
+
+
+@pytest.mark.parametrize("extension", ["VRM", "VRMC_vrm"])
+def test_a_vrm_character_with_no_animation_is_no_clip(extension, tmp_path):
+    for name, gltf in {"still.vrm": Gltf(), "walks.vrm": walking()}.items():
+        changed(gltf, {"extensions": {extension: {"humanoid": {}}}}).save(tmp_path / name)
+    with pytest.raises(ValueError, match=r"still\.vrm: it is a VRM character with no animation"):
+        mocax.load(tmp_path / "still.vrm")
+    assert mocax.MotionDataset(tmp_path).names == ["walks"]
 
 
 @pytest.mark.parametrize("spelling", [r"\1.0", r"\1e0"])

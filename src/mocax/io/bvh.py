@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mocax.inference.build import skeleton_of_nodes
-from mocax.io.bvh_syntax import BvhText, Node, parse
+from mocax.io.bvh_syntax import BvhText, Node, has_hierarchy, parse
 from mocax.io.recording import Recording, Request
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import frame_rate
@@ -35,8 +35,7 @@ class _Layout(NamedTuple):
 
 
 def read_bvh(path: Path, request: Request) -> Recording:
-    data = io.BytesIO(request.bytes_of(path))
-    text = parse(io.TextIOWrapper(data, encoding="utf-8-sig", errors="backslashreplace").read())
+    text = parse(_decoded(request.bytes_of(path)))
     if len(text.rows) > text.declared_frames:
         message = f"{path} declares {text.declared_frames} frames; read all {len(text.rows)} rows"
         warnings.warn(message, stacklevel=5)
@@ -53,6 +52,16 @@ def read_bvh(path: Path, request: Request) -> Recording:
         fps=_frame_rate(text.frame_time),
     )
     return Recording(clip, layout.has_world_root)
+
+
+def starts_as_bvh(path: Path) -> bool:
+    """Whether a file is BVH text, going by its first MiB, which leaves room for any title."""
+    with path.open("rb") as file:
+        return has_hierarchy(_decoded(file.read(2**20)))
+
+
+def _decoded(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "backslashreplace").read()
 
 
 def _without_anchors(text: BvhText) -> tuple[Node, ...]:

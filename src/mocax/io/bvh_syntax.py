@@ -87,6 +87,10 @@ class _Tokens:
         return " ".join(words)
 
 
+def has_hierarchy(text: str) -> bool:
+    return _HIERARCHY.search(text) is not None
+
+
 def parse(text: str) -> BvhText:
     """The nodes in file order. Each ROOT has the parent -1."""
     if "," in text and _COMMA_IN_FRAME_TIME.search(text):

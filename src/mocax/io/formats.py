@@ -61,7 +61,7 @@ def by_suffix(*formats: Format) -> dict[str, Format]:
 
 _GLTF = Format(
     "glTF",
-    (".gltf", ".vrma"),
+    (".gltf", ".vrm", ".vrma"),
     read_gltf,
     metres_per_unit=1.0,
     has_takes=True,

@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.inference.from_motion import infer_rig, observed_up_axis
 from mocax.io.body_models import BodyModels
+from mocax.io.bvh import starts_as_bvh
 from mocax.io.extract import Extraction, on_rig
-from mocax.io.formats import FORMATS, Format, format_names, format_of
+from mocax.io.formats import FORMATS, Format, alternatives, format_names, format_of
 from mocax.io.people import find_people, holds_keypoints, load_people
 from mocax.io.recording import LineError, Recording, Request, body_of
 from mocax.motion.arrays import MotionArrays
@@ -252,6 +253,13 @@ def _read_in_its_format(
     if path.suffix.lower() in {".npy", ".pkl"} - SUFFIXES:
         raise ValueError(
             f"load reads {format_names()} files; for arrays, use from_smpl or from_keypoints"
+        )
+    # A pipe can be read only once.
+    if path.suffix.lower() not in SUFFIXES and path.is_file() and not starts_as_bvh(path):
+        suffix = f"the unknown suffix {path.suffix!r}" if path.suffix else "no suffix"
+        raise ValueError(
+            f"it has {suffix}, and is not BVH text in UTF-8; "
+            f"{format_names()} files must end in {alternatives(SUFFIXES)}"
         )
     file_format = format_of(path)
     if given := [name for name in _KEYPOINT_OPTIONS if getattr(options, name) is not None]:

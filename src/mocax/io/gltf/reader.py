@@ -1,4 +1,4 @@
-"""Reading one animation of a `.glb`, `.gltf` or `.vrma` file, in metres with Y up."""
+"""Reading one animation of a `.glb`, `.gltf`, `.vrm` or `.vrma` file, in metres with Y up."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,11 +28,15 @@ from mocax.rotations import quat_apply, quat_inverse, quat_multiply, quaternion
 from mocax.skeleton.axes import AXIS_NAMES
 
 _ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
+# The extensions of versions 0 and 1.
+_VRM_CHARACTER = ("VRM", "VRMC_vrm")
 
 
 def read_gltf(path: Path, request: Request) -> Recording:
     document = Document(request.bytes_of(path), path)
     animations = objects(document.root, "animations")
+    if not animations and any(nested(document.root, "extensions", x) for x in _VRM_CHARACTER):
+        raise ValueError("it is a VRM character with no animation; VRM keeps motion in .vrma files")
     channels = [curves.channels_of(animation) for animation in animations]
     tree = skeleton_tree(document.root, (node for targets in channels for node, _ in targets))
     nodes = set(tree.nodes)
