@@ -207,6 +207,44 @@ def test_a_second_root_is_a_prop_or_a_character_to_choose(read):
     assert read(with_second_root("B:Hips"), root="Hips") == read(CLEAN)
 
 
+def branch(name, *below):
+    return f"JOINT {name} {{ OFFSET 0 1 0 {' '.join(below)} }}"
+
+
+def figure(top, *limbs):
+    """A trunk of two joints with two limbs each."""
+    chains = [branch(f"{x}1", branch(f"{x}2", branch(f"{x}3"))) for x in limbs]
+    return branch(top, *chains[:2], branch(f"{top}Chest", *chains[2:]))
+
+
+def with_roots(*trees):
+    roots = (x.replace("JOINT", "ROOT", 1).replace("{", "{ CHANNELS 1 Xposition", 1) for x in trees)
+    rows = "\n".join(" ".join(value * len(trees)) for value in "12")
+    return f"HIERARCHY {' '.join(roots)}\nMOTION\nFrames: 2\nFrame Time: 0.1\n{rows}"
+
+
+PERSON = figure("Hips", "LeftLeg", "RightLeg", "LeftArm", "RightArm")
+
+
+def test_a_character_whose_names_say_nothing_is_known_by_its_limbs(read):
+    text = with_roots(PERSON, figure("Beast", *"abcd"))
+    with pytest.raises(ValueError, match=r"2 characters, 'Hips'.*'Beast'"):
+        read(text)
+    assert read(text, root="Beast").skeleton.num_joints == 14
+    for other in (figure("Cape", *"ab"), figure("Hand.L", *"abcd")):
+        assert read(with_roots(PERSON, other)).skeleton.num_joints > 14
+
+
+def test_two_characters_may_hang_from_one_root(read):
+    text = with_roots(
+        branch("Scene", branch("Group", PERSON, PERSON.replace("JOINT ", "JOINT B:")))
+    )
+    with pytest.raises(ValueError, match=r"2 characters, 'Hips'.*'B:Hips'"):
+        read(text)
+    assert read(text, root="B:Hips").skeleton.num_joints == 14
+    assert read(text, root="Scene").skeleton.num_joints == 30
+
+
 def test_rows_beyond_the_declared_count_are_kept(read):
     with pytest.warns(UserWarning, match="declares 1 frames; read all 2"):
         assert read(CLEAN.replace("Frames: 2", "Frames: 1")) == read(CLEAN)

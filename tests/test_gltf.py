@@ -177,6 +177,54 @@ def test_of_two_characters_one_must_be_picked(is_named, path):
         assert_close(clip.joint_pos, gltf.positions(TIMES, nodes, take), 1e-6)
 
 
+def with_a_dog():
+    """A second character in nodes 6 to 10, with an animation of its own. Its paw is a root too."""
+    gltf = walking().animate(6, "rotation", TIMES, quats(6, 5), take=1)
+    gltf.animate(10, "translation", TIMES, quats(0, 5)[:, :3], take=1)
+    names = ["DogArmature", "Body", "Neck", "Snout", "Tail", "Paw.L"]
+    for name, children in zip(names, [[6, 10], [7, 9], [8], [], [], []], strict=True):
+        gltf.nodes.append({"name": name, "children": children, "translation": [0.2, 0.1, 0]})
+    gltf.root["skins"].append({"joints": [6, 7, 8, 9, 10]})
+    return gltf
+
+
+@pytest.mark.parametrize("scenes", [[[0, 5]], [[0], [5]]])
+def test_two_different_characters_are_not_fused(scenes, path):
+    gltf = changed(with_a_dog(), {"scenes": [{"nodes": nodes} for nodes in scenes]})
+    with pytest.raises(ValueError, match=r"2 characters, 'Hips' \(or 1\), 'Body' \(or 5\); pick"):
+        mocax.load(gltf.save(path))
+    for take, (root, nodes) in enumerate({"Hips": range(1, 5), "Body": range(6, 11)}.items()):
+        clip = mocax.load(path, root=root, include_positions=True)
+        assert_close(clip.joint_pos, gltf.positions(TIMES, nodes, take), 1e-6)
+
+
+def test_without_skins_the_scenes_tell_characters_apart(path):
+    gltf = changed(with_a_dog(), {"skins": [], "scenes": [{"nodes": [0]}, {"nodes": [5]}]})
+    with pytest.raises(ValueError, match="2 characters"):
+        mocax.load(gltf.save(path))
+
+
+def test_a_skeleton_does_not_pick_a_character_that_the_take_leaves_still(path):
+    dog = mocax.load(with_a_dog().save(path), root="Body")
+    assert mocax.load(path, skeleton=dog.skeleton, take=1) == dog
+    with pytest.raises(ValueError, match="pick one with root="):
+        mocax.load(path, skeleton=dog.skeleton)
+
+
+@pytest.mark.parametrize(
+    ("changes", "count"),
+    [
+        ({"skins": [{"joints": [*range(1, 5), *range(6, 11)]}]}, 9),
+        ({"nodes/0/children": [1, 6, 10], "nodes/5/children": []}, 9),
+        ({"nodes/3/children": [5]}, 9),
+        ({"skins/1/joints": [6, 7, 8]}, 7),
+    ],
+    ids=["one skin", "one armature", "held", "prop"],
+)
+def test_several_trees_or_skins_may_be_one_character(changes, count, path):
+    assert mocax.load(changed(with_a_dog(), changes).save(path)).skeleton.num_joints == count
+
+
 def test_takes_are_the_animations_that_move_the_skeleton(path):
     gltf = Gltf().animate(4, "weights", TIMES, TIMES)
     for take in (1, 2):

@@ -8,15 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mocax.io.body_models import BodyModels
+from mocax.io.characters import Hierarchy, find_characters
 from mocax.io.conversion import Conversion
 from mocax.kinematics.selection import regraft
 from mocax.motion.arrays import MotionArrays
 from mocax.rotations import planes, quaternion
-from mocax.skeleton.body import Body
 from mocax.skeleton.names import bare_names, find_joint
-from mocax.skeleton.parts import LIMBS, parts_by_name
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.symmetry import pairs_by_name
 from mocax.skeleton.tree import ancestors, children_of, depth_first, subtree_sizes
 
 MAX_NODES = 4096
@@ -77,6 +75,8 @@ class Recording(NamedTuple):
         side_data: Whatever else than the file it was made from, so that a dataset sees a change.
         conversion: What `save` changed to suit the format, if it wrote the file.
         characters: The people of a scene that `save` wrote, unless `root` picked one.
+        armatures: For each joint, a number that is the same for those of one armature. It is
+            empty if the format does not say.
     """
 
     clip: MotionArrays
@@ -86,6 +86,7 @@ class Recording(NamedTuple):
     side_data: tuple[bytes, ...] = ()
     conversion: Conversion | None = None
     characters: tuple[Character, ...] = ()
+    armatures: tuple[int, ...] = ()
 
     @property
     def rig(self) -> Skeleton:
@@ -97,7 +98,7 @@ def body_of(recording: Recording, root: str | int | None, like: Skeleton | None)
     """The body as a clip. Its root is `root`, or else that of the rig `like`, or else inferred."""
     rig = recording.rig
     if root is not None:
-        joints = depth_first(rig.parents, find_joint(root, rig.joint_names))
+        joints = _joints_from(recording, find_joint(root, rig.joint_names))
     elif recording.is_rigged:
         return recording.clip
     else:
@@ -116,48 +117,43 @@ def _joints_like(recording: Recording, like: Skeleton) -> list[int] | None:
     except ValueError:
         return None
     below = depth_first(rig.parents, root)
-    return below if len(below) >= like.num_joints else _with_side_branches(rig, root)
+    if len(_characters(recording)) > 1 and not _turning_joints(recording.clip)[below].any():
+        # The take was chosen for another character, and only `root` can choose it for this one.
+        return None
+    return below if len(below) >= like.num_joints else _with_side_branches(recording, root)
 
 
 def _body_joints(recording: Recording) -> list[int]:
-    top = _main_tree(recording.rig) if recording.has_world_root else 0
-    return _with_side_branches(recording.rig, _travelling_hips(recording, top))
+    rig, bodies = recording.rig, sorted(tops[0] for tops in _characters(recording))
+    if len(bodies) > 1:
+        choices = ", ".join(f"{rig.joint_names[top]!r} (or {top})" for top in bodies)
+        raise ValueError(f"it holds {len(bodies)} characters, {choices}; pick one with root=")
+    return _with_side_branches(recording, _travelling_hips(recording, bodies[0]))
 
 
-def _with_side_branches(rig: Skeleton, root: int) -> list[int]:
-    """`root` and all below it, then the branches beside it, such as an animator's handles."""
-    below = depth_first(rig.parents, root)
-    taken = {*below, *ancestors(rig.parents, root)}
-    return below + [joint for joint in depth_first(rig.parents) if joint not in taken]
+def _joints_from(recording: Recording, root: int) -> list[int]:
+    """`root` and all below it. One character of several also keeps the rest of its armature."""
+    characters = _characters(recording)
+    if len(characters) > 1 and any(tops[0] == root for tops in characters):
+        return _with_side_branches(recording, root)
+    return depth_first(recording.rig.parents, root)
 
 
-def _main_tree(rig: Skeleton) -> int:
-    sizes, tops = subtree_sizes(rig.parents), children_of(rig.parents)[0]
-    main = max(tops, key=lambda top: sizes[top])
-    people = [top for top in tops if top == main or _is_a_character(rig, top, main)]
-    if len(people) > 1:
-        choices = ", ".join(f"{rig.joint_names[top]!r} (or {top})" for top in people)
-        raise ValueError(f"it holds {len(people)} characters, {choices}; pick one with root=")
-    return main
+def _with_side_branches(recording: Recording, root: int) -> list[int]:
+    """`root` and all below it, then its character's other branches, such as IK handles."""
+    parents, characters = recording.rig.parents, _characters(recording)
+    below, above, tops = depth_first(parents, root), {*ancestors(parents, root)}, [0]
+    if len(characters) > 1:
+        tops = [top for own in characters if own[0] in {root, *above} for top in own]
+    taken = {*below, *above}
+    return below + [x for top in tops for x in depth_first(parents, top) if x not in taken]
 
 
-def _is_a_character(rig: Skeleton, top: int, main: int) -> bool:
-    """Whether a tree repeats the `main` one, by name or in shape, or has four limbs of its own."""
-    joints, bare = depth_first(rig.parents, top), bare_names(rig.joint_names)
-    parents = _parents_below(rig, top)
-    # Joints that had no names differ only in their numbers. A left and a right hand are one body.
-    is_numbered_alike = re.sub(r"\d", "", bare[top]) == re.sub(r"\d", "", bare[main])
-    is_copy = len({*parents}) < len(parents) and parents == _parents_below(rig, main)
-    if bare[top] == bare[main] or (is_numbered_alike and is_copy):
-        return True
-    body = Body(tuple(rig.joint_names[joint] for joint in joints), parents)
-    return {*LIMBS} <= {*parts_by_name(body, pairs_by_name(body.names, parents))}
-
-
-def _parents_below(rig: Skeleton, top: int) -> tuple[int, ...]:
-    """The tree of `top` and its descendants, numbered depth first."""
-    place = {old: new for new, old in enumerate(depth_first(rig.parents, top))}
-    return tuple(place.get(rig.parents[joint], -1) for joint in place)
+def _characters(recording: Recording) -> tuple[tuple[int, ...], ...]:
+    rig = recording.rig
+    return find_characters(
+        Hierarchy(rig.joint_names, rig.parents, recording.has_world_root, recording.armatures)
+    )
 
 
 def _travelling_hips(recording: Recording, top: int) -> int:
@@ -165,7 +161,7 @@ def _travelling_hips(recording: Recording, top: int) -> int:
     rig, moves = recording.rig, moving_joints(recording.clip)
     if moves[top]:
         return top
-    turns = np.ptp(np.asarray(recording.clip.joint_rot), axis=0).max(axis=-1) > 1e-6
+    turns = _turning_joints(recording.clip)
     sizes, children = subtree_sizes(rig.parents), children_of(rig.parents)
     is_hips = [bool(_HIPS.search(name)) for name in bare_names(rig.joint_names)]
     joint, branched = top, False
@@ -197,6 +193,10 @@ def _without_sign_flips(clip: MotionArrays) -> MotionArrays:
         return clip
     quats = quaternion.make_continuous(planes.split(clip.joint_rot), from_positive=True)
     return clip.replace(joint_rot=planes.join(quats))
+
+
+def _turning_joints(clip: MotionArrays) -> np.ndarray:
+    return np.ptp(np.asarray(clip.joint_rot), axis=0).max(axis=-1) > 1e-6
 
 
 def moving_joints(clip: MotionArrays) -> np.ndarray:

@@ -48,7 +48,8 @@ def field(entry: Json, key: str, kind: type, default: Any = _REQUIRED) -> Any:
     value = whole(entry.get(key))
     if value is None and default is not _REQUIRED:
         return default
-    if type(value) is kind and (kind is not int or value >= 0):
+    is_of_kind = type(value) is kind
+    if is_of_kind and (kind is not int or value >= 0):
         return value
     raise ValueError(f"{key!r} must be {_KINDS[kind]}, in {reprlib.repr(entry)}")
 

@@ -83,6 +83,26 @@ def character_nodes(tree: Tree, root: str | int | None) -> set[int]:
     return {tree.nodes[place] for place in places}
 
 
+def armatures(root: Json, tree: Tree) -> list[int]:
+    """For each joint, a number that is the same for all those that the file ties together.
+
+    A shared parent or skin ties them. In a file without skins, a shared scene does.
+    """
+    skins = [index_list(skin, "joints") for skin in objects(root, "skins")]
+    scenes = [index_list(scene, "nodes") for scene in objects(root, "scenes")]
+    scene_of = {node: number for number, nodes in enumerate(scenes) for node in nodes}
+    labels: dict[int, int] = {}
+    for place, (node, parent) in enumerate(zip(tree.nodes, tree.parents, strict=True)):
+        if parent >= 0 and (not skins or place in tree.names):
+            labels[node] = labels[tree.nodes[parent]]
+        else:
+            labels[node] = node if skins else scene_of.get(node, 0)
+    for joints in skins:
+        if len(tied := {labels[x] for x in joints if x in labels}) > 1:
+            labels |= dict.fromkeys([x for x in labels if labels[x] in tied], min(tied))
+    return [labels[tree.nodes[place]] for place, name in tree.names.items() if name is not None]
+
+
 def saved_people(root: Json, tree: Tree) -> dict[int, str]:
     """For a scene that `save` wrote: the name of each person's root, by the node above it."""
     if nested(root, "asset", "extras", EXTRAS) is None:

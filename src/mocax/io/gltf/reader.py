@@ -13,6 +13,7 @@ from mocax.io.gltf.document import Document, Json, json_text, nested, objects
 from mocax.io.gltf.nodes import (
     EXTRAS,
     Tree,
+    armatures,
     character_nodes,
     human_bones,
     needs_world_root,
@@ -60,6 +61,7 @@ def read_gltf(path: Path, request: Request) -> Recording:
         side_data=tuple(document.side_files.values()),
         conversion=_saved_conversion(document.root),
         characters=_characters(people, hiding, timeline),
+        armatures=(-1,) * recording.has_world_root + tuple(armatures(document.root, tree)),
     )
 
 
