@@ -294,6 +294,7 @@ def test_faults_that_leave_the_motion_alone_are_ignored(path):
         "buffers": [{"byteLength": 1}, {"uri": "missing.bin"}],
         "images": [{"uri": "missing.png"}],
         "meshes": [None],
+        "scenes": [{"nodes": "all"}],
         "extensionsRequired": ["KHR_draco_mesh_compression", "EXT_meshopt_compression"],
     }
     clean = assert_plays(gltf, path)

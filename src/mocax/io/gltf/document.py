@@ -45,12 +45,14 @@ _KINDS = {int: "a whole number of 0 or more", str: "text", list: "a list", dict:
 
 def field(entry: Json, key: str, kind: type, default: Any = _REQUIRED) -> Any:
     """`entry[key]`, which must be of `kind`. Some exporters write null for what they leave out."""
-    value = whole(entry.get(key))
+    value: Any = entry.get(key)
     if value is None and default is not _REQUIRED:
         return default
     is_of_kind = type(value) is kind
     if is_of_kind and (kind is not int or value >= 0):
         return value
+    if kind is int and type(number := whole(value)) is int and number >= 0:
+        return number
     raise ValueError(f"{key!r} must be {_KINDS[kind]}, in {reprlib.repr(entry)}")
 
 

@@ -89,7 +89,7 @@ def armatures(root: Json, tree: Tree) -> list[int]:
     A shared parent or skin ties them. In a file without skins, a shared scene does.
     """
     skins = [index_list(skin, "joints") for skin in objects(root, "skins")]
-    scenes = [index_list(scene, "nodes") for scene in objects(root, "scenes")]
+    scenes = [] if skins else [index_list(scene, "nodes") for scene in objects(root, "scenes")]
     scene_of = {node: number for number, nodes in enumerate(scenes) for node in nodes}
     labels: dict[int, int] = {}
     for place, (node, parent) in enumerate(zip(tree.nodes, tree.parents, strict=True)):
