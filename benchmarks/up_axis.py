@@ -2,8 +2,9 @@
 
     python benchmarks/up_axis.py FOLDER
 
-FOLDER holds the real files of the tests. Each take is cut into windows. Each window is left
-upright or laid down, put on a floor at zero or off it, and turned to each up axis.
+FOLDER holds the real files of the tests. Each take is judged whole, centred, and cut into windows.
+Each window is left upright or laid down, put on a floor at zero or off it, and turned to each up
+axis.
 """
 
 import functools
@@ -27,6 +28,7 @@ from mocax.skeleton.landmarks import limb_chains, supporting_joints
 # Degrees about the body's long axis, from lying on the back.
 ROLLS = {"supine": 0, "prone": 180, "on the side": 90, "on a bench": 180}
 WINDOW_SECONDS = (1, 3)
+KINECT_SETS = ("msr_action3d", "nw_ucla", "utkinect")
 UP = np.array([0, 1.0, 0])
 SMPL_PELVIS = np.array([0, -0.22, 0.03])
 
@@ -238,7 +240,7 @@ def recorded(folder: Path) -> Iterator[tuple[str, mocax.MotionArrays, str]]:
             mocax.from_keypoints(np.load(path), mocax.smpl_skeleton(22), fps=20),
             "+y",
         )
-    for path in sorted(folder.glob("recognition/*.npz")):
+    for path in (folder / "recognition" / f"{name}.npz" for name in KINECT_SETS):
         with np.load(path) as data:
             takes = np.split(data["points"] / 1000, np.cumsum(data["lengths"])[:-1])
         for points in takes:
@@ -270,6 +272,13 @@ def take_of(group: str, clip: mocax.MotionArrays, up: str) -> Take:
     return Take(group, clip)
 
 
+def centred(take: Take) -> Iterator[tuple[str, mocax.MotionArrays]]:
+    """The whole take without its floor, as exporters and preprocessing leave it."""
+    kind = "keypoints" if take.clip.joint_rot is None else "bones"
+    yield f"{kind}, root starts at the origin", shifted(take.clip, -take.clip.root_pos[0])
+    yield f"{kind}, root pinned to the origin", shifted(take.clip, -take.clip.root_pos)
+
+
 def verdict(found: str | None, up: str) -> str:
     return "open" if found is None else "right" if found == up else "wrong"
 
@@ -291,6 +300,11 @@ def main(folder: Path, seed: int = 4, takes_per_group: int = 34) -> None:
         whole[group][verdict(found, up)] += 1
         groups[group].append(take_of(group, clip, up))
     report("Whole takes", whole)
+    at_origin = defaultdict(Counter)
+    for take in (x for takes in groups.values() for x in takes if x.judge is inferred_up):
+        for row, clip in centred(take):
+            at_origin[row][verdict(inferred_up(clip), "+y")] += 1
+    report("Centred takes", at_origin)
     for takes in groups.values():
         for index in np.resize(random.permutation(len(takes)), takes_per_group):
             take = takes[index]

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 import struct
 
 import numpy as np
@@ -30,7 +31,7 @@ def assert_plays(gltf, path, *, start=0, nodes=(1, 2, 3, 4), tolerance=2e-6, **o
     return clip
 
 
-@pytest.mark.parametrize("name", ["a.glb", "a.gltf", "a.vrma", "A.GLB"])
+@pytest.mark.parametrize("name", ["a.glb", "a.gltf", "a.vrm", "a.vrma", "A.GLB"])
 def test_each_container_gives_the_keys_as_frames(name, tmp_path):
     clip = assert_plays(walking(), tmp_path / name)
     assert (clip.frame_count, clip.fps, clip.joint_trans) == (5, 30, None)
@@ -176,6 +177,54 @@ def test_of_two_characters_one_must_be_picked(is_named, path):
         assert_close(clip.joint_pos, gltf.positions(TIMES, nodes, take), 1e-6)
 
 
+def with_a_dog():
+    """A second character in nodes 6 to 10, with an animation of its own. Its paw is a root too."""
+    gltf = walking().animate(6, "rotation", TIMES, quats(6, 5), take=1)
+    gltf.animate(10, "translation", TIMES, quats(0, 5)[:, :3], take=1)
+    names = ["DogArmature", "Body", "Neck", "Snout", "Tail", "Paw.L"]
+    for name, children in zip(names, [[6, 10], [7, 9], [8], [], [], []], strict=True):
+        gltf.nodes.append({"name": name, "children": children, "translation": [0.2, 0.1, 0]})
+    gltf.root["skins"].append({"joints": [6, 7, 8, 9, 10]})
+    return gltf
+
+
+@pytest.mark.parametrize("scenes", [[[0, 5]], [[0], [5]]])
+def test_two_different_characters_are_not_fused(scenes, path):
+    gltf = changed(with_a_dog(), {"scenes": [{"nodes": nodes} for nodes in scenes]})
+    with pytest.raises(ValueError, match=r"2 characters, 'Hips' \(or 1\), 'Body' \(or 5\); pick"):
+        mocax.load(gltf.save(path))
+    for take, (root, nodes) in enumerate({"Hips": range(1, 5), "Body": range(6, 11)}.items()):
+        clip = mocax.load(path, root=root, include_positions=True)
+        assert_close(clip.joint_pos, gltf.positions(TIMES, nodes, take), 1e-6)
+
+
+def test_without_skins_the_scenes_tell_characters_apart(path):
+    gltf = changed(with_a_dog(), {"skins": [], "scenes": [{"nodes": [0]}, {"nodes": [5]}]})
+    with pytest.raises(ValueError, match="2 characters"):
+        mocax.load(gltf.save(path))
+
+
+def test_a_skeleton_does_not_pick_a_character_that_the_take_leaves_still(path):
+    dog = mocax.load(with_a_dog().save(path), root="Body")
+    assert mocax.load(path, skeleton=dog.skeleton, take=1) == dog
+    with pytest.raises(ValueError, match="pick one with root="):
+        mocax.load(path, skeleton=dog.skeleton)
+
+
+@pytest.mark.parametrize(
+    ("changes", "count"),
+    [
+        ({"skins": [{"joints": [*range(1, 5), *range(6, 11)]}]}, 9),
+        ({"nodes/0/children": [1, 6, 10], "nodes/5/children": []}, 9),
+        ({"nodes/3/children": [5]}, 9),
+        ({"skins/1/joints": [6, 7, 8]}, 7),
+    ],
+    ids=["one skin", "one armature", "held", "prop"],
+)
+def test_several_trees_or_skins_may_be_one_character(changes, count, path):
+    assert mocax.load(changed(with_a_dog(), changes).save(path)).skeleton.num_joints == count
+
+
 def test_takes_are_the_animations_that_move_the_skeleton(path):
     gltf = Gltf().animate(4, "weights", TIMES, TIMES)
     for take in (1, 2):
@@ -208,6 +257,32 @@ def test_a_vrm_has_standard_names_and_its_rest_pose_has_no_rotation(tmp_path):
     assert_close(clip.joint_rot[0], [[1, 0, 0, 0]] * 4, 1e-6)
 
 
+@pytest.mark.parametrize("extension", ["VRM", "VRMC_vrm"])
+def test_a_vrm_character_with_no_animation_is_no_clip(extension, tmp_path):
+    for name, gltf in {"still.vrm": Gltf(), "walks.vrm": walking()}.items():
+        changed(gltf, {"extensions": {extension: {"humanoid": {}}}}).save(tmp_path / name)
+    with pytest.raises(ValueError, match=r"still\.vrm: it is a VRM character with no animation"):
+        mocax.load(tmp_path / "still.vrm")
+    assert mocax.MotionDataset(tmp_path).names == ["walks"]
+
+
+@pytest.mark.parametrize("spelling", [r"\1.0", r"\1e0"])
+@pytest.mark.parametrize("is_vrm", [False, True])
+def test_every_whole_number_may_be_written_as_a_float(spelling, is_vrm, tmp_path):
+    # The specification allows both, and Khronos's validator and three.js take them.
+    gltf = walking()
+    if is_vrm:
+        bones = {name: {"node": node} for node, name in enumerate("abcd", 1)}
+        gltf.root["extensions"] = {"VRMC_vrm_animation": {"humanoid": {"humanBones": bones}}}
+    gltf.root["scenes"] = [{"nodes": [0]}]
+    clean = mocax.load(path := gltf.save(tmp_path / "clip.gltf"))
+    text, count = re.subn(r"(?<= )(\d+)(?=,?\n)", spelling, path.read_text())
+    path.write_text(text)
+    assert count > 60
+    assert mocax.load(path) == clean
+    assert clean.skeleton.parents == (-1, 0, 1, 0)
+
+
 def test_faults_that_leave_the_motion_alone_are_ignored(path):
     gltf = walking().animate(99, "rotation", TIMES, quats(0, 5))
     gltf.animate(3, "rotation", TIMES, 1.01 * quats(0, 5), "linear")
@@ -219,6 +294,7 @@ def test_faults_that_leave_the_motion_alone_are_ignored(path):
         "buffers": [{"byteLength": 1}, {"uri": "missing.bin"}],
         "images": [{"uri": "missing.png"}],
         "meshes": [None],
+        "scenes": [{"nodes": "all"}],
         "extensionsRequired": ["KHR_draco_mesh_compression", "EXT_meshopt_compression"],
     }
     clean = assert_plays(gltf, path)
@@ -255,6 +331,8 @@ SHEAR = [1, 0, 0, 0, 0.5, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]
         ({"animations": []}, "no animation that moves it"),
         ({"animations": [], "skins": []}, "no skeleton"),
         ({"skins/0/joints": [1, 9]}, r"nodes\[9\], which does not exist"),
+        ({"nodes/2/children": [3.5]}, r"'children' must hold whole numbers, got \[3.5\]"),
+        ({"skins/0/joints": [1, "2"]}, "'joints' must hold whole numbers"),
         ({"nodes/3/children": [0]}, "form a cycle"),
         ({"nodes/4/children": [3]}, "node 3 has several parents"),
         ({"nodes/3/translation": [0, float("nan"), 0]}, "translation of node 3 must be 3 finite"),
@@ -330,6 +408,53 @@ def test_a_buffer_may_lie_below_the_file(uri, inner):
 def test_a_buffer_outside_the_folder_is_never_read(uri, name, inner):
     with pytest.raises(ValueError, match="is outside the file's folder"):
         mocax.load(walking().save(inner / name, uri.format(top=inner.parent)))
+
+
+def linked(link, target):
+    for path in (link, target):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(os.path.relpath(target, link.parent))
+    return target
+
+
+@pytest.mark.parametrize("shared", [(), ("bin",), ("gltf",), ("bin", "gltf")])
+def test_the_links_of_a_hubs_cache_are_followed(shared, tmp_path):
+    # The layout of huggingface_hub 2.9. A blob may be a link in turn, into the shared store.
+    repository = tmp_path / "hub/datasets--lab--motion"
+    snapshot = repository / "snapshots/1110a243"
+    text = walking().save(tmp_path / "a.gltf", "data/a.bin").read_bytes()
+    for kind, name, data in (("gltf", "a.gltf", text), ("bin", "data/a.bin", walking().data)):
+        blob = linked(snapshot / "walks" / name, repository / "blobs" / f"{kind}0")
+        if kind in shared:
+            blob = linked(blob, tmp_path / "hub/blobs" / kind[:2] / f"{kind}1")
+        blob.write_bytes(data)
+    (sample,) = mocax.MotionDataset(snapshot, include_positions=True)
+    assert sample.name == "walks/a"
+    assert_close(sample["motion"].joint_pos, walking().positions(TIMES), 1e-6)
+
+
+def test_a_file_and_its_buffer_may_be_links_into_one_folder(inner):
+    text = walking().save(inner / "plain.gltf", "a.bin").read_bytes()
+    linked(inner / "a.gltf", inner.parent / "store/1").write_bytes(text)
+    linked(inner / "a.bin", inner.parent / "store/2").write_bytes(walking().data)
+    assert_close(mocax.load(inner / "a.gltf").root_pos, walking().positions(TIMES)[:, 0], 1e-6)
+    with pytest.raises(ValueError, match="is outside the file's folder"):
+        mocax.load(inner / "plain.gltf")
+
+
+@pytest.mark.parametrize("uri", ["link.bin", "blob.bin", "../../blobs/2"])
+@pytest.mark.parametrize("real", ["hub/repo/blobs/1", "1"])
+def test_a_linked_file_reads_nothing_outside_its_store(uri, real, tmp_path):
+    snapshot, outside = tmp_path / "hub/repo/snapshots/main", tmp_path / "private/outside.bin"
+    text = walking().save(tmp_path / "a.gltf", uri).read_bytes()
+    linked(snapshot / "a.gltf", tmp_path / real).write_bytes(text)
+    linked(snapshot / "link.bin", outside).write_bytes(walking().data)
+    linked(tmp_path / "hub/blobs", outside.parent)
+    linked(snapshot / "blob.bin", tmp_path / "hub/blobs/outside.bin")
+    (tmp_path / "hub/repo/blobs").mkdir(exist_ok=True)
+    (tmp_path / "hub/repo/blobs/2").write_bytes(walking().data)
+    with pytest.raises(ValueError, match="is outside the file's folder"):
+        mocax.load(snapshot / "a.gltf")
 
 
 def test_a_buffer_must_be_an_ordinary_file_within_the_limit(inner, monkeypatch):

@@ -12,9 +12,10 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.files import (
     Outputs,
+    body_among,
     find_inputs,
     outside_output,
-    read_body,
+    read_take,
     relative_name,
     save_clip,
 )
@@ -62,7 +63,9 @@ def augment(
         numbered = (output / f"{name.with_suffix('')}_aug{n:03}.{suffix}" for n in range(copies))
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)
-        body, replaced = without_calibration_pose(read_body(path, loading))
+        body, replaced = without_calibration_pose(
+            body_among(paths, path, read_take(path, loading), loading)
+        )
         if replaced:
             console.say(f"note: {calibration_note([str(path)])}", err=True)
         clip = loading.apply(body)

@@ -10,9 +10,10 @@ import typer
 from mocax.cli import console, options
 from mocax.cli.files import (
     Outputs,
+    body_among,
     find_inputs,
     outside_output,
-    read_body,
+    read_take,
     relative_name,
     save_clip,
 )
@@ -119,7 +120,8 @@ def convert(
             clip = retargeting.result(path)
             stated = retargeting.target.metres_per_unit
         else:
-            clip, stated = read_body(path, loading), format_of(path).metres_per_unit
+            clip = body_among(paths, path, read_take(path, loading), loading)
+            stated = format_of(path).metres_per_unit
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
             kept = select_joints(clip, names) if names else clip

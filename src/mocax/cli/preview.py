@@ -11,7 +11,7 @@ import typer
 
 from mocax.cli import console, options
 from mocax.cli.augment import standard_for
-from mocax.cli.files import read_body
+from mocax.cli.files import read_take
 from mocax.cli.people import read_scene
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.buckets import bucket_size
@@ -55,7 +55,7 @@ def preview(
         if people := holds_keypoints(file) and find_people(file):
             clip = read_scene(people, loading)
         else:
-            clip = loading.apply(read_body(file, loading))
+            clip = loading.apply(loading.rigged_body(read_take(file, loading)))
         if to is None:
             results, titles = _draws(clip, draws, seed, mirror)
         elif people:

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
-from mocax.inference.from_motion import infer_rig
+from mocax.inference.from_motion import infer_rig, observed_up_axis
 from mocax.io.body_models import BodyModels
+from mocax.io.bvh import starts_as_bvh
 from mocax.io.extract import Extraction, on_rig
-from mocax.io.formats import FORMATS, Format, format_names, format_of
+from mocax.io.formats import FORMATS, Format, alternatives, format_names, format_of
 from mocax.io.people import find_people, holds_keypoints, load_people
 from mocax.io.recording import LineError, Recording, Request, body_of
 from mocax.motion.arrays import MotionArrays
@@ -212,6 +213,26 @@ def read(
     return recording if fps is None else recording._replace(clip=recording.clip.replace(fps=fps))
 
 
+def confirm_up_axis(path: Path, body: MotionArrays, options: LoadOptions) -> None:
+    """Refuse a file whose motion shows another up axis than `options` give to many files at once.
+
+    Either may be right: the files may be mixed, or this one may show someone lying down.
+    """
+    if options.up_axis is None:
+        return
+    given = str(parse_axis(options.up_axis))
+    if format_of(path).has_body_model:
+        # Its reader infers the axis, which needs no bones, but only if it is given none.
+        shown = read(path, dataclasses.replace(options, up_axis=None)).rig.world_up
+    else:
+        shown = observed_up_axis(body, given)
+    if shown not in (None, given):
+        raise ValueError(
+            f"its motion shows that {shown} is up, but up_axis= gives {given} to all the files; "
+            "leave that out, read this file alone, or give a dataset a function of a clip's name"
+        )
+
+
 def _scene_of(recording: Recording, options: LoadOptions) -> Scene:
     """The file's characters on one rig, whose joint names lack the prefix of each person."""
     roots, present = zip(*recording.characters, strict=True)
@@ -240,6 +261,13 @@ def _read_in_its_format(
     if path.suffix.lower() in {".npy", ".pkl"} - SUFFIXES:
         raise ValueError(
             f"load reads {format_names()} files; for arrays, use from_smpl or from_keypoints"
+        )
+    # A pipe can be read only once.
+    if path.suffix.lower() not in SUFFIXES and path.is_file() and not starts_as_bvh(path):
+        suffix = f"the unknown suffix {path.suffix!r}" if path.suffix else "no suffix"
+        raise ValueError(
+            f"it has {suffix}, and is not BVH text in UTF-8; "
+            f"{format_names()} files must end in {alternatives(SUFFIXES)}"
         )
     file_format = format_of(path)
     if given := [name for name in _KEYPOINT_OPTIONS if getattr(options, name) is not None]:

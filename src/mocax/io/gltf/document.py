@@ -51,9 +51,22 @@ def field(entry: Json, key: str, kind: type, default: Any = _REQUIRED) -> Any:
     is_of_kind = type(value) is kind
     if is_of_kind and (kind is not int or value >= 0):
         return value
-    if kind is int and type(value) is float and value.is_integer() and value >= 0:
-        return int(value)
+    if kind is int and type(number := whole(value)) is int and number >= 0:
+        return number
     raise ValueError(f"{key!r} must be {_KINDS[kind]}, in {reprlib.repr(entry)}")
+
+
+def whole(value: Any) -> Any:
+    """glTF lets a file write the integer 3 as 3.0 or 3e0. Any other value is returned as it is."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def index_list(entry: Json, key: str) -> list[int]:
+    """The indices in the list `entry[key]`. Exporters write null for a node that was deleted."""
+    indices = [whole(x) for x in field(entry, key, list, ()) if x is not None]
+    if any(type(x) is not int for x in indices):
+        raise ValueError(f"{key!r} must hold whole numbers, got {reprlib.repr(indices)}")
+    return indices
 
 
 def objects(entry: Json, key: str) -> list[Json]:
@@ -104,12 +117,12 @@ class Document:
         side_files: The contents of the buffers that were read from other files.
     """
 
-    def __init__(self, data: bytes, folder: Path) -> None:
+    def __init__(self, data: bytes, path: Path) -> None:
         file = io.BytesIO(data)
         self.root = _parsed(json_text(file))
         self._binary = _binary_chunk(memoryview(data)[file.tell() :])
         self.side_files: dict[Path, bytes] = {}
-        self._folder = folder
+        self._path = path
         self._buffers: dict[int, bytes | memoryview] = {}
 
     def count(self, accessor: int) -> int:
@@ -183,7 +196,7 @@ class Document:
             elif uri[:5].lower() == "data:":
                 self._buffers[index] = _embedded(uri)
             else:
-                self._buffers[index] = self._side_file(_inside(self._folder, uri))
+                self._buffers[index] = self._side_file(_buffer_file(self._path, uri))
         return self._buffers[index]
 
     def _side_file(self, path: Path) -> bytes:
@@ -244,16 +257,27 @@ def _embedded(uri: str) -> bytes:
         raise ValueError(f"its embedded buffer is damaged ({error})") from None
 
 
-def _inside(folder: Path, uri: str) -> Path:
-    """The file that `uri` names, which must lie in `folder` or below it, after any links."""
+def _buffer_file(document: Path, uri: str) -> Path:
+    """The file that `uri` names, which must lie in one of `_own_folders` after any links."""
     name = posixpath.normpath(urllib.parse.unquote(uri).replace("\\", "/"))
     # The name alone is judged first, since on Windows even looking up a path can use the network.
     is_local = not _SCHEME.match(name) and name.partition("/")[0] not in ("", "..")
-    path = Path(os.path.realpath(folder / name)) if is_local else None
-    if path is None or not path.is_relative_to(os.path.realpath(folder)):
+    path = Path(os.path.realpath(document.parent / name)) if is_local else None
+    if path is None or not any(map(path.is_relative_to, _own_folders(document))):
         raise ValueError(
             f"its buffer {uri[:200]!r} is outside the file's folder, so it is not read"
         )
     if not os.path.isfile(path):  # noqa: PTH113, as `is_file` raises for a name that is too long
         raise ValueError(f"its buffer {uri[:200]!r} is missing from the file's folder")
     return path
+
+
+def _own_folders(document: Path) -> list[Path]:
+    """The document's folder and, if the document is a link, the stores that it belongs to."""
+    folder, store = Path(os.path.realpath(document.parent)), Path(os.path.realpath(document)).parent
+    if folder.is_relative_to(store):
+        # It is no link, or one to a folder above, which would bring in all that lies beside it.
+        return [folder]
+    # A Hugging Face cache has a store for each repository, and one that they all share.
+    repositories = [x.parent for x in folder.parents if x.name == "snapshots"]
+    return [folder, store, *(x / "blobs" for own in repositories for x in (own, own.parent))]
