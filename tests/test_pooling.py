@@ -391,7 +391,8 @@ def real_corpus(mocap, tmp_path_factory):
 
 
 def test_real_files_are_upright_on_the_floor_and_move_as_their_sources(mocap, real_corpus):
-    assert sorted(real_corpus.skipped) == ["bvh/dog_mann", "fbx/maya_three_takes_ascii"]
+    maya = [f"fbx/maya_three_takes_ascii@{take}" for take in ("deform", "spin", "wiggle")]
+    assert sorted(real_corpus.skipped) == ["bvh/dog_mann", *maya]
     assert len(real_corpus) == 31
     for name, (source, limbs) in measures.load_labelled(mocap).items():
         clip = real_corpus[name.rpartition(".")[0]]["motion"]

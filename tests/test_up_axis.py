@@ -98,7 +98,8 @@ def test_someone_who_lies_with_the_hips_at_the_origin_is_not_taken_to_stand(post
 )
 def test_real_takes_that_stand_at_the_origin(name, mocap):
     clip = mocax.load(mocap / "bvh" / f"{name}.bvh")
-    assert found(up_axis.shifted(clip, -clip.root_pos[0])) == "+y"
+    for frames in (0, slice(None)):
+        assert found(up_axis.shifted(clip, -clip.root_pos[frames])) == "+y"
 
 
 @pytest.fixture(params=["bvh", "npz"])

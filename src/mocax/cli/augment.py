@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from mocax.cli import console, options
 from mocax.cli.files import (
     Outputs,
     body_among,
+    each_take,
     find_inputs,
     outside_output,
     read_take,
@@ -25,6 +27,7 @@ from mocax.data.buckets import bucket_size
 from mocax.data.reading.jumps import calibration_note, without_calibration_pose
 from mocax.io.formats import alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
+from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.stacking import pad
 from mocax.pipeline.pipeline import AugmentationPipeline
@@ -58,22 +61,30 @@ def augment(
     outputs = Outputs(found, overwrite=overwrite)
 
     def work(path: Path) -> None:
-        name, own = relative_name(path, source), format_of(path)
-        suffix = to or ("npz" if own.has_body_model else "bvh")
-        numbered = (output / f"{name.with_suffix('')}_aug{n:03}.{suffix}" for n in range(copies))
-        targets = [output] if is_named else list(numbered)
-        outputs.claim(targets, path)
-        body, replaced = without_calibration_pose(
-            body_among(paths, path, read_take(path, loading), loading)
-        )
+        name = relative_name(path, source)
+        suffix = to or ("npz" if format_of(path).has_body_model else "bvh")
+        takes = {"": loading} if is_named else each_take(path, loading)
+        stems = {ending: f"{name.with_suffix('')}{ending}" for ending in takes}
+        numbered = {
+            ending: [output / f"{stem}_aug{n:03}.{suffix}" for n in range(copies)]
+            for ending, stem in stems.items()
+        }
+        targets = {"": [output]} if is_named else numbered
+        outputs.claim([target for own in targets.values() for target in own], path)
+        for ending, own in takes.items():
+            body = body_among(paths, path, read_take(path, own), own)
+            write_copies(body, path, f"{name.as_posix()}{ending}", targets[ending])
+
+    def write_copies(body: MotionArrays, path: Path, name: str, targets: Sequence[Path]) -> None:
+        body, replaced = without_calibration_pose(body)
         if replaced:
-            console.say(f"note: {calibration_note([str(path)])}", err=True)
+            console.say(f"note: {calibration_note([name])}", err=True)
         clip = loading.apply(body)
         pipeline, padded = standard_for(clip, mirror), pad(clip, bucket_size(clip.frame_count))
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):
             result = pipeline(padded, key=_key(seed, name, copy))
-            save_clip(result, target, own.metres_per_unit, overwrite=overwrite)
+            save_clip(result, target, format_of(path).metres_per_unit, overwrite=overwrite)
 
     console.finish("Augmented", console.for_each_file(paths, "Augmenting", work), paths)
 
@@ -89,7 +100,7 @@ def standard_for(clip: Motion, mirror: bool) -> AugmentationPipeline:
     return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0, **switched_off)
 
 
-def _key(seed: int, name: Path, copy: int) -> jax.Array:
+def _key(seed: int, name: str, copy: int) -> jax.Array:
     """The key depends on the name, so that adding a file or a copy changes no other result."""
-    label = np.uint32(zlib.crc32(os.fsencode(name.as_posix())))
+    label = np.uint32(zlib.crc32(os.fsencode(name)))
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), label), copy)

@@ -11,6 +11,7 @@ from mocax.cli import console, options
 from mocax.cli.files import (
     Outputs,
     body_among,
+    each_take,
     find_inputs,
     outside_output,
     read_take,
@@ -114,14 +115,18 @@ def convert(
 
     def work(path: Path) -> None:
         is_named = output.suffix.lower() == suffix and not output.is_dir()
-        target = output if is_named else output / relative_name(path, source).with_suffix(suffix)
-        outputs.claim([target], path)
-        if retargeting:
-            clip = retargeting.result(path)
-            stated = retargeting.target.metres_per_unit
-        else:
-            clip = body_among(paths, path, read_take(path, loading), loading)
-            stated = format_of(path).metres_per_unit
+        takes = {"": loading} if is_named else each_take(path, loading)
+        stem = relative_name(path, source).with_suffix("")
+        targets = [output if is_named else output / f"{stem}{ending}{suffix}" for ending in takes]
+        outputs.claim(targets, path)
+        for (ending, own), target in zip(takes.items(), targets, strict=True):
+            if retargeting:
+                write(retargeting.result(path, ending), retargeting.target.metres_per_unit, target)
+            else:
+                clip = body_among(paths, path, read_take(path, own), own)
+                write(clip, format_of(path).metres_per_unit, target)
+
+    def write(clip: MotionArrays, stated: float | None, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
             kept = select_joints(clip, names) if names else clip

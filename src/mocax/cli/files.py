@@ -1,11 +1,14 @@
 """Finding and reading a command's input files, and guarding the files that it writes."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from mocax.cli import console
 from mocax.data.reading.folder import find_clip_files
+from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.takes import takes_of_files
 from mocax.io.atomic import remove_abandoned_drafts
 from mocax.io.formats import format_names, format_of
 from mocax.io.inputs import InputFiles, real_name
@@ -52,6 +55,15 @@ def body_among(
     if len(paths) > 1:
         confirm_up_axis(path, body, loading.for_file(path))
     return body
+
+
+def each_take(path: Path, loading: LoadOptions) -> dict[str, LoadOptions]:
+    """The options for each of a file's takes, by what the name of its result adds."""
+    options = ReadOptions(take=loading.take, root=loading.root, max_workers=1)
+    takes = takes_of_files([path], options).get(path, {})
+    return {x: dataclasses.replace(loading, take=y.number) for x, y in takes.items()} or {
+        "": loading
+    }
 
 
 def read_take(path: Path, loading: LoadOptions) -> Recording:

@@ -42,7 +42,8 @@ Fps = Annotated[
 ]
 
 _TAKE_HELP = (
-    f"The {format_names(lambda x: x.has_takes)} take, by name or index. By default the first."
+    f"The {format_names(lambda x: x.has_takes)} take, by name or index. "
+    "By default all for a folder of results, and otherwise the first."
 )
 _PAIR_HELP = "Two joints that swap in a mirror. Give every pair."
 _JOINTS_HELP = "Of SMPL files: 22 for the body, 24, or with fingers 52 or 55."

@@ -1,5 +1,6 @@
 """What the commands that put clips on another rig share."""
 
+import dataclasses
 import fnmatch
 import functools
 import json
@@ -14,6 +15,7 @@ from mocax.data.reading.names import clip_name
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import Pool
 from mocax.data.reading.route import Route, source_body
+from mocax.data.reading.takes import takes_of_files
 from mocax.io.load import LoadOptions
 from mocax.motion.arrays import MotionArrays
 
@@ -44,30 +46,38 @@ class Retargeting:
         loading: LoadOptions,
         find_floor: bool = False,
     ) -> None:
-        # With their suffixes, since a command takes walk.bvh beside walk.fbx.
-        self._names = {path: relative_name(path, source).as_posix() for path in paths}
         maps, self._root = parsed_joint_maps(joint_maps), loading.root
-        options = ReadOptions(
-            **vars(loading),
-            target_skeleton=to,
-            find_floor=find_floor,
-            joint_map=maps and (lambda name: maps(clip_name(name))),
-        )
-        self._pool = Pool({name: path for path, name in self._names.items()}, options)
+        options = ReadOptions(**vars(loading), target_skeleton=to, find_floor=find_floor)
+        takes = takes_of_files(paths, options)
+        # With their suffixes, since a command takes walk.bvh beside walk.fbx.
+        self._names = {
+            (path, ending): relative_name(path, source).as_posix() + ending
+            for path in paths
+            for ending in takes.get(path, [""])
+        }
+        self._first = {path: next(iter(endings)) for path, endings in takes.items()}
+        files = {name: path for (path, _), name in self._names.items()}
+        if maps:
+            own = {
+                x: maps(clip_name(relative_name(y, source).as_posix())) for x, y in files.items()
+            }
+            options = dataclasses.replace(options, joint_map=own.get)
+        by_name = {self._names[x, y]: take for x in takes for y, take in takes[x].items()}
+        self._pool = Pool(files, options.with_takes(by_name))
         self.target = self._pool.target
 
-    def route(self, path: Path) -> Route:
-        """It raises if the file cannot be retargeted."""
-        name = self._names[path]
+    def route(self, path: Path, ending: str = "") -> Route:
+        """That of the take with this `ending`, or else of the first. It raises if there is none."""
+        name = self._names[path, ending or self._first.get(path, "")]
         if name in self._pool.failures:
             raise ValueError(self._pool.failures[name])
         return self._pool.routes[name]
 
-    def result(self, path: Path) -> MotionArrays:
-        route = self.route(path)
-        recording = read_take(path, self._pool.options.for_clip(self._names[path], path))
+    def result(self, path: Path, ending: str = "") -> MotionArrays:
+        route, options = self.route(path, ending), self._pool.options
+        recording = read_take(path, options.for_clip(self._names.get((path, ending), ""), path))
         body = source_body(recording, self._root, route.skeleton, route.up)
-        return route.followed(body, find_floor=self._pool.options.find_floor)[0]
+        return route.followed(body, find_floor=options.find_floor)[0]
 
 
 def parsed_joint_maps(flags: Sequence[str] | None) -> Callable[[str], Any] | None:

@@ -13,6 +13,9 @@ from mocax.data.kinds import ChannelKind
 from mocax.skeleton.skeleton import Skeleton
 
 CAPTION = "caption"
+# A digest may go on after this with what reading put right in the clip, such as a calibration pose.
+# Values that were computed from the motion depend on that, and annotations of the file do not.
+REPAIR_MARK = "+"
 
 
 class Numbering(NamedTuple):

@@ -36,8 +36,8 @@ _STEADY_RANGE = 0.06
 _BALANCE_SLOPE = 0.4
 # A body stands upright if it is within 20 degrees of an axis on average.
 _UPRIGHT_COSINE = 0.94
-# Standard deviations of about 5 mm, for soles on a floor, and 2 cm, for hips that a floor carries.
-_LEVEL_SOLES, _RESTING_HIPS = 0.003, 0.01
+# A standard deviation of about 2 cm, for hips that a floor carries.
+_RESTING_HIPS = 0.01
 
 # Animation tools put +Y or +Z up, and cameras +Y or -Y. Each array has a flag for each axis.
 _TOOL_AXES = np.isin(AXIS_NAMES, ("+y", "+z"))
@@ -214,8 +214,9 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
         flags = _on_any_floor(evidence, rest_up)
     if flags.sum() != 1 and rest is not None and _has_no_floor(body, rest, parts, evidence):
         flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ AXIS_VECTORS.T > 0.5)
-    if flags.sum() > 1 and (standing := flags & _stands_at_the_origin(stance, rest_up)).any():
-        flags = standing
+    if flags.sum() > 1:
+        standing = flags & _stands_at_the_origin(stance, rest_up, rest is not None)
+        flags = standing if standing.any() else flags
     return _flagged(flags)
 
 
@@ -268,7 +269,7 @@ def _on_any_floor(evidence: Evidence, rest_up: np.ndarray) -> np.ndarray:
     return flags if is_shown.any() else _NO_AXES
 
 
-def _stands_at_the_origin(stance: _Stance, rest_up: np.ndarray) -> np.ndarray:
+def _stands_at_the_origin(stance: _Stance, rest_up: np.ndarray, has_bones: bool) -> np.ndarray:
     """Flag the axis along which a centred body stands throughout, unless it may be lying.
 
     That is the axis of the rest pose, or +Y if there is none to go by. A floor holds the soles of
@@ -282,8 +283,8 @@ def _stands_at_the_origin(stance: _Stance, rest_up: np.ndarray) -> np.ndarray:
     # How far the hips would slide along the floor of each axis.
     slides = np.sqrt((1 - AXIS_VECTORS**2) @ stance.hips.var(axis=0))
     if slides.max() < 1e-5:
-        # Pinned hips cannot tell, and people stand in such clips far more often than they lie.
-        return up
+        # An animation in place pins the hips. Keypoints are made relative to them in any pose.
+        return up & has_bones
     return up & ((slides.min() > np.minimum(soles, _RESTING_HIPS)) | (slides.max() > 20 * soles))
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mocax.io.recording import MAX_NODES, Recording, Request
+from mocax.io.recording import MAX_NODES, Recording, Request, Take
 from mocax.io.scene_graph import MAX_POSES, rigid_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.rates import frame_rate
@@ -24,6 +24,8 @@ WORKER = Path(__file__).with_name("fbx_worker.py")
 # The time allowed grows with the file. A Mixamo file needs a fraction of a second.
 BASE_SECONDS, SECONDS_PER_MIB = 60.0, 1.0
 
+# What begins a take in binary and in text files, from version 7 on and before it.
+_TAKE_MARKS = (b"\x00\x01AnimStack", b"AnimationStack:", b"\x04TakeS", b"Take:")
 _STRING_OR_COMMENT = re.compile(rb'"[^"\r\n]*"|;[^\r\n]*')
 
 
@@ -54,6 +56,13 @@ def read_fbx(path: Path, request: Request) -> Recording:
         fps=frame_rate(1 / header["fps"]),
     )
     return Recording(clip, has_world_root=True, takes=tuple(header["takes"]))
+
+
+def fbx_takes(path: Path, request: Request) -> list[Take]:
+    # Counting spares most files a second process.
+    if max(map(request.bytes_of(path).count, _TAKE_MARKS)) < 2:
+        return []
+    return [Take(name, number) for number, name in enumerate(read_fbx(path, request).takes)]
 
 
 def _sample_take(data: bytes, take: str | int | None) -> tuple[dict[str, Any], np.ndarray]:

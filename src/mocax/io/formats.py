@@ -10,13 +10,13 @@ from pathlib import Path
 
 from mocax.io.bvh import read_bvh
 from mocax.io.bvh_writer import write_bvh
-from mocax.io.fbx import read_fbx
-from mocax.io.gltf.reader import holds_animation, read_gltf
+from mocax.io.fbx import fbx_takes, read_fbx
+from mocax.io.gltf.reader import gltf_takes, holds_animation, read_gltf
 from mocax.io.gltf.writer import write_glb
 from mocax.io.keypoint_files import estimators
 from mocax.io.keypoint_files.ntu import is_ntu, ntu_labels, read_ntu
 from mocax.io.keypoint_files.sightings import Sightings
-from mocax.io.recording import Recording, Request
+from mocax.io.recording import Recording, Request, Take
 from mocax.io.smpl import holds_poses, read_smpl
 from mocax.io.smpl_writer import write_smpl
 
@@ -35,6 +35,8 @@ class Format:
         metres_per_unit: The unit of what `read` returns. None if the files do not state one, in
             which case a dataset takes `unit=` or infers the unit from the body's size.
         has_takes: Whether a file may hold several animations, which `take=` chooses from.
+        list_takes: The takes of the character that `read` would give, each of which is a clip of
+            a dataset. It may return none where there is at most one.
         has_body_model: Whether the files hold poses of a body model, so that the rig is known and
             `num_joints=` and `body_models=` apply.
         holds_motion: For a suffix that other data has too, whether a file is a take, or None if
@@ -49,6 +51,7 @@ class Format:
     write: Callable[..., None] | None = None
     metres_per_unit: float | None = None
     has_takes: bool = False
+    list_takes: Callable[[Path, Request], Sequence[Take]] | None = None
     has_body_model: bool = False
     holds_motion: Callable[[Path], bool | None] | None = None
     write_options: tuple[str, ...] = ()
@@ -65,11 +68,12 @@ _GLTF = Format(
     read_gltf,
     metres_per_unit=1.0,
     has_takes=True,
+    list_takes=gltf_takes,
     holds_motion=holds_animation,
 )
 FORMATS = by_suffix(
     Format("BVH", (".bvh",), read_bvh, write_bvh),
-    Format("FBX", (".fbx",), read_fbx, metres_per_unit=1.0, has_takes=True),
+    Format("FBX", (".fbx",), read_fbx, metres_per_unit=1.0, has_takes=True, list_takes=fbx_takes),
     dataclasses.replace(
         _GLTF, suffixes=(".glb",), write=write_glb, write_options=("unit",), writes_scenes=True
     ),

@@ -57,6 +57,17 @@ class Request(NamedTuple):
         return path.read_bytes() if self.data is None else self.data
 
 
+class Take(NamedTuple):
+    """One of a file's animations: its name, and the number that `take=` picks it by.
+
+    `fps` is a rate that suits all of the file's takes, if the format has curves and no frames.
+    """
+
+    name: str
+    number: int
+    fps: float | None = None
+
+
 class Character(NamedTuple):
     """One person of a scene: the name of their root joint, and the (F,) frames that they are in."""
 

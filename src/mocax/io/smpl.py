@@ -111,8 +111,8 @@ def read_smpl(path: Path, request: Request) -> Recording:
         raise ValueError(f"it has none of the keys {', '.join(RATE_KEYS)}; pass fps=")
     clip = _clip_of(take, request)
     assert clip.skeleton is not None
-    bones = usual_pelvis(take.family) if clip.skeleton.offsets is None else clip.skeleton.offsets
-    return Recording(clip, is_rigged=True, side_data=(bones.tobytes(),))
+    bones = () if clip.skeleton.offsets is None else (clip.skeleton.offsets.tobytes(),)
+    return Recording(clip, is_rigged=True, side_data=bones)
 
 
 def holds_poses(path: Path) -> bool | None:

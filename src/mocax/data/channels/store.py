@@ -19,7 +19,7 @@ from mocax.data.corpus.columns import MotionColumns, Runs
 from mocax.data.corpus.file import PreparedClips
 from mocax.data.kinds import ChannelKind, as_track
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Source
+from mocax.data.source import REPAIR_MARK, Source
 from mocax.motion.scene import Motion, clips_of
 from mocax.skeleton.compare import HIERARCHY, INFERRED
 
@@ -139,12 +139,13 @@ class Store:
 
         With `any_form`, it holds whichever streams and rig description the clip is read with.
         """
-        digest = hashlib.sha256(self.source.digests[sample.index].encode())
+        content, _, repairs = self.source.digests[sample.index].partition(REPAIR_MARK)
+        digest = hashlib.sha256(content.encode())
         for name in channel.inputs:
             if name != MOTION:
                 digest.update(_content(name, self._as_written(name, sample.data.get(name))))
             elif not any_form:
-                digest.update(_form(sample[MOTION]))
+                digest.update(_form(sample[MOTION]) + repairs.encode())
         return entries.entry_path(self.home, channel, sample.name, digest.hexdigest()[:16])
 
     def find(self, sample: Sample, channel: Channel) -> Path | None:

@@ -3,12 +3,16 @@
 import fnmatch
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from mocax.data.reading.folder import distinct_files, walk_clip_files
+from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.takes import takes_of_files
 from mocax.io.formats import format_names, keypoint_format_names
 from mocax.io.load import SUFFIXES
+from mocax.io.recording import Take
 
 
 class NoFilesError(ValueError):
@@ -52,26 +56,45 @@ class ClipFinder:
         return text.lower().endswith(tuple(self._suffixes)) or self(text) is not None
 
 
-def named_files(
-    folder: Path, pattern: str, keep: Callable[[str], bool] | None
-) -> tuple[dict[str, Path], list[str]]:
-    """The files that `pattern` and `keep` allow, sorted by name; and the names of the rest."""
+class FolderClips(NamedTuple):
+    """The clips of a folder that the options allow, by name.
+
+    Attributes:
+        files: Each one's file, sorted by name.
+        takes: For those that are one of a file's several takes, which take.
+        file_names: For the same clips, what their file would be called as one clip.
+        others: The names of the rest.
+    """
+
+    files: dict[str, Path]
+    takes: dict[str, Take]
+    file_names: dict[str, str]
+    others: list[str]
+
+
+def find_clips(folder: Path, options: ReadOptions) -> FolderClips:
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder; for a prepared file, use from_preprocessed")
     below = {path: path.relative_to(folder).as_posix() for path in walk_clip_files(folder)}
-    names = {path: clip_name(text) for path, text in below.items()}
-    matching = (x for x in below if fnmatch.fnmatchcase(below[x].lower(), pattern.lower()))
-    files: dict[str, Path] = {}
-    for path in distinct_files(x for x in matching if not keep or keep(names[x])):
-        name = names[path]
-        if files.setdefault(name, path) != path:
+    names, pattern = {x: clip_name(text) for x, text in below.items()}, options.file_pattern.lower()
+    matching = [x for x in below if fnmatch.fnmatchcase(below[x].lower(), pattern)]
+    takes = takes_of_files(matching, options)
+    clips = [(names[x] + ending, x, ending) for x in below for ending in takes.get(x, [""])]
+    matches, keep = set(matching), options.filter_fn or bool
+    allowed = sorted(clip for clip in clips if clip[1] in matches and keep(clip[0]))
+    distinct = set(distinct_files(dict.fromkeys(path for _, path, _ in allowed)))
+    found = FolderClips({}, {}, {}, [])
+    for name, path, ending in (clip for clip in allowed if clip[1] in distinct):
+        if found.files.setdefault(name, path) != path:
             raise ValueError(
-                f"{files[name]} and {path} would both be called {name!r}; "
+                f"{found.files[name]} and {path} would both be called {name!r}; "
                 "rename one, or choose with file_pattern=, such as '*.bvh'"
             )
-    if not files:
+        if ending:
+            found.takes[name], found.file_names[name] = takes[path][ending], names[path]
+    if not found.files:
         raise NoFilesError(
             f"{folder} holds no {format_names()} file that file_pattern and filter_fn allow, "
             f"and no such keypoints of {keypoint_format_names()}"
         )
-    return dict(sorted(files.items())), sorted(set(names.values()) - set(files))
+    return found._replace(others=sorted({name for name, _, _ in clips} - found.files.keys()))

@@ -10,6 +10,7 @@ from mocax.base.arrays import default_float
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.formats import format_of
 from mocax.io.load import LoadOptions
+from mocax.io.recording import Take
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.units import metres_in
@@ -41,6 +42,7 @@ class ReadOptions(LoadOptions):
     filter_fn: Callable[[str], bool] | None = None
     skip_errors: bool = False
     max_workers: int | None = None
+    _takes: Mapping[str, Take] = dataclasses.field(default_factory=dict, init=False, repr=False)
     _keeps_all_joints: bool = dataclasses.field(default=False, init=False, repr=False)
     _shared_options: LoadOptions = dataclasses.field(init=False, repr=False, compare=False)
 
@@ -72,9 +74,22 @@ class ReadOptions(LoadOptions):
         vars(options).update(target_skeleton=None, _keeps_all_joints=target.num_joints > _BODY)
         return options
 
+    def with_takes(self, takes: Mapping[str, Take]) -> Self:
+        """The options for clips of which some, by name, are one of their file's takes."""
+        options = copy.copy(self)
+        vars(options)["_takes"] = takes
+        return options
+
+    def for_worker(self, name: str) -> Self:
+        """The options without the other clips' takes, which would be sent along with every job."""
+        return self.with_takes({name: self._takes[name]} if name in self._takes else {})
+
     def for_clip(self, name: str, path: Path) -> LoadOptions:
         """The options with which to load one clip."""
         loading = self.for_name(name).for_file(path)
+        if take := self._takes.get(name):
+            fps = loading.fps or (take.fps if self.target_fps is None else None)
+            return dataclasses.replace(loading, take=take.number, fps=fps)
         if format_of(path).has_body_model and not (loading.smpl_joints or self._keeps_all_joints):
             return dataclasses.replace(loading, num_joints=_BODY)
         return loading

@@ -78,7 +78,10 @@ class Pool:
         paths = self._files.values()
         keep, workers = not is_large(paths), worker_count(paths, self.options.max_workers)
         confirms_up = shares_up_axis(self._files, self.options)
-        jobs = ((*file, self.options, keep, confirms_up) for file in self._files.items())
+        jobs = (
+            (name, path, self.options.for_worker(name), keep, confirms_up)
+            for name, path in self._files.items()
+        )
         results = with_progress(run_jobs(_sight, jobs, workers), "Finding rigs", len(paths))
         seen = dict(zip(self._files, results, strict=True))
         self.failures |= {name: x for name, x in seen.items() if isinstance(x, str)}

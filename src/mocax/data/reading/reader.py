@@ -13,6 +13,7 @@ from mocax.data.reading.jumps import without_calibration_pose
 from mocax.data.reading.mixes import Facts
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.route import Route, source_body
+from mocax.data.source import REPAIR_MARK
 from mocax.inference.from_motion import observed_up_axis
 from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.extract import on_hierarchy, with_root_at_origin
@@ -150,22 +151,22 @@ def _entry(
     changes: tuple[object, ...]
     if isinstance(rig, Route):
         body = source_body(parsed.recording, options.root, rig.skeleton, rig.up)
-        body, replaced = without_calibration_pose(body)
-        at_rate = _at_rate(body, options.target_fps)
-        clip, height = rig.followed(at_rate, find_floor=options.find_floor)
-        is_grounded = options.find_floor and not height
-        up, changes = rig.target.skeleton.world_up, (rig.digest, rig.up, is_grounded)
     else:
         body = body_of(parsed.recording, options.root, rig.skeleton)
-        body, replaced = without_calibration_pose(body)
+    (body, replaced), height = without_calibration_pose(body), 0.0
+    if isinstance(rig, Route):
+        at_rate = _at_rate(body, options.target_fps)
+        clip, height = rig.followed(at_rate, find_floor=options.find_floor)
+        up, changes = rig.target.skeleton.world_up, (rig.digest, rig.up, options.find_floor)
+    else:
         clip, up, turn, factor = unified(name, path, body, rig, options)
         clip, changes = _at_rate(clip, options.target_fps), (turn, factor)
     if options.center_root:
         clip = with_root_at_origin(clip)
     # Stored channels go stale when the digest changes, so what goes into it must stay as it is.
     digest, joints = parsed.digest(), rig.skeleton.num_joints
-    digest.update(repr((loading.take, joints, clip.fps, *changes, options.center_root)).encode())
-    digest.update(bytes(replaced))
+    take = loading.take or None
+    digest.update(repr((take, joints, clip.fps, *changes, options.center_root)).encode())
     if options.target_fps is not None and loading.fps is not None:
         # The rate that is served then says nothing of the one that it was resampled from.
         digest.update(repr(body.fps).encode())
@@ -173,7 +174,13 @@ def _entry(
     facts = Facts(clip.fps, up, None)
     if clip.skeleton.offsets is not None:
         facts = facts._replace(size=body_size(clip.skeleton), unit=human_unit(clip.skeleton))
-    return Entry(loading.apply(clip), digest.hexdigest()[:32], facts, parsed.notes, bool(replaced))
+    repairs = {
+        "opening": replaced,
+        "height": height,
+        "pelvis": parsed.recording.rig.offsets is None,
+    }
+    text = REPAIR_MARK.join([digest.hexdigest()[:32], *filter(repairs.get, repairs)])
+    return Entry(loading.apply(clip), text, facts, parsed.notes, bool(replaced))
 
 
 @contextlib.contextmanager

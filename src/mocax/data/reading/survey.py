@@ -1,7 +1,7 @@
 """Reading a whole folder, in parallel, a clip at a time."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from mocax.data.reading.folder_rig import choose_folder_rig
 from mocax.data.reading.jumps import calibration_note
 from mocax.data.reading.labels import Labels, Rows, in_label_file, label_columns, label_rows
 from mocax.data.reading.mixes import Facts, check_mix
-from mocax.data.reading.names import named_files
+from mocax.data.reading.names import find_clips
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import Pool
 from mocax.data.reading.reader import OTHER_RIG, Entry, FolderRig, read_entry
@@ -43,6 +43,7 @@ class Survey:
         self, folder: Path, labels: Labels | None, classes: Classes | None, options: ReadOptions
     ) -> None:
         self._folder, self._classes, self._options = folder, classes, options
+        self._take_names: Collection[str] = ()
         self._files, self._rows = self._labelled_files(labels)
         self._facts: dict[str, Facts] = {}
         self._digests: list[str] = []
@@ -95,9 +96,12 @@ class Survey:
         )
 
     def _labelled_files(self, labels: Labels | None) -> tuple[dict[str, Path], Rows]:
-        options = self._options
-        files, others = named_files(self._folder, options.file_pattern, options.filter_fn)
-        return files, label_rows(labels, list(files), others)
+        files, takes, file_names, others = find_clips(self._folder, self._options)
+        self._options, self._take_names = self._options.with_takes(takes), takes
+        # A table may label a file, and so all of its takes.
+        wholes = [] if callable(labels) else dict.fromkeys(file_names.values())
+        rows = label_rows(labels, [*files, *wholes], others)
+        return files, {name: dict(rows[x]) for name, x in file_names.items() if x in rows} | rows
 
     def _choose_rigs(self) -> None:
         if self._options.target_skeleton is None:
@@ -134,7 +138,7 @@ class Survey:
     def _entries(self) -> Iterable[Entry | str]:
         options = self._options
         jobs = (
-            (name, path, self._rigs[name], options, self._parsed.pop(name, None))
+            (name, path, self._rigs[name], options.for_worker(name), self._parsed.pop(name, None))
             for name, path in self._files.items()
         )
         return run_jobs(read_entry, jobs, worker_count(self._files.values(), options.max_workers))
@@ -157,7 +161,10 @@ class Survey:
 
     def _reasons(self, names: Sequence[str] = ()) -> str:
         count = len(names or self._skipped)
-        lines = listed((f"\n  {self._skipped[name]}" for name in names or self._skipped), 100)
+        # A cause names the file, which does not tell its takes apart.
+        takes = {name: f"{name}: " for name in self._take_names}
+        causes = (takes.get(name, "") + self._skipped[name] for name in names or self._skipped)
+        lines = listed((f"\n  {cause}" for cause in causes), 100)
         return f"{count} file{'s' * (count != 1)}:{lines}"
 
 

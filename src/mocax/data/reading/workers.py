@@ -1,5 +1,6 @@
 """Doing one job for each file of a folder, in other processes if there is much to read."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ def is_large(paths: Iterable[Path]) -> bool:
 
 def worker_count(paths: Iterable[Path], max_workers: int | None) -> int:
     """How many processes should read `paths`. -1 means one for each core."""
-    return max_workers or (-1 if is_large(paths) else 1)
+    return max_workers or (-1 if is_large(set(paths)) else 1)
 
 
 def run_jobs(work: Callable[..., T], jobs: Iterable[tuple[Any, ...]], workers: int) -> Iterable[T]:
@@ -27,4 +28,10 @@ def run_jobs(work: Callable[..., T], jobs: Iterable[tuple[Any, ...]], workers: i
 
     # Unlike `multiprocessing`, its workers do not run the user's script again.
     parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None)
-    return parallel(joblib.delayed(work)(*job) for job in jobs)
+    return parallel(joblib.delayed(_work_in)(Path.cwd(), work, job) for job in jobs)
+
+
+def _work_in(folder: Path, work: Callable[..., T], job: tuple[Any, ...]) -> T:
+    # Workers are used again, and would find relative paths from where they were first started.
+    os.chdir(folder)
+    return work(*job)

@@ -5,7 +5,6 @@ Many real files fail strict validation, so a part is checked only when it is use
 
 import base64
 import binascii
-import io
 import json
 import os
 import posixpath
@@ -117,10 +116,9 @@ class Document:
         side_files: The contents of the buffers that were read from other files.
     """
 
-    def __init__(self, data: bytes, path: Path) -> None:
-        file = io.BytesIO(data)
-        self.root = _parsed(json_text(file))
-        self._binary = _binary_chunk(memoryview(data)[file.tell() :])
+    def __init__(self, root: Json, rest: memoryview, path: Path) -> None:
+        """`rest` is what follows the JSON in the file."""
+        self.root, self._binary = root, _binary_chunk(rest)
         self.side_files: dict[Path, bytes] = {}
         self._path = path
         self._buffers: dict[int, bytes | memoryview] = {}
@@ -207,7 +205,7 @@ class Document:
         return self.side_files[path]
 
 
-def _parsed(text: bytes) -> Json:
+def parsed_json(text: bytes) -> Json:
     if not text:
         raise ValueError("the file is empty or cut off")
     try:

@@ -1,6 +1,10 @@
 """Reading one animation of a `.glb`, `.gltf`, `.vrm` or `.vrma` file, in metres with Y up."""
 
+import contextlib
+import functools
+import io
 import re
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +13,7 @@ import numpy as np
 from mocax.inference.build import skeleton_of_nodes
 from mocax.io.conversion import Conversion
 from mocax.io.gltf import curves
-from mocax.io.gltf.document import Document, Json, json_text, nested, objects
+from mocax.io.gltf.document import Document, Json, json_text, nested, objects, parsed_json
 from mocax.io.gltf.nodes import (
     EXTRAS,
     Tree,
@@ -21,7 +25,7 @@ from mocax.io.gltf.nodes import (
     saved_people,
     skeleton_tree,
 )
-from mocax.io.recording import Character, Recording, Request
+from mocax.io.recording import Character, Recording, Request, Take
 from mocax.io.scene_graph import MAX_POSES, ROTATION, SCALE, RigidJoints, rigid_joints
 from mocax.kinematics.chain import accumulate
 from mocax.motion.arrays import MotionArrays
@@ -33,23 +37,62 @@ _ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
 _VRM_CHARACTER = ("VRM", "VRMC_vrm")
 
 
-def read_gltf(path: Path, request: Request) -> Recording:
-    document = Document(request.bytes_of(path), path)
-    animations = objects(document.root, "animations")
-    if not animations and any(nested(document.root, "extensions", x) for x in _VRM_CHARACTER):
-        raise ValueError("it is a VRM character with no animation; VRM keeps motion in .vrma files")
-    channels = [curves.channels_of(animation) for animation in animations]
-    tree = skeleton_tree(document.root, (node for targets in channels for node, _ in targets))
-    nodes = set(tree.nodes)
-    channels = [{x: y for x, y in targets.items() if x[0] in nodes} for targets in channels]
-    takes = [index for index, targets in enumerate(channels) if targets]
-    if len(takes) > 1:
+class _Animations:
+    """A file's skeleton, and the animations that move it. Those of the wanted character lead."""
+
+    def __init__(self, text: bytes, root_joint: str | int | None) -> None:
+        self.root = root = parsed_json(text)
+        animations = objects(root, "animations")
+        if not animations and any(nested(root, "extensions", x) for x in _VRM_CHARACTER):
+            raise ValueError(
+                "it is a VRM character with no animation; VRM keeps motion in .vrma files"
+            )
+        channels = [curves.channels_of(animation) for animation in animations]
+        self.tree = skeleton_tree(root, (node for targets in channels for node, _ in targets))
+        nodes = set(self.tree.nodes)
+        channels = [{x: y for x, y in targets.items() if x[0] in nodes} for targets in channels]
+        takes = [index for index, targets in enumerate(channels) if targets]
         # Blender exports an animation for each character.
-        body = character_nodes(tree, request.root)
-        takes.sort(key=lambda take: body.isdisjoint(node for node, _ in channels[take]))
-    names = tuple(str(animations[x].get("name") or f"animation_{x}") for x in takes)
-    take = takes[_chosen_take(names, request.take)]
-    keyed = curves.read_curves(document, animations[take], channels[take])
+        body = character_nodes(self.tree, root_joint) if len(takes) > 1 else nodes
+        is_foreign = {x: body.isdisjoint(node for node, _ in channels[x]) for x in takes}
+        takes.sort(key=is_foreign.__getitem__)
+        self.own_count = len(takes) - sum(is_foreign.values())
+        self.names = tuple(str(animations[x].get("name") or f"animation_{x}") for x in takes)
+        self._takes = [(animations[x], channels[x]) for x in takes]
+
+    def curves_of(self, document: Document, take: int) -> Sequence[curves.Curve]:
+        return curves.read_curves(document, *self._takes[take])
+
+
+# A dataset reads a file once for each take, and the JSON describes all of them.
+_latest_animations = functools.lru_cache(maxsize=1)(_Animations)
+
+
+def _opened(path: Path, request: Request, *, has_many: bool) -> tuple[Document, _Animations]:
+    data = request.bytes_of(path)
+    text = json_text(file := io.BytesIO(data))
+    animations = (_latest_animations if has_many else _Animations)(text, request.root)
+    return Document(animations.root, memoryview(data)[file.tell() :], path), animations
+
+
+def gltf_takes(path: Path, request: Request) -> list[Take]:
+    if json_text(io.BytesIO(request.bytes_of(path))).count(b'"channels"') < 2:
+        return []
+    document, animations = _opened(path, request, has_many=True)
+    saved, rates = _saved_number(document.root, "fps"), []
+    for take in range(animations.own_count):
+        # A damaged take is reported when it is read, and must not hide the others.
+        with contextlib.suppress(ValueError):
+            timeline = curves.timeline_of(animations.curves_of(document, take), None, saved)
+            rates += [timeline.fps] * (timeline.num_frames > 1)
+    fps = max(statistics.multimode(rates), default=None)
+    return [Take(animations.names[take], take, fps) for take in range(animations.own_count)]
+
+
+def read_gltf(path: Path, request: Request) -> Recording:
+    document, animations = _opened(path, request, has_many=request.take is not None)
+    tree, names = animations.tree, animations.names
+    keyed = animations.curves_of(document, _chosen_take(names, request.take))
     timeline = curves.timeline_of(keyed, request.fps, _saved_number(document.root, "fps"))
     people = saved_people(document.root, tree) if request.root is None else {}
     hiding = [x for x in keyed if x.target[0] in people and x.target[1] == "scale"]
