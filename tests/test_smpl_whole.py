@@ -254,6 +254,14 @@ def test_a_take_that_cannot_be_read_is_named(change, cause):
         assert list(mocax.MotionDataset("in", skip_errors=True).skipped) == ["bad"]
 
 
+@pytest.mark.parametrize(("degrees", "up"), [(0, "+y"), (180, "-y")])
+def test_an_estimate_from_video_needs_no_floor_to_show_its_up_axis(degrees, up):
+    keys = package_keys([3, 66], PACKAGE_KEYS[:2]) | {"transl": np.full((FRAMES, 3), 0.4)}
+    turn = Rotation.from_euler("x", degrees, degrees=True)
+    keys["global_orient"] = (turn * Rotation.from_rotvec(keys["global_orient"].copy())).as_rotvec()
+    assert mocax.from_smpl(keys).skeleton.world_up == up
+
+
 def test_hands_as_pca_weights_are_not_taken_for_rotations():
     keys = package_keys() | dict.fromkeys(PACKAGE_KEYS[-2:], np.zeros((FRAMES, 12)))
     with pytest.raises(ValueError, match=r"12 PCA weights.*num_joints=22"):

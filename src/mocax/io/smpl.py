@@ -155,8 +155,6 @@ def _clip_of(take: Take, request: Request, bones: np.ndarray | None = None) -> M
         bones = _actors_bones(take, request)
     elif is_average_pelvis(bones[0]):
         bones = np.vstack([usual_pelvis(take.family), bones[1:]])
-    if take.stated_family is None and bones is not None and len(bones) in FAMILIES:
-        take = take._replace(stated_family=len(bones))
     stored = poses.shape[1]
     count = request.num_joints or (stored if bones is None else shared_joints(stored, len(bones)))
     rows = rows_in(stored, count)
@@ -166,7 +164,9 @@ def _clip_of(take: Take, request: Request, bones: np.ndarray | None = None) -> M
     pelvis = usual_pelvis(take.family) if bones is None else bones[0]
     path = trans + pelvis
     up = request.up_axis or _saved_up_axis(take.others)
-    up = up or _infer_up_axis(rotations, path, take.usual_up)
+    up = up or _infer_up_axis(rotations, path, take)
+    if take.stated_family is None and bones is not None and len(bones) in FAMILIES:
+        take = take._replace(stated_family=len(bones))
     rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
     if fps is None and take.fps is not None:
         fps = number(take.fps, "the frame rate")
@@ -213,13 +213,13 @@ def _saved_up_axis(keys: Mapping[str, Any]) -> str | None:
     return str(keys[SAVED_UP_AXIS]) if SAVED_UP_AXIS in keys else None
 
 
-def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, usual: str | None) -> str | None:
-    """The up axis that (F, J, 3) `poses` show, given their dataset's `usual` one.
+def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: Take) -> str | None:
+    """The up axis that (F, J, 3) `poses` show, given the usual one of their take's data set.
 
     Other datasets borrow AMASS's keys for Y-up motion, so the keys alone do not decide.
     """
     rig = ready_skeleton("smpl22", up_axis=None)
-    parts = parts_of(rig)
+    parts, usual = parts_of(rig), take.usual_up
     # AMASS's floors are only roughly at zero. The heights here are in metres.
     is_on_the_floor = usual == "+z" and _stays_between(pelvis, usual, 0.3, 1.5)
     if is_on_the_floor and _pelvis_up(poses)[2] > _UPRIGHT_COSINE:
@@ -235,6 +235,9 @@ def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, usual: str | None) -> 
     if usual == "+y" and stands != ["+z"]:
         # AIST++ has no floor at zero to check, and its dancers also spin on their heads.
         return usual
+    if take.is_from_video and stands in (["+y"], ["-y"]):
+        # An estimate has no floor at zero, and is in a world with Y up or in the camera's frame.
+        return stands[0]
     if stands == [usual] and is_on_the_floor:
         return usual
     axes = [str(axis) for axis in possible_up_axes(body, None, parts) if str(axis) in _SMPL_AXES]

@@ -84,9 +84,13 @@ class Take(NamedTuple):
     others: Mapping[str, Any] = {}
 
     @property
+    def is_from_video(self) -> bool:
+        """Whether it is the body alone under the package's keys, as GVHMR stores it."""
+        return self.stated_family is None and "body_pose" in self.others
+
+    @property
     def family(self) -> int:
-        """Those who store the body alone under the package's keys, as GVHMR does, use SMPL-X."""
-        return self.stated_family or (55 if "body_pose" in self.others else 52)
+        return self.stated_family or (55 if self.is_from_video else 52)
 
 
 class FileFacts(NamedTuple):
@@ -132,7 +136,8 @@ def take_of_arrays(poses: Any, trans: Any) -> Take:
 def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Take:
     if "smpl_params_global" in source:
         # GVHMR's results, which also hold the same motion as the camera sees it.
-        source = source["smpl_params_global"]
+        take = take_of_keys(source["smpl_params_global"], needs_hands=needs_hands)
+        return take._replace(usual_up="+y")
     keys = set(source)
     layout = next((name for name, needed in _LAYOUTS.items() if keys >= needed), None)
     rate = next((source[key] for key in RATE_KEYS if key in keys), None)
