@@ -1,8 +1,11 @@
 """NTU RGB+D, OpenPose and AlphaPose files, written from the descriptions of their formats."""
 
 import json
+import re
 
 import numpy as np
+
+import mocax
 
 # Neighbours that are one number as floats.
 IDS = [72057594037931101 + x for x in range(8)]
@@ -39,6 +42,23 @@ def in_image(points, score=0.8):
     """(..., J, 3) x and y in pixels, and a score."""
     scores = np.full((*points.shape[:-1], 1), score)
     return np.concatenate([np.round(600 + 200 * points[..., :2], 2), scores], axis=-1)
+
+
+# In centimetres from the nose, on the left side, with y down.
+_PLACES = {
+    **{"nose": (0, 0), "head": (0, -14), "upper_neck": (0, 11), "neck": (0, 20), "pelvis": (0, 70)},
+    **{"eye": (3, -4), "ear": (8, -2), "shoulder": (18, 20), "elbow": (24, 47), "wrist": (26, 72)},
+    **{"hip": (10, 70), "knee": (11, 112), "ankle": (11, 152), "heel": (10, 157)},
+    **{"big_toe": (12, 163), "small_toe": (17, 162)},
+}
+
+
+def person(rig, num_frames=6):
+    """(F, J, 3) pixels and scores of someone who faces the camera and drifts sideways."""
+    names = mocax.ready_skeleton(rig).joint_names
+    pose = np.array([(*_PLACES[re.sub("^(left|right)_", "", x)], 0.8) for x in names])
+    pose[[x.startswith("right") for x in names], 0] *= -1
+    return np.array([pose + np.array([[300 + 2 * frame, 100, 0]]) for frame in range(num_frames)])
 
 
 def write_openpose(folder, frames, name="video_{:012}_keypoints.json"):

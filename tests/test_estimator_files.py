@@ -5,16 +5,16 @@ import json
 import numpy as np
 import pytest
 from fuzzing import check_mutations, mutated_json
-from keypoint_generator import body, in_image, write, write_alphapose, write_openpose
+from keypoint_generator import body, in_image, person, write, write_alphapose, write_openpose
 
 import mocax
 
 LEFT, RIGHT = in_image(body(12, 0, sway=0.2)), in_image(body(12, 1, x=3))
 
 
-def assert_person(scene, person, poses, frames):
-    assert np.flatnonzero(scene.present[person]).tolist() == list(frames)
-    seen = np.dstack([scene.people.joint_pos[person], scene.track("confidence")[person]])
+def assert_person(scene, number, poses, frames):
+    assert np.flatnonzero(scene.present[number]).tolist() == list(frames)
+    seen = np.dstack([scene.people.joint_pos[number], scene.track("confidence")[number]])
     np.testing.assert_allclose(seen[list(frames)], poses[list(frames)], rtol=1e-6)
 
 
@@ -36,7 +36,9 @@ def test_an_openpose_folder_is_one_clip_in_numerical_order_with_its_gaps(tmp_pat
     assert_person(scene, 1, RIGHT, [0, 1, 2, 4, 6, 8, 9, 10, 11])
 
 
-@pytest.mark.parametrize(("count", "rig"), [(17, "coco17"), (26, "halpe26"), (136, "halpe26")])
+@pytest.mark.parametrize(
+    ("count", "rig"), [(17, "coco17"), (26, "halpe26"), (68, "halpe26"), (136, "halpe26")]
+)
 def test_alphapose_results_get_the_rig_of_their_size(tmp_path, count, rig):
     people = [
         in_image(body(12, x, x=3 * x, sway=0.2 / (x + 1), joints=count), 1.2) for x in range(2)
@@ -83,6 +85,88 @@ def test_a_newcomer_does_not_take_the_place_of_someone_who_left(tmp_path):
     scene = mocax.load(write_openpose(tmp_path, frames))
     assert sorted(scene.present.sum(axis=1)) == [3, 3, 6]
     assert_person(scene, scene.present.sum(axis=1).argmax(), row[1], range(6))
+
+
+def test_source_frame_is_the_number_in_the_name(tmp_path):
+    frames = {50: [LEFT[0]], 53: [LEFT[3]]}
+    results = write_alphapose(tmp_path / "a.json", {f: [x[:17]] for f, (x,) in frames.items()})
+    for path in (results, write_openpose(tmp_path / "frames", frames)):
+        scene = mocax.load(path)
+        assert scene.source_frame.tolist() == [50, 51, 52, 53]
+        assert mocax.align(np.arange(60) // 2, scene).tolist() == [25, 25, 26, 26]
+    stamped = write_openpose(tmp_path / "stamped", {10**12 + f: x for f, x in frames.items()})
+    assert mocax.load(stamped).source_frame.tolist() == [0, 1, 2, 3]
+
+
+# They change places halfway, which their poses alone would never tell.
+SWAPPING = np.concatenate([LEFT[:6], RIGHT[6:]]), np.concatenate([RIGHT[:6], LEFT[6:]])
+
+
+def tracked(path, ids):
+    entries = [
+        {"image_id": f"{f}.jpg", "keypoints": poses[f, :17].ravel().tolist(), "idx": ids(f, number)}
+        for f in range(12)
+        for number, poses in enumerate(SWAPPING)
+    ]
+    return mocax.load(write(path / "a.json", json.dumps(entries)))
+
+
+def starting_as(scene, poses):
+    return np.abs(scene.people.joint_pos[:, 0, 0] - poses[None, 0, 0, :2]).sum(axis=1).argmin()
+
+
+# As AlphaPose writes them with --pose_track, with --detector tracker, and after merging two.
+@pytest.mark.parametrize("form", [int, lambda x: [float(x)], lambda x: [[float(x)], [9.0]]])
+def test_alphaposes_track_ids_say_who_is_who(tmp_path, form):
+    scene = tracked(tmp_path, lambda _, number: form(number + 1))
+    for poses in SWAPPING:
+        assert_person(scene, starting_as(scene, poses), poses[:, :17], range(12))
+
+
+def test_poses_that_no_id_tells_apart_are_linked(tmp_path):
+    for ids in (lambda *_: [[0.0], [0.0]], lambda *_: 1):
+        assert_person(tracked(tmp_path, ids), 0, LEFT[:, :17], range(12))
+    once_alike = tracked(tmp_path, lambda f, number: 1 if f == 3 else number + 1)
+    assert sorted(once_alike.present.sum(axis=1)) == [1, 11, 12]
+
+
+def test_openposes_person_ids_say_who_is_who(tmp_path):
+    for f in range(12):
+        people = [
+            {"person_id": [number], "pose_keypoints_2d": poses[f].ravel().tolist()}
+            for number, poses in enumerate(SWAPPING)
+        ]
+        write(tmp_path / f"{f}_keypoints.json", json.dumps({"people": people}))
+    scene = mocax.load(tmp_path)
+    assert_person(scene, starting_as(scene, LEFT), SWAPPING[0], range(12))
+
+
+@pytest.mark.parametrize("rig", ["body25", "body25b"])
+@pytest.mark.parametrize("lowest", [1000, 180, 130], ids=["whole", "to the hips", "bust"])
+def test_the_order_of_25_keypoints_is_told_from_the_body(tmp_path, rig, lowest):
+    poses = person(rig)
+    poses[poses[..., 1] > lowest] = 0
+    write_openpose(tmp_path, {f: [x] for f, x in enumerate(poses)})
+    assert mocax.load(tmp_path).skeleton == mocax.ready_skeleton(rig)
+    given = mocax.ready_skeleton("body25" if rig == "body25b" else "body25b")
+    assert mocax.load(tmp_path, skeleton=given).skeleton == given
+
+
+@pytest.mark.parametrize("split", [[0], [2], [2, 3], [5]])
+def test_someone_who_is_reported_in_two_halves_stays_one_person(tmp_path, split):
+    poses = person("body25b")
+    neighbour = poses + np.array([[[70, 0, 0]]])
+    neighbour[:, :11] = 0
+    frames = {f: [x, neighbour[f]] for f, x in enumerate(poses)}
+    for f in split:
+        is_upper = poses[f, :, 1:2] < 160
+        upper, lower = poses[f] * is_upper, poses[f] * ~is_upper
+        lower[7] = 310, 150, 0.1
+        frames[f] = [lower, neighbour[f], upper]
+    scene = mocax.load(write_openpose(tmp_path, frames))
+    assert scene.num_people == 2
+    assert_person(scene, 0, poses, range(6))
+    assert_person(scene, 1, neighbour, range(6))
 
 
 def test_several_videos_in_one_place_need_a_choice(tmp_path):
@@ -135,11 +219,20 @@ def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path):
 
 def test_the_real_samples_have_whole_people(mocap):
     scene = mocax.load(mocap / "estimators/alphapose_halpe26.json")
-    assert scene.present.sum(axis=1).tolist() == [150, 76, 54]
+    assert (scene.present.sum(axis=1).tolist(), scene.source_frame[0]) == ([150, 76, 54], 401)
     for is_present, pelvis in zip(scene.present, scene.people.joint_pos[:, :, 19], strict=True):
         assert np.abs(np.diff(pelvis[is_present, 0])).max() < 30
     frame = mocax.load(mocap / "estimators/openpose_body25_000000000000_keypoints.json")
     assert np.argwhere(frame.track("confidence")[:, 0] == 0).tolist() == [[1, 0], [1, 15], [1, 16]]
+
+
+def test_the_real_body25b_sample_has_its_rig_and_a_whole_actor(mocap):
+    scene = mocax.load(mocap / "landmarks/pose2sim_body25b")
+    assert scene.skeleton == mocax.ready_skeleton("body25b")
+    # The other is a bystander. In frame 37 the actor is in halves, which both have a right wrist.
+    assert scene.present.sum(axis=1).tolist() == [100, 100]
+    assert scene.track("confidence")[0, 37].all()
+    np.testing.assert_allclose(scene.people.joint_pos[0, 37, 10], [479, 405.3], atol=0.1)
 
 
 def test_a_2d_annotation_keeps_its_order_scores_and_image():
@@ -165,11 +258,30 @@ def test_a_3d_annotation_has_gaps_where_it_has_zeros():
     np.testing.assert_array_equal(scene.people.joint_pos, points.astype(np.float32))
 
 
-def test_a_packed_annotation_is_linked():
+@pytest.mark.parametrize("rig", ["coco17", "h36m17"])
+@pytest.mark.parametrize("shift", [0, 1, 3], ids=["centred", "as small as scores", "from a camera"])
+def test_a_3d_annotation_stays_3d_beside_an_image_shape(rig, shift):
+    walk = mocax.samples.walk(12, include_positions=True)
+    points = mocax.keypoints.convert(walk, rig).joint_pos
+    points = points + points.any(axis=-1, keepdims=True) * np.float32([[[0, 0, shift]]])
+    scene = mocax.from_pyskl({"keypoint": points[None], "img_shape": (1080, 1920)})
+    assert scene.skeleton.joint_names == mocax.ready_skeleton(rig).joint_names
+    np.testing.assert_array_equal(scene.people.joint_pos[0], points)
+
+
+def test_scores_a_little_below_zero_are_still_scores():
+    poses = LEFT[None, :, :17].copy()
+    poses[0, 3, 4, 2] = -0.004
+    scene = mocax.from_pyskl({"keypoint": poses, "img_shape": (1080, 1920)})
+    assert (scene.dims, np.argwhere(scene.track("confidence") == 0).tolist()) == (2, [[0, 3, 4]])
+
+
+def test_a_packed_annotation_is_linked_and_has_the_frames_that_pyskl_keeps():
+    # As in the Kinetics annotations: the odd frames, of which the last is "total_frames" itself.
     poses = np.concatenate([*shuffled(LEFT[:, :17], RIGHT[:, :17]).values()])
-    frames = np.arange(24, dtype=np.int16) // 2
-    scene = mocax.from_pyskl({"keypoint": poses, "frame_inds": frames, "total_frames": 14})
-    assert scene.frame_count == 14
+    frames = np.arange(24, dtype=np.int16) | 1
+    scene = mocax.from_pyskl({"keypoint": poses, "frame_inds": frames, "total_frames": 23})
+    assert scene.source_frame.tolist() == [*range(1, 24, 2)]
     assert_person(scene, 0, LEFT[:, :17], range(12))
 
 
@@ -182,7 +294,7 @@ def test_a_packed_annotation_is_linked():
         ({"keypoint": np.ones((1, 4, 17, 2)), "keypoint_score": np.ones(3)}, "keypoint_score"),
         ({"keypoint": np.ones((1, 4, 25, 2))}, "pass skeleton="),
         ({"keypoint": np.zeros((0, 4, 17, 2))}, "nobody"),
-        ({"keypoint": np.ones((2, 17, 3)), "frame_inds": [0, 9], "total_frames": 4}, "up to 9"),
+        ({"keypoint": np.ones((2, 17, 3)), "frame_inds": [0, -1]}, "frame of each"),
     ],
 )
 def test_a_bad_annotation_is_named_with_its_cause(fields, message):

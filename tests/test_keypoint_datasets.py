@@ -9,6 +9,7 @@ from keypoint_generator import (
     body,
     in_image,
     ntu_text,
+    person,
     write,
     write_alphapose,
     write_ntu,
@@ -19,6 +20,7 @@ from typer.testing import CliRunner
 import mocax
 from mocax.cli import app
 from mocax.data.splits import ntu_sides
+from mocax.io.keypoint_files import ntu_bad_samples
 
 NAMES = ["S001C001P001R001A001", "S002C002P003R001A058", "S019C003P045R002A061"]
 FRAMES = {f: [pose] for f, pose in enumerate(in_image(body(6)))}
@@ -61,6 +63,40 @@ def test_half_of_the_performers_train():
         assert [*map(len, ntu_sides(names, protocol))] == [count // 2] * 2
     with pytest.raises(ValueError, match="are needed, got handshake"):
         ntu_sides(["handshake"], "ntu60_xsub")
+
+
+def test_the_splits_leave_out_the_samples_that_the_authors_list_as_bad():
+    # The first and the last on their list, and another action of each recording.
+    bad, good = (
+        ["S001C002P005R002A008", "S032C003P067R002A077"],
+        ["S001C002P005R002A009", "S032C003P067R002A061"],
+    )
+    for name in (*bad, *good):
+        write_ntu(Path(f"listed/{name}.skeleton"), body(3))
+    dataset = mocax.MotionDataset("listed")
+    for protocol in ("ntu60_xsub", "ntu60_xview", "ntu120_xsub", "ntu120_xset"):
+        kept = sorted(name for side in dataset.ntu_split(protocol) for name in side.names)
+        assert kept == (good if "120" in protocol else good[:1])
+    actions = [int(x) for own in ntu_bad_samples._bad_actions().values() for x in own]
+    assert (len(actions), sum(x <= 60 for x in actions)) == (535, 302)
+
+
+def test_a_dataset_keeps_the_frame_numbers_of_a_video_that_starts_late():
+    write_alphapose(Path("late/a.json"), {f + 50: x for f, x in COCO_FRAMES.items()})
+    mocax.preprocess_directory("late", "late.npz")
+    for dataset in (mocax.MotionDataset("late"), mocax.MotionDataset.from_preprocessed("late.npz")):
+        assert dataset[0]["motion"].source_frame.tolist() == [*range(50, 56)]
+    halved = mocax.MotionDataset("late", fps=30, target_fps=15)
+    assert halved[0]["motion"].source_frame.tolist() == [25, 26, 27]
+
+
+def test_two_rigs_of_25_keypoints_do_not_share_a_dataset():
+    for rig in ("body25", "body25b"):
+        write_openpose(Path(f"mixed/{rig}"), {f: [x] for f, x in enumerate(person(rig))})
+    with pytest.raises(ValueError, match=r"keypoints of body25 .* keypoints of body25b"):
+        mocax.MotionDataset("mixed")
+    first, second = (x["motion"] for x in mocax.MotionDataset("mixed", target_skeleton="coco17"))
+    np.testing.assert_allclose(first.people.joint_pos, second.people.joint_pos)
 
 
 def test_files_with_nobody_are_left_out_and_broken_ones_are_errors():

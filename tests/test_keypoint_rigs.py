@@ -9,6 +9,7 @@ LIMBS = {
     "coco17": ([5, 7, 9, 11, 13, 15], [6, 8, 10, 12, 14, 16]),
     "coco18": ([5, 6, 7, 11, 12, 13], [2, 3, 4, 8, 9, 10]),
     "body25": ([5, 6, 7, 12, 13, 14], [2, 3, 4, 9, 10, 11]),
+    "body25b": ([5, 7, 9, 11, 13, 15], [6, 8, 10, 12, 14, 16]),
     "halpe26": ([5, 7, 9, 11, 13, 15], [6, 8, 10, 12, 14, 16]),
     "h36m17": ([11, 12, 13, 4, 5, 6], [14, 15, 16, 1, 2, 3]),
     "mediapipe33": ([11, 13, 15, 23, 25, 27], [12, 14, 16, 24, 26, 28]),
@@ -19,6 +20,7 @@ OTHER_PAIRS = {
     "coco17": [(1, 2), (3, 4)],
     "coco18": [(15, 14), (17, 16)],
     "body25": [(16, 15), (18, 17), (19, 22), (20, 23), (21, 24)],
+    "body25b": [(1, 2), (3, 4), (19, 22), (20, 23), (21, 24)],
     "halpe26": [(1, 2), (3, 4), (20, 21), (22, 23), (24, 25)],
     "h36m17": [],
     "mediapipe33": [(1, 4), (2, 5), (3, 6), *((x, x + 1) for x in (7, 9, 17, 19, 21, 29, 31))],
@@ -30,7 +32,7 @@ OTHER_PAIRS = {
 @pytest.mark.parametrize("name", LIMBS)
 def test_a_keypoint_rig_has_its_makers_order_with_pairs_parts_and_feet(name):
     rig, (left, right) = mocax.ready_skeleton(name), LIMBS[name]
-    assert rig.num_joints == int(name[-2:])
+    assert rig.num_joints == int(name.removesuffix("b")[-2:])
     assert set(rig.lr_pairs) == {*zip(left, right, strict=True), *OTHER_PAIRS[name]}
     parts = mocax.get_body_partitions(rig)
     assert not parts["other"]

@@ -12,7 +12,7 @@ import mocax
 from mocax.io import formats
 from mocax.io.keypoint_files.decimals import read_columns
 
-ACTOR, PARTNER, CHAIR = body(12, 0, sway=0.2), body(12, 1, x=1), body(12, 2, x=-2, sway=0.01)
+ACTOR, PARTNER = body(12, 0, sway=0.2), body(12, 1, x=1)
 TEXT = ntu_text(
     [[(IDS[0], ACTOR[0])], [], [(IDS[1], PARTNER[2]), (IDS[0], ACTOR[2])]], newline="\n"
 )
@@ -36,29 +36,69 @@ def test_a_file_gives_the_scene_that_the_public_constructors_would(load_text):
     assert scene.people.joint_pos.dtype == np.float32
 
 
-def test_bodies_are_followed_by_id_and_the_two_that_move_most_are_kept(load_text):
-    frames = [[(IDS[0], CHAIR[f]), (IDS[1], PARTNER[f]), (IDS[2], ACTOR[f])] for f in range(12)]
-    for f, bodies in enumerate(frames):
-        bodies[:] = [x for x in bodies if f != 5 and (f > 2 or x[0] != IDS[1])]
-        random.Random(f).shuffle(bodies)
-    scene = load_text(ntu_text(frames))
-    is_seen = np.arange(12) != 5
-    assert scene.present.tolist() == [[*is_seen], [*is_seen & (np.arange(12) > 2)]]
-    for person, expected in enumerate((ACTOR, PARTNER)):
-        is_there = scene.present[person]
-        assert_points(scene.people.joint_pos[person, is_there], expected[is_there])
-        assert not scene.people.joint_pos[person, ~is_there].any()
-    assert_points(load_text(ntu_text(frames), num_people=3).people.joint_pos[2, 0], CHAIR[0])
-    assert load_text(ntu_text(frames), num_people=1).num_people == 1
+def tall(height, **options):
+    return body(40, **options) * np.array([[[1, height, 1]]])
 
 
-def test_a_new_id_continues_a_person_only_where_that_one_vanished(load_text):
-    def present(later):
-        frames = [[(IDS[0], x)] for x in ACTOR[:6]] + [[]] + [[(IDS[1], x)] for x in later[7:]]
-        return load_text(ntu_text(frames)).present.sum(axis=1).tolist()
+FURNITURE = body(40, 5, x=-2) * np.array([[[5, 1, 1]]])
+# Each body comes with its first frame and its end. The expected bodies of each person are those
+# that CTR-GCN's get_two_actors_points and PYSKL's gen_keypoint_array give for the same file.
+CASTS = {
+    "the larger is first, though the other moves more": (
+        [(tall(0.9, sway=0.15), 0, 40), (tall(1.1, x=1, sway=0.01), 0, 40)],
+        [[1], [0]],
+    ),
+    "11 frames make a ghost": ([(tall(1.2), 3, 14), (tall(1, x=1), 0, 40)], [[1], []]),
+    "12 frames make a person": ([(tall(0.9), 3, 15), (tall(1, x=1), 0, 40)], [[1], [0]]),
+    "a wide body is furniture": ([(FURNITURE, 0, 40), (tall(1), 0, 40)], [[1], []]),
+    "wide frames add nothing": (
+        [(np.concatenate([FURNITURE[:20], tall(0.9)[20:]]), 0, 40), (tall(1, x=1), 0, 40)],
+        [[1], [0]],
+    ),
+    "new ids continue both": (
+        [
+            (tall(1.3), 0, 18),
+            (tall(1.2, x=1), 0, 25),
+            (tall(1.1), 20, 40),
+            (tall(1, x=1), 26, 40),
+            (tall(0.9, x=2), 0, 40),
+        ],
+        [[0, 2], [1, 3]],
+    ),
+}
 
-    assert present(ACTOR) == [11, 0]
-    assert present(PARTNER) == [6, 5]
+
+def text_of(bodies):
+    frames = [
+        [(IDS[i], x[f]) for i, (x, *span) in enumerate(bodies) if f in range(*span)]
+        for f in range(40)
+    ]
+    return ntu_text([random.Random(f).sample(x, len(x)) for f, x in enumerate(frames)])
+
+
+@pytest.mark.parametrize("case", CASTS)
+def test_the_two_people_are_those_of_ctr_gcn_and_pyskl(load_text, case):
+    bodies, people = CASTS[case]
+    expected = np.zeros((2, 40, 25, 3))
+    for person, own in enumerate(people):
+        for points, start, end in map(bodies.__getitem__, own):
+            expected[person, start:end] = points[start:end]
+    scene = load_text(text_of(bodies))
+    assert_points(scene.people.joint_pos, expected)
+    assert (scene.present == expected.any(axis=(2, 3))).all()
+
+
+def test_room_for_more_people_keeps_the_bodies_that_are_no_actors(load_text):
+    text = text_of([(FURNITURE, 0, 40), (tall(1), 0, 40), (tall(1, x=1), 5, 9)])
+    assert load_text(text, num_people=4).present.sum(axis=1).tolist() == [40, 0, 40, 4]
+    assert_points(load_text(text, num_people=1).people.joint_pos, [tall(1)])
+
+
+@pytest.mark.parametrize(
+    "bodies", [[(tall(1), 0, 5), (tall(1, x=1), 0, 4)], [(FURNITURE, 0, 40)] * 2]
+)
+def test_a_file_of_only_brief_or_lying_people_keeps_them(load_text, bodies):
+    assert load_text(text_of(bodies)).present.any(axis=1).all()
 
 
 def test_bodies_that_share_an_id_are_linked_by_their_poses(load_text):

@@ -14,6 +14,7 @@ from mocax.base.text import listed
 from mocax.data.copies import groups_with_copies
 from mocax.data.source import Source
 from mocax.io.keypoint_files.ntu import ntu_labels
+from mocax.io.keypoint_files.ntu_bad_samples import is_bad_sample
 
 T = TypeVar("T")
 _Cost = tuple[int, int, float]
@@ -51,7 +52,7 @@ def ntu_sides(names: Sequence[str], protocol: str) -> list[list[int]]:
         raise ValueError(f"names such as S001C002P003R002A013 are needed, got {listed(others)}")
     sides: list[list[int]] = [[], []]
     for place, row in enumerate(rows):
-        if row["action"] <= num_actions:
+        if row["action"] <= num_actions and not is_bad_sample(row):
             sides[row[label] not in training].append(place)
     return sides
 

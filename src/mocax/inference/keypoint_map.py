@@ -26,6 +26,7 @@ _LANDMARK_OF = {
     "spine_shoulder": "neck",
     "shoulder_center": "neck",
     "thorax": "neck",
+    "upper_neck": "head_base",
     "foot": "big_toe",
     "foot_index": "big_toe",
 }

@@ -11,7 +11,7 @@ from mocax.io.formats import (
     keypoint_format_names,
     keypoint_suffixes,
 )
-from mocax.io.keypoint_files.sightings import NobodyError, most_moving_first, rig_for, scene_of
+from mocax.io.keypoint_files.sightings import NobodyError, rig_for, scene_of
 from mocax.motion.rates import rounded_rate
 from mocax.motion.scene import Scene
 
@@ -109,7 +109,7 @@ def _read(clip: KeypointClip, options: Mapping[str, Any]) -> Scene:
     file_format = clip.file_format
     if sum(path.stat().st_size for path in clip.files) > file_format.max_bytes:
         raise ValueError(f"larger than the limit of {file_format.max_bytes // 2**20} MiB")
-    seen = most_moving_first(file_format.read(clip.files, options["take"]))
+    seen = file_format.read(clip.files, options["take"])
     rig = rig_for(seen, options["skeleton"], options["up_axis"])
     count = options["num_people"] or file_format.num_people
     seen = seen._replace(fps=rounded_rate(options["fps"]) or seen.fps)

@@ -79,6 +79,8 @@ ESTIMATOR_JOINTS = {
     "body25": f"{_OPENPOSE_ARMS} pelvis:neck {_OPENPOSE_LEGS_AND_FACE}{_OPENPOSE_FEET}".format(
         **_PELVIS
     ),
+    "body25b": _COCO_17.format(neck="upper_neck", **_NO_PELVIS)
+    + f"upper_neck:nose head:upper_neck {_OPENPOSE_FEET}",
     "halpe26": _COCO_17.format(neck="neck", **_PELVIS) + _AFTER_COCO_IN_HALPE,
     "h36m17": _HUMAN36M,
     "mediapipe33": _MEDIAPIPE,

@@ -110,8 +110,8 @@ def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
     The bones are rounded to the centimetre, and are not those of the SMPL model or of any Mixamo
     character. With no joint rotated, the body stands in a T-pose along +Y and faces +Z.
 
-    "coco17", "coco18", "body25", "halpe26", "h36m17", "mediapipe33", "kinect20" and "kinect25" are
-    for 2D or 3D keypoints, and have no bones.
+    "coco17", "coco18", "body25", "body25b", "halpe26", "h36m17", "mediapipe33", "kinect20" and
+    "kinect25" are for 2D or 3D keypoints, and have no bones.
 
     Args:
         name: One of the names above.

@@ -88,4 +88,4 @@ def _labels(named: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]
 
 
 def _layout(scene: Scene) -> tuple[object, ...]:
-    return np.shape(scene.people.streams["joint_pos"])[2:], scene.people.image_box is None
+    return scene.skeleton and scene.skeleton.joint_names, scene.dims, scene.people.image_box is None

@@ -1,6 +1,7 @@
 """Reading a folder of keypoint files, such as NTU RGB+D's, into scenes of one rig and size."""
 
 import fnmatch
+import functools
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,8 @@ from mocax.io.keypoint_files.sightings import NobodyError
 from mocax.io.load import FILE_ERRORS
 from mocax.io.people import KeypointClip, keypoint_clips, load_people
 from mocax.motion.scene import Scene
+from mocax.skeleton.keypoint_rigs import KEYPOINT_RIGS
+from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.units import metres_in
 
 # A batch needs one size, and this is the usual one in action recognition.
@@ -169,7 +172,11 @@ def _at_rate(scene: Scene, fps: float | None) -> Scene:
         raise ValueError(
             "target_fps= needs the files' own rate, which they do not state; pass fps="
         )
-    return scene.map_people(lambda x: resample(x, fps=fps).replace(source_frame=None))
+    people = scene.map_people(lambda x: resample(x, fps=fps)).people
+    # Frames are numbered at the new rate, as per-frame channels follow the new frames.
+    old = people.source_frame
+    frames = old[:, :1] * (fps / scene.fps) + np.arange(old.shape[1], dtype=old.dtype)[None]
+    return scene.with_people(people.replace(source_frame=frames))
 
 
 def _kind(scene: Scene) -> str:
@@ -178,7 +185,14 @@ def _kind(scene: Scene) -> str:
     assert rig is not None
     image = " without an image_size" * (scene.dims == 2 and scene.people.image_box is None)
     up = f" with {rig.world_up} up" * (scene.dims == 3)
-    return f"{rig.num_joints} {scene.dims}D keypoints{image}{up}"
+    return f"{rig.num_joints} {scene.dims}D keypoints{_ready_name(rig.joint_names)}{image}{up}"
+
+
+@functools.lru_cache
+def _ready_name(joint_names: tuple[str, ...]) -> str:
+    """Two of the ready rigs may have as many joints."""
+    names = (x for x in KEYPOINT_RIGS if ready_skeleton(x).joint_names == joint_names)
+    return next((f" of {name}" for name in names), "")
 
 
 def _require_one_kind(kinds: dict[str, str]) -> None:

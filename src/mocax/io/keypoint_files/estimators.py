@@ -3,25 +3,41 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mocax.base.checks import MAX_FRAMES
 from mocax.base.text import listed
-from mocax.io.keypoint_files.linking import linked
-from mocax.io.keypoint_files.sightings import MAX_POSES, NobodyError, Sightings, check_size
+from mocax.io.keypoint_files.joint_orders import rig_of_25_in_an_image
+from mocax.io.keypoint_files.linking import identified, with_pieces_joined
+from mocax.io.keypoint_files.sightings import (
+    MAX_POSES,
+    NobodyError,
+    Sightings,
+    check_size,
+    most_moving_first,
+)
 
 T = TypeVar("T")
 
 # By the number of keypoints. The whole-body models begin with a rig's joints.
-_OPENPOSE_RIGS = {18: "coco18", 25: "body25"}
-_ALPHAPOSE_RIGS = {17: "coco17", 26: "halpe26", 133: "coco17", 136: "halpe26"}
+_OPENPOSE_RIGS = {18: "coco18", 25: "body25", 135: "body25b"}
+_ALPHAPOSE_RIGS = {17: "coco17", 26: "halpe26", 68: "halpe26", 133: "coco17", 136: "halpe26"}
 _FRAME_SUFFIX = re.compile(r"(_keypoints)?\.json$", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<!\d)\d{1,30}(?=\D*$)")
 # A file shows what it is within so many bytes.
 _HEAD_BYTES = 2**14
+
+
+class _Detection(NamedTuple):
+    """(J, 3) keypoints, the name of their image, and their person's id if a tracker gave one."""
+
+    image: str
+    pose: np.ndarray
+    person: float | None
 
 
 def is_openpose(path: Path) -> bool:
@@ -50,13 +66,16 @@ def openpose_videos(files: Iterable[Path]) -> dict[str, list[Path]]:
 def read_openpose(files: Sequence[Path], take: str | None) -> Sightings:
     files = chosen_video(openpose_videos(files), take)
     numbers = _frame_numbers({x.name: _FRAME_SUFFIX.sub("", x.name) for x in files})
-    poses: list[tuple[int, np.ndarray]] = []
+    found: list[_Detection] = []
     for path in files:
         try:
-            poses += [(numbers[path.name], pose) for pose in _openpose_people(_parsed(path))]
+            found += _openpose_people(path)
         except ValueError as error:
             raise ValueError(f"{path.name}: {error}" if len(files) > 1 else error) from None
-    return _sightings(poses, max(numbers.values()) + 1, _OPENPOSE_RIGS)
+    seen = with_pieces_joined(_sightings(found, numbers, _OPENPOSE_RIGS))
+    if seen.rig == "body25":
+        seen = seen._replace(rig=rig_of_25_in_an_image(seen))
+    return most_moving_first(identified(seen))
 
 
 def read_alphapose(files: Sequence[Path], take: str | None) -> Sightings:
@@ -72,11 +91,12 @@ def read_alphapose(files: Sequence[Path], take: str | None) -> Sightings:
         image = str(entry["image_id"])
         stems[image] = re.sub(r"\.[A-Za-z]\w*$", "", PurePosixPath(image).name)
         pose = _pose(entry.get("keypoints"), f'"keypoints" of detection {place}')
-        videos[_video_and_frame(stems[image])[0]].append((image, pose))
+        # Its trackers count from 1. Without one, it writes 0 for everyone.
+        person = _track_id(entry.get("idx"), least=1)
+        videos[_video_and_frame(stems[image])[0]].append(_Detection(image, pose, person))
     found = chosen_video(videos, take)
-    numbers = _frame_numbers({image: stems[image] for image, _ in found})
-    poses = [(numbers[image], pose) for image, pose in found]
-    return _sightings(poses, max(numbers.values()) + 1, _ALPHAPOSE_RIGS)
+    numbers = _frame_numbers({x.image: stems[x.image] for x in found})
+    return most_moving_first(identified(_sightings(found, numbers, _ALPHAPOSE_RIGS)))
 
 
 def chosen_video(videos: Mapping[str, T], take: str | None) -> T:
@@ -108,24 +128,35 @@ def _video_and_frame(stem: str) -> tuple[str, int]:
 
 
 def _frame_numbers(stems: Mapping[str, str]) -> dict[str, int]:
-    """Each image's frame, counted from the first."""
+    """Each image's frame."""
     images: dict[int, str] = {}
     for image, stem in stems.items():
         number = _video_and_frame(stem)[1]
         if images.setdefault(number, image) != image:
             raise ValueError(f"{images[number]} and {image} are both frame {number}")
-    first = min(images)
-    check_size(max(images) - first + 1)
+    check_size(max(images) - min(images) + 1)
+    # Larger numbers are times or serial numbers, and `source_frame` could not hold them.
+    first = min(images) if max(images) > MAX_FRAMES else 0
     return {image: number - first for number, image in images.items()}
 
 
-def _openpose_people(content: Any) -> list[np.ndarray]:
+def _openpose_people(path: Path) -> Iterator[_Detection]:
+    content = _parsed(path)
     people = content.get("people") if isinstance(content, dict) else None
     if not isinstance(people, list) or not all(isinstance(x, dict) for x in people):
         raise ValueError('expected OpenPose\'s list of "people"')
-    # The key has had this suffix since version 1.1.
-    lists = (x.get("pose_keypoints_2d", x.get("pose_keypoints")) for x in people)
-    return [_pose(x, f'"pose_keypoints_2d" of person {i}') for i, x in enumerate(lists) if x != []]
+    for place, person in enumerate(people):
+        # The key has had this suffix since version 1.1.
+        if (values := person.get("pose_keypoints_2d", person.get("pose_keypoints"))) != []:
+            pose = _pose(values, f'"pose_keypoints_2d" of person {place}')
+            yield _Detection(path.name, pose, _track_id(person.get("person_id"), least=0))
+
+
+def _track_id(value: Any, least: int) -> float | None:
+    """An id may come within lists. AlphaPose lists one for each detection that it merged."""
+    while isinstance(value, list) and value:
+        value = value[0]
+    return value if isinstance(value, int | float) and value >= least else None
 
 
 def _pose(values: Any, what: str) -> np.ndarray:
@@ -140,16 +171,19 @@ def _pose(values: Any, what: str) -> np.ndarray:
 
 
 def _sightings(
-    poses: Sequence[tuple[int, np.ndarray]], num_frames: int, rigs: Mapping[int, str]
+    found: Sequence[_Detection], numbers: Mapping[str, int], rigs: Mapping[int, str]
 ) -> Sightings:
-    if not poses:
+    """The clip runs from the first of the images' `numbers` to the last."""
+    if not found:
         raise NobodyError
-    if len(poses) > MAX_POSES:
+    if len(found) > MAX_POSES:
         raise ValueError(f"it has more than the limit of {MAX_POSES:,} poses")
-    if len(counts := {len(pose) for _, pose in poses}) > 1:
+    if len(counts := {len(x.pose) for x in found}) > 1:
         raise ValueError(f"its people have different numbers of keypoints: {sorted(counts)}")
-    frames, values = (np.array(column) for column in zip(*poses, strict=True))
-    nobody, rig = np.zeros_like(frames), rigs.get(counts.pop())
-    return linked(
-        Sightings(frames, nobody, values[..., :2], values[..., 2], num_frames, rig).cleaned()
-    )
+    shown = np.arange(min(numbers.values()), max(numbers.values()) + 1)
+    frames = np.array([numbers[x.image] for x in found]) - shown[0]
+    ids: dict[float | None, int] = {None: -1}
+    people = np.array([ids.setdefault(x.person, len(ids) - 1) for x in found])
+    values, rig = np.array([x.pose for x in found]), rigs.get(counts.pop())
+    points, scores = values[..., :2], values[..., 2]
+    return Sightings(frames, people, points, scores, len(shown), rig, source_frames=shown).cleaned()

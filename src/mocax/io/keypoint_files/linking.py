@@ -1,8 +1,10 @@
-"""Following people from frame to frame, where a file does not say who is who."""
+"""Following people from frame to frame, by their ids or else by their poses."""
+
+import itertools
 
 import numpy as np
 
-from mocax.io.keypoint_files.sightings import MAX_PEOPLE_IN_FRAME, Sightings
+from mocax.io.keypoint_files.sightings import MAX_PEOPLE_IN_FRAME, Sightings, extents, rows_by
 
 # Distances are mean distances between joints, as a share of the body's size.
 # How far a pose may be from where its person is expected: after one frame, and at most.
@@ -13,20 +15,37 @@ _DRIFT = 0.05
 _SCALE, _STALE = 0.25, 0.9
 # A lost person is expected to keep their speed for so many frames, and is forgotten after so many.
 _COASTING, _MEMORY = 10, 300
-# A tracker's new id continues an old one that ended at most so many frames before, and so near.
-_REJOIN_FRAMES, _REJOIN_DISTANCE = 30, 0.2
+# Two pieces of one person have at most this share of the smaller one's joints in common.
+_MOST_SHARED = 0.25
+
+
+def identified(seen: Sightings) -> Sightings:
+    """Follow a tracker's ids, which `people` holds. Poses without one have -1, and are linked.
+
+    Of several poses with one id in a frame, the most confident keeps it.
+    """
+    places = seen.people * seen.num_frames + seen.frames
+    ordered = np.sort(places)
+    if ordered[0] >= 0 and (ordered[1:] != ordered[:-1]).all():
+        return seen
+    # Converters write one id for everyone.
+    if (seen.people == seen.people[0]).all():
+        return linked(seen)
+    order = np.lexsort((-seen.scores.sum(axis=1), places))
+    has_id = seen.people >= 0
+    has_id[order[1:][np.diff(places[order]) == 0]] = False
+    others = linked(seen.only(~has_id))
+    people = seen.people.copy()
+    people[~has_id] = people.max() + 1 + others.people
+    return seen._replace(people=people)
 
 
 def linked(seen: Sightings) -> Sightings:
     """Give each pose its person, by the best assignment to those of the frames before."""
     from scipy.optimize import linear_sum_assignment  # It takes long to import.
 
-    order = np.argsort(seen.frames, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(seen.frames[order])) + 1)
-    if (most := max(map(len, groups))) > MAX_PEOPLE_IN_FRAME:
-        raise ValueError(f"a frame has {most} people, more than the limit of {MAX_PEOPLE_IN_FRAME}")
     people, recent, count = np.empty_like(seen.frames), list[_Person](), 0
-    for rows in groups:
+    for rows in _frames(seen):
         frame, points, scores = int(seen.frames[rows[0]]), seen.points[rows], seen.scores[rows]
         recent = [x for x in recent if frame - x.frame <= _MEMORY]
         recent = sorted(recent, key=lambda x: -x.frame)[: 2 * MAX_PEOPLE_IN_FRAME]
@@ -44,29 +63,46 @@ def linked(seen: Sightings) -> Sightings:
     return seen._replace(people=people)
 
 
-def rejoined(seen: Sightings) -> Sightings:
-    """Make one person of two ids, if the second appears just where and after the first vanished.
+def with_pieces_joined(seen: Sightings) -> Sightings:
+    """Make one pose of two in a frame that are parts of the same pose in the frame before or after.
 
-    A depth camera gives a new id to someone whom it lost for a moment. The poses must be in the
-    order of their frames.
+    An estimator that finds joints first and then groups them sometimes fails to connect the hips
+    to the shoulders.
     """
-    # Nobody appears after the first frame.
-    if np.count_nonzero(seen.frames == seen.frames[0]) > seen.people.max():
+    counts = np.count_nonzero(seen.scores, axis=1)
+    is_piece = counts <= seen.scores.shape[1] / (2 - _MOST_SHARED)
+    if not is_piece.any():
         return seen
-    ids, firsts = np.unique(seen.people, return_index=True)
-    lasts = len(seen.people) - 1 - np.unique(seen.people[::-1], return_index=True)[1]
-    owner, ended = np.arange(ids[-1] + 1), list[int]()
-    for first, last in sorted(zip(firsts.tolist(), lasts.tolist(), strict=True)):
-        start = seen.frames[first]
-        ended = [row for row in ended if start - seen.frames[row] <= _REJOIN_FRAMES]
-        if rows := [row for row in ended if seen.frames[row] < start]:
-            poses = (x[picked] for picked in (rows, [first]) for x in (seen.points, seen.scores))
-            distances = _distances(*poses)[:, 0]
-            if distances.min() < _REJOIN_DISTANCE:
-                ended.remove(row := rows[distances.argmin()])
-                owner[seen.people[first]] = owner[seen.people[row]]
-        ended.append(last)
-    return seen._replace(people=owner[seen.people])
+    seen = seen._replace(points=seen.points.copy(), scores=seen.scores.copy())
+    frames = _frames(seen)
+    for beside, rows in (*itertools.pairwise(frames), *itertools.pairwise(frames[::-1])):
+        if len(rows) > 1 and is_piece[rows].any():
+            _join_pieces(seen, *(x[seen.scores[x].any(axis=1)] for x in (rows, beside)))
+    return seen.only(np.any(seen.scores, axis=1))
+
+
+def _join_pieces(seen: Sightings, rows: np.ndarray, wholes: np.ndarray) -> None:
+    """In place. The piece that is taken up is left with no scores."""
+    points, scores = seen.points, seen.scores
+    distances = _distances(points[wholes], scores[wholes], points[rows], scores[rows])
+    firsts: dict[int, int] = {}
+    for pose in np.flatnonzero(distances.min(axis=0) < _NEAR):
+        row = rows[pose]
+        first = firsts.setdefault(int(distances[:, pose].argmin()), row)
+        is_known = scores[[first, row]] > 0
+        if is_known.all(axis=0).sum() <= _MOST_SHARED * is_known.sum(axis=1).min():
+            is_surer = scores[row] > scores[first]
+            for values in (points, scores):
+                values[first, is_surer] = values[row, is_surer]
+            scores[row] = 0
+
+
+def _frames(seen: Sightings) -> list[np.ndarray]:
+    """The rows of each frame that has anybody."""
+    frames = rows_by(seen.frames)
+    if (most := max(map(len, frames))) > MAX_PEOPLE_IN_FRAME:
+        raise ValueError(f"a frame has {most} people, more than the limit of {MAX_PEOPLE_IN_FRAME}")
+    return frames
 
 
 class _Person:
@@ -111,6 +147,4 @@ def _distances(
 
 def _sizes(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The longest side of the box around each pose."""
-    is_known = scores[..., None] > 0
-    highest = points.max(axis=1, where=is_known, initial=-np.inf)
-    return (highest - points.min(axis=1, where=is_known, initial=np.inf)).max(axis=-1)
+    return extents(points, scores > 0).max(axis=-1)

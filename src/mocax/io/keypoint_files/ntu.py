@@ -9,17 +9,21 @@ import codecs
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 import numpy as np
 
 from mocax.io.keypoint_files.decimals import read_columns
-from mocax.io.keypoint_files.linking import linked, rejoined
-from mocax.io.keypoint_files.sightings import Sightings, check_size
+from mocax.io.keypoint_files.linking import identified
+from mocax.io.keypoint_files.sightings import Sightings, check_size, extents, rows_by
 from mocax.io.recording import LineError
 
 _JOINTS, _BODY_FIELDS, _JOINT_FIELDS = 25, 10, 12
 _BODY_LINES = _JOINTS + 2
 _FPS, _MAX_LINES = 30.0, 2_000_000
+# CTR-GCN and PYSKL take a body for a ghost if it is in at most so many frames. They take it for
+# furniture if it is wider than this share of its height, in this share of its frames.
+_GHOST_FRAMES, _WIDEST, _MOSTLY = 11, 0.8, 0.69754
 # By tracking state: not tracked, inferred and tracked.
 _CONFIDENCES = np.array([0, 0.5, 1])
 _NEWLINE, _RETURN, _SPACE, _ZERO = b"\n\r 0"
@@ -65,10 +69,51 @@ def read_ntu(files: Sequence[Path], take: str | None) -> Sightings:
     except LineError:
         # The fast reading takes only the spacing that the data set's own files have.
         seen = _parsed(_tidied(data))
-    places = np.sort(seen.people * seen.num_frames + seen.frames)
-    # Converters write one id for everyone.
-    has_usable_ids = (places[1:] != places[:-1]).all()
-    return (rejoined if has_usable_ids else linked)(seen.cleaned())
+    return _actors_first(identified(seen.cleaned()))
+
+
+def _actors_first(seen: Sightings) -> Sightings:
+    """Make people 0 and 1 of the bodies, as CTR-GCN and PYSKL do. Any other body comes after.
+
+    The Kinect gives a new id to someone whom it lost for a moment. So each body in turn joins the
+    first of the two actors who is not there at the same time.
+    """
+    if not seen.people.any():
+        return seen
+    bodies = rows_by(seen.people)
+    spreads = [_spread(seen.points[rows], seen.scores[rows] > 0) for rows in bodies]
+    lasting = [x for x, rows in enumerate(bodies) if len(rows) > _GHOST_FRAMES]
+    lasting = lasting or [*range(len(bodies))]
+    actors = {x for x in lasting if not spreads[x].is_furniture} or {*lasting}
+    people, count = np.empty_like(seen.people), 2
+    # Both sources count the second actor's time from the start of the clip.
+    starts, ends = [seen.num_frames, 0], [0, 0]
+    for body in sorted(range(len(bodies)), key=lambda x: -spreads[x].variance):
+        rows = bodies[body]
+        start, end = seen.frames[rows[0]], seen.frames[rows[-1]] + 1
+        free = [x for x in (0, 1) if body in actors and max(start, starts[x]) >= min(end, ends[x])]
+        if free:
+            people[rows] = actor = free[0]
+            starts[actor], ends[actor] = min(start, starts[actor]), max(end, ends[actor])
+        else:
+            people[rows], count = count, count + 1
+    return seen._replace(people=people)
+
+
+class _Spread(NamedTuple):
+    variance: float
+    is_furniture: bool
+
+
+def _spread(points: np.ndarray, is_known: np.ndarray) -> _Spread:
+    """A body's variance over all joints and frames. Frames that are too wide never add to it."""
+    width, height, _ = extents(points, is_known).T
+    is_upright = width <= _WIDEST * height
+    is_furniture = (~is_upright).mean() >= _MOSTLY
+    counted = [is_known]
+    if not (is_furniture or is_upright.all()):
+        counted.append(is_known & is_upright[:, None])
+    return _Spread(min(points[x].var(axis=0).sum() for x in counted), is_furniture)
 
 
 class _Lines:

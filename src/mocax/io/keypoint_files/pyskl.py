@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from mocax.base.arrays import as_float_array
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.keypoint_checks import ends_in_scores, zero_gaps
+from mocax.io.keypoint_files.joint_orders import rig_of_17_in_space
 from mocax.io.keypoint_files.linking import linked
 from mocax.io.keypoint_files.sightings import (
     NobodyError,
@@ -24,6 +25,8 @@ from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
 # By the number of joints and of coordinates. Other shapes could be any of several rigs.
 _RIGS = {(17, 2): "coco17", (18, 2): "coco18", (20, 3): "kinect20", (25, 3): "kinect25"}
+# A score is the peak of a heatmap, which may lie a little below zero.
+_LOWEST_SCORE = -0.05
 
 
 def from_pyskl(
@@ -43,7 +46,9 @@ def from_pyskl(
         annotation: It has "keypoint", of shape (people, frames, joints, 2 or 3), and for 2D also
             "keypoint_score" and "img_shape", which is (height, width). In the packed form, with
             "frame_inds", "keypoint" is (poses, joints, 3), and people are linked between frames.
-        skeleton: By default "coco17" or "coco18" in 2D, and "kinect25" or "kinect20" in 3D.
+            As in PYSKL, that form keeps only the frames that it lists. `source_frame` has them.
+        skeleton: By default "coco17" or "coco18" in 2D, and "kinect25", "kinect20", "coco17" or
+            "h36m17" in 3D.
         num_people: How many people the scene has. The first are kept, as in PYSKL, and absent ones
             are added. By default it has them all.
         fps: Frames a second, which annotations do not state.
@@ -90,32 +95,33 @@ def _sightings(annotation: Mapping[str, Any]) -> Sightings:
         raise ValueError(f'"keypoint" must be (people, frames, joints, 2 or 3), got {values.shape}')
     if not values.size:
         raise NobodyError
-    frames, people, length = _places(annotation, values.shape)
+    frames, people, shown = _places(annotation, values.shape)
     points, scores = _points_and_scores(annotation, values, is_packed)
     rig = _RIGS.get((points.shape[1], points.shape[2]))
-    seen = Sightings(frames, people, points, scores, length, rig).cleaned()
+    seen = Sightings(frames, people, points, scores, len(shown), rig, source_frames=shown).cleaned()
+    if points.shape[1:] == (17, 3):
+        seen = seen._replace(rig=rig_of_17_in_space(seen))
     return most_moving_first(linked(seen)) if is_packed else seen
 
 
 def _places(
     annotation: Mapping[str, Any], shape: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """Each pose's frame and person, and the number of frames."""
-    total = annotation.get("total_frames")
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each pose's frame and person, and each frame's number in the video."""
     if len(shape) == 4:
+        total = annotation.get("total_frames")
         if total is not None and check_count('"total_frames"', total) != shape[1]:
             raise ValueError(f'"total_frames" is {total}, but "keypoint" has {shape[1]} frames')
         check_size(shape[1], shape[0])
         people, frames = np.indices(shape[:2]).reshape(2, -1)
-        return frames, people, shape[1]
-    frames = np.asarray(annotation["frame_inds"])
-    if frames.shape != shape[:1] or frames.dtype.kind not in "iu" or frames.min() < 0:
+        return frames, people, np.arange(shape[1])
+    numbers = np.asarray(annotation["frame_inds"])
+    if numbers.shape != shape[:1] or numbers.dtype.kind not in "iu" or numbers.min() < 0:
         raise ValueError(f'"frame_inds" must give the frame of each of the {shape[0]} poses')
-    length = int(frames.max()) + 1 if total is None else check_count('"total_frames"', total)
-    if frames.max() >= length:
-        raise ValueError(f'"total_frames" is {total}, but "frame_inds" goes up to {frames.max()}')
-    check_size(length)
-    return frames.astype(int), np.zeros(len(frames), int), length
+    # The Kinetics annotations have every second frame, and some go past their "total_frames".
+    shown, frames = np.unique(numbers, return_inverse=True)
+    check_size(len(shown))
+    return frames, np.zeros_like(frames), shown
 
 
 def _points_and_scores(
@@ -135,8 +141,10 @@ def _points_and_scores(
 
 def _has_scores(annotation: Mapping[str, Any], points: np.ndarray) -> bool:
     """Whether the third number is a score. 3D keypoints may come with an image's shape too."""
-    is_of_image = "img_shape" in annotation and (points.shape[1], 2) in _RIGS
-    return is_of_image or ends_in_scores(points)
+    third = points[..., 2:]
+    if "img_shape" in annotation and not (third < _LOWEST_SCORE).any():
+        points = np.concatenate([points[..., :2], np.maximum(third, 0)], axis=-1)
+    return ends_in_scores(points)
 
 
 def _image_size(annotation: Mapping[str, Any]) -> Any:

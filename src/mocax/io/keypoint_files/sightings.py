@@ -36,12 +36,13 @@ class Sightings(NamedTuple):
 
     Attributes:
         frames: (N,) the frame of each.
-        people: (N,) whose pose each is, counting from 0.
+        people: (N,) whose pose each is, counting from 0 in the order of the scene.
         points: (N, J, D) in float64, with zeros where a joint is missing.
         scores: (N, J) confidences, which are zero there.
         num_frames: The length of the clip, including frames with nobody.
         rig: The name of the ready rig that the first joints are on, or None if it is unknown.
         fps: None if the format does not say.
+        source_frames: (num_frames,) each frame's number in its video, unless they count from 0.
     """
 
     frames: np.ndarray
@@ -51,6 +52,7 @@ class Sightings(NamedTuple):
     num_frames: int
     rig: str | None
     fps: float | None = None
+    source_frames: np.ndarray | None = None
 
     def cleaned(self) -> "Sightings":
         """With zeros for NaN and for joints without a score, and without poses of no joint."""
@@ -84,6 +86,19 @@ def check_size(num_frames: int, num_people: int = 1) -> None:
         )
 
 
+def rows_by(numbers: np.ndarray) -> list[np.ndarray]:
+    """The rows that have each of the distinct `numbers`, from the least of those."""
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+
+
+def extents(points: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """(N, D) the sides of the box around each pose."""
+    # With the joints first, NumPy reduces over long rows.
+    joints = np.where(is_known[..., None], points, np.nan).swapaxes(0, 1).copy()
+    return np.fmax.reduce(joints) - np.fmin.reduce(joints)
+
+
 def most_moving_first(seen: Sightings) -> Sightings:
     """Number the people from the one who moves most, leaving out numbers that nobody has.
 
@@ -92,8 +107,7 @@ def most_moving_first(seen: Sightings) -> Sightings:
     """
     if not seen.people.any():
         return seen
-    order = np.argsort(seen.people, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(seen.people[order])) + 1)
+    groups = rows_by(seen.people)
     groups.sort(key=lambda rows: (-_movement(seen, rows), -seen.scores[rows].sum()))
     people = np.empty_like(seen.people)
     for number, rows in enumerate(groups):
@@ -155,13 +169,14 @@ def scene_of(
         CONFIDENCE: spread(seen.scores[:, :joints], wide),
         PRESENT: spread(np.ones(len(seen.frames)), bool),
     }
+    frames = np.arange(seen.num_frames) if seen.source_frames is None else seen.source_frames
     # Checking the clip again would take longer than reading a small file does.
     people = blank.people._unchecked_replace(
         root_pos=points[:, :, 0],
         joint_pos=points,
         tracks={k: blank.people.tracks[k]._unchecked_replace(values=x) for k, x in tracks.items()},
         length=np.full(count, seen.num_frames, blank.people.length.dtype),
-        source_frame=np.broadcast_to(np.arange(seen.num_frames, dtype=wide), shape),
+        source_frame=np.broadcast_to(frames.astype(wide), shape),
         fps=seen.fps,
     )
     return blank.with_people(people)
