@@ -73,6 +73,30 @@ def test_mixup_with_an_absent_body_leaves_the_other_whole():
         assert_close(out.people.joint_pos, PEOPLE.joint_pos, 1e-5)
 
 
+@pytest.mark.parametrize("present", [[True, False], ARRIVES], ids=["never", "late"])
+def test_the_scene_with_the_larger_share_says_who_is_there(present):
+    fewer = mocax.Scene(PEOPLE, np.broadcast_to(np.reshape(present, (2, -1)), (2, 20)))
+    for pair, weight, larger in [
+        ((fewer, SCENE), 0.99, fewer),
+        ((SCENE, fewer), 0.01, fewer),
+        ((fewer, SCENE), 0.4, SCENE),
+        ((SCENE, fewer), 0.6, SCENE),
+    ]:
+        out, kept = mocax.mixup(*pair, weight=weight)
+        assert_close(kept, weight, 1e-7)
+        assert_close(out.people.joint_pos, larger.people.joint_pos, 1e-5)
+        is_there = np.asarray(larger.people.joint_pos).any(axis=(2, 3))
+        assert_close(out.track("present"), is_there, 0)
+
+
+def test_a_span_of_a_scene_with_fewer_people_shows_fewer():
+    out, weight = mocax.swap_time_span(
+        SCENE, mocax.Scene(mocax.stack([WALKER])), fraction=0.9, key=KEY
+    )
+    assert_close(out.track("present").mean(axis=1), [1, weight], 1e-6)
+    assert_close(out.people.joint_pos[0], WALKER.joint_pos, 1e-5)
+
+
 def test_a_sample_that_shows_nobody_has_no_share_in_the_label():
     walk = mocax.samples.walk(6)
     hidden = mocax.mask_joints(walk, rate=1.0, key=KEY).clip

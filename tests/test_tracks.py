@@ -155,11 +155,13 @@ def test_a_mask_need_not_come_last(centering, fill):
     )
     out, records = jax.device_get(pipeline(clip, key=KEY, return_params=True))
     swapped = mocax.mirror(clip.with_track("hidden", hidden, "joint")).track("hidden")
-    visible = np.asarray(~(swapped[1:39] | swapped[2:]))
+    # Halfway between two frames, the later one counts as the nearer.
+    visible = np.asarray(~swapped[2:])
     assert_close(mocax.visibility(records), visible, 0)
     clean = mocax.AugmentationPipeline(later)(clip, key=KEY)
     # Below a missing joint, positions are blended rather than derived from blended rotations.
-    assert_close(world(out)[visible], world(clean)[visible], 2e-3)
+    is_blend = visible & ~np.asarray(swapped[1:39])
+    assert_close(world(out)[is_blend], world(clean)[is_blend], 2e-3)
     assert out.joint_pos[~visible].any() == (fill == "keep")
 
 

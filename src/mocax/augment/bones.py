@@ -11,17 +11,22 @@ from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import materialize
 from mocax.base.checks import BELOW_ONE
 from mocax.base.hashing import unrolled
-from mocax.kinematics.chain import known_to_root, with_bones
+from mocax.kinematics.chain import with_bones_changed
 from mocax.kinematics.contacts import leg_growth
-from mocax.kinematics.positions import bone_vectors, find_positions
+from mocax.kinematics.positions import (
+    bone_vectors,
+    find_positions,
+    known_between,
+    known_joint_positions,
+)
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
-from mocax.ops.missing import hide
+from mocax.ops.missing import Bridge
 from mocax.ops.rigid import move, refuse_lifting_target
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton import nodes
-from mocax.skeleton.landmarks import foot_joints, supporting_joints
+from mocax.skeleton.landmarks import foot_joints, leg_joints, supporting_joints
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import find_symmetry
 
@@ -31,7 +36,8 @@ def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> W
     """Change the actor's proportions, by scaling each bone by its own random factor.
 
     Left and right bones get the same factor. The stride grows with the legs, and the lowest joint
-    keeps its height in every frame, so the feet stay on the floor.
+    keeps its height in every frame, so the feet stay on the floor. Missing joints stay missing,
+    and no others are lost.
 
     Args:
         clip: A clip or a scene with a skeleton. Each person of a scene gets their own factors.
@@ -58,17 +64,19 @@ def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> W
         "joint_pos": (rig.parents, factors[: rig.num_joints]),
         "node_pos": (nodes.node_parents(rig), factors[np.array(rig.node_bones)]),
     }
-    changes = {name: _stretched(x, *by_stream[name]) for name, x in clip.positions.items()}
+    known = {x: clip.rows_for(x, clip.known) for x in clip.positions if clip.known is not None}
+    changes = {
+        name: _stretched(x, *by_stream[name], known.get(name)) for name, x in clip.positions.items()
+    }
     if clip.joint_trans is not None:
         changes["joint_trans"] = planes.scale(clip.joint_trans, factors[: rig.num_joints])
     out = clip.replace(**changes, skeleton=_scaled_rig(rig, factors))
-    is_known = None if clip.known is None else known_to_root(clip.known, rig)
-    if foot_joints(rig):
-        old = materialize(find_positions(clip, rig, "joint_pos").points)
-        new = _stretched(old, *by_stream["joint_pos"])
-        out = move(out, _grounding(clip, old, new, rig, is_known), "scale_bones")
-    # A position is the sum of the bones above it, so below a missing joint it cannot be told.
-    return out if is_known is None or not clip.positions else hide(out, ~is_known.T)
+    if not foot_joints(rig):
+        return out
+    is_known = None if clip.known is None else known_joint_positions(clip, rig, clip.known)
+    old = materialize(find_positions(clip, rig, "joint_pos").points)
+    new = _stretched(old, *by_stream["joint_pos"], is_known)
+    return move(out, _zero_for_nan(_grounding(clip, old, new, rig, is_known)), "scale_bones")
 
 
 def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> Array:
@@ -80,8 +88,20 @@ def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> 
     return materialize(1 + amount * jnp.where(bones > 0, units, 0).astype(dtype)[:, None])
 
 
-def _stretched(points: Planes, parents: Sequence[int], factors: Array) -> Planes:
-    return with_bones(points, parents, planes.scale(bone_vectors(points, parents), factors))
+def _stretched(
+    points: Planes, parents: Sequence[int], factors: Array, known: Array | None
+) -> Planes:
+    """A bone with a missing end is taken from the frames around, so that nothing below it jumps."""
+    bones = bone_vectors(points, parents)
+    if known is not None:
+        has_bone = known_between(known, [0, *parents[1:]], range(len(parents)))
+        bones = tuple(map(Bridge.over(has_bone, factors.dtype).filled, materialize(bones)))
+    return with_bones_changed(points, parents, _zero_for_nan(planes.scale(bones, factors - 1)))
+
+
+def _zero_for_nan(changes: Planes) -> Planes:
+    """A position that is NaN is missing, and must not spread to the others."""
+    return tuple(jnp.where(jnp.isnan(x), 0, x) for x in changes)
 
 
 def _scaled_rig(rig: Skeleton, factors: Array) -> Skeleton:
@@ -98,15 +118,18 @@ def _grounding(
     """How far the root must move in each frame. Where a foot is missing, it rises by the mean."""
     up, support = clip.up_axis(), np.array(supporting_joints(rig))
     heights = [up.component(x)[support] for x in (old, new)]
-    has_feet = None
+    path, has_feet, has_legs = clip.root_pos, None, None
     if is_known is not None:
         has_feet = is_known[np.array(foot_joints(rig))].all(axis=0, keepdims=True)
+        legs = [x for leg in leg_joints(rig) for joint in leg for x in (joint, rig.parents[joint])]
+        has_legs = is_known[np.array(legs, int)].all(axis=0, keepdims=True)
+        path = tuple(map(Bridge.over(is_known[:1], clip.dtype).filled, path))
         heights = [jnp.where(is_known[support] | ~has_feet, x, np.inf) for x in heights]
     rise = jnp.subtract(*(jnp.nanmin(x, axis=0, keepdims=True) for x in heights))
     if has_feet is not None:
         rise = jnp.where(has_feet, rise, clip.mean(rise, has_feet))
-    growth = leg_growth(clip, old, new, rig, has_feet)
-    travel = planes.subtract(clip.root_pos, clip.at_start(clip.root_pos))
+    growth = leg_growth(clip, old, new, rig, has_legs)
+    travel = planes.subtract(path, clip.at_start(path))
     return tuple(
         up.sign * rise if dim == up.dim else (growth - 1) * x for dim, x in enumerate(travel)
     )

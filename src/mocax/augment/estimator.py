@@ -17,7 +17,7 @@ from mocax.motion import resolve
 from mocax.motion.tracks import CONFIDENCE, PRESENT, Track
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.ops.centering import restarted
-from mocax.ops.missing import hide, known_joints
+from mocax.ops.missing import Bridge, hide, known_joints
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import parts_of
@@ -97,7 +97,7 @@ def add_estimator_noise(
     out = _with_scores(clip, values[-1]).replace(joint_pos=values[:-1])
     if clip.position_centering == "world":
         # Otherwise centring on the root would give its true place away.
-        out = out.replace(root_pos=planes.add(clip.root_pos, tuple(x[:1] for x in jitter)))
+        out = out.replace(root_pos=tuple(x[:1] for x in values[:-1]))
     out = out.replace(valid=out.valid & _has_values(clip, known))
     return hide(out, happens(drop_key, known.T.shape, drop_rate))
 
@@ -127,30 +127,20 @@ def fill_gaps(
         >>> mocax.keypoints.fill_gaps(mocax.from_keypoints(points)).joint_pos[1].tolist()
         [[3.0, 5.0]]
     """
-    known, frames, count = known_joints(clip), clip.frames[None], clip.frame_count
-    before, after = planes.nearest_frames(known)
-    before, after = jnp.maximum(before, -1), jnp.minimum(after, count)
-    has_before, has_after = before >= 0, after < count
-    is_filled = (has_before | has_after) if hold_ends else (has_before & has_after)
+    known = known_joints(clip)
+    bridge = Bridge.over(known, clip.dtype)
+    # A gap at an end has the same frame on both sides.
+    before, after = bridge.ends
+    is_filled = hold_ends | (before < after)
     if max_frames is not None:
-        gap = jnp.minimum(after, clip.length) - before - 1
-        is_filled = is_filled & (gap <= check_count("max_frames", max_frames))
+        frames = clip.frames[None]
+        start = jnp.where(before < frames, before + 1, 0)
+        end = jnp.where(after > frames, after, clip.length)
+        is_filled = is_filled & (end - start <= check_count("max_frames", max_frames))
     if PRESENT in clip.tracks:
         is_filled = is_filled & clip.tracks[PRESENT].values[None]
-    ends = materialize((jnp.where(has_before, before, after), jnp.where(has_after, after, before)))
-    span = jnp.maximum(ends[1] - ends[0], 1).astype(clip.dtype)
-    fraction = (frames - ends[0]).astype(clip.dtype) / span
-
-    def at_ends(plane: Array) -> list[Array]:
-        plane = jnp.where(known[: len(plane)], plane, 0)
-        return [jnp.take_along_axis(plane, x[: len(plane)], axis=1, mode="clip") for x in ends]
-
-    def between(plane: Array) -> Array:
-        start, end = at_ends(plane)
-        return start + (end - start) * fraction[: len(plane)]
-
-    scores = jnp.where(is_filled | known, jnp.minimum(*at_ends(_scores(clip, known))), 0)
-    out = _with_scores(clip, scores).replace(**jax.tree.map(between, clip.streams))
+    scores = jnp.where(is_filled | known, jnp.minimum(*bridge.at_ends(_scores(clip, known))), 0)
+    out = _with_scores(clip, scores).replace(**jax.tree.map(bridge.filled, clip.streams))
     return restarted(out.replace(valid=out.valid & _has_values(clip, known)), clip)
 
 

@@ -14,12 +14,14 @@ from mocax.augment.results import Mixed
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY
-from mocax.kinematics.chain import known_to_root, with_bones
+from mocax.kinematics.chain import accumulate, with_bones_changed
 from mocax.kinematics.facing import heading
 from mocax.kinematics.origin import origin_of, removed_origin
 from mocax.kinematics.posing import posed_if_possible
-from mocax.kinematics.positions import bone_vectors
+from mocax.kinematics.positions import bone_vectors, zero_unless
 from mocax.motion import resolve
+from mocax.motion.missing import bone_joints
+from mocax.motion.tracks import PRESENT
 from mocax.motion.working import WorkingClip, nan_unless
 from mocax.ops import blending, windows
 from mocax.ops.centering import on_ground, root_start
@@ -33,7 +35,7 @@ from mocax.rotations.planes import Planes
 from mocax.rotations.turns import Turn
 from mocax.skeleton import nodes
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import limb_chains
+from mocax.skeleton.landmarks import limb_chains, parts_of
 from mocax.skeleton.parts import LIMBS
 from mocax.skeleton.skeleton import Skeleton
 
@@ -42,7 +44,8 @@ from mocax.skeleton.skeleton import Skeleton
 def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool = True) -> Mixed:
     """Blend two clips: rotations by slerp, and the path, positions and bones linearly.
 
-    A person who is absent from one of two scenes moves just as in the other scene.
+    Where a person is absent from one of two scenes, the scene with the larger share decides: they
+    move just as they do in it, or are absent too.
 
     Args:
         clip: A clip or a scene. The result has its timing.
@@ -64,10 +67,15 @@ def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool 
     """
     first, second = _matched(clip, other, "mixup", align)
     weight = jnp.asarray(weight, clip.dtype)
-    if first.known is not None:
-        first = blending.either(blending.is_absent(first) & (weight < 1), second, first)
-        weight = jnp.where(_shows_nobody(clip) & (weight < 1), 0, weight)
-    return _finished(blending.blend(first, second, 1 - weight), weight, other)
+    if first.known is None:
+        return _finished(blending.blend(first, second, 1 - weight), weight, other)
+    weight = jnp.where(_shows_nobody(clip) & (weight < 1), 0, weight)
+    leads = (weight > 0.5) | ((weight == 0.5) & first.known.any())
+    out, larger = blending.blend(first, second, 1 - weight), blending.either(leads, first, second)
+    out = blending.either(blending.is_absent(first) | blending.is_absent(second), larger, out)
+    if PRESENT in out.tracks:
+        out = blending.splice(out, larger, ~out.tracks[PRESENT].values)
+    return _finished(out, weight, other)
 
 
 @augmentation()
@@ -106,6 +114,7 @@ def swap_body_parts(
     rig = resolve.rig(clip.rig, "swap_body_parts")
     swapped = random_parts(rig, parts, count, key)
     first, second = _matched(clip, other, "swap_body_parts", align=False)
+    second = blending.either(blending.is_absent(second), first, second)
     # The root carries the whole body's heading, so it stays.
     out = blending.graft(first, second, swapped & (np.arange(rig.num_joints) > 0))
     if first.joint_rot is None:
@@ -155,7 +164,7 @@ def swap_time_span(
 def _matched(
     clip: WorkingClip, other: WorkingClip, caller: str, align: bool
 ) -> tuple[WorkingClip, WorkingClip]:
-    """The two clips with the same frames and tracks. `clip` stands in for an absent `other`."""
+    """The two clips with the same frames and tracks. `clip` stands in if `other` is empty."""
     refuse_lifting_target(clip, caller)
     first = clip.materialized()
     second = stretch(other, first.length, first.frame_count).materialized()
@@ -167,7 +176,9 @@ def _matched(
         second = _started_like(second, first, rig, first.up_axis()).materialized()
     first, second = blending.with_same_tracks(first, second)
     first = first.replace(valid=first.valid & second.valid)
-    return first, blending.either(blending.is_absent(second), first, second)
+    if other.known is None:
+        return first, second
+    return first, blending.either(_shows_nobody(other), first, second)
 
 
 def _finished(clip: WorkingClip, weight: Array, other: WorkingClip) -> Mixed:
@@ -205,25 +216,52 @@ def _with_grafted_bones(
     out: WorkingClip, first: WorkingClip, second: WorkingClip, swapped: Array, rig: Skeleton
 ) -> WorkingClip:
     """For positions alone: hang the other clip's bones on `first`, turned to its heading."""
-    turn = _turn_to(first, second, rig)
-    changes = {}
+    turn, changes = _turn_to(first, second, rig), {}
+    is_theirs = _bones_of(swapped, rig)
     for name, points in first.positions.items():
         parents = rig.parents if name == "joint_pos" else nodes.node_parents(rig)
-        # A joint's rotation moves the bones below it.
-        above = rig.parents if name == "joint_pos" else np.array(rig.bone_parents)[rig.node_bones]
-        rows = (swapped[np.maximum(above, 0)] & np.greater(above, 0))[:, None]
+        rows = is_theirs[np.array(range(rig.num_joints) if name == "joint_pos" else rig.node_bones)]
         theirs = turn(bone_vectors(second.positions[name], parents))
-        bones = planes.where(rows, theirs, bone_vectors(points, parents))
-        changes[name] = with_bones(points, parents, bones)
+        steps = zero_unless(rows, planes.subtract(theirs, bone_vectors(points, parents)))
+        changes[name] = with_bones_changed(points, parents, steps)
     out = out.replace(**changes)
-    if out.known is None or first.known is None or second.known is None:
+    if out.known is None:
         return out
-    if out.dims == 2:
-        return hide(out, ~known_to_root(out.known, rig).T)
-    # Both headings go into every swapped bone, and each position is the sum of the bones above it.
-    tops = [joint for sides in limb_chains(rig) for side in sides for joint in side[:2]]
-    both = (first.known & second.known)[np.array(tops)].all(axis=0, keepdims=True)
-    return hide(out, ~known_to_root(out.known & (both | ~swapped[:, None]), rig).T)
+    return hide(out, _lost_in_graft(first, second, is_theirs[: rig.num_joints], rig).T)
+
+
+def _bones_of(joints: Array, rig: Skeleton) -> Array:
+    """(N, 1) True for the bones that the `joints` move, which are those just below them."""
+    above, parts = np.maximum(rig.bone_parents, 0), np.array(parts_of(rig))[bone_joints(rig)]
+    # A rig without a pelvis hangs each hip from a shoulder, but an arm does not move a leg.
+    joins_limbs = np.isin(parts, LIMBS) & np.isin(parts[above], LIMBS) & (parts != parts[above])
+    return (joints[above] & (above > 0) & ~joins_limbs)[:, None]
+
+
+def _lost_in_graft(
+    first: WorkingClip, second: WorkingClip, is_theirs: Array, rig: Skeleton
+) -> Array:
+    """(J, F) the joints that cannot be placed.
+
+    A run of one clip's bones adds up to the step between its two ends, whatever lies between. So
+    only the joints at which the clips take over from each other must be known in both.
+    """
+    assert first.known is not None and second.known is not None
+    above, is_lost = np.maximum(rig.parents, 0), ~(first.known & second.known)
+    is_broken = (is_theirs != is_theirs[above]) & is_lost[above]
+    if first.dims == 3:
+        is_broken = is_broken | (
+            is_theirs & ~(_has_heading(first, rig) & _has_heading(second, rig))
+        )
+    (is_below_break,) = accumulate(rig.parents, (is_broken,), lambda a, b: (a[0] | b[0],))
+    return is_below_break | (is_theirs & ~second.known)
+
+
+def _has_heading(clip: WorkingClip, rig: Skeleton) -> Array:
+    """(1, F) whether both hips are known, or both shoulders."""
+    assert clip.known is not None
+    tops = np.array([[left[0], right[0]] for left, right in limb_chains(rig)])
+    return clip.known[tops].all(axis=1).any(axis=0, keepdims=True)
 
 
 def _path_repair(

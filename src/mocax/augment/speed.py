@@ -190,7 +190,7 @@ def dropout_arrays(
     """Drop frames at random, and fill the gaps by interpolation.
 
     The first and the last real frame always stay. The timing does not change, and neither do the
-    tracks.
+    tracks, so the same joints are missing as before.
 
     Args:
         clip: A clip or a scene.

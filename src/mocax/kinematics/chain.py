@@ -28,11 +28,9 @@ def root_relative_positions(parents: Sequence[int], rotations: Planes, bones: Pl
     return accumulate(parents, steps, planes.add)
 
 
-def with_bones(points: Planes, parents: Sequence[int], bones: Planes) -> Planes:
-    """The root of `points`, with other `bones`, given along the world's axes, hanging from it."""
-    return accumulate(
-        parents, planes.where(np.less(parents, 0)[:, None], points, bones), planes.add
-    )
+def with_bones_changed(points: Planes, parents: Sequence[int], changes: Planes) -> Planes:
+    """`points`, with `changes` along the world's axes added to their bones."""
+    return planes.add(points, accumulate(parents, changes, planes.add))
 
 
 def known_to_root(known: Array, rig: Skeleton) -> Array:

@@ -16,7 +16,7 @@ from mocax.motion.missing import first_known
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import WorkingClip, enter, nan_unless
-from mocax.ops.centering import root_start
+from mocax.ops.centering import Start, root_start
 from mocax.ops.missing import known_joints
 from mocax.ops.rigid import as_shift, move, turn_about
 from mocax.ops.scenes import of_lead, over_people
@@ -48,7 +48,8 @@ def find_origin(clip: Motion) -> Origin:
     """Find where a clip starts and which way it faces there.
 
     This is what `canonicalize` removes and `restore_origin` puts back. Frames in which the root is
-    missing are skipped. A scene has the origin of the first person who is present.
+    missing are skipped, and if it always is, the middle of the known world positions stands in for
+    it. A scene has the origin of the first person who is present.
 
     Args:
         clip: One 3D clip or scene, whose skeleton has an up axis.
@@ -87,6 +88,12 @@ def origin_of(clip: WorkingClip, rig: Skeleton, up: Axis) -> Origin:
         length=xp.ones_like(clip.length),
     )
     angle = heading(first, rig, up)[0, 0]
+    if first.known is not None and first.joint_pos and clip.position_centering == "world":
+        totals = xp.stack([xp.where(first.known, x, 0).sum() for x in first.joint_pos])
+        middle = totals / xp.maximum(first.known.sum(dtype=clip.dtype), 1)
+        start = Start(
+            xp.where(start.is_known, start.place, middle), start.is_known | first.known.any()
+        )
     place = xp.where((up.vector == 0) & (start.is_known | (clip.known is None)), start.place, 0)
     return of_lead(Origin(place, angle), start.is_known)
 

@@ -58,7 +58,6 @@ CONFIDENCE = "confidence"
 VISIBLE = "visible"
 # False in the frames that a person of a scene is absent from.
 PRESENT = "present"
-# A frame that is blended from two is zero in these wherever either of the two is.
 RESERVED_KINDS = {CONFIDENCE: "joint", VISIBLE: "joint", PRESENT: "label"}
 
 # Keeps a whole number of rows from being taken for the next one by rounding.
@@ -170,11 +169,18 @@ def retimed_signal(track: Track, times: Array, old: Timing, new: Timing) -> Trac
 
 def blend_rows(array: Array, before: Array, after: Array, fraction: Array) -> Array:
     """Rows that lie `fraction` of the way from the rows `before` to the rows `after`."""
-    xp, wide = namespace(array, before, after, fraction), compute_dtype(array)
-    start, end = (xp.take(array, x, axis=0, mode="clip").astype(wide) for x in (before, after))
-    weight = xp.expand_dims(fraction.astype(wide), tuple(range(1, array.ndim)))
+    xp = namespace(array, before, after, fraction)
+    start, end = (xp.take(array, x, axis=0, mode="clip") for x in (before, after))
+    return blend_ends(start, end, fraction, before == after)
+
+
+def blend_ends(start: Array, end: Array, fraction: Array, is_still: Array) -> Array:
+    """`blend_rows` of the rows themselves. Where it `is_still`, both are the same row."""
+    xp, wide = namespace(start, end, fraction), compute_dtype(start)
+    start, end = start.astype(wide), end.astype(wide)
+    weight = xp.expand_dims(fraction.astype(wide), tuple(range(1, start.ndim)))
     # An infinite value, as in a log spectrum, would otherwise turn to NaN.
-    stays = xp.expand_dims(before == after, tuple(range(1, array.ndim))) | xp.isinf(start)
+    stays = xp.expand_dims(is_still, tuple(range(1, start.ndim))) | xp.isinf(start)
     start_or_zero, end_or_zero = (xp.where(stays, 0, x) for x in (start, end))
     return start + (end_or_zero - start_or_zero) * weight
 

@@ -13,7 +13,7 @@ from mocax.base.checks import report
 from mocax.base.pytree import STATIC
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.missing import fill_rotations, filled, first_known
+from mocax.motion.missing import fill_rotations, filled, first_known, node_joints
 from mocax.motion.tracks import CONFIDENCE, Timing, Track, Tracks
 from mocax.motion.validation import STREAMS
 from mocax.rotations import matrix, planes
@@ -132,6 +132,12 @@ class WorkingClip:
         """(F,) False where the root's position is missing or NaN."""
         is_number = ~namespace(self.root_pos).isnan(planes.total(self.root_pos)[0])
         return is_number if self.known is None else is_number & self.known[0]
+
+    def rows_for(self, stream: str, by_joint: Array) -> Array:
+        """A (J, F) plane with a row for each vertex of `stream`, which is that of its joint."""
+        if stream == "node_pos":
+            return by_joint[node_joints(self.rig, len(by_joint), len(self.streams[stream][0]))]
+        return by_joint[:1] if stream == "root_pos" else by_joint
 
     def at_start(self, values: Planes) -> Planes:
         """Each plane's column for the first frame that has a root."""

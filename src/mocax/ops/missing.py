@@ -1,10 +1,13 @@
 """Hiding joints, and telling which ones are left."""
 
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
+from mocax.base.backend import materialize
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.missing import node_joints
 from mocax.motion.tracks import CONFIDENCE, VISIBLE, Track
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip, hold_last_frame
@@ -28,13 +31,38 @@ def known_joints(clip: WorkingClip) -> Array:
 def known_rows(clip: WorkingClip, stream: str) -> Array:
     """For each entry of a stream's planes, whether it is neither missing nor NaN."""
     is_number = ~namespace(clip).isnan(planes.total(clip.streams[stream]))
-    if clip.known is None:
-        return is_number
-    count = len(is_number)
-    rows = (
-        np.zeros(1, int) if stream == "root_pos" else node_joints(clip.rig, len(clip.known), count)
-    )
-    return is_number & clip.known[rows]
+    return is_number if clip.known is None else is_number & clip.rows_for(stream, clip.known)
+
+
+class Bridge(NamedTuple):
+    """For each vertex and frame, the nearest known frames on both sides, and the way between them.
+
+    Where only one side has any, both ends are that one.
+    """
+
+    ends: tuple[Array, Array]
+    fraction: Array
+    known: Array
+
+    @classmethod
+    def over(cls, known: Array, dtype: np.dtype) -> Self:
+        """From (V, F) flags."""
+        frames = np.arange(known.shape[1], dtype=np.int32)[None]
+        before, after = planes.nearest_frames(known)
+        first = materialize(jnp.where(before >= 0, before, after))
+        last = materialize(jnp.where(after < frames.size, after, before))
+        span = jnp.maximum(last - first, 1).astype(dtype)
+        return cls((first, last), (frames - first).astype(dtype) / span, known)
+
+    def at_ends(self, plane: Array) -> list[Array]:
+        """The values there, for the plane's own number of rows. Zero if no frame is known."""
+        plane = jnp.where(self.known[: len(plane)], plane, 0)
+        return [jnp.take_along_axis(plane, x[: len(plane)], axis=1, mode="clip") for x in self.ends]
+
+    def filled(self, plane: Array) -> Array:
+        """`plane` with its gaps interpolated linearly."""
+        start, end = self.at_ends(plane)
+        return start + (end - start) * self.fraction[: len(plane)]
 
 
 def hide(clip: WorkingClip, hidden: Array, *, keep_values: bool = False) -> WorkingClip:

@@ -1,5 +1,6 @@
 """Building each output frame from two input frames: what every change of speed comes down to."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,9 +9,12 @@ import numpy as np
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
 from mocax.base.backend import in_one_kernel, materialize
 from mocax.motion.tracks import (
-    RESERVED_KINDS,
+    CONFIDENCE,
+    KINDS,
+    PRESENT,
     Timing,
     Track,
+    blend_ends,
     blend_rows,
     nearest_rows,
     playback_speeds,
@@ -94,7 +98,8 @@ def interpolate(
 ) -> WorkingClip:
     """Slerp the rotations, and interpolate the other streams linearly. Tracks follow by kind.
 
-    A joint is missing in a new frame if it is in either frame that this is blended from.
+    Where a joint is missing in one of two frames, the new one is a copy of the nearer. So gaps
+    neither grow nor shrink on average, and a missing value is in no blend.
 
     Args:
         length: How many of the new frames are real. The rest must repeat the last real one.
@@ -102,7 +107,8 @@ def interpolate(
         keeps_start: The first frame stays the first, so the up axis need not be known.
     """
     xp = namespace(clip, time_map)
-    clip, (before, after, fraction) = clip.materialized(), in_one_kernel(time_map, on_gpu_too=True)
+    clip, time_map = clip.materialized(), in_one_kernel(time_map, on_gpu_too=True)
+    before, after, fraction = time_map
 
     def lerp(a: Array, b: Array) -> Array:
         return a + (b - a) * fraction.reshape((1,) * (a.ndim - 1) + (-1,))
@@ -112,6 +118,8 @@ def interpolate(
     both = clip.map_planes(lambda x: xp.take(x, ends, axis=-1, mode="clip"))
     start = both.map_planes(lambda x: x[..., : len(before)])
     end = both.map_planes(lambda x: x[..., len(before) :])
+    if clip.known is not None:
+        start, end = _without_gaps(start, end, _shares(clip.tracks[CONFIDENCE], time_map).T)
     start, end = (x.replace(joint_rot=in_one_kernel(x.joint_rot)) for x in (start, end))
     streams = {
         k: in_one_kernel(x) for k, x in jax.tree.map(lerp, start.streams, end.streams).items()
@@ -120,8 +128,7 @@ def interpolate(
         streams["joint_rot"] = quaternion.slerp(start.joint_rot, end.joint_rot, fraction[None])
     source_frame = lerp(start.source_frame, end.source_frame)
     out = start.replace(**streams, source_frame=source_frame, length=length, fps=fps or clip.fps)
-    timings = clip.timing, out.timing
-    out = out.replace(tracks={k: _follow(k, x, time_map, *timings) for k, x in clip.tracks.items()})
+    out = out.replace(tracks={k: _follow(k, clip, time_map, out.timing) for k in clip.tracks})
     return out if keeps_start and clip.known is None else restarted(out, clip)
 
 
@@ -140,10 +147,22 @@ def stretch(
 
 
 def refilled(clip: WorkingClip, time_map: TimeMap) -> WorkingClip:
-    """Blend each frame of the motion from others. Each stays at its own time, as do the tracks."""
-    marks = {name: track for name, track in clip.tracks.items() if name in RESERVED_KINDS}
-    out = interpolate(clip.replace(tracks=marks), time_map, clip.length, keeps_start=True)
-    return out.replace(source_frame=clip.source_frame, tracks=clip.tracks | out.tracks)
+    """Blend each frame of the motion from others. Each stays at its own time, as do the tracks.
+
+    A joint that is missing in either of those keeps its own value.
+    """
+    out = interpolate(clip.replace(tracks={}), time_map, clip.length, keeps_start=True)
+    out = out.replace(source_frame=clip.source_frame, tracks=clip.tracks)
+    if clip.known is None:
+        return out
+    xp = namespace(clip, time_map)
+    first, second = (xp.take(clip.known, x, axis=1, mode="clip") for x in time_map[:2])
+    return out.replace(
+        **{
+            name: planes.where(clip.rows_for(name, first & second), x, clip.streams[name])
+            for name, x in out.streams.items()
+        }
+    )
 
 
 def slerp_rows(a: Array, b: Array, fraction: Array) -> Array:
@@ -154,20 +173,52 @@ def slerp_rows(a: Array, b: Array, fraction: Array) -> Array:
     return planes.join(quaternion.slerp(start, end, fraction.astype(wide)[None])).reshape(a.shape)
 
 
-def _follow(name: str, track: Track, time_map: TimeMap, old: Timing, new: Timing) -> Track:
-    xp = namespace(track, time_map)
+def _shares(marks: Track, time_map: TimeMap) -> Array:
+    """Each new row's `fraction`, which is rounded where the `marks` are zero in just one end."""
+    xp = namespace(marks, time_map)
+    levels = marks.values.astype(time_map.fraction.dtype)
+    first, second = (xp.take(levels, x, axis=0, mode="clip") > 0 for x in time_map[:2])
+    fraction = _with_axes_of(first, time_map.fraction)
+    return materialize(
+        xp.where(first == second, fraction, (fraction >= 0.5).astype(fraction.dtype))
+    )
+
+
+def _ends_in_use(shares: Array, start: Array, end: Array) -> tuple[Array, Array]:
+    """An end with no share is replaced by the other, since even zero times NaN is NaN."""
+    xp, shares = namespace(shares, start, end), _with_axes_of(start, shares)
+    return xp.where(shares == 1, end, start), xp.where(shares == 0, start, end)
+
+
+def _without_gaps(
+    start: WorkingClip, end: WorkingClip, shares: Array
+) -> tuple[WorkingClip, WorkingClip]:
+    """`_ends_in_use` of every stream, by (J, F) `shares`."""
+    starts, ends, shares = {}, {}, materialize(shares)
+    for name, stream in start.streams.items():
+        in_use = functools.partial(_ends_in_use, start.rows_for(name, shares))
+        starts[name], ends[name] = zip(*map(in_use, stream, end.streams[name]), strict=True)
+    return start.replace(**starts), end.replace(**ends)
+
+
+def _with_axes_of(array: Array, leading: Array) -> Array:
+    return leading.reshape(leading.shape + (1,) * (array.ndim - leading.ndim))
+
+
+def _follow(name: str, clip: WorkingClip, time_map: TimeMap, new: Timing) -> Track:
+    track, old, xp = clip.tracks[name], clip.timing, namespace(clip, time_map)
     if track.rate is not None:
         return retimed_signal(track, time_map.times, old, new)
-    start, end = (xp.take(track.values, x, axis=0, mode="clip") for x in time_map[:2])
-    if track.kind == "rotation":
-        return track.map(lambda _: slerp_rows(start, end, time_map.fraction))
-    if name in RESERVED_KINDS and not track.is_float:
-        return track.map(lambda _: start & end)
     if track.kind == "label" or not track.is_float:
         return track.map(lambda values: nearest_rows(values, *time_map))
-    values = time_map.blend(track.values)
-    if name in RESERVED_KINDS:
-        values = xp.where((start > 0) & (end > 0), values, 0)
+    start, end = (xp.take(track.values, x, axis=0, mode="clip") for x in time_map[:2])
+    # What describes a missing joint or an absent person may be junk too.
+    marks = clip.tracks.get(CONFIDENCE if KINDS[track.kind].rows == "joint" else PRESENT)
+    if marks is not None:
+        start, end = _ends_in_use(_shares(marks, time_map), start, end)
+    if track.kind == "rotation":
+        return track.map(lambda _: slerp_rows(start, end, time_map.fraction))
+    values = blend_ends(start, end, time_map.fraction, time_map.before == time_map.after)
     if track.kind == "joint_velocity":
         rates = (new.fps or 1) / (old.fps or 1)
         speeds = playback_speeds(time_map.times, new.length, 1 / rates) * rates

@@ -10,9 +10,10 @@ from mocax.augment.results import Masked, clip_in, map_result
 from mocax.augment.traits import step_name
 from mocax.base.arrays import is_traced
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import VISIBLE
+from mocax.motion.missing import filled
+from mocax.motion.tracks import CONFIDENCE, VISIBLE
 from mocax.motion.working import WorkingClip, as_arrays, as_working
-from mocax.ops.missing import visible_joints
+from mocax.ops.missing import Bridge, visible_joints
 from mocax.ops.time import interpolate, map_of_times
 
 
@@ -28,12 +29,26 @@ def call_plain(fn: Callable[..., Any], clip: MotionArrays, kwargs: Mapping[str, 
     is_rebuilt = not is_traced(out.mirrored)
     is_retimed = out.source_frame is not clip.source_frame and out.tracks is clip.tracks
     if clip.tracks and (is_retimed or (is_rebuilt and not out.tracks)):
+        if CONFIDENCE in clip.tracks:
+            out = clip_in(bound(_with_gaps_held(clip)))
         out = _with_tracks_retimed(bound, clip, out)
     if is_rebuilt:
         out = out.replace(mirrored=clip.mirrored)
     if isinstance(result, Masked):
         out = out.with_track(VISIBLE, result.visible & visible_joints(out))
     return map_result(lambda _: out, result)
+
+
+def _with_gaps_held(clip: MotionArrays) -> MotionArrays:
+    """With its nearest known value for each missing one, which a function may then blend."""
+    work = as_working(clip)
+    assert work.known is not None
+    bridge, streams = Bridge.over(work.known, work.dtype), clip.streams
+    nearest = jnp.where(bridge.fraction < 0.5, *bridge.ends)
+    for name, values in streams.items():
+        frames = work.rows_for(name, nearest).T.reshape(*values.shape[:-1], 1)
+        streams[name] = jnp.take_along_axis(values, frames, axis=0, mode="clip")
+    return clip._unchecked_replace(**streams)
 
 
 def _with_tracks_retimed(fn: Any, clip: MotionArrays, out: MotionArrays) -> MotionArrays:
@@ -44,4 +59,4 @@ def _with_tracks_retimed(fn: Any, clip: MotionArrays, out: MotionArrays) -> Moti
     path = as_working(MotionArrays(root_pos=nowhere, length=clip.length, fps=clip.fps))
     time_map = map_of_times(times.astype(path.dtype))
     moved = interpolate(path.replace(tracks=clip.tracks), time_map, out.length, fps=out.fps)
-    return out.replace(tracks=moved.tracks)
+    return filled(out.replace(tracks=moved.tracks))
