@@ -148,6 +148,57 @@ def test_a_gap_is_zero_in_every_value_that_needs_it_and_reaches_no_other(as_nan)
     assert not expected[..., 1].any()
 
 
+def kinect_walk():
+    """Someone who walks at an angle, three metres from the camera, and a partner beside them."""
+    walk = mocax.keypoints.convert(mocax.samples.walk(FRAMES), "kinect25")
+    walk = mocax.translate(mocax.rotate_vertical(walk, angle=1), z=3)
+    return jax.device_get(mocax.Scene(mocax.stack([walk, mocax.translate(walk, x=0.8)])))
+
+
+@pytest.mark.parametrize("recipe", [CTR_GCN, PYSKL])
+def test_the_tensor_is_centred_and_turned_whichever_joints_are_missing(recipe):
+    scene, parts = kinect_walk(), mocax.get_body_partitions(KINECT)
+    limbs = [parts[x] for x in ("left_arm", "right_arm", "left_leg", "right_leg")]
+    hidden = [
+        [],
+        [0],
+        [1],
+        [0, 1],
+        parts["torso"],
+        *limbs,
+        limbs[0] + limbs[1],
+        limbs[0] + limbs[3],
+    ]
+    batch = mocax.stack([scene] * len(hidden))
+    scores = np.array(batch.track("confidence"))
+    for sample, joints in enumerate(hidden):
+        # The partner is whole, and must not become the centre.
+        scores[sample, 0, :, joints] = 0
+    batch = batch.with_people(batch.people.with_track("confidence", scores))
+    whole, *others = np.asarray(recipe.replace(streams=["joint"], mode="test").batch(batch))
+    for out, joints in zip(others, hidden[1:], strict=True):
+        assert 0 < (out == 0).sum() - (whole == 0).sum() < out.size / 4
+        # Without arms the hips give the heading, and a walker's are turned against the shoulders.
+        assert_close(out[out != 0], whole[out != 0], 0.2 if {4, 8} <= {*joints} else 0.06)
+
+
+def test_ctr_gcn_leaves_out_the_frames_with_nobody_as_its_source_does():
+    x = samples_3d()[3]
+    is_shown = ~np.isin(np.arange(48), [0, 1, 2, 20, 21, 47])
+    scene = mocax.Scene(as_scene(x).people, present=[is_shown] * 2)
+    expected = plain.ctr_gcn(x[:, is_shown], STREAMS, num_frames=FRAMES)
+    assert_close(CTR_GCN.replace(mode="test")(scene), expected, 2e-5)
+
+
+def test_ctr_gcns_resizing_keeps_the_share_of_known_joints_and_blends_no_other():
+    is_known = np.random.default_rng(0).random((CAPACITY, 25)) < 0.58
+    clip = mocax.from_keypoints(np.ones((CAPACITY, 25, 3)), KINECT, confidence=is_known)
+    clip = clip.replace(joint_pos=np.where(is_known[..., None], clip.joint_pos, np.float32(50)))
+    out = np.asarray(recipes.CtrGcnInputs(mode="test", normalize=False, num_people=1)(clip))
+    assert set(out.ravel().tolist()) == {0, 1}
+    assert_close(out.mean(), is_known.mean(), 0.02)
+
+
 def test_a_bad_traced_value_shows_and_an_empty_scene_is_zero():
     batch = scenes(samples_3d)
     points, scores = np.array(batch.people.joint_pos), np.array(batch.track("confidence"))

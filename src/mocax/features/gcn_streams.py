@@ -64,13 +64,21 @@ class People(NamedTuple):
 
     def at(self, order: Array, frames: Array) -> Poses:
         """The `frames` of the people in `order`."""
-        return self._as_poses(*self._rows(order, frames))
+        return _as_poses(*self._planar(*self._rows(order, frames)))
 
     def between(self, order: Array, times: TimeMap) -> Poses:
-        """Poses that are blended from two frames each. A joint is missing if it is in either."""
-        (start, first), (end, second) = (self._rows(order, x) for x in times[:2])
-        points = start + (end - start) * times.fraction[None, :, None]
-        return self._as_poses(points, jnp.minimum(first, second))
+        """Poses that are blended from two frames each. The nearer says which joints are known.
+
+        A joint that the further one lacks stays where the nearer has it.
+        """
+        further = times.before + times.after - times.nearest
+        (near, scores), (far, far_scores) = (self._rows(order, x) for x in (times.nearest, further))
+        share = jnp.minimum(times.fraction, 1 - times.fraction)[None, :, None]
+        near, steps, scores, far_scores = self._planar(
+            near, (far - near) * share, scores, far_scores
+        )
+        has_step = (far_scores > 0) & ~jnp.isnan(steps)
+        return _as_poses(materialize(near + jnp.where(has_step, steps, 0)), scores)
 
     def _rows(self, order: Array, frames: Array) -> list[Array]:
         count, capacity = self.scores.shape[:2]
@@ -78,11 +86,14 @@ class People(NamedTuple):
         flat = (x.reshape(count * capacity, -1) for x in self)
         return [jnp.take(x, materialize(rows), axis=0, mode="clip").astype(dtype) for x in flat]
 
-    def _as_poses(self, *rows: Array) -> Poses:
-        count, size = len(rows[1]), rows[1][0].size
-        points, scores = (materialize(x).reshape(count, size, -1).transpose(2, 0, 1) for x in rows)
-        is_nan = jnp.isnan(planes.total(jnp.split(points, len(points))))
-        return Poses(points, materialize(jnp.where(is_nan, 0, scores)))
+    def _planar(self, *rows: Array) -> list[Array]:
+        size = rows[0].shape[1] * self.scores.shape[-1]
+        return [materialize(x).reshape(len(x), size, -1).transpose(2, 0, 1) for x in rows]
+
+
+def _as_poses(points: Array, scores: Array) -> Poses:
+    is_nan = jnp.isnan(planes.total(jnp.split(points, len(points))))
+    return Poses(points, materialize(jnp.where(is_nan, 0, scores)))
 
 
 class Placement(NamedTuple):

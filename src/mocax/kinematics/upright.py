@@ -12,13 +12,15 @@ import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype
 from mocax.base.backend import in_one_kernel, materialize
-from mocax.ops.windows import Picks
+from mocax.ops.windows import Picks, flagged_frames
 from mocax.rotations import planes, quaternion
 from mocax.rotations.arcs import shortest_arc
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import limb_chains, parts_of
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.tree import children_of
+from mocax.skeleton.tree import children_of, depth_first, path_sums
+
+_FAR = 2**20
 
 
 class Cast(NamedTuple):
@@ -34,52 +36,91 @@ def main_person_first(known: Array) -> Cast:
     The others keep their order. If nobody is seen, the first frame stands for all.
     """
     is_seen = jnp.any(known, axis=-1)
-    people, frames = (np.arange(size, dtype=np.int32) for size in is_seen.shape)
+    people = np.arange(len(is_seen), dtype=np.int32)
     main = is_seen.sum(axis=1, dtype=np.int32).argmax().astype(np.int32)
     order = jnp.where(people == 0, main, people - (people <= main).astype(np.int32))
-    is_shown = jnp.take(is_seen, main, axis=0, mode="clip")
-    totals = planes.running_total(is_shown)
-    slots, length = jnp.where(is_shown, totals - 1, len(frames)), jnp.maximum(totals[-1], 1)
-    listed = jnp.zeros_like(totals).at[slots].set(frames, mode="drop")
-    return Cast(
-        order, Picks(jnp.take(listed, jnp.minimum(frames, length - 1), mode="clip"), length)
-    )
+    return Cast(order, flagged_frames(jnp.take(is_seen, main, axis=0, mode="clip")))
 
 
-def first_pose(points: Array, known: Array, order: Array, joints: list[int]) -> Planes:
-    """Planes of one row for each of `joints`, from the first frame that has them all.
-
-    That frame is of the first person in `order` who has one. With none, the planes are zero.
-    """
-    is_whole = functools.reduce(operator.and_, (known[:, :, joint] for joint in joints))
-    is_whole = jnp.take(materialize(is_whole), order, axis=0, mode="clip").ravel()
-    places = np.arange(len(is_whole), dtype=np.int32)
-    first, count = jnp.where(is_whole, places, len(places)).min(), known.shape[1]
-    person = jnp.take(order, first // count, mode="clip")
-    pose = points[person, first % count][np.array(joints)].astype(compute_dtype(points))
-    return tuple(jnp.where(first < len(places), pose, 0).T)
+def spine_start(points: Array, known: Array, order: Array, rig: Skeleton) -> Planes:
+    """Where the spine's first joint starts, as planes of one number."""
+    return _first_joints(points, known, order, rig, 1)[0]
 
 
 def upright_start(
     points: Array, known: Array, order: Array, rig: Skeleton, align_spine: bool
 ) -> tuple[Planes, Planes]:
-    """The place of the spine's first joint, and a quaternion, both as planes of one number.
+    """`spine_start` and a quaternion, both as planes of one number.
 
     The turn takes the spine to +Z, and then the line from the left shoulder to the right to +X.
     Each is the least turn that does so, so the second may tilt the spine again. Without
     `align_spine` there is no turn.
     """
     if not align_spine:
-        spine = tuple(x[0] for x in first_pose(points, known, order, [spine_joint(rig)]))
+        spine = spine_start(points, known, order, rig)
         return spine, tuple(jnp.eye(4, dtype=spine[0].dtype)[0])
-    if not (shoulders := shoulder_joints(rig)):
+    if not shoulder_joints(rig):
         raise ValueError("standing a body upright needs a rig with a pair of arms")
-    pose = first_pose(points, known, order, [0, spine_joint(rig), *shoulders])
-    root, spine, left, right = (tuple(x[row] for x in pose) for row in range(4))
-    x_axis, _, z_axis = (tuple(axis) for axis in np.eye(3, dtype=pose[0].dtype))
+    spine, root, left, right = _first_joints(points, known, order, rig, 4)
+    x_axis, _, z_axis = (tuple(axis) for axis in np.eye(3, dtype=spine[0].dtype))
     raised = in_one_kernel(_turn_onto(planes.subtract(spine, root), z_axis))
     squared = _turn_onto(quaternion.rotate(raised, planes.subtract(right, left)), x_axis)
     return spine, in_one_kernel(quaternion.multiply(squared, raised))
+
+
+def _first_joints(
+    points: Array, known: Array, order: Array, rig: Skeleton, count: int
+) -> list[Planes]:
+    """Where the first `count` start of: the spine's first joint, the root and the two shoulders.
+
+    They are taken from the first person in `order` who has a trunk, and from the first of that
+    person's frames that lack the fewest of them.
+    """
+    trunk = [spine_joint(rig), 0, *(side[0] for limb in limb_chains(rig)[::-1] for side in limb)]
+    flags, frames = [known[:, :, joint] for joint in trunk], known.shape[1]
+    lacking = sum((~x).astype(np.int32) for x in flags[:count])
+    # One number orders the poses: by whether they have a trunk, person, lacking joints and frame.
+    span = (count + 1) * frames
+    starts = np.arange(0, len(order) * span, span, dtype=np.int32)[:, None]
+    ranks = lacking * frames + np.arange(frames, dtype=np.int32)[None]
+    ranks = jnp.where(functools.reduce(operator.or_, flags), ranks, ranks + len(order) * span)
+    best = (jnp.take(materialize(ranks), order, axis=0, mode="clip") + starts).min()
+    at = jnp.take(order, best // span % len(order), mode="clip"), best % frames
+    joints = _stand_ins(points[at].astype(compute_dtype(points)), known[at], rig)
+    return [*map(tuple, joints[:count])]
+
+
+def _stand_ins(pose: Array, known: Array, rig: Skeleton) -> Array:
+    """(4, 3) the joints of `_first_joints`. The mean of the nearest known ones replaces each."""
+    distances = jnp.where(known[None], _distances(rig), _FAR)
+    is_nearest = (distances == distances.min(axis=1, keepdims=True)) & (distances < _FAR)
+    counts = is_nearest.sum(axis=1, keepdims=True, dtype=pose.dtype)
+    totals = jnp.where(is_nearest[..., None], pose[None], 0).sum(axis=1)
+    means, is_found = materialize(totals / jnp.maximum(counts, 1)), counts > 0
+    middle = (means[0] + means[1]) / jnp.where(is_found[0] & is_found[1], 2, 1)
+    spine = jnp.where(known[spine_joint(rig)], means[0], middle)
+    _, root, left, right = jnp.where(is_found, means, spine[None])
+    # Other joints tell which way the body faces, but not how its shoulders slope.
+    up = jnp.stack(planes.direction(tuple(spine - root)))
+    slope = jnp.where(distances[2:].min(axis=1).max() > 0, ((right - left) * up).sum(), 0)
+    return jnp.stack([spine, root, left, right - slope * up])
+
+
+def _distances(rig: Skeleton) -> np.ndarray:
+    """(4, J) how far each joint is from each of those of `_first_joints`.
+
+    The joints below the spine stand in for the root, and those above it for the spine. A shoulder
+    has the hip on its side, and then the rest of those two limbs.
+    """
+    distances = np.full((4, rig.num_joints), _FAR, np.int32)
+    depths = path_sums(rig.parents, np.ones(rig.num_joints, np.int32))
+    upper = depth_first(rig.parents, spine_joint(rig))
+    distances[1] = depths
+    distances[0, upper], distances[1, upper] = depths[upper], _FAR
+    for rank, sides in enumerate(reversed(limb_chains(rig))):
+        for row, chain in enumerate(sides, start=2):
+            distances[row, chain] = rank + 2 * np.arange(len(chain))
+    return distances
 
 
 def spine_joint(rig: Skeleton) -> int:

@@ -97,6 +97,14 @@ def window(length: Array, count: int, start: Array | int = 0) -> Picks:
     return Picks(frames, xp.clip(length - start, 1, count))
 
 
+def flagged_frames(flags: Array) -> Picks:
+    """The frames whose flag is True, or else the first."""
+    frames, totals = np.arange(len(flags), dtype=np.int32), planes.running_total(flags)
+    slots, length = jnp.where(flags, totals - 1, len(frames)), jnp.maximum(totals[-1], 1)
+    listed = jnp.zeros_like(totals).at[slots].set(frames, mode="drop")
+    return Picks(jnp.take(listed, jnp.minimum(frames, length - 1), mode="clip"), length)
+
+
 def central_window(length: Array, count: int) -> Picks:
     return window(length, count, namespace(length).maximum(length - count, 0) // 2)
 

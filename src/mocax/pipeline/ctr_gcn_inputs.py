@@ -15,8 +15,9 @@ from mocax.base.checks import (
     check_scalar,
 )
 from mocax.features.gcn_streams import People, Placement
-from mocax.kinematics.upright import first_pose, spine_joint
+from mocax.kinematics.upright import spine_start
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.tracks import PRESENT
 from mocax.ops import windows
 from mocax.ops.time import TimeMap, map_of_times
 from mocax.pipeline.gcn_inputs import GcnInputs, Sample, turn_of, unit_draws
@@ -28,7 +29,8 @@ from mocax.rotations.planes import Planes
 class CtrGcnInputs(GcnInputs):
     """CTR-GCN's NTU feeder. A call gives the (C, T, V, M) tensor of a 3D clip or scene.
 
-    It centres the scene, crops and resizes it, turns it, and then takes the streams.
+    It leaves out the frames in which nobody is present, centres the scene, crops and resizes it,
+    turns it, and then takes the streams.
 
     Attributes:
         streams: Any of "joint", "bone", "joint_motion" and "bone_motion", of 3 channels each.
@@ -76,17 +78,24 @@ class CtrGcnInputs(GcnInputs):
 
     def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> Sample:
         dtype, order = compute_dtype(people.points), np.arange(len(people.points), dtype=np.int32)
-        origin: Planes = tuple(jnp.zeros((3, 1), dtype))
+        origin: Planes = tuple(jnp.zeros(3, dtype))
         if self.normalize:
-            spine = [spine_joint(self._checked_rig(clips))]
-            origin = first_pose(people.points, people.known(length), order, spine)
-        placement = Placement.about(tuple(x[0] for x in origin))
+            rig = self._checked_rig(clips)
+            origin = spine_start(people.points, people.known(length), order, rig)
+        placement, shown = Placement.about(origin), None
+        if PRESENT in clips.tracks:
+            is_shown = jnp.any(clips.track(PRESENT).reshape(len(order), -1), axis=0)
+            is_real = np.arange(len(is_shown), dtype=np.int32) < length
+            shown, length = windows.flagged_frames(is_shown & is_real)
         if key is None:
             start, kept = _central_share(length, clips.frame_count, self.test_keep)
         else:
             start, kept, angles = self._draw(length, key)
             placement = placement.turned(turn_of(angles.astype(dtype)))
         times = _resized_window(start, kept, self.num_frames, dtype)
+        if shown is not None:
+            before, after = (jnp.take(shown, x, mode="clip") for x in times[:2])
+            times = TimeMap(before, after, times.fraction)
         now = placement(people.between(order[: self.num_people], in_one_kernel(times)))
         joints = people.scores.shape[-1]
         then = now.map(lambda x: jnp.pad(x[..., joints:], [(0, 0), (0, 0), (0, joints)]))
