@@ -225,3 +225,81 @@ def test_6d_rotations_are_turned_and_mirrored_as_stored(step):
     damaged[3, 0, :3], damaged[5, 7, 3:] = 0, damaged[5, 7, :3]
     out = jax.jit(step)(clip.replace(joint_rot=damaged))
     assert np.isnan(out.joint_rot).all(axis=-1).sum(axis=1).nonzero()[0].tolist() == [3, 5]
+
+
+def points_on(names, parents, **options):
+    rig = mocax.Skeleton.from_parents(names, parents, world_up="+y", lateral_axis="+x")
+    points = np.random.default_rng(0).uniform(1, 9, (5, len(names), 2 if options else 3))
+    return mocax.from_keypoints(points, rig, **options)
+
+
+@pytest.mark.parametrize(
+    "paws",
+    [
+        "paw_FL paw_FR paw_HL paw_HR",
+        "FL_foot FR_foot RL_foot RR_foot",
+        "pawLF pawRF pawLH pawRH",
+        "paw.fl paw.fr paw.bl paw.br",
+        "FLpaw FRpaw backLPaw backRPaw",
+    ],
+)
+def test_an_animals_paws_swap(paws):
+    names = ["spine", "ear_L", "ear_R", *paws.split()]
+    clip = points_on(names, [-1, *[0] * 6], image_size=(10, 10))
+    assert_close(
+        mocax.mirror(clip).joint_pos[..., 1], clip.joint_pos[:, [0, 2, 1, 4, 3, 6, 5], 1], 0
+    )
+
+
+def test_keypoints_with_a_side_and_no_partner_are_named():
+    names = ["spine", "ear_L", "ear_R", "left_paw", "left_claw", "RightFoot"]
+    with pytest.raises(ValueError, match=r"known for \['left_paw', 'left_claw', 'RightFoot'\]"):
+        mocax.mirror(points_on(names, [-1, *[0] * 5], image_size=(10, 10)))
+
+
+# MPII's keypoints begin at the right ankle.
+MPII = ["r_ankle", "r_knee", "r_hip", "l_hip", "l_knee", "l_ankle", "pelvis", "thorax"]
+MPII_PARENTS, MPII_PARTNERS = [-1, 0, 1, 6, 3, 4, 2, 6], [5, 4, 3, 2, 1, 0, 6, 7]
+
+
+@pytest.mark.parametrize("options", [{}, {"image_size": (10, 10)}], ids=["3D", "2D"])
+def test_the_path_follows_a_first_joint_that_has_a_partner(options):
+    clip = points_on(MPII, MPII_PARENTS, **options)
+    expected = np.array(clip.joint_pos[:, MPII_PARTNERS])
+    expected[..., 0] = 10 * len(options) - expected[..., 0]
+    scores = np.ones((5, 8), np.float32)
+    scores[1, 0] = scores[3, 5] = 0
+    expected[1, 5] = expected[3, 0] = 0
+    out = mocax.mirror(clip.with_track("confidence", scores))
+    assert_close(out.joint_pos, expected, 1e-6)
+    assert_close(out.root_pos, expected[:, 0], 1e-6)
+
+
+@pytest.mark.parametrize("centering", ["first", "skeleton"])
+def test_centred_positions_are_centred_on_the_new_first_joint(centering):
+    def centred(clip):
+        path = (
+            clip.root_pos
+            if centering == "skeleton"
+            else clip.root_pos[:1] * np.float32([[1, 0, 1]])
+        )
+        return clip.replace(joint_pos=clip.joint_pos - path[:, None], position_centering=centering)
+
+    clip = points_on(MPII, MPII_PARENTS)
+    out, expected = mocax.mirror(centred(clip)), centred(mocax.mirror(clip))
+    assert_close(out.joint_pos, expected.joint_pos, 1e-5)
+    assert_close(out.root_pos, expected.root_pos, 1e-5)
+
+
+def test_rotations_of_a_root_that_has_a_partner_are_refused():
+    with pytest.raises(ValueError, match="joint 0, has a partner"):
+        mocax.mirror(mocax.samples.walk(4), lr_joint_pairs=[(0, 1)])
+
+
+def test_an_estimators_swap_of_the_legs_moves_the_path_with_the_first_joint():
+    clip = points_on(MPII, MPII_PARENTS)
+    parts = ["right_leg"] * 3 + ["left_leg"] * 3 + ["torso"] * 2
+    clip = clip.replace(skeleton=clip.skeleton.replace(body_parts=parts))
+    rates = {"sigma": 0, "drop_rate": 0, "swap_rate": 1}
+    out = mocax.keypoints.add_estimator_noise(clip, key=jax.random.key(0), **rates)
+    assert_close(out.root_pos, clip.joint_pos[:, 5], 0)

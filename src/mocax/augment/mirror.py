@@ -11,11 +11,14 @@ from mocax.base.arrays import Array
 from mocax.base.backend import materialize
 from mocax.inference.mirror import joint_reflections
 from mocax.kinematics.forward import pose
+from mocax.kinematics.positions import Positions
 from mocax.motion import resolve
 from mocax.motion.resolve import PairList
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import image
+from mocax.ops.centering import restarted
+from mocax.ops.missing import hide
 from mocax.ops.rigid import as_shift, flip, move, reflected, refuse_lifting_target
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
@@ -47,7 +50,8 @@ def mirror(
     The skeleton's bones are mirrored too, so forward kinematics of the result is an exact
     reflection even if the actor is not symmetric. A joint that only one side has, such as a prop in
     one hand, stays with its parent. A 2D clip is flipped about the middle of its image, so that x
-    becomes `width - x`.
+    becomes `width - x`. In a clip without rotations joint 0 may have a partner, and `root_pos`
+    is then the path of the new joint 0.
 
     Args:
         clip: A clip or a scene.
@@ -68,7 +72,10 @@ def mirror(
         (True, True)
     """
     rig = clip.rig
-    pairs = resolve.joint_pairs(lr_joint_pairs, rig, clip.num_joints)
+    has_rotations = clip.joint_rot is not None or clip.stored_rot is not None
+    pairs = resolve.joint_pairs(lr_joint_pairs, rig, clip.num_joints, has_rotations=has_rotations)
+    if has_rotations and any(0 in pair for pair in pairs):
+        raise ValueError("rotations cannot be mirrored if the root, joint 0, has a partner")
     if clip.dims == 2:
         return _flip_image(clip, pairs, lateral_axis)
     node_pairs: Pairs = ()
@@ -119,7 +126,21 @@ def _mirror(
         node_parents = nodes.node_parents(rig) if rig else None
         symmetries["node_pos"] = find_symmetry(node_pairs, len(clip.node_pos[0]), node_parents)
     positions = {x: _mirror_positions(out, rig, x, symmetries[x], dim) for x in clip.positions}
-    return out.replace(**positions)
+    out = out.replace(**positions)
+    if any(symmetries[name].partner[0] for name in positions):
+        return _rooted_at_first_joint(out, clip.replace(root_pos=out.root_pos))
+    return out
+
+
+def _rooted_at_first_joint(out: WorkingClip, before: WorkingClip) -> WorkingClip:
+    """The root has changed places with its partner. `before` still has the old one's path."""
+    points, centering = next(iter(out.positions.values())), out.position_centering
+    first = tuple(x[:1] for x in points)
+    out = out.replace(root_pos=Positions(first, centering).centered("world", before, "mirror"))
+    if centering != "skeleton":
+        return restarted(out, before)
+    out = out.replace(**{name: planes.subtract(x, first) for name, x in out.positions.items()})
+    return out if out.known is None else hide(out, ~(out.has_root & before.has_root)[:, None])
 
 
 def _mirror_sixd(

@@ -111,7 +111,9 @@ def lateral_axis(given: str | None, rig: Skeleton | None) -> Axis:
     return _axis(given, rig.lateral_axis if rig else None, "lateral_axis")
 
 
-def joint_pairs(given: PairList | None, rig: Skeleton | None, num_joints: int) -> Pairs:
+def joint_pairs(
+    given: PairList | None, rig: Skeleton | None, num_joints: int, *, has_rotations: bool = True
+) -> Pairs:
     """Joint-space pairs. A clip with no stream in joint space (`num_joints` 0) can do without."""
     if rig is None and not num_joints:
         return ()
@@ -120,7 +122,10 @@ def joint_pairs(given: PairList | None, rig: Skeleton | None, num_joints: int) -
         return check_pairs(given, count, "lr_joint_pairs", names)
     if rig is None or (num_joints and not rig.lr_pairs):
         raise _no_pairs("lr_joint_pairs")
-    if obstacle := mirror_obstacle(rig.lr_pairs, rig.joint_names, rig.parents):
+    are_points = rig.offsets is None and not has_rotations
+    if obstacle := mirror_obstacle(
+        rig.lr_pairs, rig.joint_names, rig.parents, are_points=are_points
+    ):
         raise ValueError(
             f"this rig has no exact mirror, because {obstacle}; load it with lr_pairs=, "
             "or pass lr_joint_pairs="

@@ -18,8 +18,8 @@ _SIDE_LETTER = re.compile(
 )
 _RIGHT_FOR = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R", "左": "右"}
 _LEFT_WORD = re.compile("left|Left|LEFT|左")
-# Looser than `_SIDE_LETTER` (lhip, LSHO), which is safe because the partner must exist too.
-_LEFT_LETTER = re.compile(r"(?<![A-Za-z])[lL]|(?<=[a-z])L(?![a-z])")
+# Looser than `_SIDE_LETTER` (lhip, LSHO, paw_FL), which is safe because the partner must exist too.
+_LEFT_LETTER = re.compile(r"L|(?<![A-Za-z])l|l(?![a-z])")
 _CONTROL = re.compile(r"(?<![A-Za-z])ik(?![a-z])|(?<![A-Z])IK(?![A-Z]{2})|(?i:pole|target)")
 
 

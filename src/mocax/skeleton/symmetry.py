@@ -18,7 +18,7 @@ import numpy as np
 from mocax.rotations import matrix, planes, quaternion
 from mocax.skeleton.axes import nearest_axis
 from mocax.skeleton.names import bare_names, find_joint, named_side, right_side_names
-from mocax.skeleton.tree import children_of, depth_first, path_sums
+from mocax.skeleton.tree import ancestors, children_of, depth_first, path_sums
 
 _SIGNED_PERMUTATIONS = np.array(
     [
@@ -60,18 +60,34 @@ def find_symmetry(pairs: Pairs, num_vertices: int, parents: Sequence[int] | None
     if parents is not None:
         for vertex in depth_first(parents)[1:]:
             above = anchor[parents[vertex]]
-            if partner[vertex] == vertex and partner[above] != above:
+            if partner[vertex] == vertex and _is_on_one_side(above, partner[above], parents):
                 anchor[vertex] = above
     return Symmetry(partner, anchor)
 
 
-def mirror_obstacle(pairs: Pairs, names: tuple[str, ...], parents: Sequence[int]) -> str | None:
-    """Explain why `pairs` would not give a true mirror image, or return None if they would."""
+def _is_on_one_side(vertex: int, partner: int, parents: Sequence[int]) -> bool:
+    """Where one of two partners hangs from the other, the midline may hang from either."""
+    return vertex != partner and not (
+        vertex in ancestors(parents, partner) or partner in ancestors(parents, vertex)
+    )
+
+
+def mirror_obstacle(
+    pairs: Pairs, names: tuple[str, ...], parents: Sequence[int], *, are_points: bool = False
+) -> str | None:
+    """Explain why `pairs` would not give a true mirror image, or return None if they would.
+
+    Joints that `are_points`, with no bones or rotations, can swap wherever they hang.
+    """
     partner = find_symmetry(pairs, len(parents), None).partner
-    for left, right in pairs:
+    bare = bare_names(names)
+    if are_points:
+        sided = {names[x]: named_side(bare[x]) for x, y in enumerate(partner) if x == y}
+        if {"left", "right"} <= {*sided.values()}:
+            return f"no partners are known for {[name for name in sided if sided[name]]}"
+    for left, right in () if are_points else pairs:
         if 0 in (left, right) or partner[parents[left]] != parents[right]:
             return f"{names[left]!r} and {names[right]!r} hang from joints that are not partners"
-    bare = bare_names(names)
     single = [[c for c in children if partner[c] == c] for children in children_of(parents)]
     for joint, other in enumerate(partner):
         leftovers = sorted({*single[joint], *single[other]})
@@ -160,7 +176,7 @@ def pairs_by_name(names: Sequence[str], parents: Sequence[int]) -> Pairs:
     paired: set[int] = set()
 
     def add(left: int, right: int) -> None:
-        if left != right and min(left, right) > 0 and not {left, right} & paired:
+        if left != right and not {left, right} & paired:
             pairs.append((left, right))
             paired.update((left, right))
 
