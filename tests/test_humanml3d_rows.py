@@ -126,6 +126,11 @@ def test_a_crop_of_a_decoded_clip_gives_its_rows():
     assert_close(rows_of(crop), stored()[30:69], 1e-3)
 
 
+def test_so_does_a_crop_of_a_takes_joints():
+    clip = mocax.from_keypoints(circling(), mocax.smpl_skeleton(22, world_up="+y"), fps=20)
+    assert_close(rows_of(mocax.center_crop(clip, num_frames=40)), stored()[80:119], 1e-3)
+
+
 @pytest.mark.parametrize("absent", ["new_joints", "new_joint_vecs"])
 def test_the_samples_are_those_that_mdm_keeps(tmp_path, absent):
     for count in (1, 39, 40, 199):

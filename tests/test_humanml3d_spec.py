@@ -71,6 +71,11 @@ def test_the_mask_and_the_shown_frames_count_rows(temporal, count, rows):
     np.testing.assert_allclose(shown.root_pos[: len(rows), 1], rows[:, 3])
 
 
+def test_a_child_in_centimetres_is_not_an_adult_in_inches():
+    child = POINTS * 0.9 / 1.7
+    assert_rows(SPEC(of_points(child * 100)), mocax.to_humanml3d(child))
+
+
 def test_a_single_frame_has_no_row():
     assert_rows(SPEC(take(1)), ROWS[:0])
 

@@ -267,6 +267,12 @@ def take_of_rows(rows: np.ndarray) -> tuple[np.ndarray, Track]:
     return joints, heading_track(turned_angles(half_steps), turned_angles(stored))
 
 
+def starts_as_a_take(joints: np.ndarray) -> bool:
+    """Whether (T, 22, 3) joints start above the origin and face +Z, as a whole take's do."""
+    errors = joints[0, 0, 0], joints[0, 0, 2], _first_heading(planes.split(joints[:1]))[0, 0]
+    return bool(np.abs(errors).max() < _PREPARED_HEADING)
+
+
 def heading_of_joints(joints: np.ndarray) -> Track:
     """The `heading_track` of a whole take of the data set, from its (T, 22, 3) joints alone."""
     # The stored joints lack the take's last frame, which weighs most in the smoothing near the end.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mocax.base.arrays import Array, as_float_array, is_traced, namespace
+from mocax.base.arrays import Array, as_float_array, compute_dtype, is_traced, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import report
 from mocax.features import humanml3d
@@ -21,11 +21,11 @@ from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, left_and_forward
 from mocax.skeleton.ready import smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
-from mocax.skeleton.units import UNITS
+from mocax.skeleton.units import HUMAN_LEGS, UNITS
 
 _CALLER = "HumanML3D's format"
-# An adult's thigh and shin together, in metres. Narrower than the step from inches to centimetres.
-_ADULT_LEG = (0.55, 1.25)
+# A leg from the pelvis to the ankle, in the mean length of its thigh and its shin.
+_LEG_IN_BONES = 2.3
 
 
 def clip_from_humanml3d(
@@ -77,6 +77,16 @@ def clip_from_humanml3d(
         fps=FPS,
     )
     return fit_rotations(clip, representation=representation)
+
+
+def with_heading_if_a_take(clip: MotionArrays) -> MotionArrays:
+    """A NumPy clip of positions, with its `heading_track` if it is prepared as the data set's."""
+    rig, joints = clip.skeleton, np.asarray(clip.joint_pos)
+    is_alike = rig and (rig.parents, rig.world_up, clip.fps, clip.dims) == (PARENTS, "+y", FPS, 3)
+    if not (is_alike and humanml3d.starts_as_a_take(joints)):
+        return clip
+    heading = humanml3d.heading_of_joints(joints.astype(compute_dtype(joints)))
+    return clip.replace(tracks=clip.tracks | {HUMANML3D_HEADING: heading})
 
 
 def check_clip(clip: MotionArrays) -> None:
@@ -135,11 +145,11 @@ def blocks_of(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dict[
 
 
 def _metres_per_unit(lengths: Array) -> Array:
-    """(1, 1) the usual unit in which (21, 1) `lengths` give an adult's legs, or else metres."""
+    """(1, 1) the usual unit in which (21, 1) `lengths` give a person's legs, or else metres."""
     xp, legs = namespace(lengths), lengths[np.subtract(humanml3d.LEGS, 1)]
     count = (legs > 0).sum(keepdims=True).astype(legs.dtype)
-    leg = 2 * xp.where(legs > 0, legs, 0).sum(keepdims=True) / xp.maximum(count, 1)
+    leg = _LEG_IN_BONES * xp.where(legs > 0, legs, 0).sum(keepdims=True) / xp.maximum(count, 1)
     metres = xp.ones_like(leg)
-    for unit in UNITS.values():
-        metres = xp.where((leg * unit > _ADULT_LEG[0]) & (leg * unit < _ADULT_LEG[1]), unit, metres)
+    for unit, (shortest, longest) in HUMAN_LEGS.items():
+        metres = xp.where((leg > shortest) & (leg < longest), UNITS[unit], metres)
     return metres

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mocax.base.arrays import as_float_array, compute_dtype
+from mocax.features.humanml3d_clips import with_heading_if_a_take
 from mocax.inference.from_motion import infer_rig
 from mocax.io.extract import narrowed
 from mocax.io.keypoint_checks import ends_in_scores, zero_gaps
@@ -94,7 +95,7 @@ def from_keypoints(
     if skeleton is not None and not is_2d:
         clip = infer_rig(clip, up_axis=up_axis)
     if confidence is None and scores.all():
-        return clip
+        return with_heading_if_a_take(clip)
     return filled(clip.with_track(CONFIDENCE, scores.astype(compute_dtype(clip.root_pos))))
 
 

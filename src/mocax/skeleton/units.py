@@ -9,7 +9,7 @@ from mocax.skeleton.skeleton import Skeleton
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 # From the pelvis to an ankle, in each unit: from a small child to a giant. A tall adult in inches
 # has the numbers of a toddler in centimetres, so from 41 to 45 neither is assumed.
-_HUMAN_LEGS = {"m": (0.3, 2), "cm": (45, 200), "mm": (300, 2000), "in": (23.6, 41)}
+HUMAN_LEGS = {"m": (0.3, 2), "cm": (45, 200), "mm": (300, 2000), "in": (23.6, 41)}
 
 
 def metres_in(unit: str | float, keyword: str) -> float:
@@ -29,9 +29,7 @@ def human_unit(rig: Skeleton) -> float | None:
     """The metres in the usual unit that gives two legs a human length, or None if none does."""
     legs, bones = leg_joints(rig) if _has_two_feet(rig) else [[]], np.asarray(rig.bone_offsets)
     leg = np.mean([np.linalg.norm(bones[joints], axis=-1).sum() for joints in legs])
-    return next(
-        (UNITS[unit] for unit, (low, high) in _HUMAN_LEGS.items() if low < leg < high), None
-    )
+    return next((UNITS[unit] for unit, (low, high) in HUMAN_LEGS.items() if low < leg < high), None)
 
 
 def _has_two_feet(rig: Skeleton) -> bool:

@@ -81,6 +81,8 @@ class Deriving(DatasetCore):
     def ntu_split(self, protocol: str) -> list[Self]:
         """Split the dataset as one of the benchmarks of NTU RGB+D does, by the clips' names.
 
+        The samples that the data set's authors list as missing or incomplete are left out.
+
         Args:
             protocol: "ntu60_xsub", "ntu60_xview", "ntu120_xsub" or "ntu120_xset". The first two
                 leave out the actions after the 60th.
