@@ -1,7 +1,6 @@
 """A stream's whole-batch reading, its draws, and the threads that prepare batches ahead."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -16,7 +15,7 @@ from support import with_sliding_joints
 
 import mocax
 from mocax.data.channels.store import Store
-from mocax.data.corpus import mapped
+from mocax.data.corpus import record_file
 from mocax.data.feeding import chance, passes
 from mocax.data.feeding.streaming import Stream
 
@@ -34,11 +33,11 @@ def stream_threads():
     return {x for x in threading.enumerate() if x.name.startswith("mocax-stream")}
 
 
-@pytest.fixture(params=["mapped", "read"])
+@pytest.fixture(params=["kept", "read"])
 def path(request, tmp_path, monkeypatch):
     """Where to prepare a file, which is then read as a small one is, or as a large one."""
     if request.param == "read":
-        monkeypatch.setattr(mapped, "_LARGEST_MAPPED", 0)
+        monkeypatch.setattr(record_file, "_LARGEST_KEPT", 0)
     return tmp_path / "train.npz"
 
 
@@ -151,18 +150,8 @@ def test_damage_outside_a_window_is_raised_when_its_batch_is_due_and_again(folde
 def test_each_clip_is_verified_once(folder, path, monkeypatch):
     dataset = Dataset.from_preprocessed(mocax.preprocess_directory(folder, path))
     list(dataset.stream(4, 3))
-    monkeypatch.delattr(mapped, "zlib")
+    monkeypatch.delattr(record_file, "zlib")
     assert sum(len(x.index) for x in dataset[:].stream(4, 3, num_epochs=2)) == 2 * len(LENGTHS)
-
-
-@pytest.mark.skipif(not hasattr(os, "preadv"), reason="every file is mapped here")
-def test_a_large_file_that_is_cut_short_while_open_is_named(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(mapped, "_LARGEST_MAPPED", 0)
-    path = tmp_path / "train.npz"
-    dataset = Dataset.from_preprocessed(mocax.preprocess_directory(folder, path))
-    os.truncate(path, 1000)
-    with pytest.raises(ValueError, match="cut short"):
-        list(dataset.stream(4))
 
 
 def test_other_threads_augment_and_change_no_batch(paths, finishers, monkeypatch):

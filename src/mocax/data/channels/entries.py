@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mocax.data.channels.manifest import Channel, inside
+from mocax.data.corpus.open_file import Stamp
 from mocax.io.atomic import atomic_write
 
 CLIP_SUFFIX = ".clip"
@@ -117,9 +118,9 @@ def write_entry(entry: Path, channel: Channel, value: Any) -> None:
 def read_entry(entry: Path, channel: Channel) -> Any:
     try:
         if channel.loader == "npy":
-            return np.load(entry)
+            return _read_file(entry, channel)
         frames = sorted(int(path.stem) for path in visible(entry))
-        rows = stacked([_read_frame(frame_path(entry, channel, x), channel) for x in frames])
+        rows = stacked([_read_file(frame_path(entry, channel, x), channel) for x in frames])
         if channel.kind == "written":
             return Sparse(np.array(frames, np.int32), rows)
         if frames != list(range(len(frames))):
@@ -142,7 +143,13 @@ def stacked(rows: list[np.ndarray]) -> Any:
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
 
 
-def _read_frame(path: Path, channel: Channel) -> np.ndarray:
-    if channel.loader == "bin":
-        return np.fromfile(path, channel.dtype).reshape(channel.shape or ())
-    return np.load(path)
+def _read_file(path: Path, channel: Channel) -> np.ndarray:
+    """A file that was written to meanwhile may have given half of each version, so is read anew."""
+    while True:
+        stamp = Stamp.of(path)
+        if channel.loader == "bin":
+            array = np.fromfile(path, channel.dtype).reshape(channel.shape or ())
+        else:
+            array = np.load(path)
+        if Stamp.of(path) == stamp:
+            return array

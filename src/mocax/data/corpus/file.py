@@ -22,9 +22,9 @@ import numpy as np
 
 from mocax.data.corpus.columns import Column
 from mocax.data.corpus.header import FORMAT_VERSION
-from mocax.data.corpus.mapped import FRAMES, HEADER, RecordFile, Stored
+from mocax.data.corpus.record_file import FRAMES, HEADER, RecordFile, Stored
 from mocax.data.corpus.records import encoded, layout_of, stored_motions, stored_rig
-from mocax.data.corpus.version1 import check_all_frames, in_units_of_clips
+from mocax.data.corpus.version1 import in_units_of_clips
 from mocax.data.kinds import ChannelKind
 from mocax.data.source import Source
 from mocax.inference.info import get_skeleton_info
@@ -60,7 +60,6 @@ def read_corpus(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     header, skeleton = file.header, clips.skeleton
     if header["format_version"] == 1:
         assert skeleton is not None
-        check_all_frames(path, FRAMES)
         skeleton = in_units_of_clips(skeleton, map(clips.bones, range(len(clips))))
         if skeleton is not clips.skeleton:
             header["skeleton_info"]["fk_topology"] = get_skeleton_info(skeleton)["fk_topology"]
@@ -107,12 +106,12 @@ class PreparedClips(Sequence[Motion]):
 
     def arrays(self, index: int) -> dict[str, np.ndarray]:
         """One clip's values of those channels."""
-        self._file.verify([2 * index + 1])
         arrays = {}
         for name, formats in self._file.header["arrays"].items():
             dtype, *shape = formats[index]
             arrays[name] = out = np.empty(shape, jnp.dtype(dtype))
-            self._file.read(out, [[int(self._array_offsets[name][index]), 0, out.nbytes]])
+            start = int(self._array_offsets[name][index])
+            self._file.read(out, [2 * index + 1], [[start, 0, out.nbytes]])
         return arrays
 
     def array_column(self, name: str, *, per_frame: bool) -> Column | None:

@@ -1,10 +1,12 @@
 """Reading the `.npz` and `.hdf5` files that pybvh-ml 0.6.0 wrote."""
 
 import hashlib
+import io
 import json
 import warnings
 import weakref
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ import numpy as np
 from mocax.base.arrays import default_float
 from mocax.base.extras import import_extra
 from mocax.data.corpus.bones import measured_bones
+from mocax.data.corpus.open_file import OpenFile
 from mocax.data.kinds import JOINT_QUATS, ChannelKind
 from mocax.data.source import Source
 from mocax.inference.from_motion import infer_rig
@@ -33,23 +36,30 @@ _STATISTICS = ("mean", "std", "constant_channels")
 class PeerFile:
     """Either kind of file, behind the flat keys of the `.npz` kind."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._is_zip = path, path.suffix.lower() not in HDF5_SUFFIXES
+    def __init__(self, path: Path, expected_id: int | None = None) -> None:
+        self._raw, self._is_zip = OpenFile(path), path.suffix.lower() not in HDF5_SUFFIXES
         if self._is_zip:
-            self._file: Any = np.lib.npyio.NpzFile(path.open("rb"), own_fid=True)
+            self._file: Any = np.lib.npyio.NpzFile(io.BufferedReader(self._raw))
         else:
-            self._file = import_extra("h5py", "hdf5").File(path, "r")
+            self._file = import_extra("h5py", "hdf5").File(self._raw, "r")
         weakref.finalize(self, self._file.close)
+        # It stores no id, but the mean of its frames tells it from another file.
+        self._id = zlib.crc32(repr(np.asarray(self.get("mean")).tolist()).encode())
+        if expected_id not in (None, self._id):
+            raise ValueError(f"{path} was replaced after it was opened; open it again")
 
     def get(self, key: str) -> Any:
-        if not self._is_zip and key in self._file.attrs:
-            return self._file.attrs[key]
         try:
+            if not self._is_zip and key in self._file.attrs:
+                return self._file.attrs[key]
             if (item := self._file.get(key)) is None:
                 return None
             return item.asstr()[()] if item.dtype.hasobject else item[()]
         except (zipfile.BadZipFile, OSError) as error:
-            raise ValueError(f"{self._path} is damaged at {key}: {error}") from error
+            raise ValueError(f"{self._raw.path} is damaged at {key}: {error}") from error
+        finally:
+            # HDF5 may take a read that failed for a missing key.
+            self._raw.require_unwritten()
 
     def arrays(self, index: int, names: Sequence[str]) -> dict[str, np.ndarray]:
         found = {x: self.get(f"clip_{index}{'_' if self._is_zip else '/'}{x}") for x in names}
@@ -59,7 +69,7 @@ class PeerFile:
         return self.arrays(index, _EXTRAS)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PeerFile, (self._path,)
+        return PeerFile, (self._raw.path, self._id)
 
 
 class PeerClips(Sequence[MotionArrays]):

@@ -14,7 +14,7 @@ import numpy as np
 
 from mocax.base.arrays import compute_dtype
 from mocax.data.corpus.columns import MotionColumns
-from mocax.data.corpus.mapped import RecordFile, Remembered, Stored
+from mocax.data.corpus.record_file import RecordFile, Remembered, Stored
 from mocax.inference.info import build_fk_topology
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of

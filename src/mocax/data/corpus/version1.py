@@ -1,8 +1,7 @@
 """What a prepared file of format version 1 needs when it is opened."""
 
-import zipfile
+import zlib
 from collections.abc import Iterable
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,14 +10,14 @@ from mocax.data.reading.mixes import UNIT_GAP
 from mocax.skeleton.skeleton import Skeleton
 
 
-def check_all_frames(path: Path, member: str) -> None:
-    """Its clips have no checksums, so the zip's own is checked, by reading them all once."""
-    with zipfile.ZipFile(path) as archive, archive.open(member) as frames:
-        try:
-            while frames.read(2**22):
-                pass
-        except (zipfile.BadZipFile, EOFError):
-            raise ValueError("its frames are damaged. Copy or prepare the file again") from None
+def running_checksums(records: Iterable[memoryview], total: int) -> list[int]:
+    """The CRC-32 of all that precedes each record and the end. Only that `total` was stored."""
+    running = [0]
+    for record in records:
+        running.append(zlib.crc32(record, running[-1]))
+    if running[-1] != total:
+        raise ValueError("its frames are damaged. Copy or prepare the file again")
+    return running
 
 
 def in_units_of_clips(rig: Skeleton, clips_bones: Iterable[np.ndarray]) -> Skeleton:
