@@ -17,6 +17,7 @@ from mocax.data.feeding.resident import Resident, make_resident
 from mocax.data.feeding.streaming import Stream, Windows
 from mocax.data.feeding.table import Table
 from mocax.data.feeding.weighted import Quotas
+from mocax.data.forks import require_jax
 from mocax.data.sample import MOTION, Sample
 from mocax.data.weights import shares_of, weight_names
 
@@ -168,6 +169,7 @@ class Batching(DatasetCore):
         return rows.map_with_index(lambda position, row: self.get(row, first + position // count))
 
     def _for_feeding(self, keys: Iterable[str] | None) -> tuple[Self, Any]:
+        require_jax()
         self._require_clips()
         host = copy.copy(self)
         host._transforms, device = self._transforms.split(keys)

@@ -4,7 +4,7 @@ import copy
 import functools
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from mocax.data.channels.store import Store
 from mocax.data.epochs import Epochs
 from mocax.data.feeding.captions import CodeBook
 from mocax.data.feeding.device_steps import clip_key
+from mocax.data.forks import call_without_hanging
 from mocax.data.sample import Sample
 from mocax.data.transforms import Drawn, Transforms
 from mocax.skeleton.skeleton import Skeleton
@@ -41,7 +42,7 @@ class DatasetCore:
         """Yield each sample. With random transforms or captions, each pass is a new epoch."""
         if self._is_random:
             self._begin_epoch(self._unused_epoch())
-        return map(functools.partial(self.get, epoch=self.epoch), range(len(self)))
+        return _Samples(functools.partial(self.get, epoch=self.epoch), len(self))
 
     def __repr__(self) -> str:
         return f"MotionDataset({len(self)} clips, seed={self.seed})"
@@ -59,6 +60,7 @@ class DatasetCore:
         Raises:
             KeyError: If no clip has that name.
             IndexError: If the position is out of range.
+            RuntimeError: If a transform needs JAX, in a process that was forked after JAX started.
         """
         return self._transformed(item, epoch)[0]
 
@@ -145,7 +147,7 @@ class DatasetCore:
         )
         sample = self.store.sample(index, self._keys)
         sample.epoch = epoch
-        return self._transforms(sample, key)
+        return call_without_hanging(self._transforms, sample, key)
 
     def _index(self, item: int | str) -> int:
         if not isinstance(item, str):
@@ -174,6 +176,24 @@ class DatasetCore:
         """Epochs are counted by take, so that windows that are cut anew each time move on too."""
         spans = self.store.spans
         return self._indices if spans is None else spans.rows[np.asarray(self._indices, np.intp)]
+
+
+class _Samples(Iterator[Sample]):
+    """Unlike `map`, it does not skip the sample that Ctrl-C interrupts. One that fails it does."""
+
+    def __init__(self, get: Callable[[int], Sample], count: int) -> None:
+        self._get, self._count, self._position = get, count, 0
+
+    def __next__(self) -> Sample:
+        if self._position == self._count:
+            raise StopIteration
+        try:
+            sample = self._get(self._position)
+        except Exception:
+            self._position += 1
+            raise
+        self._position += 1
+        return sample
 
 
 def _refuse_grain(caller: str) -> None:

@@ -16,6 +16,7 @@ from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.base.sharding import clip_keys, over_clips
 from mocax.data.feeding.carrying import Cargo, carry, visibility_channel
 from mocax.data.feeding.mixture import Mixture
+from mocax.data.forks import require_jax
 from mocax.data.kinds import VISIBILITY, ChannelKind
 from mocax.data.sample import MOTION
 from mocax.data.sides import exchanged
@@ -171,6 +172,7 @@ class Batch(FrozenPytree):
 
         :meta private:
         """
+        require_jax()
         keys, spec_keys = checked_batch(self.motion, check_key(key), None)[0], None
         if spec is not None:
             self._check_packable(spec)
@@ -205,6 +207,7 @@ class Batch(FrozenPytree):
         Raises:
             ValueError: If the spec packs a channel that has no declared kind.
         """
+        require_jax()
         self._check_packable(spec)
         batch, packed = self._changed(_shown_and_packed, spec, self._keys_for(spec, key))
         return batch._with_packed(*packed)

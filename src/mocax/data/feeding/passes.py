@@ -1,11 +1,11 @@
 """A Grain dataset that starts in a new epoch on each pass, and prepares its batches ahead."""
 
 import contextlib
-import weakref
+import functools
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple, NoReturn
 
 import grain
 import jax
@@ -13,6 +13,8 @@ import joblib
 
 from mocax.data.feeding.batch import Batch
 from mocax.data.feeding.streaming import Loaded, Stream
+from mocax.data.feeding.threads import Job, Threads, call_aside
+from mocax.data.forks import require_jax
 
 _MOST_THREADS = 8
 # Fewer batches are prepared ahead if their windows would take more memory than this.
@@ -20,6 +22,13 @@ _MOST_BYTES_AHEAD = 2**30
 
 # A batch, and whether it has been finished.
 _Prepared = tuple[Loaded, bool]
+
+
+class _Position(NamedTuple):
+    """The epoch that a pass began in, and the state of Grain's iterator within the pass."""
+
+    first_epoch: int
+    state: dict[str, Any]
 
 
 class Passes(grain.IterDataset[Batch]):
@@ -46,94 +55,118 @@ class _Pass(grain.DatasetIterator[Batch]):
 
     Other threads copy the windows of the next few batches. On a CPU they run the device steps too,
     since XLA runs the calls of one thread one after another, and each mostly on one core.
+
+    An error or Ctrl-C may stop any call half-way. So only `_position` is relied on, which moves in
+    one step as a batch is handed out, and the next call makes all the rest again from it.
     """
 
-    _first_epoch: int
     _has_failed: bool
     _settings: Any
 
     def __init__(self, passes: Passes) -> None:
         super().__init__()
         self._passes, self._stream, self._reported = passes, passes.stream, -1
-        # Each job, with the state of Grain's iterator from which it would be made again.
-        self._ahead: deque[tuple[dict[str, Any], Future[_Prepared]]] = deque()
-        self._num_threads = min(joblib.cpu_count(), _MOST_THREADS)
-        self._num_ahead = 0
-        self._pool = ThreadPoolExecutor(self._num_threads, "mocax-stream")
-        self._ending = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
-        self._start_in(passes.first_epoch())
+        # Each job, with the position that follows its batch.
+        self._ahead: deque[tuple[Job, _Position]] = deque()
+        self._num_threads, self._num_ahead = min(joblib.cpu_count(), _MOST_THREADS), 0
+        self._threads, self._advancing = Threads(self._num_threads, "mocax-stream"), Lock()
+        self._start_in(epoch := passes.first_epoch())
+        self._position, self._is_in_step = _Position(epoch, self._parent.get_state()), True
 
     def __next__(self) -> Batch:
         self._assert_not_closed()
-        if _jax_settings() != self._settings:
-            self._restart(self._first_epoch, self._position())
+        require_jax()
+        if not self._is_in_step or _jax_settings() != self._settings:
+            self._restart(self._position)
+        self._is_in_step = False
         # The first batch compiles on this thread, before several could do so at once.
         self._read_ahead(1, finish_with=False)
         if not self._ahead:
+            self._is_in_step = True
             raise StopIteration
-        try:
-            loaded, is_finished = self._ahead[0][1].result()
-            batch = loaded.batch if is_finished else self._stream.finish(loaded)
-        except Exception:
-            # A caller who carries on gets this batch again, and does not skip it.
-            self._restart(self._first_epoch, self._position())
-            raise
+        batch, epoch, after = self._next_batch()
+        self._report(epoch)
+        # Python handles signals at calls and in loops, so there must be none from here on.
+        self._position, self._is_in_step = after, True
+        return batch
+
+    # Grain would otherwise wrap it in one more call, at whose end an interrupt loses the batch.
+    __next__.is_traceback_filtered = True  # type: ignore[attr-defined]
+
+    def get_state(self) -> dict[str, Any]:
+        return {**self._position.state, "first_epoch": self._position.first_epoch}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        self._restart(_Position(state.pop("first_epoch", self._position.first_epoch), state))
+        # A checkpoint taken after the last batch gives no more, and must still use its epoch up.
+        self._reported = -1
+        self._report(self._position.first_epoch)
+
+    def close(self) -> None:
+        self._threads.close()
+        self._ahead.clear()
+        super().close()
+
+    def _next_batch(self) -> tuple[Batch, int, _Position]:
+        job, after = self._ahead.popleft()
+        loaded, is_finished = job.result()
+        batch = loaded.batch if is_finished else self._stream.finish(loaded)
         if not is_finished:
             size = sum(leaf.nbytes for leaf in jax.tree.leaves(loaded.batch))
             # One for each thread, and one that waits for whichever is free first.
             self._num_ahead = min(self._num_threads + 1, _MOST_BYTES_AHEAD // size)
-        self._read_ahead(1 + self._num_ahead, self._stream.is_on_one_cpu and self._settings)
-        self._ahead.popleft()
-        if loaded.last_epoch != self._reported:
-            self._report(loaded.last_epoch)
-        return batch
-
-    def get_state(self) -> dict[str, Any]:
-        return {**self._position(), "first_epoch": self._first_epoch}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        self._restart(state.pop("first_epoch", self._first_epoch), state)
-        # A checkpoint taken after the last batch gives no more, and must still use its epoch up.
-        self._report(self._first_epoch)
-
-    def close(self) -> None:
-        # Grain also calls this while Python exits, when the pool is stopped and its module is gone.
-        if self._ending.alive:
-            self._pool.shutdown(cancel_futures=True)
-        self._ahead.clear()
-        super().close()
-
-    def _position(self) -> dict[str, Any]:
-        return self._ahead[0][0] if self._ahead else self._parent.get_state()
+        self._read_ahead(self._num_ahead, self._stream.is_on_one_cpu and self._settings)
+        return batch, loaded.last_epoch, after
 
     def _read_ahead(self, count: int, finish_with: Any) -> None:
         """An error waits until its batch is due, and nothing is read beyond it."""
+        call: Callable[[], _Prepared]
         while len(self._ahead) < count and not self._has_failed:
-            state = self._parent.get_state()
             try:
-                job = self._pool.submit(_prepare, self._stream, next(self._parent), finish_with)
+                element, state = self._advance()
+                call = functools.partial(_prepare, self._stream, element, finish_with)
+                after = self._position._replace(state=state)
             except StopIteration:
                 return
             except Exception as error:
-                job, self._has_failed = Future(), True
-                job.set_exception(error)
-            self._ahead.append((state, job))
+                call, after = functools.partial(_fail, error), self._position
+                self._has_failed = True
+            self._ahead.append((self._threads.submit(call), after))
+
+    def _advance(self) -> tuple[Any, dict[str, Any]]:
+        """Grain's next element, and its state after that."""
+        parent, advancing = self._parent, self._advancing
+
+        def advance() -> tuple[Any, dict[str, Any]]:
+            with advancing:
+                return next(parent), parent.get_state()
+
+        # Grain waits for its workers under locks, which an interrupt must not leave held.
+        return call_aside(advance) if self._stream.num_workers else advance()
 
     def _report(self, epoch: int) -> None:
-        self._reported = epoch
-        self._passes.on_epoch(epoch)
+        if epoch != self._reported:
+            self._passes.on_epoch(epoch)
+            self._reported = epoch
 
-    def _restart(self, epoch: int, state: dict[str, Any]) -> None:
-        while self._ahead:
-            self._ahead.pop()[1].cancel()
-        self._parent.close()
-        self._start_in(epoch)
-        self._parent.set_state(state)
+    def _restart(self, position: _Position) -> None:
+        self._is_in_step = False
+        self._threads.cancel_waiting()
+        self._ahead.clear()
+        with self._advancing:
+            self._parent.close()
+        self._start_in(position.first_epoch)
+        self._parent.set_state(position.state)
+        self._position, self._is_in_step = position, True
 
     def _start_in(self, epoch: int) -> None:
-        self._first_epoch, self._has_failed, self._settings = epoch, False, _jax_settings()
+        self._has_failed, self._settings = False, _jax_settings()
         super().__init__(iter(self._stream.starting_in(epoch)))
+
+
+def _fail(error: Exception) -> NoReturn:
+    raise error
 
 
 def _prepare(stream: Stream, element: Any, finish_with: Any) -> _Prepared:

@@ -144,7 +144,7 @@ class Stream:
         self._schedule = _schedule(
             windows.num_clips, num_epochs, batch_size, drop_remainder, sharding
         )
-        self._workers = check_count("num_workers", num_workers) if num_workers else 0
+        self.num_workers = check_count("num_workers", num_workers) if num_workers else 0
         self._sharding = sharding
 
     @property
@@ -161,14 +161,14 @@ class Stream:
         batches = grain.MapDataset.range(-(-schedule.num_draws // schedule.batch_size))
         batches = batches.map(functools.partial(_draw, read, self._windows, schedule, epoch))
         # Samples hold their whole clips, which should not wait in memory.
-        if table is None or self._workers:
+        if table is None or self.num_workers:
             batches = batches.map(self._windows.cut)
         loader = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-        if not self._workers:
+        if not self.num_workers:
             return loader
         settings = {name: getattr(jax.config, name) for name in _WORKER_SETTINGS}
         return loader.mp_prefetch(
-            grain.MultiprocessingOptions(num_workers=self._workers),
+            grain.MultiprocessingOptions(num_workers=self.num_workers),
             worker_init_fn=functools.partial(_set_up_worker, settings),
         )
 
