@@ -101,6 +101,17 @@ def test_any_kind_of_space_is_a_space(root):
     assert captions(read(root, "train")) == expected
 
 
+def test_captions_take_an_encoding(root):
+    (root / "texts/000002.txt").write_text("向左走\n", "gbk")
+    (root / "texts/000001.txt").write_text("跳\n", "gbk")
+    expected = {"000001": ["跳"], "000002": ["向左走"]}
+    dataset = read(root, "train", encoding="gbk")
+    assert captions(dataset) == expected
+    assert captions(dataset.with_captions(root / "texts", encoding="gbk")) == expected
+    with pytest.raises(ValueError, match="encoding= is for a folder"):
+        dataset.with_captions(encoding="gbk")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("end", ["\r\n", "\r", " \n\n"])
 def test_files_as_people_save_them_give_the_same(root, encoding, end):

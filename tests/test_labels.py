@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from corpora import LABELS, NAMES, actor, labelled
+from typer.testing import CliRunner
 
 import mocax
+from mocax.cli import app
 from mocax.data.reading.labels import label_rows
 
 NUMBERED = [str(number) for number in range(1, 13)]
@@ -118,6 +120,70 @@ def test_an_unclear_number_is_named_unless_its_clip_is_left_out(read, cells, del
 def test_short_files_with_accents_in_excels_encodings(read, encoding):
     for word in ("café", "läuft", "Ö", "½ tour", "œuf", "coração", "Šimon", "größe"):
         assert read(f"{word}.bvh;{word}", [word], encoding=encoding) == [word]
+
+
+def write_labels(path, words, encoding):
+    path.write_text(
+        "".join(f"clip {i},{x}\n" for i, x in enumerate(["label", *words], -1)), encoding
+    )
+    return path
+
+
+# Read as Windows-1252, the two of each pair differ only in case.
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("gbk", ["跑", "劈"]), ("big5", ["踢", "請"]), ("shift_jis", ["アップ", "ヂップ"])],
+)
+def test_classes_are_never_merged_on_a_guess(tmp_path, encoding, words):
+    clips, labels = [actor(0)] * 2, write_labels(tmp_path / "labels.csv", words, encoding)
+    with pytest.warns(UserWarning, match="not merged into one class. Pass encoding="):
+        guessed = mocax.MotionDataset.from_clips(clips, labels=labels)
+    assert sorted(class_numbers(guessed)) == [0, 1]
+    assert {*map(type, [*guessed.classes(), guessed[0]["label"]])} == {str}
+    told = mocax.MotionDataset.from_clips(clips, labels=labels, encoding=encoding)
+    assert [sample["label"] for sample in told] == words
+
+
+def test_spellings_are_merged_as_far_as_the_encoding_is_sure(tmp_path):
+    words = ["größe", "Größe.", "élan", "Élan"]
+    options = {"clips": [actor(0)] * 4, "labels": write_labels(tmp_path / "a.csv", words, "cp1252")}
+    with pytest.warns(UserWarning, match="'élan' and 'Élan'"):
+        assert mocax.MotionDataset.from_clips(**options).classes() == ["größe", "Élan", "élan"]
+    assert mocax.MotionDataset.from_clips(**options, encoding="cp1252").classes() == words[::2]
+
+
+def test_folders_prepared_files_and_the_command_take_an_encoding(folder, tmp_path):
+    labels = folder / "labels.csv"
+    text = labels.read_text("utf-8").replace(",walk,", ",走路,").replace(",wave,", ",挥手,")
+    labels.write_text(text, "gbk")
+    command = ["prepare", folder, tmp_path / "a.npz", "--labels", labels, "--encoding", "gbk"]
+    assert CliRunner().invoke(app, [*map(str, command)]).exit_code == 0
+    mocax.preprocess_directory(folder, tmp_path / "b.npz", labels=labels, encoding="gbk")
+    opened = [mocax.MotionDataset.from_preprocessed(tmp_path / x) for x in ("a.npz", "b.npz")]
+    for dataset in (labelled(folder, encoding="gbk"), *opened):
+        assert [sample["label"] for sample in dataset] == ["走路", "挥手"] * 3
+
+
+@pytest.mark.parametrize(
+    ("written", "options", "message"),
+    [
+        ("shift_jis", {}, "not in UTF-8 or Windows-1252; pass encoding="),
+        ("gbk", {"classes": ["走"]}, "If that is garbled, pass encoding="),
+        ("gbk", {"encoding": "utf-8"}, r"labels\.csv is not in encoding='utf-8'"),
+        ("gbk", {"encoding": "chinese?!x"}, "not the name of an encoding"),
+        ("gbk", {"encoding": "gbk", "labels": ["走"]}, "there is none"),
+    ],
+)
+def test_a_wrong_encoding_is_named(tmp_path, written, options, message):
+    labels = write_labels(tmp_path / "labels.csv", ["走" if written == "gbk" else "走ー"], written)
+    with pytest.raises(ValueError, match=message):
+        mocax.MotionDataset.from_clips([actor(0)], **{"labels": labels} | options)
+
+
+def test_a_byte_order_mark_is_dropped_when_the_encoding_is_given(tmp_path):
+    (path := tmp_path / "labels.csv").write_text("mood,file\ncalm,clip 0", "utf-8-sig")
+    dataset = mocax.MotionDataset.from_clips([actor(0)], labels=path, encoding="utf-8")
+    assert dataset[0]["mood"] == "calm"
 
 
 def test_accents_as_macos_writes_them(read):

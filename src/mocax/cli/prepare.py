@@ -33,6 +33,9 @@ def prepare(
             help="A label's classes, in the order that numbers them. Give it once a column.",
         ),
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The encoding of the labels file, such as gbk.")
+    ] = None,
     representation: Annotated[str, typer.Option(help="How rotations are stored.")] = "6d",
     positions: Annotated[
         bool, typer.Option("--positions", help="Store joint positions too.")
@@ -73,6 +76,7 @@ def prepare(
             output,
             labels=labels,
             classes=_class_lists(classes) if classes else None,
+            encoding=encoding,
             target_skeleton=target_skeleton,
             joint_map=parsed_joint_maps(joint_maps),
             find_floor=find_floor,

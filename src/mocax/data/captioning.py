@@ -36,18 +36,20 @@ class Caption(NamedTuple):
     end: float = 0.0
 
 
-def read_lines(path: str | os.PathLike[str], most: int) -> dict[int, str]:
+def read_lines(path: str | os.PathLike[str], most: int, encoding: str | None) -> dict[int, str]:
     """The lines of a text file that are not blank, by their numbers."""
-    if "\0" in (text := read_text(path, most)):
-        raise ValueError(f"{path} is not text, or is UTF-16 with no byte-order mark")
+    if "\0" in (text := read_text(path, most, encoding)):
+        raise ValueError(f"{path} is not text, or is UTF-16 with no byte-order mark; see encoding=")
     lines = enumerate(map(str.strip, text.splitlines()), 1)
     return {number: line for number, line in lines if line}
 
 
-def read_captions(path: str, on_error: Callable[[str, str], None]) -> list[Caption]:
+def read_captions(
+    path: str, on_error: Callable[[str, str], None], encoding: str | None
+) -> list[Caption]:
     """The captions of a file. `on_error` is told the place and the cause of each bad line."""
     captions = []
-    for number, line in read_lines(path, MAX_CAPTION_BYTES).items():
+    for number, line in read_lines(path, MAX_CAPTION_BYTES, encoding).items():
         try:
             captions.append(Caption(place := f"{path}, line {number}", *_parsed(line)))
         except ValueError as error:
@@ -74,7 +76,7 @@ def by_span(
 
 
 def with_captions(
-    store: Store, indices: Sequence[int], given: Given | None, swap: Swap
+    store: Store, indices: Sequence[int], given: Given | None, swap: Swap, encoding: str | None
 ) -> tuple[Store, Sequence[int]]:
     """A store whose clips at `indices` have captions, and the places of their samples in it."""
     source = store.source
@@ -83,13 +85,15 @@ def with_captions(
             f"{given} is not a folder of caption files; for a CSV file, open the dataset with it "
             f"as labels=, title a column {CAPTION!r}, and pass no captions here"
         )
+    if encoding is not None and not isinstance(given, str | os.PathLike):
+        raise ValueError(
+            "encoding= is for a folder of caption files; pass that of a CSV file with labels="
+        )
     if given is None and CAPTION not in source.labels:
         raise ValueError(f"this dataset has no label {CAPTION!r}, so pass the captions")
     fps = source.clips[0].fps
-    found = {
-        index: by_span(_captions_of(store, index, given), int(source.lengths[index]), fps, _refuse)
-        for index in indices
-    }
+    own = {index: _captions_of(store, index, given, encoding) for index in indices}
+    found = {i: by_span(x, int(source.lengths[i]), fps, _refuse) for i, x in own.items()}
     if lacking := [source.names[index] for index, spans in found.items() if not spans]:
         if isinstance(given, str | os.PathLike):
             lacking = [f"{name} in {Path(given, f'{name}.txt')}" for name in lacking]
@@ -141,13 +145,15 @@ def _parsed(line: str) -> tuple[str, float, float]:
     return text.strip(), 0.0 if math.isnan(start) else start, 0.0 if math.isnan(end) else end
 
 
-def _captions_of(store: Store, index: int, given: Given | None) -> list[Caption]:
+def _captions_of(
+    store: Store, index: int, given: Given | None, encoding: str | None
+) -> list[Caption]:
     name = store.source.names[index]
     if isinstance(given, str | os.PathLike):
         if take_name(name) != name:
             raise ValueError("caption files are for whole clips, so call with_captions first")
         path = Path(given, f"{name}.txt")
-        return read_captions(str(path), _refuse) if path.exists() else []
+        return read_captions(str(path), _refuse, encoding) if path.exists() else []
     if given is None:
         value = store.source.labels[CAPTION][index]
     else:

@@ -29,10 +29,12 @@ _KIT_FRAMES = (21, 3), (251,)
 _PARENT_OF_BONE = np.array(PARENTS[1:])
 
 
-def read_humanml3d(root: Path, split: str | None, mirror_copies: bool, skip_errors: bool) -> Store:
+def read_humanml3d(
+    root: Path, split: str | None, mirror_copies: bool, skip_errors: bool, encoding: str | None
+) -> Store:
     """The store of a split. See `MotionDataset.from_humanml3d`."""
     folder = _motion_folder(root)
-    names = _all_names(folder) if split is None else _listed_names(root, split)
+    names = _all_names(folder) if split is None else _listed_names(root, split, encoding)
     if not mirror_copies:
         names = _without_copies(names, folder)
     clips: dict[str, MotionArrays] = {}
@@ -46,7 +48,7 @@ def read_humanml3d(root: Path, split: str | None, mirror_copies: bool, skip_erro
     for name in names:
         try:
             joints = _read_joints(f"{folder}{os.sep}{name}.npy", _FOLDERS[folder.name])
-            lines = read_captions(path := f"{texts}{os.sep}{name}.txt", on_bad_line)
+            lines = read_captions(path := f"{texts}{os.sep}{name}.txt", on_bad_line, encoding)
             if not (spans := by_span(lines, len(joints), FPS, on_bad_line)):
                 raise ValueError(f"{path} holds no caption that can be used")
         except ValueError as error:
@@ -90,13 +92,13 @@ def _list_path(root: Path, split: str) -> Path:
     return root / f"{split.removesuffix('.txt')}.txt"
 
 
-def _listed_names(root: Path, split: str) -> list[str]:
+def _listed_names(root: Path, split: str, encoding: str | None) -> list[str]:
     path = _list_path(root, split)
     if not path.is_file():
         others = sorted(x.stem for x in root.glob("*.txt"))
         raise ValueError(f"there is no list {path}; the splits here are {others}")
     names = {}
-    for number, line in read_lines(path, MAX_LIST_BYTES).items():
+    for number, line in read_lines(path, MAX_LIST_BYTES, encoding).items():
         if "/" in line or "\\" in line or ":" in line:
             raise ValueError(f"{path}, line {number}: {line!r} is not the bare name of a clip")
         names[line.removesuffix(".npy").removesuffix(".txt")] = number

@@ -16,7 +16,7 @@ from mocax.data.corpus.samples import Sorter
 from mocax.data.reading.classes import Classes
 from mocax.data.reading.folder import find_clip_files
 from mocax.data.reading.keypoint_folder import named_keypoint_clips, survey_of
-from mocax.data.reading.labels import Labels
+from mocax.data.reading.labels import Labels, with_encoding
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.survey import HOME
 from mocax.data.reading.target import target_files
@@ -81,6 +81,7 @@ def preprocess_directory(
     *,
     labels: Labels | None = None,
     classes: Classes | None = None,
+    encoding: str | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Corpus:
@@ -95,6 +96,7 @@ def preprocess_directory(
         representation: The form in which rotations are stored, as in `mocax.load`.
         labels: The labels, as for `MotionDataset`.
         classes: The order of the classes, as for `MotionDataset`.
+        encoding: The encoding of a CSV file of labels, as for `MotionDataset`.
         overwrite: Replace the file if it exists.
         **options: The options of `MotionDataset` for reading a folder, such as `target_fps`.
 
@@ -121,7 +123,7 @@ def preprocess_directory(
             ]
         InputFiles([*find_clip_files(Path(folder)), *others]).refuse_to_replace(path)
     _refuse_existing(path, overwrite)
-    survey = survey_of(Path(folder), labels, classes, reading)
+    survey = survey_of(Path(folder), with_encoding(labels, encoding), classes, reading)
     entries: Entries = ((clip, {}) for clip in survey)
     more = {"center_root": reading.center_root, **survey.pooling}
     return _write(path, overwrite, entries, lambda: survey.source(()), more)

@@ -130,6 +130,7 @@ class Deriving(DatasetCore):
         *,
         encode: Encoder | None = None,
         swap: Swap | None = None,
+        encoding: str | None = None,
     ) -> Self:
         """Give each clip captions that swap left and right whenever the clip is mirrored.
 
@@ -145,6 +146,8 @@ class Deriving(DatasetCore):
                 default a caption's code is its index in `caption_texts`.
             swap: A function that returns the caption of the mirrored motion. The default is
                 `mocax.text.swap_sides`, for English.
+            encoding: The encoding of the caption files, such as "gbk". By default it is UTF-8,
+                UTF-16 or Windows-1252.
 
         Returns:
             A new dataset.
@@ -161,8 +164,9 @@ class Deriving(DatasetCore):
         """
         self._require_clips()
         dataset = copy.copy(self)
-        if captions is not None or swap is not None or self._book is None:
-            store, indices = with_captions(self.store, self._indices, captions, swap or swap_sides)
+        if (captions, swap, encoding) != (None, None, None) or self._book is None:
+            swap = swap or swap_sides
+            store, indices = with_captions(self.store, self._indices, captions, swap, encoding)
             dataset = self._on_store(store, indices, "with_captions")
         dataset._book = CodeBook(dataset.store.source, dataset._indices, encode)
         return dataset

@@ -16,7 +16,7 @@ from mocax.data.humanml3d import read_humanml3d
 from mocax.data.reading.annotations import Annotations, source_of_annotations
 from mocax.data.reading.classes import Classes, with_classes
 from mocax.data.reading.keypoint_folder import DATASET_PEOPLE, survey_of
-from mocax.data.reading.labels import Labels
+from mocax.data.reading.labels import Labels, with_encoding
 from mocax.data.reading.memory import source_of_clips
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.survey import HOME, read_folder
@@ -45,6 +45,8 @@ class MotionDataset(Deriving, Storing, Batching):
             A dict in place of a label gives the clip several named labels.
         classes: The strings of the label "label", in the order that numbers them in a batch, or a
             dict of such lists by label. By default, all the values in `labels`, sorted.
+        encoding: The encoding of the CSV file, such as "gbk". By default it is UTF-8, UTF-16 or
+            Windows-1252.
         keys: The stored channels to put into each sample. By default, all of them.
         seed: The seed of shuffles, crops and random transforms.
         **options: The folder options below, and any option of `mocax.load`. Here `representation`
@@ -95,10 +97,12 @@ class MotionDataset(Deriving, Storing, Batching):
         *,
         labels: Labels | None = None,
         classes: Classes | None = None,
+        encoding: str | None = None,
         keys: Iterable[str] | None = None,
         seed: int = 0,
         **options: Any,
     ) -> None:
+        labels = with_encoding(labels, encoding)
         survey = survey_of(Path(folder), labels, classes, ReadOptions(**options))
         self._open(Store(read_folder(survey)), keys, seed)
 
@@ -109,6 +113,7 @@ class MotionDataset(Deriving, Storing, Batching):
         *,
         labels: Labels | Sequence[Any] | None = None,
         classes: Classes | None = None,
+        encoding: str | None = None,
         seed: int = 0,
     ) -> Self:
         """Make a dataset from clips or scenes that are already in memory.
@@ -120,6 +125,7 @@ class MotionDataset(Deriving, Storing, Batching):
                 they are called "clip 0", "clip 1" and so on.
             labels: A sequence with one label for each clip, or anything that the constructor takes.
             classes: The order of the classes, as in the constructor.
+            encoding: The encoding of a CSV file of labels, as in the constructor.
             seed: The seed of shuffles, crops and random transforms.
 
         Returns:
@@ -132,7 +138,8 @@ class MotionDataset(Deriving, Storing, Batching):
             >>> mocax.MotionDataset.from_clips([clip, clip], labels=["slow", "fast"]).classes()
             ['fast', 'slow']
         """
-        return object.__new__(cls)._open(Store(source_of_clips(clips, labels, classes)), None, seed)
+        source = source_of_clips(clips, with_encoding(labels, encoding), classes)
+        return object.__new__(cls)._open(Store(source), None, seed)
 
     @classmethod
     def from_preprocessed(
@@ -208,6 +215,7 @@ class MotionDataset(Deriving, Storing, Batching):
         *,
         mirror_copies: bool = False,
         skip_errors: bool = False,
+        encoding: str | None = None,
         seed: int = 0,
     ) -> Self:
         """Read a folder in the published layout of HumanML3D, with its captions.
@@ -223,6 +231,7 @@ class MotionDataset(Deriving, Storing, Batching):
             mirror_copies: Also read the stored mirror images, such as M000001. They are left out by
                 default, because a pipeline that mirrors makes the same samples.
             skip_errors: Leave out bad files and caption lines, and list them in `skipped`.
+            encoding: The encoding of the caption files and the list, as in the constructor.
             seed: The seed of shuffles, crops, captions and random transforms.
 
         Returns:
@@ -232,7 +241,7 @@ class MotionDataset(Deriving, Storing, Batching):
             ValueError: If the layout is wrong, or a file or a line is bad. The message gives the
                 file, the line and the cause of each fault.
         """
-        store = read_humanml3d(Path(root), split, mirror_copies, skip_errors)
+        store = read_humanml3d(Path(root), split, mirror_copies, skip_errors, encoding)
         return object.__new__(cls)._open(store, None, seed)
 
     @classmethod

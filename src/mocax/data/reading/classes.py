@@ -2,7 +2,9 @@
 
 import dataclasses
 import numbers
+import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from mocax.base.text import listed
+from mocax.data.reading.small_files import Guessed
 from mocax.data.source import Source
 
 Classes = Sequence[str] | Mapping[str, Sequence[str]]
 Columns = dict[str, list[Any]]
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u2060\ufeff"))
+# In GBK, Big5 and Shift JIS, the second byte of a character may look like an ASCII letter.
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+[@-~]?")
 
 
 def classify(
@@ -23,9 +28,30 @@ def classify(
 ) -> tuple[Columns, Columns]:
     """`columns` with each string spelt as its class is, and the classes: `given`, or of `rows`."""
     classes = _checked(given, columns)
-    classes |= _found({x: columns[x] for x in columns if x not in classes}, rows)
-    texts = [channel for channel in classes if isinstance(columns[channel][0], str)]
-    return columns | {x: _respelt(x, columns[x], classes[x]) for x in texts}, classes
+    spelt = {channel: _respelt(channel, columns[channel], classes[channel]) for channel in classes}
+    rows = list(rows)
+    for channel, column in columns.items():
+        if channel not in spelt and all(isinstance(x, str) for x in column):
+            spellings = _spellings(channel, _values(rows, channel, str))
+            spelt[channel] = [spellings[text] for text in column]
+            classes[channel] = sorted({*spellings.values()})
+        elif all(isinstance(x, numbers.Integral) for x in column):
+            classes[channel] = sorted({*_values(rows, channel, numbers.Integral)})
+    return columns | spelt, classes
+
+
+def warn_of_lookalikes(rows: Iterable[Mapping[str, Any]], path: object) -> None:
+    """Name two strings that are kept apart only because their encoding is a guess."""
+    firsts: dict[tuple[str, str], str] = {}
+    for channel, text in (x for row in rows for x in row.items() if isinstance(x[1], Guessed)):
+        if _unsure(first := firsts.setdefault((channel, _key(text)), text)) != _unsure(text):
+            warnings.warn(
+                f"{path} does not state its encoding, so {first!r} and {text!r} are not merged "
+                "into one class. Pass encoding='cp1252' if they read right, or else the file's "
+                "own, such as 'gbk'",
+                stacklevel=2,
+            )
+            return
 
 
 def with_classes(source: Source, given: Classes) -> Source:
@@ -36,15 +62,8 @@ def with_classes(source: Source, given: Classes) -> Source:
     return dataclasses.replace(source, labels=columns, classes={**source.classes, **classes})
 
 
-def _found(columns: Columns, rows: Iterable[Mapping[str, Any]]) -> Columns:
-    """The sorted values that all `rows` give to each column of strings or of integers."""
-    rows, classes = list(rows), {}
-    for channel, column in columns.items():
-        for kind in (str, numbers.Integral):
-            if all(isinstance(value, kind) for value in column):
-                values = [row[channel] for row in rows if isinstance(row.get(channel), kind)]
-                classes[channel] = sorted(_spellings(channel, values) if kind is str else {*values})
-    return classes
+def _values(rows: Iterable[Mapping[str, Any]], channel: str, kind: type) -> list[Any]:
+    return [row[channel] for row in rows if isinstance(row.get(channel), kind)]
 
 
 def _checked(given: Classes | None, columns: Columns) -> Columns:
@@ -64,16 +83,16 @@ def _checked(given: Classes | None, columns: Columns) -> Columns:
     return {channel: list(map(str, classes)) for channel, classes in lists.items()}
 
 
-def _spellings(channel: str, texts: Sequence[str]) -> list[str]:
-    """The commonest spelling of each class. A tie goes to the plainest, in lower case."""
-    counts, best = Counter(texts), dict[str, str]()
+def _spellings(channel: str, texts: Sequence[str]) -> dict[str, str]:
+    """The commonest spelling of each text's class. A tie goes to the plainest, in lower case."""
+    counts, best, spellings = Counter(texts), dict[tuple[str, ...], str](), {}
     for text in sorted(counts, key=lambda x: (counts[x], x == _tidy(x), -len(x), x), reverse=True):
-        chosen = best.setdefault(_key(text), text)
+        spellings[text] = chosen = best.setdefault((_key(text), *_unsure(text)), str(text))
         if len(_tidy(text)) == 1 and _tidy(text).swapcase() == _tidy(chosen) != _tidy(text):
             raise ValueError(
                 f"{channel!r} holds both {chosen!r} and {text!r}; list one or both in classes="
             )
-    return list(best.values())
+    return spellings
 
 
 def _respelt(channel: str, texts: Sequence[str], classes: Sequence[str]) -> list[str]:
@@ -81,8 +100,16 @@ def _respelt(channel: str, texts: Sequence[str], classes: Sequence[str]) -> list
     loose = {_key(name): name for name in classes if counts[_key(name)] == 1}
     spelt = {text: text if text in exact else loose.get(_key(text)) for text in set(texts)}
     if unknown := sorted(text for text, name in spelt.items() if name is None):
-        raise ValueError(f"classes= lacks {listed(map(repr, unknown))}, which {channel!r} holds")
+        hint = ". If that is garbled, pass encoding=" * any(map(_unsure, unknown))
+        raise ValueError(
+            f"classes= lacks {listed(map(repr, unknown))}, which {channel!r} holds{hint}"
+        )
     return [str(spelt[text]) for text in texts]
+
+
+def _unsure(text: str) -> list[str]:
+    """The parts that may be garbled, whose case and spacing therefore mean nothing."""
+    return _BEYOND_ASCII.findall(text) if isinstance(text, Guessed) else []
 
 
 def _tidy(text: str) -> str:

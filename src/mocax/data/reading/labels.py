@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import io
 import os
 import re
@@ -10,9 +11,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from mocax.base.text import listed
+from mocax.data.reading.classes import warn_of_lookalikes
 from mocax.data.reading.names import ClipFinder, clip_name
 from mocax.data.reading.numbers import parse_column
-from mocax.data.reading.small_files import read_text
+from mocax.data.reading.small_files import Guessed, read_text
 from mocax.data.sample import MOTION
 from mocax.io.load import SUFFIXES
 
@@ -27,6 +29,26 @@ _FOOTER = re.compile(r"#|((grand |sub)?totals?|sum):?$", re.I)
 _NO_CLIPS = "no column names the clips; title one 'file', and give their paths below the folder"
 
 
+@dataclasses.dataclass(frozen=True)
+class _EncodedFile(os.PathLike[str]):
+    path: str
+    encoding: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    __str__ = __fspath__
+
+
+def with_encoding(labels: Any, encoding: str | None) -> Any:
+    """`labels`, as a path that says how its file is decoded if there is an `encoding`."""
+    if encoding is None:
+        return labels
+    if not isinstance(labels, str | os.PathLike):
+        raise ValueError("encoding= is that of a label file, and there is none")
+    return _EncodedFile(os.fspath(labels), encoding)
+
+
 def label_rows(
     labels: Labels | None,
     names: Sequence[str],
@@ -37,14 +59,7 @@ def label_rows(
     if labels is None:
         return {name: {} for name in names}
     if isinstance(labels, str | os.PathLike):
-        text = unicodedata.normalize("NFC", read_text(labels, MAX_BYTES))
-        try:
-            rows = _parse_csv(text, ClipFinder(names, others, suffixes), set(names))
-            # An empty cell is found here, where the error can name the file.
-            label_columns(rows, [name for name in names if name in rows])
-        except (ValueError, csv.Error) as error:
-            raise ValueError(f"{labels}: {error}") from None
-        return rows
+        return _read_csv(labels, ClipFinder(names, others, suffixes), names)
     values = {name: labels(name) if callable(labels) else labels.get(name) for name in names}
     for name in others if callable(labels) else labels:
         # A function need not cope with the files that were filtered out.
@@ -67,6 +82,22 @@ def label_columns(rows: Rows, names: Sequence[str]) -> dict[str, list[Any]]:
 def in_label_file(labels: object) -> str:
     """The words that end a message about a missing label."""
     return f" in {labels}" if isinstance(labels, str | os.PathLike) else ""
+
+
+def _read_csv(path: str | os.PathLike[str], find: ClipFinder, names: Sequence[str]) -> Rows:
+    text = read_text(path, MAX_BYTES, path.encoding if isinstance(path, _EncodedFile) else None)
+    try:
+        rows = _parse_csv(unicodedata.normalize("NFC", text), find, set(names))
+        # An empty cell is found here, where the error can name the file.
+        label_columns(rows, [name for name in names if name in rows])
+    except (ValueError, csv.Error) as error:
+        hint = ". If the file is not in Windows-1252, pass encoding=" * isinstance(text, Guessed)
+        raise ValueError(f"{path}: {error}{hint}") from None
+    if isinstance(text, Guessed):
+        for row in rows.values():
+            row |= {title: Guessed(x) for title, x in row.items() if isinstance(x, str)}
+        warn_of_lookalikes(rows.values(), path)
+    return rows
 
 
 def _parse_csv(text: str, find: ClipFinder, wanted: set[str]) -> Rows:
