@@ -36,7 +36,7 @@ def dataset():
     """Clip i has 1 + i % 3 captions. One has been mirrored before it came into the dataset."""
     clips = [standing_at(-1 + 2 * (i % 2)) for i in range(7)] + [flip(standing_at(-1))]
     captions = {f"clip {i}": [f"{SIDES[i % 2]} {n}" for n in range(1 + i % 3)] for i in range(8)}
-    dataset = Dataset.from_clips(clips, labels=SIDES * 4).with_mirrored_labels({"left": "right"})
+    dataset = Dataset.from_clips(clips, labels=SIDES * 4)
     return dataset.with_captions(captions, encode=side_and_number)
 
 
@@ -66,6 +66,14 @@ def assert_sides_fit(batch):
         ("lifts the right back leg", "lifts the left back leg"),
         ("stands up right foot first", "stands up left foot first"),
         ("turns left the whole time", "turns right the whole time"),
+        ("turns 90 degrees right on his right foot", "turns 90 degrees left on his left foot"),
+        ("takes two steps right after that", "takes two steps left after that"),
+        ("turns his head slowly right at the end", "turns his head slowly left at the end"),
+        ("reaches as far right as he can", "reaches as far left as he can"),
+        ("is left of the table", "is right of the table"),
+        ("drifts right as they walk", "drifts left as they walk"),
+        ("sways right and left standing", "sways left and right standing"),
+        ("walks at a slight right angle", "walks at a slight left angle"),
         ("stands upright, right away turns left", "stands upright, right away turns right"),
     ],
 )
@@ -102,6 +110,13 @@ def test_every_spelling_of_counterclockwise_is_known(text, image):
         "waves at someone who has left",
         "the arms are left hanging",
         "a man stood up and left the room",
+        "pushed and left standing",
+        "is hit, and gets left lying on the floor",
+        "someone left something on the ground",
+        "nothing is left of the cake",
+        "looks right at the camera",
+        "turns around right after landing",
+        "is all right after the fall",
         "",
     ],
 )
@@ -114,6 +129,45 @@ def test_class_names_are_paired_as_they_are_spelt():
     pairs = {"Wave left": "wave right", "clockwise": "anticlockwise"}
     both_ways = pairs | {y: x for x, y in pairs.items()}
     assert side_pairs(names) == both_ways | {"kick_left": "kick_right"}
+
+
+# The names are those of Bandai Namco's sets, 100STYLE, HDM05 and Jester, or in their styles.
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("dataset-2_wave-left-hand", "dataset-2_wave-right-hand"),
+        ("swipe_left", "Swipe Right"),
+        ("waveLeft", "waveRight"),
+        ("swipeleft", "swiperight"),
+        ("SpinClock", "SpinAntiClock"),
+        ("Turning_Hand_Clockwise", "Turning_Hand_Counterclockwise"),
+        ("Rotation CW", "Rotation CCW"),
+        ("walkLeftCircle4StepsLstart", "walkRightCircle4StepsRstart"),
+        ("cartwheelLHandStart1Reps", "cartwheelRHandStart1Reps"),
+        ("RUN_L", "RUN_R"),
+    ],
+)
+def test_real_class_names_find_their_partners(pair):
+    steps = ["walk2StepsLstart", "walk2StepsRstart"]
+    both = dict([pair, pair[::-1], steps, steps[::-1]])
+    assert side_pairs([*pair, *steps, "squat3Reps", "RUN_F"]) == both
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["upright", "sit_upright", "all right", "AllRight", "bright", "leftovers", "copyright"],
+        ["shake head left and right", "check the clock", "CW", "R", "throwFarR"],
+        [*"ABCKLMRS"],
+        [f"letter_{x}" for x in "aelr"],
+    ],
+)
+def test_class_names_that_show_no_side_get_no_partner(names):
+    assert side_pairs(names) == {}
+
+
+def test_a_letter_is_a_side_in_every_name_once_two_names_show_it():
+    assert side_pairs(["kick_L", "kick_R", "throwFarR"])["throwFarR"] == "throwFarL"
 
 
 def test_sides_follow_no_mirror_one_and_two_without_samples(dataset, monkeypatch):
@@ -180,14 +234,41 @@ def test_soft_labels_show_the_sides_that_were_mixed(dataset, pipelines):
     np.testing.assert_allclose(batch.soft_values("caption")[:, 0], x, atol=1e-5)
     index, mirrored = jax.device_get((batch.index, batch["mirrored"]))
     is_left = (index % 2 == 1) ^ mirrored ^ (index == 7)
-    assert batch["caption"][:, 0].tolist() == (2 * is_left - 1).tolist()
+    assert batch["label"].tolist() == (~is_left).tolist()
+    is_mostly_one_clip = np.asarray(batch.mixture.weights).max(axis=1) > 0.5
+    assert is_mostly_one_clip.sum() > 8
+    assert (np.asarray(batch["caption"])[:, 0] == np.sign(x))[is_mostly_one_clip].all()
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.3, 0.5, 1.0])
+def test_a_mixed_row_has_the_caption_of_its_largest_share(weight):
+    def encode(texts):
+        return {"x": [(2 * ("left" in x) - 1) * int(x[-1]) for x in texts]}
+
+    dataset = Dataset.from_clips({f"left {x}": standing_at(x) for x in range(1, 9)})
+    dataset = dataset.with_captions(lambda name: name, encode=encode)
+    mixing = Pipeline([COIN, (mocax.mixup, 1, {"weight": np.float32(weight), "align": False})])
+    batch, (_, mixed) = dataset.collate(list(dataset)).augment(mixing, key=KEY, return_params=True)
+    rows = np.arange(8) if weight >= 0.5 else np.asarray(mixed.partner)
+    signs = 1 - 2 * np.asarray(batch["mirrored"])
+    assert batch["caption"]["x"].tolist() == (signs * np.arange(1, 9))[rows].tolist()
+    if weight == 0:
+        flipped, fed = batch.augment(Pipeline([COIN]), key=KEY), dataset.transform(mixing)
+        for later in (flipped, *fed.stream(8), fed.resident().sample(KEY, 8)):
+            assert later["caption"]["x"].tolist() == later.motion.root_pos[:, 0, 0].tolist()
 
 
 def test_a_function_of_a_label_changes_both_of_its_sides(dataset):
     derived = dataset.transform("label", len, "letters").transform("motion", flip)
     assert derived[1]["letters"] == len("right")
-    with pytest.raises(ValueError, match="whose mirror image is then unknown"):
-        dataset.transform(lambda s: s.data.update(label="up") or s)[0]
+    relabelled = dataset.transform(lambda s: s.data.update(label="up") or s)
+    looked_up = dataset.transform("label", {"right": 7}.__getitem__)
+    assert (relabelled[0]["label"], looked_up[0]["label"]) == ("up", 7)
+    for changed, message in [(relabelled, "is then unknown"), (looked_up, "KeyError..left")]:
+        with pytest.raises(ValueError, match=message):
+            changed.transform("motion", flip)[0]
+    with pytest.raises(ValueError, match="is then unknown"):
+        dataset.transform(lambda s: s.data.update(caption=["up"]) or s)[0]
     with pytest.raises(ValueError, match="never encoded"):
         dataset.transform("caption", lambda texts: [x.upper() for x in texts]).resident()
 
@@ -229,7 +310,6 @@ def test_a_folder_takes_captions_from_files_and_a_prepared_file_keeps_them(folde
         (folder / f"{name}.txt").write_text("geht nach links\nwinkt\n", "utf-8")
     (folder / "01_02.txt").write_text("links#x/X#0.2#0.5\nalles#x/X#0.0#0.0\n")
     dataset = Dataset(folder, labels=lambda _: "wave left", classes=["wave left", "wave right"])
-    dataset = dataset.with_mirrored_labels(side_pairs(dataset.classes()))
     dataset = dataset.with_captions(folder, swap=lambda x: x.replace("links", "rechts"))
     assert dataset.names[:3] == ["01_01", "01_02", "01_02[6:15]"]
     opened = Dataset.from_preprocessed(dataset.to_preprocessed(tmp_path / "a.npz"))
@@ -241,7 +321,8 @@ def test_a_folder_takes_captions_from_files_and_a_prepared_file_keeps_them(folde
 
 def test_a_label_can_be_the_captions_and_is_a_class_until_then():
     dataset = Dataset.from_clips([standing_at(1)], labels=[{"caption": "left"}])
-    assert dataset.transform("motion", flip)[0]["caption"] == "left"
+    with pytest.raises(ValueError, match="For sentences, call with_captions"):
+        dataset.transform("motion", flip)[0]
     flipped = dataset.with_captions().transform("motion", flip)
     (batch,) = flipped.stream(1)
     assert flipped.caption_texts[int(batch["caption"][0])] == "right"

@@ -9,10 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mocax.base.pytree import STATIC, FrozenPytree
+from mocax.base.text import listed
 from mocax.data.kinds import ChannelKind
 from mocax.skeleton.skeleton import Skeleton
+from mocax.text import side_pairs
 
 CAPTION = "caption"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Unpaired(FrozenPytree):
+    """Stands in for a label's mirror image where that is unknown. A mirror then raises `message`.
+
+    It has no leaves, so a compiled step sees it while it is traced.
+    """
+
+    message: str = dataclasses.field(metadata=STATIC)
 
 
 class Numbering(NamedTuple):
@@ -35,7 +48,8 @@ class Source:
     is the folder for stored channels, and `extras` gives a clip's other arrays. `timed` names
     those whose rows run through time, each with its declaration, if any.
     `classes` lists a label's values, including any that none of these clips has. `other_sides`
-    has, for each label that says left or right, its value for each clip's mirror image.
+    has, for each label that says left or right, the value that was declared for each clip's mirror
+    image. None there means that the label has a side, and that its partner is yet to be found.
     """
 
     names: Sequence[str]
@@ -66,6 +80,18 @@ class Source:
         return Numbering(ids, counts)
 
     @functools.cached_property
+    def images(self) -> dict[str, Sequence[Any]]:
+        """`other_sides`, with classes paired by their names wherever nothing was declared."""
+        images = {}
+        for channel in dict.fromkeys([*self.other_sides, *self.numbering.ids]):
+            others = self.other_sides.get(channel)
+            if others is None and (pairs := self.named_pairs(channel)):
+                others = [None if x in pairs else x for x in self.labels[channel]]
+            if others is not None:
+                images[channel] = self._with_partners(channel, others)
+        return images
+
+    @functools.cached_property
     def has_captions(self) -> bool:
         return CAPTION in self.other_sides and all(map(is_captions, self.labels[CAPTION]))
 
@@ -77,12 +103,36 @@ class Source:
     def classes_of(self, channel: str) -> list[Any]:
         if classes := self.classes.get(channel):
             return list(classes)
-        return sorted({*self.column(channel), *self.other_sides.get(channel, ())})
+        others = (x for x in self.other_sides.get(channel, ()) if x is not None)
+        return sorted({*self.column(channel), *others})
+
+    def named_pairs(self, channel: str) -> dict[str, str]:
+        """The image of each class whose name has a side. It may not be among the classes."""
+        return side_pairs(self.numbering.ids.get(channel, ()))
 
     def is_categorical(self, channel: str) -> bool:
         """Whether the label holds only strings, or only integers."""
         kinds = (str, numbers.Integral)
         return any(all(isinstance(x, kind) for x in self.column(channel)) for kind in kinds)
+
+    def _with_partners(self, channel: str, others: Sequence[Any]) -> Sequence[Any]:
+        both = list(zip(self.labels[channel], others, strict=True))
+        if not (wanted := {str(own) for own, other in both if other is None and own is not None}):
+            return others
+        pairs, classes = self.named_pairs(channel), self.numbering.ids.get(channel, ())
+        lacking = {x: pairs.get(x) for x in sorted(wanted) if pairs.get(x) not in classes}
+        partners = pairs | dict.fromkeys(lacking, _unpaired(channel, lacking))
+        return [partners.get(str(own)) if other is None else other for own, other in both]
+
+
+def _unpaired(channel: str, lacking: Mapping[str, str | None]) -> Unpaired:
+    changes = (f"{x!r} into {repr(y) if y else 'another'}" for x, y in lacking.items())
+    return Unpaired(
+        f"a mirror turns {listed(changes, 5)}, which the label {channel!r} has no class for. Add "
+        "what is missing to classes=, or filter those clips out first, or leave the mirror out. "
+        f"with_mirrored_labels(pairs, {channel!r}) declares other partners, and with pairs={{}} a "
+        "mirror changes no class" + ". For sentences, call with_captions()" * (channel == CAPTION)
+    )
 
 
 def is_captions(value: Any) -> bool:

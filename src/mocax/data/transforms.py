@@ -24,7 +24,8 @@ from mocax.data.feeding.carrying import Cargo
 from mocax.data.feeding.device_steps import DeviceStep, DeviceSteps, flip_mirrored
 from mocax.data.kinds import ChannelKind
 from mocax.data.sample import MOTION, Sample
-from mocax.data.sides import keeping_sides
+from mocax.data.sides import keeping_sides, transformed_side, unpaired
+from mocax.data.source import Unpaired
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
@@ -129,7 +130,7 @@ class HostStep:
             others = dict(sample.other_sides)
             self._publish(sample, fn, self.channel)
             if self.channel in others:
-                result = fn(_copied(others[self.channel]))
+                result = transformed_side(fn, _copied(others[self.channel]), self.channel)
                 sample.other_sides[self.output.name or self.channel] = result
         return sample, []
 
@@ -208,6 +209,8 @@ class Transforms:
     def __call__(self, sample: Sample, key: Callable[[], jax.Array]) -> tuple[Sample, list[Drawn]]:
         """`key` is called only if a step is random, since making one starts a back end."""
         drawn: list[Drawn] = []
+        for name in filter(self._ignores, unpaired(sample.other_sides)):
+            del sample.other_sides[name]
         for step in self.steps:
             fns = step.random_fns
             keys = [jax.random.fold_in(key(), len(drawn) + slot) for slot in range(len(fns))]
@@ -226,6 +229,13 @@ class Transforms:
         names = channels if self.chosen is None else self.chosen
         return [name for name in names if name not in self.dropped]
 
+    def derived(self, labels: dict[str, Unpaired]) -> dict[str, Unpaired]:
+        """`labels`, and the channels that functions make from them."""
+        for step in self.steps:
+            if isinstance(step, HostStep) and step.channel in labels and step.output.name:
+                labels = labels | {step.output.name: labels[step.channel]}
+        return labels
+
     def split(self, keys: Iterable[str] | None) -> tuple["Transforms", DeviceSteps]:
         """The steps for the host, which keep the channels `keys`, and those for the device."""
         host = tuple(itertools.takewhile(lambda step: isinstance(step, HostStep), self.steps))
@@ -242,6 +252,11 @@ class Transforms:
         chosen = None if keys is None else tuple(x for x in (*needed, *keys) if x not in made)
         first = Transforms(host, tuple(x for x in self.dropped if x not in needed), chosen)
         return first, DeviceSteps(device, first.num_random, self.dropped)
+
+    def _ignores(self, channel: str) -> bool:
+        """Whether the channel is neither kept nor read."""
+        reads = (isinstance(x, HostStep) and x.channel in (channel, None) for x in self.steps)
+        return self.chosen is not None and channel not in self.chosen and not any(reads)
 
 
 def _followed_by(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:

@@ -86,7 +86,7 @@ class Store:
         extras = source.extras(index) if source.extras else {}
         data = {MOTION: source.clips[index], **copy.deepcopy(labels), **extras}
         sample = Sample(data, source.names[index], index, source.timed.keys() & extras.keys())
-        sample.other_sides = {x: copy.copy(y[index]) for x, y in source.other_sides.items()}
+        sample.other_sides = {x: copy.copy(y[index]) for x, y in source.images.items()}
         for name in list(sample.per_frame):
             sample.set_kind(name, source.timed[name])
         return sample

@@ -13,7 +13,7 @@ from mocax.data.corpus.records import encoded, layout_of
 from mocax.data.kinds import ChannelKind, check_numbers
 from mocax.data.reading.memory import rig_of
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Source
+from mocax.data.source import Source, Unpaired
 from mocax.motion import resolve
 from mocax.motion.scene import Motion
 from mocax.motion.stacking import on_common_ground, trim
@@ -56,7 +56,8 @@ class Sorter:
                 f"{name!r} is an array that changes with a mirror, and a prepared file keeps "
                 "that only for labels and captions; derive it after opening, or choose keys="
             )
-        return sample.other_sides[name]
+        other = sample.other_sides[name]
+        return None if isinstance(other, Unpaired) else other
 
     def source(self) -> Source:
         names, lengths, digests = zip(*self._rows, strict=True)
@@ -64,7 +65,8 @@ class Sorter:
             name: classes
             for name, column in self._labels.items()
             if (classes := self._origin.classes.get(name))
-            and all(x in classes for x in (*column, *self._other_sides.get(name, ())))
+            and all(x in classes for x in column)
+            and all(x is None or x in classes for x in self._other_sides.get(name, ()))
         }
         timed: dict[str, ChannelKind | None] = self._first.timed
         return Source(

@@ -154,7 +154,8 @@ class Batching(DatasetCore):
             >>> dataset.collate([dataset[0], dataset[1]], num_frames=16).motion.root_pos.shape
             (2, 16, 3)
         """
-        return collate(samples, num_frames, self.store.source.numbering, self._book, self.seed)
+        classes, unpaired = self.store.source.numbering, self._transforms.derived(self._unpaired)
+        return collate(samples, num_frames, classes, self._book, self.seed, unpaired)
 
     def to_grain(self) -> Any:
         """Wrap the samples for a Grain pipeline of your own. Batch them with `collate`.
@@ -193,7 +194,8 @@ class Batching(DatasetCore):
         """`lots` stand in for the clips' indices in the keys of random transforms."""
         lots = [None] * len(rows) if lots is None else lots.tolist()
         samples = [x for x, _ in map(self._transformed, rows.tolist(), epochs.tolist(), lots)]
-        return table_of_samples(samples, self.store.source.numbering, self._book)
+        unpaired = self._transforms.derived(self._unpaired)
+        return table_of_samples(samples, self.store.source.numbering, self._book, unpaired)
 
     def _channel_names(self) -> list[str]:
         stored = self.store.channels if self._keys is None else self._keys

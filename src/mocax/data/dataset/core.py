@@ -16,6 +16,8 @@ from mocax.data.feeding.captions import CodeBook
 from mocax.data.feeding.device_steps import clip_key
 from mocax.data.forks import call_without_hanging
 from mocax.data.sample import Sample
+from mocax.data.sides import first_unpaired, unpaired
+from mocax.data.source import Unpaired
 from mocax.data.transforms import Drawn, Transforms
 from mocax.skeleton.skeleton import Skeleton
 
@@ -135,6 +137,7 @@ class DatasetCore:
     def _subset(self, indices: Sequence[int]) -> Self:
         dataset = copy.copy(self)
         dataset._indices = indices
+        vars(dataset).pop("_unpaired", None)
         return dataset
 
     def _transformed(
@@ -164,6 +167,13 @@ class DatasetCore:
     @property
     def _is_random(self) -> bool:
         return bool(self._transforms.num_random or self._book)
+
+    @functools.cached_property
+    def _unpaired(self) -> dict[str, Unpaired]:
+        """The labels in which one of these clips has a class that lacks its partner."""
+        images = self.store.source.images.items()
+        marks = {name: first_unpaired(column[i] for i in self._indices) for name, column in images}
+        return unpaired(marks)
 
     def _unused_epoch(self) -> int:
         return self._epochs.first_unused(self._takes())

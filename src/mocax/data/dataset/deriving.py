@@ -174,9 +174,12 @@ class Deriving(DatasetCore):
     def with_mirrored_labels(self, pairs: Mapping[Any, Any], channel: str = "label") -> Self:
         """Declare pairs of classes that are exchanged whenever a clip is mirrored.
 
+        English names with a side, such as "wave left" and "wave right", are paired without this.
+
         Args:
-            pairs: A dict such as `{"wave left": "wave right"}`. Each pair holds in both directions.
-                `mocax.text.side_pairs` finds the pairs among English names.
+            pairs: A dict such as `{"jab": "cross"}`. Each pair holds in both directions, and a
+                class that is paired with itself stays. Other classes are still paired by their
+                names, unless the dict is empty: a mirror then changes no class.
             channel: The name of a label that holds strings or integers.
 
         Returns:
@@ -186,9 +189,9 @@ class Deriving(DatasetCore):
             ValueError: If a class is unknown, or is in two pairs.
 
         Example:
-            >>> dataset = mocax.MotionDataset("clips", labels={"walk": "left", "wave": "right"})
-            >>> dataset.with_mirrored_labels({"left": "right"})["walk"].other_sides
-            {'label': 'right'}
+            >>> dataset = mocax.MotionDataset("clips", labels={"walk": "jab", "wave": "cross"})
+            >>> dataset.with_mirrored_labels({"jab": "cross"})["walk"].other_sides
+            {'label': 'cross'}
         """
         store = self.store.with_source(with_label_pairs(self.store.source, pairs, channel))
         return self._on_store(store, self._indices, "with_mirrored_labels")

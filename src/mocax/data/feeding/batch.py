@@ -10,16 +10,17 @@ import numpy as np
 
 from mocax.augment.mirror import mirror
 from mocax.augment.traits import is_fused, traits_of
-from mocax.base.arrays import Array
+from mocax.base.arrays import Array, is_traced
 from mocax.base.checks import check_count, check_key, report
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.base.sharding import clip_keys, over_clips
 from mocax.data.feeding.carrying import Cargo, carry, visibility_channel
-from mocax.data.feeding.mixture import Mixture
+from mocax.data.feeding.mixture import Mixture, innermost
 from mocax.data.forks import require_jax
 from mocax.data.kinds import VISIBILITY, ChannelKind
 from mocax.data.sample import MOTION
-from mocax.data.sides import exchanged
+from mocax.data.sides import exchanged, refuse_unpaired, unpaired
+from mocax.data.source import CAPTION
 from mocax.features.spec import FeatureSpec
 from mocax.features.vocabulary import track_name
 from mocax.motion.batching import checked_batch
@@ -27,7 +28,7 @@ from mocax.motion.scene import Motion, clips_of
 from mocax.motion.tracks import CONFIDENCE, VISIBLE
 from mocax.pipeline.control import visibility
 from mocax.pipeline.pipeline import AugmentationPipeline, augment_batch
-from mocax.pipeline.plan import mixes
+from mocax.pipeline.plan import Config, Nested, mixes
 from mocax.pipeline.step import StepRecord
 
 FEATURES, MASK, MIRRORED = "features", "mask", "mirrored"
@@ -109,7 +110,7 @@ class Batch(FrozenPytree):
         """
         mixture, labels = self._sources(channel)
         count = dict(self.class_counts).get(channel) if num_classes is None else num_classes
-        if labels.ndim != 2 or labels.dtype.kind not in "iub":
+        if np.ndim(labels) != 2 or labels.dtype.kind not in "iub":
             raise ValueError(
                 f"{channel!r} is not a class number; for other values, see soft_values"
             )
@@ -135,16 +136,17 @@ class Batch(FrozenPytree):
             ValueError: If the channel has a row for each frame, or was added after the mixing.
         """
         mixture, values = self._sources(channel)
-        return mixture.mean(values)
+        return jax.tree.map(mixture.mean, values)
 
     def augment(
         self, pipeline: AugmentationPipeline, *, key: jax.Array, return_params: bool = False
     ) -> Any:
         """Run a pipeline on the motion, and have the other channels follow it.
 
-        Captions and mirrored labels change sides with the motion. A pipeline that may mirror adds
-        the channel "mirrored", of shape (B,). If joints are hidden or missing, it adds "visible",
-        of shape (B, F, J), or (B, F, M, J) for scenes.
+        Captions and mirrored labels change sides with the motion, and a mixed row gets the caption
+        of the clip with the largest share. A pipeline that may mirror adds the channel "mirrored",
+        of shape (B,). If joints are hidden or missing, it adds "visible", of shape (B, F, J), or
+        (B, F, M, J) for scenes.
 
         Args:
             pipeline: The pipeline to run.
@@ -156,7 +158,8 @@ class Batch(FrozenPytree):
 
         Raises:
             ValueError: If a step would leave behind a channel that seems to hold points, rotations
-                or joints, and has no declared kind.
+                or joints, and has no declared kind; or if it mirrors, and a class lacks its
+                partner.
         """
         batch, records = self.augment_and_pack(pipeline, key, None, None)
         return (batch, records) if return_params else batch
@@ -177,15 +180,20 @@ class Batch(FrozenPytree):
         if spec is not None:
             self._check_packable(spec)
             spec_keys = self._keys_for(spec, spec_key)
+        refuse_unpaired(self.other_sides, will_mirror(pipeline.config))
         arguments = pipeline, keys, spec, spec_keys
         batch, (records, packed) = self._changed(_augmented, *arguments, mixes=is_mixing(pipeline))
         batch = batch._with_visible(is_masked=visibility(records) is not None)
         if _may_mirror(pipeline):
+            if unpaired(self.other_sides):
+                # Whether a custom step mirrors is known only once it has run.
+                flips: Any = [x.mirrored for record in records for x in innermost(record)]
+                refuse_unpaired(self.other_sides, jnp.asarray(flips).any())
             batch = batch._with_mirrored(self.motion.mirrored)._with_sides(self.motion.mirrored)
         if is_mixing(pipeline) or self.mixture is not None:
             is_one_stage = pipeline.config.choice is not None
             mixture = self._mixture().after(records, is_one_stage=is_one_stage)
-            batch = dataclasses.replace(batch, mixture=mixture)
+            batch = batch._with_mixture(mixture)
         if spec is None:
             return batch, records
         # Otherwise the result needs no further copy to match the features.
@@ -268,6 +276,16 @@ class Batch(FrozenPytree):
         own, others = exchanged(self.data, self.other_sides, before ^ self.motion.mirrored)
         return dataclasses.replace(self, data=self.data | own, other_sides=others)
 
+    def _with_mixture(self, mixture: Mixture) -> Self:
+        """Sentences cannot be blended, so each row takes the caption of its largest share."""
+        own, others = (
+            {CAPTION: mixture.largest(side[CAPTION])} if CAPTION in side else {}
+            for side in (mixture.values, mixture.other_sides)
+        )
+        return dataclasses.replace(
+            self, data=self.data | own, other_sides=self.other_sides | others, mixture=mixture
+        )
+
     def _with_visible(self, *, is_masked: bool) -> Self:
         """A user's own channel of that name is narrowed down, and not replaced."""
         if not clips_of(self.motion).tracks.keys() & {CONFIDENCE, VISIBLE}:
@@ -286,7 +304,9 @@ class Batch(FrozenPytree):
         if self.mixture is not None:
             return self.mixture
         names = self.data.keys() - self.timed.keys() - {FEATURES, MASK, MIRRORED}
-        arrays = {x: self[x] for x in names if isinstance(self[x], np.ndarray | jax.Array)}
+        arrays = {
+            x: self[x] for x in names if x == CAPTION or isinstance(self[x], np.ndarray | jax.Array)
+        }
         return Mixture.unmixed(self.index, arrays, self.other_sides)
 
     def _sources(self, channel: str) -> tuple[Mixture, Array]:
@@ -308,6 +328,15 @@ def is_mixing(pipeline: AugmentationPipeline) -> bool:
 def is_flag(value: Any, shape: tuple[int, ...] = ()) -> bool:
     dtype = np.dtype(type(value)) if isinstance(value, int) else getattr(value, "dtype", None)
     return dtype is not None and dtype.kind in "biu" and np.shape(value) == shape
+
+
+def will_mirror(config: Config) -> bool:
+    """Whether it has a `mirror` step whose chance is known to be above zero."""
+    return any(
+        will_mirror(fn.config) if isinstance(fn, Nested) else traits_of(fn).fused is mirror
+        for fn, prob, _ in config.steps
+        if not is_traced(prob) and np.asarray(prob) > 0
+    )
 
 
 def _may_mirror(pipeline: AugmentationPipeline) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,8 @@ from mocax.data.feeding.captions import CodeBook
 from mocax.data.feeding.table import Table
 from mocax.data.kinds import ChannelKind, as_numbers, as_signal
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import CAPTION, Numbering, Source, is_captions
+from mocax.data.sides import first_unpaired
+from mocax.data.source import CAPTION, Numbering, Source, Unpaired, is_captions
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
 
@@ -29,9 +30,10 @@ def collate(
     classes: Numbering,
     book: CodeBook | None = None,
     seed: int = 0,
+    unpaired: Mapping[str, Unpaired] = {},
 ) -> Batch:
     """A batch of the first `num_frames` of each sample, by default as many as the longest has."""
-    table = table_of_samples(samples, classes, book)
+    table = table_of_samples(samples, classes, book, unpaired)
     count = (
         int(table.lengths.max()) if num_frames is None else check_count("num_frames", num_frames)
     )
@@ -42,14 +44,18 @@ def collate(
 
 
 def table_of_samples(
-    samples: Sequence[Sample], classes: Numbering, book: CodeBook | None = None
+    samples: Sequence[Sample],
+    classes: Numbering,
+    book: CodeBook | None = None,
+    unpaired: Mapping[str, Unpaired] = {},
 ) -> Table:
+    """With the `unpaired` labels of the whole dataset, all of its batches have one structure."""
     if not samples:
         raise ValueError("a batch needs at least one sample")
     names, timed = _channel_names(samples), _timed_channels(samples)
     owners, motions = [sample.name for sample in samples], {}
     channels: dict[str, Any] = {}
-    labels, others, captions = {}, {}, None
+    labels, others, captions = {}, dict[str, Any](), None
     for name in names:
         values = [sample[name] for sample in samples]
         if isinstance(values[0], MotionArrays | Scene):
@@ -62,6 +68,8 @@ def table_of_samples(
         elif book and name == CAPTION and is_captions(values[0]):
             images = (sample.other_sides[name] for sample in samples)
             captions = book.captions(len(samples), zip(itertools.count(), owners, values, images))
+        elif mark := unpaired.get(name) or first_unpaired(x.other_sides[name] for x in samples):
+            labels[name], others[name] = _stacked(name, values, owners, classes), mark
         else:
             values += [sample.other_sides[name] for sample in samples]
             labels[name], others[name] = np.split(_stacked(name, values, owners * 2, classes), 2)
@@ -122,7 +130,7 @@ def _labelled(
         captions = book.captions(len(source.names), entries)
     labels, others = (
         {x: _label(source, x, side[x], rows) for x in sorted(wanted & side.keys())}
-        for side in (source.labels, source.other_sides)
+        for side in (source.labels, source.images)
     )
     return {
         "rows": rows,
@@ -134,9 +142,11 @@ def _labelled(
     }
 
 
-def _label(source: Source, name: str, values: Sequence[Any], rows: np.ndarray) -> np.ndarray:
+def _label(source: Source, name: str, values: Sequence[Any], rows: np.ndarray) -> Any:
     """An entry for every clip. Only those at `rows` are filled in, and so need to be numbers."""
     own, owners = ([x[row] for row in rows.tolist()] for x in (values, source.names))
+    if name in source.images and (mark := first_unpaired(own)):
+        return mark
     chosen = _stacked(name, own, owners, source.numbering)
     column = np.zeros((len(source.names), *chosen.shape[1:]), chosen.dtype)
     column[rows] = chosen

@@ -11,10 +11,18 @@ import numpy as np
 from mocax.base.hashing import THREEFRY
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.data.buckets import bucket_size
-from mocax.data.feeding.batch import FEATURES, MASK, MIRRORED, Batch, is_flag, is_mixing
+from mocax.data.feeding.batch import (
+    FEATURES,
+    MASK,
+    MIRRORED,
+    Batch,
+    is_flag,
+    is_mixing,
+    will_mirror,
+)
 from mocax.data.feeding.collate import collate
 from mocax.data.sample import MOTION, Sample
-from mocax.data.sides import exchange_sides
+from mocax.data.sides import exchange_sides, refuse_unpaired
 from mocax.data.source import Numbering
 from mocax.features.layouts import time_axis
 from mocax.features.spec import FeatureSpec
@@ -64,6 +72,8 @@ class DeviceStep(FrozenPytree):
                 "this pipeline mixes clips with each other, so a lone sample has no partner; use "
                 "stream() or resident(), or leave the pipeline out and call batch.augment"
             )
+        if self.pipeline is not None and self.view is None:
+            refuse_unpaired(sample.other_sides, will_mirror(self.pipeline.config))
         channel, output = self.view or (MOTION, MOTION)
         clip, timed = sample[channel], {} if self.view else {x: sample[x] for x in sample.timed}
         alone = dataclasses.replace(sample, data={MOTION: clip, **timed}, other_sides={})

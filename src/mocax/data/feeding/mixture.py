@@ -1,7 +1,7 @@
 """Which labels went into each row of a batch whose clips were mixed, and in what shares."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 
 from mocax.base.arrays import Array
 from mocax.base.sharding import take_local
-from mocax.data.sides import exchanged
+from mocax.data.sides import exchanged, unpaired
 from mocax.pipeline.step import StepRecord
 
 
@@ -30,11 +30,13 @@ class Mixture(NamedTuple):
 
     @classmethod
     def unmixed(
-        cls, rows: Array, channels: Mapping[str, Array], other_sides: Mapping[str, Array]
+        cls, rows: Array, channels: Mapping[str, Array], other_sides: dict[str, Any]
     ) -> Self:
         """`rows` is any array with one entry for each row."""
         ones = jnp.ones_like(rows, np.float32)[:, None]
-        others = {name: x for name, x in other_sides.items() if name in channels}
+        others = {
+            x: other_sides[x] for x in other_sides.keys() - unpaired(other_sides) if x in channels
+        }
         return cls(ones, *jax.tree.map(lambda x: x[:, None], (dict(channels), others)))
 
     def without(self, channels: Collection[str]) -> Self:
@@ -51,7 +53,7 @@ class Mixture(NamedTuple):
         mixture = partners = self
         for record in records:
             partners = partners if is_one_stage else mixture
-            for step in _innermost(record):
+            for step in innermost(record):
                 if step.weight is not None:
                     assert step.partner is not None
                     other = take_local(partners, step.partner)
@@ -68,6 +70,21 @@ class Mixture(NamedTuple):
         # A partner whose step was skipped must not pass on a NaN.
         return (jnp.where(weights == 0, 0, values.astype(dtype)) * weights).sum(axis=1)
 
+    def largest(self, values: Any) -> Any:
+        """(B, ...) from a tree of (B, K, ...) `values`, those of the largest share.
+
+        A tie goes to the row's own clip.
+        """
+        lead = self.weights.argmax(axis=1)
+
+        def pick(array: Array) -> Array:
+            places, chosen = jnp.expand_dims(lead, range(1, array.ndim - 1)), array[:, 0]
+            for place in range(1, array.shape[1]):
+                chosen = jnp.where(places == place, array[:, place], chosen)
+            return chosen
+
+        return jax.tree.map(pick, values)
+
     def _mixed_with(self, other: Self, weight: Array) -> Self:
         parts = (
             x._replace(weights=x.weights * share)
@@ -76,9 +93,9 @@ class Mixture(NamedTuple):
         return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1), *parts)
 
 
-def _innermost(record: StepRecord) -> Iterator[StepRecord]:
+def innermost(record: StepRecord) -> Iterator[StepRecord]:
     """The step itself, or those of a nested pipeline in the order that they run in."""
     if not record.steps:
         yield record
     for step in record.steps:
-        yield from _innermost(step)
+        yield from innermost(step)

@@ -305,7 +305,7 @@ def make_resident(table: Table, steps: DeviceSteps, shares: Mapping[str, np.ndar
         per_frame=per_frame,
         signals=signals,
         per_clip={name: values[table.rows] for name, values in table.labels.items()},
-        other_sides={name: values[table.rows] for name, values in table.other_sides.items()},
+        other_sides=jax.tree.map(lambda values: values[table.rows], table.other_sides),
         by_take=by_take,
         captions=table.captions and table.captions.of_rows(table.rows),
         spans=spans,

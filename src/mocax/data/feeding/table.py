@@ -34,7 +34,8 @@ class Table:
         timed: Those that run through time, each with its declaration, if any.
         class_counts: The number of classes of each label that has classes.
         labels: The channels that are arrays with an entry for each row.
-        other_sides: For those that say left or right, the entries of the mirror images.
+        other_sides: For those that say left or right, the entries of the mirror images, or an
+            `Unpaired` if any of those is unknown.
         spans: For each row, the clip of the columns that it lies in, and where. By default each
             row is a whole clip.
     """
@@ -46,7 +47,7 @@ class Table:
     timed: dict[str, ChannelKind | None]
     class_counts: tuple[tuple[str, int], ...]
     labels: dict[str, np.ndarray]
-    other_sides: dict[str, np.ndarray]
+    other_sides: dict[str, Any]
     captions: Captions | None
     spans: Runs | None = None
 
@@ -103,7 +104,7 @@ class Table:
 
         data = {name: cropped(name) for name in (*self.motions, *self.channels)}
         data |= {name: values[self.rows] for name, values in self.labels.items()}
-        others = {name: values[self.rows] for name, values in self.other_sides.items()}
+        others = jax.tree.map(lambda values: values[self.rows], self.other_sides)
         if self.captions is not None:
             chances = np.asarray(caption_places)
             data[CAPTION], others[CAPTION] = self.captions.drawn(self.rows, chances)

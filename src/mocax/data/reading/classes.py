@@ -59,7 +59,12 @@ def with_classes(source: Source, given: Classes) -> Source:
     columns = {channel: list(values) for channel, values in source.labels.items()}
     classes = _checked(given, columns)
     columns |= {x: _respelt(x, columns[x], classes[x]) for x in classes}
-    return dataclasses.replace(source, labels=columns, classes={**source.classes, **classes})
+    others = dict(source.other_sides)
+    for channel in classes.keys() & others.keys():
+        spelt = _matched([x for x in others[channel] if x is not None], classes[channel])
+        others[channel] = [*map(spelt.get, others[channel])]
+    lists = {**source.classes, **classes}
+    return dataclasses.replace(source, labels=columns, classes=lists, other_sides=others)
 
 
 def _values(rows: Iterable[Mapping[str, Any]], channel: str, kind: type) -> list[Any]:
@@ -95,10 +100,15 @@ def _spellings(channel: str, texts: Sequence[str]) -> dict[str, str]:
     return spellings
 
 
-def _respelt(channel: str, texts: Sequence[str], classes: Sequence[str]) -> list[str]:
+def _matched(texts: Sequence[str], classes: Sequence[str]) -> dict[str, str | None]:
+    """The class of each text, if it has one."""
     counts, exact = Counter(map(_key, classes)), set(classes)
     loose = {_key(name): name for name in classes if counts[_key(name)] == 1}
-    spelt = {text: text if text in exact else loose.get(_key(text)) for text in set(texts)}
+    return {text: text if text in exact else loose.get(_key(text)) for text in set(texts)}
+
+
+def _respelt(channel: str, texts: Sequence[str], classes: Sequence[str]) -> list[str]:
+    spelt = _matched(texts, classes)
     if unknown := sorted(text for text, name in spelt.items() if name is None):
         hint = ". If that is garbled, pass encoding=" * any(map(_unsure, unknown))
         raise ValueError(
