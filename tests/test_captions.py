@@ -67,6 +67,7 @@ def assert_sides_fit(batch):
         ("stands up right foot first", "stands up left foot first"),
         ("turns left the whole time", "turns right the whole time"),
         ("turns 90 degrees right on his right foot", "turns 90 degrees left on his left foot"),
+        ("turns around right on one foot", "turns around left on one foot"),
         ("takes two steps right after that", "takes two steps left after that"),
         ("turns his head slowly right at the end", "turns his head slowly left at the end"),
         ("reaches as far right as he can", "reaches as far left as he can"),
@@ -157,7 +158,7 @@ def test_real_class_names_find_their_partners(pair):
     "names",
     [
         ["upright", "sit_upright", "all right", "AllRight", "bright", "leftovers", "copyright"],
-        ["shake head left and right", "check the clock", "CW", "R", "throwFarR"],
+        ["shake head left and right", "check the clock", "CW", "x7cw_Ab9", "R", "throwFarR"],
         [*"ABCKLMRS"],
         [f"letter_{x}" for x in "aelr"],
     ],
@@ -166,7 +167,8 @@ def test_class_names_that_show_no_side_get_no_partner(names):
     assert side_pairs(names) == {}
 
 
-def test_a_letter_is_a_side_in_every_name_once_two_names_show_it():
+def test_short_forms_lack_a_partner_where_they_are_clearly_sides():
+    assert side_pairs(["draw_circle_CW"]) == {"draw_circle_CW": "draw_circle_CCW"}
     assert side_pairs(["kick_L", "kick_R", "throwFarR"])["throwFarR"] == "throwFarL"
 
 

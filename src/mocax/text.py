@@ -58,7 +58,7 @@ _MEANINGS = {
         (False, r"@ (?:him|her|them|it|one)sel(?:f|ves)\b"),
         (False, r"\bthe @ (?:way|time|moment|amount|place|spot)\b"),
         (True, rf"@ (?:{_PARTS}s?|of)\b|(?:\b{_OWNER}|\bto|\w's|\bleft,?(?: and| or| then)*) @"),
-        (True, rf"@ {_WHERE}(?: of)?(?: {_OWNER})? left\b"),
+        (True, rf"@ {_WHERE}(?: of)?(?: {_OWNER})? left\b|\baround @ on\b"),
         (False, r"@ (?:away\b(?! from)|now\b|back (?:around|up|down|to|into|where)\b)"),
         (False, r"\b(?:all|just|it|that'?s|quite) @(?! \w)|(?:^|\b(?:is|feels?) )\W*all @"),
         (False, r"\b(?:stand\w*|stood|sit\w*|sat)(?: back)? up @|\b(?:look|star)\w* @ at\b"),
@@ -86,6 +86,7 @@ _LETTER = re.compile(
 _FRAGMENT = re.compile(r"left|right|(?P<against>(?:anti|counter)[ _-]?)?clock", re.I | re.A)
 # No direction starts with one of these.
 _OTHER_LETTERS = "aeghijkopqstvwxyz"
+_SHORT_TURN = re.compile(r"[a-z]{4}([ _-](?i:c?cw)|C?CW)(?![A-Za-z\d])|^(?i:c?cw)[ _-][a-z]{4}")
 _BOTH_SIDES = re.compile(r"(left|right)[\s_-]*(and|or|&|/)[\s_-]*(left|right)", re.I)
 
 
@@ -141,9 +142,11 @@ def side_pairs(classes: Iterable[str]) -> dict[str, str]:
 
 
 def _has_one_side(name: str) -> bool:
-    """A lone "CW" is more likely someone's initials, and "left and right" is its own image."""
+    """The name "left and right" is its own image, and a stray "cw" may be initials or an id."""
     rest = _BOTH_SIDES.sub("both", name)
-    return swap_sides(rest) != rest and name.casefold() != "cw"
+    if not _SHORT_TURN.search(rest):
+        rest = re.sub("(?i)cw", "x", rest)
+    return swap_sides(rest) != rest
 
 
 def _is_letter_of_a_side(name: str, names: Container[str]) -> bool:
