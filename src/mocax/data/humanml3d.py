@@ -45,11 +45,16 @@ class _LeftOut(Exception):
 
 
 def read_humanml3d(
-    root: Path, split: str | None, row_counts: range, mirror_copies: bool, skip_errors: bool
+    root: Path,
+    split: str | None,
+    row_counts: range,
+    mirror_copies: bool,
+    skip_errors: bool,
+    encoding: str | None,
 ) -> Store:
     """The store of a split. See `MotionDataset.from_humanml3d`."""
     folder = _motion_folder(root)
-    names = _all_names(folder) if split is None else _listed_names(root, split)
+    names = _all_names(folder) if split is None else _listed_names(root, split, encoding)
     if not mirror_copies:
         names = _without_copies(names, folder)
     clips: dict[str, MotionArrays] = {}
@@ -65,7 +70,8 @@ def read_humanml3d(
     for name in names:
         try:
             joints, heading = _read_take(folder, name, row_counts)
-            if not (lines := read_captions(path := f"{texts}{os.sep}{name}.txt", on_bad_line)):
+            path = f"{texts}{os.sep}{name}.txt"
+            if not (lines := read_captions(path, on_bad_line, encoding)):
                 raise ValueError(f"{path} holds no caption that can be used")
             spans = _long_spans(lines, len(joints) - 1, row_counts.start, on_unused_line)
         except _LeftOut as cause:
@@ -129,13 +135,13 @@ def _list_path(root: Path, split: str) -> Path:
     return root / f"{split.removesuffix('.txt')}.txt"
 
 
-def _listed_names(root: Path, split: str) -> list[str]:
+def _listed_names(root: Path, split: str, encoding: str | None) -> list[str]:
     path = _list_path(root, split)
     if not path.is_file():
         others = sorted(x.stem for x in root.glob("*.txt"))
         raise ValueError(f"there is no list {path}; the splits here are {others}")
     names = {}
-    for number, line in read_lines(path, MAX_LIST_BYTES).items():
+    for number, line in read_lines(path, MAX_LIST_BYTES, encoding).items():
         if "/" in line or "\\" in line or ":" in line:
             raise ValueError(f"{path}, line {number}: {line!r} is not the bare name of a clip")
         names[line.removesuffix(".npy").removesuffix(".txt")] = number

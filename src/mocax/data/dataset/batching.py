@@ -17,6 +17,7 @@ from mocax.data.feeding.resident import Resident, make_resident
 from mocax.data.feeding.streaming import Stream, Windows
 from mocax.data.feeding.table import Table
 from mocax.data.feeding.weighted import Quotas
+from mocax.data.forks import require_jax
 from mocax.data.sample import MOTION, Sample
 from mocax.data.weights import shares_of, weight_names
 
@@ -153,7 +154,8 @@ class Batching(DatasetCore):
             >>> dataset.collate([dataset[0], dataset[1]], num_frames=16).motion.root_pos.shape
             (2, 16, 3)
         """
-        return collate(samples, num_frames, self.store.source.numbering, self._book, self.seed)
+        classes, unpaired = self.store.source.numbering, self._transforms.derived(self._unpaired)
+        return collate(samples, num_frames, classes, self._book, self.seed, unpaired)
 
     def to_grain(self) -> Any:
         """Wrap the samples for a Grain pipeline of your own. Batch them with `collate`.
@@ -168,6 +170,7 @@ class Batching(DatasetCore):
         return rows.map_with_index(lambda position, row: self.get(row, first + position // count))
 
     def _for_feeding(self, keys: Iterable[str] | None) -> tuple[Self, Any]:
+        require_jax()
         self._require_clips()
         host = copy.copy(self)
         host._transforms, device = self._transforms.split(keys)
@@ -191,7 +194,8 @@ class Batching(DatasetCore):
         """`lots` stand in for the clips' indices in the keys of random transforms."""
         lots = [None] * len(rows) if lots is None else lots.tolist()
         samples = [x for x, _ in map(self._transformed, rows.tolist(), epochs.tolist(), lots)]
-        return table_of_samples(samples, self.store.source.numbering, self._book)
+        unpaired = self._transforms.derived(self._unpaired)
+        return table_of_samples(samples, self.store.source.numbering, self._book, unpaired)
 
     def _channel_names(self) -> list[str]:
         stored = self.store.channels if self._keys is None else self._keys

@@ -132,6 +132,7 @@ class Deriving(DatasetCore):
         *,
         encode: Encoder | None = None,
         swap: Swap | None = None,
+        encoding: str | None = None,
     ) -> Self:
         """Give each clip captions that swap left and right whenever the clip is mirrored.
 
@@ -147,6 +148,8 @@ class Deriving(DatasetCore):
                 default a caption's code is its index in `caption_texts`.
             swap: A function that returns the caption of the mirrored motion. The default is
                 `mocax.text.swap_sides`, for English.
+            encoding: The encoding of the caption files, such as "gbk". By default it is UTF-8,
+                UTF-16 or Windows-1252.
 
         Returns:
             A new dataset.
@@ -163,8 +166,9 @@ class Deriving(DatasetCore):
         """
         self._require_clips()
         dataset = copy.copy(self)
-        if captions is not None or swap is not None or self._book is None:
-            store, indices = with_captions(self.store, self._indices, captions, swap or swap_sides)
+        if (captions, swap, encoding) != (None, None, None) or self._book is None:
+            swap = swap or swap_sides
+            store, indices = with_captions(self.store, self._indices, captions, swap, encoding)
             dataset = self._on_store(store, indices, "with_captions")
         dataset._book = CodeBook(dataset.store.source, dataset._indices, encode)
         return dataset
@@ -172,9 +176,12 @@ class Deriving(DatasetCore):
     def with_mirrored_labels(self, pairs: Mapping[Any, Any], channel: str = "label") -> Self:
         """Declare pairs of classes that are exchanged whenever a clip is mirrored.
 
+        English names with a side, such as "wave left" and "wave right", are paired without this.
+
         Args:
-            pairs: A dict such as `{"wave left": "wave right"}`. Each pair holds in both directions.
-                `mocax.text.side_pairs` finds the pairs among English names.
+            pairs: A dict such as `{"jab": "cross"}`. Each pair holds in both directions, and a
+                class that is paired with itself stays. Other classes are still paired by their
+                names, unless the dict is empty: a mirror then changes no class.
             channel: The name of a label that holds strings or integers.
 
         Returns:
@@ -184,9 +191,9 @@ class Deriving(DatasetCore):
             ValueError: If a class is unknown, or is in two pairs.
 
         Example:
-            >>> dataset = mocax.MotionDataset("clips", labels={"walk": "left", "wave": "right"})
-            >>> dataset.with_mirrored_labels({"left": "right"})["walk"].other_sides
-            {'label': 'right'}
+            >>> dataset = mocax.MotionDataset("clips", labels={"walk": "jab", "wave": "cross"})
+            >>> dataset.with_mirrored_labels({"jab": "cross"})["walk"].other_sides
+            {'label': 'cross'}
         """
         store = self.store.with_source(with_label_pairs(self.store.source, pairs, channel))
         return self._on_store(store, self._indices, "with_mirrored_labels")
