@@ -27,7 +27,7 @@ def smpl_body():
         offsets=mocax.ready_skeleton("smpl24").offsets,
         fps=30,
         up_axis="+y",
-    )
+    ).without_tracks()
 
 
 def pair():

@@ -28,7 +28,7 @@ def test_humanml3d(tmp_path, name):
     pose = np.array(body.offsets)
     for joint, parent in enumerate(body.parents[1:], 1):
         pose[joint] += pose[parent]
-    np.save(tmp_path / "new_joints/000001.npy", np.tile(pose, (30, 1, 1)))
+    np.save(tmp_path / "new_joints/000001.npy", np.tile(pose, (60, 1, 1)))
     (tmp_path / "texts/000001.txt").write_text(CAPTIONS)
     (tmp_path / "train.txt").write_text("000001\nM000001\n")
     check_mutations(tmp_path / name, lambda _: motions(Dataset.from_humanml3d(tmp_path, "train")))

@@ -229,7 +229,7 @@ def test_clips_of_positions_and_of_smpl_poses_are_taken():
     alone = mocax.retarget(mocax.Scene(mocax.stack([points] * 2), [False, True]), to=SMPL)
     assert_close(alone.people.joint_pos[1], fitted.joint_pos, 1e-4)
     poses = mocax.convert_arrays(expected, to_repr="axisangle").joint_rot
-    boneless = mocax.from_smpl(poses, expected.root_pos - SMPL.offsets[0], fps=30, up_axis="+y")
+    boneless = mocax.from_smpl(poses, expected.root_pos - (0, -0.22, 0.03), fps=30, up_axis="+y")
     assert boneless.skeleton.offsets is None
     assert_same_motion(mocax.retarget(boneless, to=SMPL), expected, 1e-4)
     back = mocax.Retargeter(mocax.smpl_skeleton(22), WALK)(boneless)

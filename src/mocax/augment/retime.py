@@ -80,6 +80,7 @@ def random_trim(
     key: jax.Array,
     spare_units: Scalar = 0.0,
     extra_frames: int = 0,
+    num_frames: int | None = None,
 ) -> WorkingClip:
     """Shorten a clip to a multiple of `unit` frames, from a random start.
 
@@ -94,20 +95,24 @@ def random_trim(
             always kept.
         extra_frames: How many frames to keep on top of the units. Pass 1 for an encoding such as
             HumanML3D, which has one row fewer than frames.
+        num_frames: The capacity of the result, into which the units must fit. By default the
+            clip's own.
 
     Returns:
-        The clip or scene with a new `length` and the same capacity.
+        The clip or scene with a new `length`.
 
     Example:
         >>> int(mocax.random_trim(clip, unit=4, extra_frames=1, key=key).length)
         89
     """
     extra = check_natural("extra_frames", extra_frames)
-    spare = jnp.minimum(jnp.asarray(spare_units), clip.frame_count).astype(np.int32)
-    units = jnp.maximum((clip.length - extra) // check_count("unit", unit) - spare, 1)
-    length = jnp.minimum(units * unit + extra, clip.length)
+    capacity = clip.frame_count if num_frames is None else check_count("num_frames", num_frames)
+    spare = jnp.minimum(jnp.asarray(spare_units), capacity).astype(np.int32)
+    most = jnp.minimum(clip.length, capacity)
+    units = jnp.maximum((most - extra) // check_count("unit", unit) - spare, 1)
+    length = jnp.minimum(units * unit + extra, most)
     start = windows.random_start(clip.length, length, key)
-    return windows.take_frames(clip, windows.window(start + length, clip.frame_count, start))
+    return windows.take_frames(clip, windows.window(start + length, capacity, start))
 
 
 @augmentation(strength=BELOW_ONE)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mocax.augment.length import pad, random_crop, sample_temporal
+from mocax.augment.length import sample_temporal
 from mocax.augment.mirror import mirror
 from mocax.augment.noise import add_joint_position_noise
 from mocax.augment.prenormalize import pre_normalize_2d, pre_normalize_3d
@@ -152,15 +152,11 @@ def motion_generation(
     """
     capacity = check_count("num_frames", num_frames) + check_natural("extra_frames", extra_frames)
     trim = {"unit": unit, "spare_units": Choice([0, 1], [2, 1]), "extra_frames": extra_frames}
-    # The longest clip that the trim makes short enough. Cropping that too would favour its middle.
-    longest = (num_frames // check_count("unit", unit) + 1) * unit - 1 + extra_frames
     return AugmentationPipeline(
         [
             (mirror, mirror_prob, {}),
-            (random_crop, 1.0, {"num_frames": longest}),
-            (random_trim, 1.0, trim),
+            (random_trim, 1.0, trim | {"num_frames": capacity}),
             (canonicalize, 1.0, {}),
-            (pad, 1.0, {"num_frames": capacity}),
         ]
     )
 
