@@ -93,6 +93,9 @@ def test_a_damaged_take_is_named_and_the_others_are_read():
     with pytest.warns(UserWarning, match="a@animation_1: "):
         dataset = mocax.MotionDataset("in", skip_errors=True)
     assert dataset.names == ["a@animation_0", "a@animation_2"]
+    result = CliRunner().invoke(app, ["convert", "in", "out"])
+    assert (result.exit_code, "in its take 'animation_1'" in result.output) == (1, True)
+    assert sorted(x.stem for x in Path("out").iterdir()) == dataset.names
 
 
 def test_fbx_takes_too():

@@ -1,8 +1,8 @@
 """`mocax augment`: augmented copies of clips."""
 
+import functools
 import os
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +14,8 @@ from mocax.cli import console, options
 from mocax.cli.files import (
     Outputs,
     body_among,
-    each_take,
     find_inputs,
+    for_each_take,
     outside_output,
     read_take,
     relative_name,
@@ -27,7 +27,6 @@ from mocax.data.buckets import bucket_size
 from mocax.data.reading.jumps import calibration_note, without_calibration_pose
 from mocax.io.formats import alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
-from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.stacking import pad
 from mocax.pipeline.pipeline import AugmentationPipeline
@@ -60,22 +59,14 @@ def augment(
         paths = outside_output(found, source, output)
     outputs = Outputs(found, overwrite=overwrite)
 
-    def work(path: Path) -> None:
-        name = relative_name(path, source)
-        suffix = to or ("npz" if format_of(path).has_body_model else "bvh")
-        takes = {"": loading} if is_named else each_take(path, loading)
-        stems = {ending: f"{name.with_suffix('')}{ending}" for ending in takes}
-        numbered = {
-            ending: [output / f"{stem}_aug{n:03}.{suffix}" for n in range(copies)]
-            for ending, stem in stems.items()
-        }
-        targets = {"": [output]} if is_named else numbered
-        outputs.claim([target for own in targets.values() for target in own], path)
-        for ending, own in takes.items():
-            body = body_among(paths, path, read_take(path, own), own)
-            write_copies(body, path, f"{name.as_posix()}{ending}", targets[ending])
-
-    def write_copies(body: MotionArrays, path: Path, name: str, targets: Sequence[Path]) -> None:
+    def write(path: Path, ending: str = "", own: LoadOptions = loading) -> None:
+        relative, file_format = relative_name(path, source), format_of(path)
+        name, stem = relative.as_posix() + ending, f"{relative.with_suffix('')}{ending}"
+        suffix = to or ("npz" if file_format.has_body_model else "bvh")
+        numbered = (output / f"{stem}_aug{n:03}.{suffix}" for n in range(copies))
+        targets = [output] if is_named else list(numbered)
+        outputs.claim(targets, path)
+        body = body_among(paths, path, read_take(path, own), own)
         body, replaced = without_calibration_pose(body)
         if replaced:
             console.say(f"note: {calibration_note([name])}", err=True)
@@ -84,8 +75,9 @@ def augment(
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         for copy, target in enumerate(targets):
             result = pipeline(padded, key=_key(seed, name, copy))
-            save_clip(result, target, format_of(path).metres_per_unit, overwrite=overwrite)
+            save_clip(result, target, file_format.metres_per_unit, overwrite=overwrite)
 
+    work = write if is_named else functools.partial(for_each_take, loading=loading, work=write)
     console.finish("Augmented", console.for_each_file(paths, "Augmenting", work), paths)
 
 

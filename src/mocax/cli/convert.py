@@ -1,5 +1,6 @@
 """`mocax convert`: clips to another format or rig, or to arrays of positions."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +12,8 @@ from mocax.cli import console, options
 from mocax.cli.files import (
     Outputs,
     body_among,
-    each_take,
     find_inputs,
+    for_each_take,
     outside_output,
     read_take,
     relative_name,
@@ -113,20 +114,17 @@ def convert(
     names = MIXAMO_15 if mixamo15 else joints and [name.strip() for name in joints.split(",")]
     outputs = Outputs([*found, *target_files(rig)], overwrite=overwrite)
 
-    def work(path: Path) -> None:
-        is_named = output.suffix.lower() == suffix and not output.is_dir()
-        takes = {"": loading} if is_named else each_take(path, loading)
-        stem = relative_name(path, source).with_suffix("")
-        targets = [output if is_named else output / f"{stem}{ending}{suffix}" for ending in takes]
-        outputs.claim(targets, path)
-        for (ending, own), target in zip(takes.items(), targets, strict=True):
-            if retargeting:
-                write(retargeting.result(path, ending), retargeting.target.metres_per_unit, target)
-            else:
-                clip = body_among(paths, path, read_take(path, own), own)
-                write(clip, format_of(path).metres_per_unit, target)
+    is_named = output.suffix.lower() == suffix and not output.is_dir()
 
-    def write(clip: MotionArrays, stated: float | None, target: Path) -> None:
+    def write(path: Path, ending: str = "", own: LoadOptions = loading) -> None:
+        stem = relative_name(path, source).with_suffix("")
+        target = output if is_named else output / f"{stem}{ending}{suffix}"
+        outputs.claim([target], path)
+        if retargeting:
+            clip, stated = retargeting.result(path, ending), retargeting.target.metres_per_unit
+        else:
+            clip = body_among(paths, path, read_take(path, own), own)
+            stated = format_of(path).metres_per_unit
         target.parent.mkdir(parents=True, exist_ok=True)
         if suffix != _ARRAY:
             kept = select_joints(clip, names) if names else clip
@@ -138,6 +136,7 @@ def convert(
                     file, np.ascontiguousarray(points.transpose(1, 2, 0) if mixamo15 else points)
                 )
 
+    work = write if is_named else functools.partial(for_each_take, loading=loading, work=write)
     console.finish("Converted", console.for_each_file(paths, "Converting", work), paths)
 
 

@@ -2,9 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from mocax.base.text import listed
 from mocax.cli import console
 from mocax.data.reading.folder import find_clip_files
 from mocax.data.reading.options import ReadOptions
@@ -12,7 +13,7 @@ from mocax.data.reading.takes import takes_of_files
 from mocax.io.atomic import remove_abandoned_drafts
 from mocax.io.formats import format_names, format_of
 from mocax.io.inputs import InputFiles, real_name
-from mocax.io.load import LoadOptions, confirm_up_axis, read
+from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, read
 from mocax.io.recording import Recording
 from mocax.io.save import save
 from mocax.motion.arrays import MotionArrays
@@ -57,13 +58,25 @@ def body_among(
     return body
 
 
-def each_take(path: Path, loading: LoadOptions) -> dict[str, LoadOptions]:
-    """The options for each of a file's takes, by what the name of its result adds."""
+def for_each_take(
+    path: Path, loading: LoadOptions, work: Callable[[Path, str, LoadOptions], None]
+) -> None:
+    """Do `work` on every take of a file, with what its name adds and the options that pick it.
+
+    It raises for the takes that failed, once the others are done.
+    """
     options = ReadOptions(take=loading.take, root=loading.root, max_workers=1)
-    takes = takes_of_files([path], options).get(path, {})
-    return {x: dataclasses.replace(loading, take=y.number) for x, y in takes.items()} or {
-        "": loading
-    }
+    if not (takes := takes_of_files([path], options).get(path)):
+        work(path, "", loading)
+        return
+    failures = []
+    for ending, take in takes.items():
+        try:
+            work(path, ending, dataclasses.replace(loading, take=take.number))
+        except FILE_ERRORS as error:
+            failures.append(f"in its take {take.name!r}, {str(error).removeprefix(f'{path}: ')}")
+    if failures:
+        raise ValueError(f"{path}: {listed(failures, 3)}")
 
 
 def read_take(path: Path, loading: LoadOptions) -> Recording:

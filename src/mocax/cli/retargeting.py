@@ -58,10 +58,8 @@ class Retargeting:
         self._first = {path: next(iter(endings)) for path, endings in takes.items()}
         files = {name: path for (path, _), name in self._names.items()}
         if maps:
-            own = {
-                x: maps(clip_name(relative_name(y, source).as_posix())) for x, y in files.items()
-            }
-            options = dataclasses.replace(options, joint_map=own.get)
+            stems = {x: clip_name(relative_name(y, source).as_posix()) for x, y in files.items()}
+            options = dataclasses.replace(options, joint_map=lambda name: maps(stems[name]))
         by_name = {self._names[x, y]: take for x in takes for y, take in takes[x].items()}
         self._pool = Pool(files, options.with_takes(by_name))
         self.target = self._pool.target

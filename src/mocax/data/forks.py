@@ -5,11 +5,11 @@ A fork copies JAX's thread pools without their threads, so work that is given to
 
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-from jax._src import xla_bridge
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def call_without_hanging(fn: Callable[..., T], *arguments: Any) -> T:
 def _note_fork() -> None:
     global _is_jax_lost
     # No public call tells whether JAX has started, and the private one waits for a lock.
-    _is_jax_lost = bool(xla_bridge._backends)
+    _is_jax_lost = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,7 +17,7 @@ from mocax.io.npz import Npz
 from mocax.io.recording import Recording, Request
 from mocax.io.smpl_keys import (
     RATE_KEYS,
-    Take,
+    Parameters,
     is_take,
     model_tracks,
     number,
@@ -142,11 +142,11 @@ def shared_joints(count: int, other: int) -> int:
     return count if count == other else 52 if min(count, other) == 52 else 22
 
 
-def _take_of(source: Mapping[str, Any], request: Request) -> Take:
+def _take_of(source: Mapping[str, Any], request: Request) -> Parameters:
     return take_of_keys(source, needs_hands=request.num_joints != 22)
 
 
-def _clip_of(take: Take, request: Request, bones: np.ndarray | None = None) -> MotionArrays:
+def _clip_of(take: Parameters, request: Request, bones: np.ndarray | None = None) -> MotionArrays:
     """The take in float64. `bones` are those that the caller gave, if any."""
     poses, trans = take.poses, finite_array(take.trans, "trans")
     if trans.shape != (len(poses), 3):
@@ -180,7 +180,7 @@ def _clip_of(take: Take, request: Request, bones: np.ndarray | None = None) -> M
     )
 
 
-def _actors_bones(take: Take, request: Request) -> np.ndarray | None:
+def _actors_bones(take: Parameters, request: Request) -> np.ndarray | None:
     """The bones that `save` wrote, which are exact, or else those of the actor's `betas`."""
     keys = take.others
     saved = _joint_rows(keys[SAVED_OFFSETS], SAVED_OFFSETS) if SAVED_OFFSETS in keys else None
@@ -213,7 +213,7 @@ def _saved_up_axis(keys: Mapping[str, Any]) -> str | None:
     return str(keys[SAVED_UP_AXIS]) if SAVED_UP_AXIS in keys else None
 
 
-def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: Take) -> str | None:
+def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: Parameters) -> str | None:
     """The up axis that (F, J, 3) `poses` show, given the usual one of their take's data set.
 
     Other datasets borrow AMASS's keys for Y-up motion, so the keys alone do not decide.

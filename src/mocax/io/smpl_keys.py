@@ -64,7 +64,7 @@ _DERIVED = (*_PARTS, *RATE_KEYS[2:], "transl", "smpl_poses", "smpl_trans", "moca
 _BLOCK_BYTES = 256
 
 
-class Take(NamedTuple):
+class Parameters(NamedTuple):
     """A source's motion, whatever its keys.
 
     Attributes:
@@ -128,12 +128,12 @@ def is_take(keys: set[str]) -> bool | None:
     return None if keys & {*_BODY_KEYS, "smpl_params_global"} else False
 
 
-def take_of_arrays(poses: Any, trans: Any) -> Take:
+def take_of_arrays(poses: Any, trans: Any) -> Parameters:
     joints = _whole_poses(poses)
-    return Take(joints, trans, _family(joints.shape[1], {}))
+    return Parameters(joints, trans, _family(joints.shape[1], {}))
 
 
-def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Take:
+def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Parameters:
     if "smpl_params_global" in source:
         # GVHMR's results, which also hold the same motion as the camera sees it.
         take = take_of_keys(source["smpl_params_global"], needs_hands=needs_hands)
@@ -158,7 +158,7 @@ def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Take:
     # As in the package, a body with no translation stays at the origin.
     trans = source.get("trans" if "trans" in keys else "transl", np.zeros((len(poses), 3)))
     usual_up = None if layout == "smplx" else "+z"
-    return Take(poses, trans, _family(joints, source), rate, usual_up, source)
+    return Parameters(poses, trans, _family(joints, source), rate, usual_up, source)
 
 
 def number(value: Any, name: str) -> float:
@@ -167,7 +167,7 @@ def number(value: Any, name: str) -> float:
     return finite_array(value, name).item()
 
 
-def model_tracks(take: Take, pelvis: np.ndarray) -> dict[str, Track]:
+def model_tracks(take: Parameters, pelvis: np.ndarray) -> dict[str, Track]:
     """The take's coefficients and its `FileFacts`."""
     source, frames, tracks, shapes = take.others, len(take.poses), {}, {}
     for key, (name, kind) in _COEFFICIENTS.items():
