@@ -294,3 +294,17 @@ def test_a_clip_that_does_not_suit_is_refused_with_the_cause():
             inputs(motion, key=KEY)
     with pytest.raises(ValueError, match="key"):
         PYSKL(solid)
+
+
+def test_of_two_who_are_seen_equally_often_pyskl_leads_with_the_first_to_appear():
+    """As `gen_keypoint_array` in PYSKL's `ntu_preproc.py` orders them."""
+    points = np.random.default_rng(0).normal(size=(2, 12, 25, 3)).astype(np.float32)
+    rig, present = (
+        mocax.ready_skeleton("kinect25"),
+        np.array([np.arange(12) > 2, np.arange(12) < 9]),
+    )
+    people = [mocax.from_keypoints(x, rig, up_axis="+y") for x in points]
+    late_first = mocax.Scene(mocax.stack(people), present)
+    early_first = mocax.Scene(mocax.stack(people[::-1]), present[::-1])
+    inputs, key = mocax.recipes.PysklInputs(num_frames=8), jax.random.key(0)
+    np.testing.assert_array_equal(inputs(late_first, key=key), inputs(early_first, key=key))

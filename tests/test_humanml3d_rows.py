@@ -124,6 +124,7 @@ def test_other_clips_can_share_the_batch_and_be_projected(dataset):
 def test_a_crop_of_a_decoded_clip_gives_its_rows():
     crop = mocax.center_crop(mocax.clip_from_humanml3d(stored()[:100]), num_frames=40)
     assert_close(rows_of(crop), stored()[30:69], 1e-3)
+    assert_close(rows_of(mocax.clip_from_humanml3d(stored()[70:110])), stored()[70:109], 1e-3)
 
 
 def test_so_does_a_crop_of_a_takes_joints():

@@ -303,3 +303,11 @@ def test_an_estimators_swap_of_the_legs_moves_the_path_with_the_first_joint():
     rates = {"sigma": 0, "drop_rate": 0, "swap_rate": 1}
     out = mocax.keypoints.add_estimator_noise(clip, key=jax.random.key(0), **rates)
     assert_close(out.root_pos, clip.joint_pos[:, 5], 0)
+
+
+def test_a_midline_keypoint_that_hangs_from_one_side_is_reflected():
+    names = ["left_hip", "right_hip", "left_shoulder", "right_shoulder", "neck", "head"]
+    rig = mocax.Skeleton.from_parents(names, [-1, 0, 0, 1, 2, 4])
+    points = np.random.default_rng(0).uniform(1, 99, (3, 6, 2)).astype(np.float32)
+    out = mocax.mirror(mocax.from_keypoints(points, rig, image_size=(100, 100)))
+    assert_close(out.joint_pos, (points * (-1, 1) + (100, 0))[:, [1, 0, 3, 2, 4, 5]], 1e-4)

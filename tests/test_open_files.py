@@ -163,3 +163,15 @@ def test_a_stored_channel_that_is_copied_over_in_mid_read_is_read_again(folder, 
 
     monkeypatch.setattr(np, "load", torn)
     assert dataset[0]["height"].tolist() == new.tolist()
+
+
+def test_a_replaced_file_raises_before_a_worker_is_started(tmp_path):
+    for name, length in {"old.npz": 5, "new.npz": 6}.items():
+        mocax.MotionDataset.from_clips([mocax.samples.walk(length)]).to_preprocessed(
+            tmp_path / name
+        )
+    dataset = mocax.MotionDataset.from_preprocessed(tmp_path / "old.npz")
+    (tmp_path / "new.npz").replace(tmp_path / "old.npz")
+    assert dataset[0]["motion"].frame_count == 5
+    with pytest.raises(ValueError, match="was replaced"):
+        pickle.dumps(dataset)

@@ -201,7 +201,8 @@ def test_a_clip_that_shows_no_up_axis_takes_that_of_its_rig(plain):
     with pytest.raises(ValueError, match=r"1 file:\n.*lying.bvh: its up axis cannot be told"):
         pooled(plain)
     (plain / "z_up_cm.bvh").unlink()
-    heights = mocax.forward_kinematics(pooled(plain)["lying"]["motion"])[..., 1]
+    with pytest.warns(UserWarning, match=r"lying\.bvh shows no floor"):
+        heights = mocax.forward_kinematics(pooled(plain)["lying"]["motion"])[..., 1]
     assert heights.max() < 0.8
 
 

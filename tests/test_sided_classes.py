@@ -138,3 +138,8 @@ def test_prepared_files_of_every_version_are_paired(folder, tmp_path, version):
         Dataset.from_preprocessed(path).transform(ALWAYS)[0]
     opened = Dataset.from_preprocessed(path, classes=["wave left", "wave right"])
     assert opened[0].other_sides == {"label": "wave left"}
+
+
+def test_chinese_and_japanese_names_have_sides_too():
+    pairs = mocax.text.side_pairs(["挥左手", "挥右手", "左右摇摆", "左手を振る", "走路"])
+    assert pairs == {"挥左手": "挥右手", "挥右手": "挥左手", "左手を振る": "右手を振る"}

@@ -300,3 +300,27 @@ def test_the_real_smplx_file_comes_back_whole(mocap):
     on_bones = clip.replace(skeleton=mocax.ready_skeleton("smpl55"))
     # The speaker stands on the floor, and the toe joints are a few centimetres above their soles.
     assert 0 < mocax.forward_kinematics(on_bones)[..., 1].min() < 0.05
+
+
+def test_hands_and_expressions_as_other_data_sets_spell_them():
+    keys = take(52) | {"face_expr": np.ones((FRAMES, 50))}
+    keys = in_parts(keys, ["root_orient", "pose_body", "pose_lhand", "pose_rhand"], [3, 66, 111])
+    out = saved(mocax.from_smpl(keys))
+    assert_same_keys(out, keys)
+    assert_close(out["poses"][:, 120:], keys["pose_rhand"], 1e-6)
+    with pytest.warns(UserWarning, match="read without object_pose$"):
+        mocax.from_smpl(keys | {"object_pose": np.zeros((FRAMES, 6))})
+
+
+def test_poses_under_unknown_keys_do_not_vanish_from_a_folder():
+    write("in/good.npz", keys := take())
+    write("in/other.npz", {"pose": keys["poses"], "trans": keys["trans"], "betas": keys["betas"]})
+    with pytest.raises(ValueError, match=r"other\.npz: expected AMASS's keys.*'pose'"):
+        mocax.MotionDataset("in")
+
+
+def test_one_data_sets_floor_says_nothing_of_anothers():
+    write("in/amass.npz", take(up="+y", fps=60) | {"mocax_up_axis": "+y"})
+    write("in/dance.npz", aist() | {"smpl_trans": aist()["smpl_trans"] + (0, 90 * 0.7, 0)})
+    for sample in mocax.MotionDataset("in", target_skeleton="smpl22"):
+        assert abs(mocax.forward_kinematics(sample["motion"])[..., 1].min()) < 0.07

@@ -140,3 +140,17 @@ def test_the_real_library_matches_its_takes_one_by_one(mocap):
     pooled = mocax.MotionDataset(path.parent, file_pattern=path.name, target_skeleton="smpl22")
     assert pooled.names == dataset.names
     assert len({sample["motion"].joint_rot.tobytes() for sample in pooled}) == 37
+
+
+def test_a_take_that_holds_a_joint_elsewhere_has_the_same_rig():
+    gltf, times = Gltf(), [0, 1 / 30]
+    for number in range(3):
+        gltf.animate(1, "translation", times, [[0, 1, 0], [1, 1, 0]], take=number)
+    aside = np.cross(gltf.nodes[2]["translation"], (0.6, 0, 0.8))
+    gltf.animate(2, "translation", times, [aside, aside], take=1)
+    Path("in").mkdir()
+    gltf.save(Path("in/a.glb"))
+    for number, sample in enumerate(dataset := mocax.MotionDataset("in")):
+        points = mocax.forward_kinematics(sample["motion"])
+        assert_close(points, gltf.positions(times, take=number), 1e-5)
+    assert len(dataset) == 3

@@ -217,3 +217,26 @@ def test_real_smpl_x_and_depth_camera_takes_are_decided(mocap):
             takes = np.split(data["points"] / 1000, np.cumsum(data["lengths"])[:-1])[::40]
         ups = {mocax.from_keypoints(x, up_axis.kinect_v1()).skeleton.world_up for x in takes}
         assert ups == {"+y"}
+
+
+@pytest.mark.parametrize("options", [{}, {"target_skeleton": "smpl22"}])
+def test_a_take_with_no_floor_is_not_laid_down_without_a_word(tmp_path, options):
+    wave = mocax.samples.wave(30)
+    centred = up_axis.with_up(up_axis.shifted(wave, -wave.root_pos), "+z", turn_rig=False)
+    mocax.save(wave, tmp_path / "y.bvh")
+    mocax.save(centred, tmp_path / "z.bvh")
+    with pytest.warns(UserWarning, match=r"z\.bvh shows no floor.* lies along \+z"):
+        mocax.MotionDataset(tmp_path, **options)
+    told = {"up_axis": lambda name: f"+{name}", "target_world_up": "+y"}
+    points = mocax.forward_kinematics(
+        mocax.MotionDataset(tmp_path, **told, **options)["z"]["motion"]
+    )
+    assert np.ptp(points[..., 1]) > 1.3
+
+
+def test_someone_who_stands_on_the_spot_above_the_origin():
+    points = np.asarray(mocax.forward_kinematics(wave := mocax.samples.wave(30)))
+    rig = wave.skeleton.replace(offsets=None, world_up=None)
+    for depth in np.linspace(-0.04, 0.04, 5):
+        moved = points - points[0, 0] * (1, 0, 1) + (0, 0, depth)
+        assert mocax.from_keypoints(moved, rig).skeleton.world_up == "+y"

@@ -1,4 +1,4 @@
-"""Left and right in English captions and class names."""
+"""Left and right in captions and class names."""
 
 import re
 from collections.abc import Container, Iterable
@@ -19,6 +19,9 @@ _WORD = re.compile(
 )
 _GAP = re.compile(r"[\s_-]+|(?<=[a-z])(?=[A-Z])")
 _OPPOSITE = {"left": "right", "right": "left", "cw": "ccw", "ccw": "cw", "l": "r", "r": "l"}
+_OPPOSITE |= {"左": "右", "右": "左"}
+# In Chinese and Japanese. Together the two mean "both sides", or "roughly".
+_HAN_SIDE = re.compile("(?<![左右])[左右](?![左右])")
 # How many characters on each side of a word can bear on its meaning.
 _CONTEXT = 40
 
@@ -95,7 +98,8 @@ def swap_sides(text: str) -> str:
 
     Left and right are exchanged, also inside words such as "leftmost" and "right-handed", and so
     are clockwise and counterclockwise. Letter case is kept. The words stay where they name no side,
-    as in "upright", "right away", "right after" and "left off".
+    as in "upright", "right away", "right after" and "left off". Chinese and Japanese 左 and 右 are
+    exchanged too.
 
     Args:
         text: A sentence, or a name such as "wave_left" or "LeftKick".
@@ -107,11 +111,12 @@ def swap_sides(text: str) -> str:
         >>> mocax.text.swap_sides("Turns left, and stops right away")
         'Turns right, and stops right away'
     """
-    return _WORD.sub(_swapped, text)
+    swapped = _WORD.sub(_swapped, text)
+    return swapped if text.isascii() else _HAN_SIDE.sub(lambda x: _OPPOSITE[x[0]], swapped)
 
 
 def side_pairs(classes: Iterable[str]) -> dict[str, str]:
-    """Find the mirror image of each English class name that has a side.
+    """Find the mirror image of each class name that has a side.
 
     Args:
         classes: The names, such as those of `dataset.classes()`.

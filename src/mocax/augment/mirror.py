@@ -49,9 +49,9 @@ def mirror(
 
     The skeleton's bones are mirrored too, so forward kinematics of the result is an exact
     reflection even if the actor is not symmetric. A joint that only one side has, such as a prop in
-    one hand, stays with its parent. A 2D clip is flipped about the middle of its image, so that x
-    becomes `width - x`. In a clip without rotations joint 0 may have a partner, and `root_pos`
-    is then the path of the new joint 0.
+    one hand, stays with its parent, unless the rig is bare keypoints without bones. A 2D clip is
+    flipped about the middle of its image, so that x becomes `width - x`. In a clip without
+    rotations joint 0 may have a partner, and `root_pos` is then the path of the new joint 0.
 
     Args:
         clip: A clip or a scene.
@@ -84,11 +84,21 @@ def mirror(
     return _mirror(clip, rig, pairs, node_pairs, resolve.lateral_axis(lateral_axis, rig).dim)
 
 
+def _tree_with_props(clip: WorkingClip, rig: Skeleton | None) -> Skeleton | None:
+    """The rig, if a joint that only one side has must stay with its parent.
+
+    Bare keypoints need not. Their tree is arbitrary, and may hang a neck from a shoulder.
+    """
+    has_rotations = clip.joint_rot is not None or clip.stored_rot is not None
+    return rig if rig and (has_rotations or rig.offsets is not None) else None
+
+
 def _flip_image(clip: WorkingClip, pairs: Pairs, lateral_axis: str | None) -> WorkingClip:
     rig = clip.rig
     if lateral_axis is not None and parse_axis(lateral_axis, "lateral_axis").dim != 0:
         raise ValueError(f"mirror flips the x of 2D keypoints, got lateral_axis={lateral_axis!r}")
-    if rig and find_symmetry(pairs, rig.num_joints, rig.parents).is_attachment.any():
+    tree = _tree_with_props(clip, rig)
+    if tree and find_symmetry(pairs, tree.num_joints, tree.parents).is_attachment.any():
         refuse_lifting_target(clip, "mirror, on a rig with a joint that only one side has,")
     left_plus_right = 2 * image.middle(resolve.image_box(clip, "mirror"))
     shift = as_shift(left_plus_right * np.array([1, 0], clip.dtype), clip)
@@ -101,7 +111,8 @@ def _mirror(
 ) -> WorkingClip:
     # With no rig every joint flips the same axis, and then the hierarchy does not matter.
     parents = rig.parents if rig else (-1,) * clip.num_joints
-    symmetry = find_symmetry(pairs, len(parents), rig.parents if rig else None)
+    tree = _tree_with_props(clip, rig)
+    symmetry = find_symmetry(pairs, len(parents), tree.parents if tree else None)
     frames = _joint_reflections(rig, len(parents), dim)
     is_axis_aligned = (np.abs(frames) == np.eye(3)).all()
     if not is_axis_aligned or symmetry.is_attachment.any():
@@ -123,7 +134,7 @@ def _mirror(
         out = out.replace(skeleton=_mirror_bones(clip.skeleton, pairs, frames))
     symmetries = {"joint_pos": symmetry}
     if clip.node_pos is not None:
-        node_parents = nodes.node_parents(rig) if rig else None
+        node_parents = nodes.node_parents(tree) if tree else None
         symmetries["node_pos"] = find_symmetry(node_pairs, len(clip.node_pos[0]), node_parents)
     positions = {x: _mirror_positions(out, rig, x, symmetries[x], dim) for x in clip.positions}
     out = out.replace(**positions)

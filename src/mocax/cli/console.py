@@ -51,6 +51,8 @@ def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None
         try:
             with warnings_as_notes():
                 work(path)
+        except BrokenPipeError:
+            raise
         except FILE_ERRORS as error:
             cause = in_options(error)
             say(f"error: {cause if str(path) in cause else f'{path}: {cause}'}", err=True)

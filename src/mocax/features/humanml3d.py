@@ -244,6 +244,16 @@ def turned_angles(half_steps: Array) -> Array:
     return -2 * xp.cumsum(xp.pad(half_steps, (1, 0)))
 
 
+def first_row_heading(rows: Array) -> Array:
+    """How far the body of the first of (T, 263) `rows` has turned since its take began.
+
+    A shortest arc from +Y has no twist about Y, so that of the lowest spine bone is the heading.
+    """
+    x, y = (tuple(rows[0, start : start + 3]) for start in (79, 82))
+    z = planes.cross(x, y)
+    return angle_of(x[0] + z[2], z[0] - x[2])
+
+
 def take_of_rows(rows: np.ndarray) -> tuple[np.ndarray, Track]:
     """The (T + 1, 22, 3) joints that the data set's T `rows` were made from, and their heading.
 

@@ -66,13 +66,14 @@ def clip_from_humanml3d(
             "skeleton must have SMPL's 22 joints; for another rig, pass the clip on to retarget"
         )
     joints = humanml3d.from_humanml3d(vectors, length=length)
-    heading = humanml3d.turned_angles(as_float_array(vectors, "vectors")[:-1, 0])
+    rows = as_float_array(vectors, "vectors")
+    heading, start = humanml3d.turned_angles(rows[:-1, 0]), -humanml3d.first_row_heading(rows)
     clip = MotionArrays(
         root_pos=joints[:, 0],
         joint_pos=joints,
         length=length,
         skeleton=rig.replace(world_up="+y"),
-        tracks={HUMANML3D_HEADING: humanml3d.heading_track(heading)},
+        tracks={HUMANML3D_HEADING: humanml3d.heading_track(heading, start=start)},
         position_centering="world",
         fps=FPS,
     )

@@ -9,8 +9,8 @@ from mocax.base.arrays import Array
 from mocax.inference.anatomy import with_parts_and_feet
 from mocax.inference.mirror import with_mirror, with_world_up
 from mocax.inference.pairs import find_pairs, with_correct_sides
-from mocax.inference.posture import at_rest
-from mocax.inference.up_axis import find_up_axis, with_up_axis
+from mocax.inference.posture import at_rest, body_up
+from mocax.inference.up_axis import STANDING_COSINE, find_up_axis, with_up_axis
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
@@ -107,6 +107,14 @@ def observed_up_axis(clip: MotionArrays, expected: str | None) -> str | None:
         if axis and str(axis) == expected:
             break
     return str(axis) if axis else None
+
+
+def upright_axis(clip: MotionArrays) -> str | None:
+    """Return +Y or +Z, the usual up axes, if the body lies along that axis on average."""
+    if (body := observed_body(clip)) is None or clip.skeleton is None:
+        return None
+    top = body_up(body, parts_of(clip.skeleton)).mean(axis=0)
+    return next((x for x in ("+y", "+z") if top @ parse_axis(x).vector > STANDING_COSINE), None)
 
 
 def observed_body(clip: MotionArrays, max_frames: int = _SAMPLE_FRAMES) -> Body | None:

@@ -216,6 +216,9 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
         flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ AXIS_VECTORS.T > 0.5)
     if flags.sum() > 1:
         standing = flags & _stands_at_the_origin(stance, rest_up, rest is not None)
+        # Someone who stands on the spot above the origin has their heels near another zero plane.
+        if evidence.hips_at_zero.sum() == 4:
+            standing |= flags & _TOOL_AXES & evidence.stands & evidence.rests_at_zero
         flags = standing if standing.any() else flags
     return _flagged(flags)
 

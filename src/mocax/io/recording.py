@@ -13,12 +13,15 @@ from mocax.io.conversion import Conversion
 from mocax.kinematics.selection import regraft
 from mocax.motion.arrays import MotionArrays
 from mocax.rotations import planes, quaternion
+from mocax.skeleton.body import unit
 from mocax.skeleton.names import bare_names, find_joint
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors, children_of, depth_first, subtree_sizes
 
 MAX_NODES = 4096
 
+# The distance between two unit directions of a bone: 11 degrees.
+_ASKEW = 0.2
 _HIPS = re.compile("hip|pelvis", re.IGNORECASE)
 
 
@@ -86,6 +89,7 @@ class Recording(NamedTuple):
         is_rigged: Whether `clip` is already a body on a known rig, which may have no bones. It
             then has no `joint_trans`.
         side_data: Whatever else than the file it was made from, so that a dataset sees a change.
+        convention: What else than their rig files must share to be taken for one collection.
         conversion: What `save` changed to suit the format, if it wrote the file.
         characters: The people of a scene that `save` wrote, unless `root` picked one.
         armatures: For each joint, a number that is the same for those of one armature. It is
@@ -97,6 +101,7 @@ class Recording(NamedTuple):
     takes: tuple[str, ...] = ()
     is_rigged: bool = False
     side_data: tuple[bytes, ...] = ()
+    convention: tuple[object, ...] = ()
     conversion: Conversion | None = None
     characters: tuple[Character, ...] = ()
     armatures: tuple[int, ...] = ()
@@ -119,7 +124,7 @@ def body_of(recording: Recording, root: str | int | None, like: Skeleton | None)
     clip = _without_sign_flips(_rooted(recording.clip, joints))
     if recording.is_rigged or clip.joint_trans is None:
         return clip
-    return _constant_translations_as_offsets(clip, keep_root_offset=not recording.has_world_root)
+    return _constant_translations_as_offsets(clip, recording)
 
 
 def _joints_like(recording: Recording, like: Skeleton) -> list[int] | None:
@@ -225,15 +230,23 @@ def moving_joints(clip: MotionArrays) -> np.ndarray:
     return ranges.max(axis=-1) > 1e-4 * typical_bone
 
 
-def _constant_translations_as_offsets(
-    clip: MotionArrays, *, keep_root_offset: bool
-) -> MotionArrays:
+def _constant_translations_as_offsets(clip: MotionArrays, recording: Recording) -> MotionArrays:
     """Constant translations become offsets. `joint_trans` stays if one below the root moves."""
     assert clip.skeleton is not None
     translations, offsets = np.asarray(clip.joint_trans), np.asarray(clip.skeleton.offsets)
     moves, first = moving_joints(clip)[:, None], translations[0].copy()
-    first[0], moves[0] = offsets[0] * keep_root_offset, False
+    if len(recording.takes) > 1:
+        # A take that holds a joint away from its rest must not get another rig than the others.
+        moves |= _is_askew(first, offsets)[:, None]
+    first[0], moves[0] = offsets[0] * (not recording.has_world_root), False
     skeleton = clip.skeleton.replace(offsets=np.where(moves, offsets, first))
     if not moves.any():
         return clip._unchecked_replace(joint_trans=None, skeleton=skeleton)
     return clip.replace(joint_trans=np.where(moves, translations, first), skeleton=skeleton)
+
+
+def _is_askew(bones: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """Which bones point another way than at rest. One with hardly any length has no direction."""
+    lengths = np.linalg.norm([bones, rest], axis=-1).min(axis=0)
+    has_length = lengths > 0.01 * lengths[1:].max(initial=0)
+    return has_length & (np.linalg.norm(unit(bones) - unit(rest), axis=-1) > _ASKEW)

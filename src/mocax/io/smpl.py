@@ -112,7 +112,8 @@ def read_smpl(path: Path, request: Request) -> Recording:
     clip = _clip_of(take, request)
     assert clip.skeleton is not None
     bones = () if clip.skeleton.offsets is None else (clip.skeleton.offsets.tobytes(),)
-    return Recording(clip, is_rigged=True, side_data=bones)
+    # Unrelated data sets share these joints, and each has a floor of its own.
+    return Recording(clip, is_rigged=True, side_data=bones, convention=(take.family, take.usual_up))
 
 
 def holds_poses(path: Path) -> bool | None:

@@ -4,6 +4,7 @@ A clip keeps what its joints cannot hold in tracks, so that `save` can write the
 """
 
 import json
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
@@ -29,6 +30,9 @@ _AMASS_PARTS = {
     "pose_jaw": range(22, 23),
     "pose_eye": range(23, 25),
     "pose_hand": range(25, 55),
+    # Inter-X stores SMPL-X's hands apart.
+    "pose_lhand": range(25, 40),
+    "pose_rhand": range(40, 55),
 }
 _PACKAGE_PARTS = {
     "global_orient": range(1),
@@ -49,13 +53,15 @@ _LAYOUTS = {
     "smplx": {"global_orient", "body_pose"},
 }
 _MODEL_KEYS = ("surface_model_type", "model_type", "model")
+_EXPRESSION_KEYS = ("expression", "expressions", "face_expr")
+# A key with such a word holds motion, in a layout that may not be known here.
+_POSE_WORD = re.compile(r"(?:^|_)(?:poses?|orient|thetas?|expr\w*|results|params)(?:_|$)")
 # Single values that no step changes.
 _CONSTANTS = (*_MODEL_KEYS, "num_betas", "smpl_scaling", "smpl_loss")
 # The model's coefficients by their keys, each with its track and that track's kind.
 _COEFFICIENTS = {
     "betas": (SMPL_BETAS, "label"),
-    "expression": (SMPL_EXPRESSION, "signal"),
-    "expressions": (SMPL_EXPRESSION, "signal"),
+    **dict.fromkeys(_EXPRESSION_KEYS, (SMPL_EXPRESSION, "signal")),
     "dmpls": (SMPL_DMPLS, "signal"),
 }
 # What `save` derives from the clip, for a file that had it.
@@ -125,7 +131,7 @@ def is_take(keys: set[str]) -> bool | None:
     """Whether these are the keys of a take, and not of a body's shape. None if unclear."""
     if any(keys >= needed for needed in _LAYOUTS.values()):
         return True
-    return None if keys & {*_BODY_KEYS, "smpl_params_global"} else False
+    return None if any(_POSE_WORD.search(str(key)) for key in keys) else False
 
 
 def take_of_arrays(poses: Any, trans: Any) -> Parameters:
@@ -178,6 +184,9 @@ def model_tracks(take: Parameters, pelvis: np.ndarray) -> dict[str, Track]:
     found["gender"] = _optional(source, "gender", lambda x, _: gender_name(x))
     constants = {key: value for key, value in found.items() if value is not None}
     keys = [key for key in _DERIVED if key in source]
+    unread = set(map(str, source)) - {"poses", *_DERIVED, *_COEFFICIENTS}
+    if unread := set(filter(_POSE_WORD.search, unread)):
+        warnings.warn(f"the clip is read without {listed(sorted(unread))}", stacklevel=2)
     facts = FileFacts(take.family, pelvis.tolist(), keys, shapes, constants)
     return tracks | {SMPL_FILE: facts.as_track(frames)}
 
@@ -205,12 +214,12 @@ def original_keys(
 
 
 def _why_no_take(source: Mapping[str, Any]) -> str:
-    if "betas" in source and not _BODY_KEYS & set(source):
+    if "betas" in source and is_take(set(source)) is False:
         return "it holds an actor's shape and no poses; the takes are the files beside it"
     return (
         "expected AMASS's keys (poses, trans), AIST++'s (smpl_poses, smpl_trans) or the smplx "
         f"package's (global_orient, body_pose, transl), but found [{listed(map(repr, source))}]; "
-        "for other arrays use from_smpl or from_keypoints, and for a prepared file "
+        "for other arrays use from_smpl(poses, trans) or from_keypoints, and for a prepared file "
         "MotionDataset.from_preprocessed"
     )
 
@@ -221,7 +230,7 @@ def _family(joints: int, source: Mapping[str, Any]) -> int | None:
         return joints
     name = "".join(str(_optional(source, key, _constant)) for key in _MODEL_KEYS)
     name = name.lower().replace("-", "")
-    if "smplx" in name or "expression" in source or "expressions" in source:
+    if "smplx" in name or any(key in source for key in (*_EXPRESSION_KEYS, "pose_lhand")):
         return 55
     return 52 if "smplh" in name or joints == 52 else None
 

@@ -37,7 +37,9 @@ def main_person_first(known: Array) -> Cast:
     """
     is_seen = jnp.any(known, axis=-1)
     people = np.arange(len(is_seen), dtype=np.int32)
-    main = is_seen.sum(axis=1, dtype=np.int32).argmax().astype(np.int32)
+    # Of two who are seen equally often, PYSKL's files have first the one who is there at the start.
+    scores = 2 * is_seen.sum(axis=1, dtype=np.int32) + is_seen[:, 0].astype(np.int32)
+    main = scores.argmax().astype(np.int32)
     order = jnp.where(people == 0, main, people - (people <= main).astype(np.int32))
     return Cast(order, flagged_frames(jnp.take(is_seen, main, axis=0, mode="clip")))
 

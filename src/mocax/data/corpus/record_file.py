@@ -62,7 +62,11 @@ class RecordFile:
         self._running = running
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RecordFile, (self._file.path, self.header["id"], self._running)
+        arguments = self._file.path, self.header["id"], self._running
+        if Stamp.of(self._file.path) != self._file.first_stamp:
+            # Raise here if the copy would. A worker that dies as it starts can hang its parent.
+            RecordFile(*arguments)
+        return RecordFile, arguments
 
     def read(self, out: np.ndarray, records: list[int], pieces: list[list[int]]) -> None:
         """Fill `out` from `records`. A piece is a place in the file, one in `out`, and a size."""

@@ -226,7 +226,8 @@ class MotionDataset(Deriving, Storing, Batching):
         Each clip holds the positions of SMPL's 22 joints, in metres with Y up, at 20 frames per
         second. `FeatureSpec("humanml3d")` turns them, or any cut of them, into the stored rows of
         263 numbers. A caption with a time span gets a sample of its own, which is that span of the
-        clip. By default the samples are those that MDM trains on, and `skipped` lists the rest.
+        clip. By default the clips and spans are those that MDM trains on, and `skipped` lists the
+        rest.
 
         Args:
             root: The folder that holds `texts/`, the split lists, and `new_joints/` or

@@ -35,9 +35,10 @@ def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
     if len(units := {facts[name].unit for name in sizes}) == 1 and None not in units:
         # A child beside an adult is no mix.
         sizes = {}
+    turn = "" if is_stood_up else "target_world_up= to turn them, or "
     kinds = {
         "frame rate (pass target_fps= to resample them, or fps= to say what they have)": rates,
-        "up axis (pass target_world_up= to turn them, or up_axis= to say what they have)": ups,
+        f"up axis (pass {turn}up_axis= to say what they have)": ups,
         "unit (pass target_unit=, and unit= if need be)": _grouped(_size_classes(sizes)),
         "whether they have bones (pass body_models= to give the SMPL files theirs)": bones,
     }

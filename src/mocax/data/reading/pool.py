@@ -38,6 +38,7 @@ class _Sighting(NamedTuple):
         family: A short name for the set of joints in the file.
         rig: Its skeleton, as `load` gives it.
         up: Its up axis, if that shows.
+        convention: That of its `Recording`.
         parsed: The file, if it was kept so that it need not be read again.
     """
 
@@ -45,6 +46,7 @@ class _Sighting(NamedTuple):
     family: str
     rig: Skeleton
     up: str | None
+    convention: tuple[object, ...]
     parsed: Parsed | None
 
 
@@ -119,15 +121,24 @@ class Pool:
                 self._fail(alike, f"it cannot be retargeted: {error}")
                 continue
             digest = _digest([*evidence, retargeter.joint_map, maps[alike[0]] is None])
-            shared = retargeter, self.target, self._shows_floor_at_zero(clips, retargeter), digest
-            self.routes |= {name: Route(label, rig, ups[name], *shared) for name in alike}
+            for group in group_by(alike, lambda name: (ups[name], self._seen[name].convention)):
+                up = ups[group[0]]
+                at_zero = self._shows_floor_at_zero(group, rig, up, retargeter)
+                route = Route(label, rig, up, retargeter, self.target, at_zero, digest)
+                for name in group:
+                    self.routes[name] = route._replace(shows_up=self._seen[name].up is not None)
 
-    def _shows_floor_at_zero(self, clips: Sequence[MotionArrays], retargeter: Retargeter) -> bool:
-        """Whether any of a rig's files stands at height 0. Usually the first does."""
-        if not self.options.find_floor or len(clips) == 1:
+    def _shows_floor_at_zero(
+        self, names: Sequence[str], rig: Skeleton, up: str, retargeter: Retargeter
+    ) -> bool:
+        """Whether any of a collection's files stands at height 0. Usually the first does."""
+        if not self.options.find_floor or len(names) == 1:
             return False
-        bodies = (without_calibration_pose(clip)[0] for clip in clips)
-        return any(clearance(retargeted(x, retargeter, self.target)) == 0 for x in bodies)
+        bodies = (self._body(name, rig, up) for name in names[:_SAMPLE_FILES])
+        clips = (
+            retargeted(without_calibration_pose(x)[0], retargeter, self.target) for x in bodies
+        )
+        return any(clearance(clip) == 0 for clip in clips)
 
     def _body(self, name: str, rig: Skeleton, up: str | None) -> MotionArrays:
         path = self._files[name]
@@ -154,9 +165,8 @@ def _sight(
     recording, rig = parsed.recording, _rig(body)
     joints = sorted(bare_names(recording.rig.joint_names[recording.has_world_root :]))
     family = f"{len(joints)}-joints-{_digest(joints)[:6]}"
-    return _Sighting(
-        parsed.digest().hexdigest(), family, rig, rig.world_up, parsed if keep else None
-    )
+    digest, kept = parsed.digest().hexdigest(), parsed if keep else None
+    return _Sighting(digest, family, rig, rig.world_up, recording.convention, kept)
 
 
 def _elected(rigs: Sequence[Skeleton]) -> Skeleton:

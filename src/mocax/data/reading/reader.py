@@ -14,7 +14,7 @@ from mocax.data.reading.mixes import Facts
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.route import Route, source_body
 from mocax.data.source import REPAIR_MARK
-from mocax.inference.from_motion import observed_up_axis
+from mocax.inference.from_motion import observed_up_axis, upright_axis
 from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.extract import on_hierarchy, with_root_at_origin
 from mocax.io.formats import format_of
@@ -22,6 +22,7 @@ from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, read, read_
 from mocax.io.recording import Recording, body_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
+from mocax.retargeting.inputs import with_smpl_bones
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.compare import require_same_frames
 from mocax.skeleton.skeleton import Skeleton
@@ -161,6 +162,8 @@ def _entry(
     else:
         clip, up, turn, factor = unified(name, path, body, rig, options)
         clip, changes = _at_rate(clip, options.target_fps), (turn, factor)
+    if not (parsed.recording.rig.world_up or (rig.shows_up if isinstance(rig, Route) else up)):
+        _warn_if_laid_down(path, body, rig.up if isinstance(rig, Route) else rig.usual_up)
     if options.center_root:
         clip = with_root_at_origin(clip)
     # Stored channels go stale when the digest changes, so what goes into it must stay as it is.
@@ -181,6 +184,17 @@ def _entry(
     }
     text = REPAIR_MARK.join([digest.hexdigest()[:32], *filter(repairs.get, repairs)])
     return Entry(loading.apply(clip), text, facts, parsed.notes, bool(replaced))
+
+
+def _warn_if_laid_down(path: Path, body: MotionArrays, assumed: str | None) -> None:
+    """With no floor to go by, someone who lies has the numbers of one who stands on other axes."""
+    if assumed and (axis := upright_axis(with_smpl_bones(body))) not in (None, assumed):
+        warnings.warn(
+            f"{path} shows no floor, so it is taken to have {assumed} up like the other files, and "
+            f"to show someone who lies along {axis}. If they stand, say so with a function as "
+            "up_axis=, and pass target_world_up=",
+            stacklevel=2,
+        )
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ class Route(NamedTuple):
         up: The file's up axis.
         is_floor_at_zero: Whether a file of this rig stands on a floor at height 0.
         digest: It changes with the target, the joint map and the files that showed the rig.
+        shows_up: False if `up` is only that of the rig's other files.
     """
 
     label: str
@@ -31,6 +32,7 @@ class Route(NamedTuple):
     target: Target
     is_floor_at_zero: bool
     digest: str
+    shows_up: bool = True
 
     def followed(self, body: MotionArrays, *, find_floor: bool) -> tuple[MotionArrays, float]:
         """A clip from `source_body` on the target, and any height that it was found to keep."""
