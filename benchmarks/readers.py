@@ -70,7 +70,9 @@ def main(
 
 def compare(title: str, case: Case, scratch: Path, count: int) -> None:
     case.write(long := scratch / f"long{case.suffix}", case.frames)
-    readers = {"mocax": mocax.load, **case.peers}
+    # The peer converts the body's 22 joints, as a dataset does.
+    load = functools.partial(mocax.load, num_joints=22 if case.suffix == ".npz" else None)
+    readers = {"mocax": load, **case.peers}
     one = median_seconds({name: each(read, [long]) for name, read in readers.items()}, rounds=7)
     case.write(short := scratch / f"short{case.suffix}", SHORT_FRAMES)
     (folder := scratch / "folder").mkdir()

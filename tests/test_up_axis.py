@@ -237,6 +237,6 @@ def test_a_take_with_no_floor_is_not_laid_down_without_a_word(tmp_path, options)
 def test_someone_who_stands_on_the_spot_above_the_origin():
     points = np.asarray(mocax.forward_kinematics(wave := mocax.samples.wave(30)))
     rig = wave.skeleton.replace(offsets=None, world_up=None)
-    for depth in np.linspace(-0.04, 0.04, 5):
+    for depth in np.linspace(-0.1, 0.2, 7):
         moved = points - points[0, 0] * (1, 0, 1) + (0, 0, depth)
         assert mocax.from_keypoints(moved, rig).skeleton.world_up == "+y"

@@ -89,7 +89,7 @@ def _first_joints(
     best = (jnp.take(materialize(ranks), order, axis=0, mode="clip") + starts).min()
     at = jnp.take(order, best // span % len(order), mode="clip"), best % frames
     joints = _stand_ins(points[at].astype(compute_dtype(points)), known[at], rig)
-    return [*map(tuple, joints[:count])]
+    return [*map(tuple, in_one_kernel(joints[:count], on_gpu_too=True))]
 
 
 def _stand_ins(pose: Array, known: Array, rig: Skeleton) -> Array:
