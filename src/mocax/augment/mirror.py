@@ -72,9 +72,10 @@ def mirror(
         (True, True)
     """
     rig = clip.rig
-    has_rotations = clip.joint_rot is not None or clip.stored_rot is not None
-    pairs = resolve.joint_pairs(lr_joint_pairs, rig, clip.num_joints, has_rotations=has_rotations)
-    if has_rotations and any(0 in pair for pair in pairs):
+    pairs = resolve.joint_pairs(
+        lr_joint_pairs, rig, clip.num_joints, has_rotations=clip.has_rotations
+    )
+    if clip.has_rotations and any(0 in pair for pair in pairs):
         raise ValueError("rotations cannot be mirrored if the root, joint 0, has a partner")
     if clip.dims == 2:
         return _flip_image(clip, pairs, lateral_axis)
@@ -89,8 +90,7 @@ def _tree_with_props(clip: WorkingClip, rig: Skeleton | None) -> Skeleton | None
 
     Bare keypoints need not. Their tree is arbitrary, and may hang a neck from a shoulder.
     """
-    has_rotations = clip.joint_rot is not None or clip.stored_rot is not None
-    return rig if rig and (has_rotations or rig.offsets is not None) else None
+    return rig if rig and (clip.has_rotations or rig.offsets is not None) else None
 
 
 def _flip_image(clip: WorkingClip, pairs: Pairs, lateral_axis: str | None) -> WorkingClip:

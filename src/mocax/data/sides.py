@@ -71,8 +71,8 @@ def exchanged(own: Channels, others: Channels, flips: Array) -> tuple[Channels, 
         xp = namespace(kept, flipped, flips)
         return xp.where(xp.expand_dims(flips, tuple(range(1, kept.ndim))), flipped, kept)
 
-    own = {name: own[name] for name in others if name not in unpaired(others)}
-    known = {name: others[name] for name in own}
+    known = {name: x for name, x in others.items() if not isinstance(x, Unpaired)}
+    own = {name: own[name] for name in known}
     return jax.tree.map(pick, own, known), others | jax.tree.map(pick, known, own)
 
 

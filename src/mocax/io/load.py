@@ -223,7 +223,8 @@ def confirm_up_axis(path: Path, body: MotionArrays, options: LoadOptions) -> Non
     given = str(parse_axis(options.up_axis))
     if format_of(path).has_body_model:
         # Its reader infers the axis, which needs no bones, but only if it is given none.
-        shown = read(path, dataclasses.replace(options, up_axis=None)).rig.world_up
+        unassisted = dataclasses.replace(options, up_axis=None)
+        shown = read(path, unassisted, motion_only=True).rig.world_up
     else:
         shown = observed_up_axis(body, given)
     if shown not in (None, given):

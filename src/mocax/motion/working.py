@@ -86,6 +86,10 @@ class WorkingClip:
         return len(stream[0]) if stream else 0
 
     @property
+    def has_rotations(self) -> bool:
+        return self.joint_rot is not None or self.stored_rot is not None
+
+    @property
     def dims(self) -> int:
         return len(self.root_pos)
 

@@ -43,6 +43,14 @@ def get_feet(skeleton: Skeleton) -> list[tuple[int, ...]]:
     )
 
 
+def count_feet(rig: Skeleton) -> int:
+    """Return 0 where `get_feet` would raise."""
+    try:
+        return len(get_feet(rig))
+    except ValueError:
+        return 0
+
+
 def limb_chains(rig: Skeleton) -> list[tuple[list[int], list[int]]]:
     """Return `(left, right)` chains of joints, from the trunk outwards: the legs, then the arms."""
     body, right_of = Body(rig.joint_names, rig.parents), dict(rig.lr_pairs)

@@ -42,8 +42,8 @@ SMPL_JOINT_COUNTS = tuple(_AFTER_THE_BODY)
 # in a T-pose with Y up, and faces +Z.
 _Bone = tuple[int, int, int]
 
-# Where the pelvis rests, below the model's origin in the chest. It is within a few centimetres of
-# this for any actor. The ready rigs without fingers serve every family, so theirs lies between.
+# Where the pelvis rests, below the model's origin in the chest. Actors differ from this by up to
+# about 5 cm. The ready rigs without fingers serve every family, so theirs lies between.
 _SMPL_PELVIS: dict[int, _Bone] = {24: (0, -22, 3), 52: (0, -22, 3), 55: (0, -35, 1)}
 _BODY_PELVIS: _Bone = (0, -28, 2)
 # By each joint's name without its side.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mocax.base.checks import POSITIVE, check_choice, check_scalar
-from mocax.skeleton.landmarks import get_feet, leg_joints
+from mocax.skeleton.landmarks import count_feet, leg_joints
 from mocax.skeleton.skeleton import Skeleton
 
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
@@ -27,13 +27,6 @@ def body_size(rig: Skeleton) -> float:
 
 def human_unit(rig: Skeleton) -> float | None:
     """The metres in the usual unit that gives two legs a human length, or None if none does."""
-    legs, bones = leg_joints(rig) if _has_two_feet(rig) else [[]], np.asarray(rig.bone_offsets)
+    legs, bones = leg_joints(rig) if count_feet(rig) == 2 else [[]], np.asarray(rig.bone_offsets)
     leg = np.mean([np.linalg.norm(bones[joints], axis=-1).sum() for joints in legs])
     return next((UNITS[unit] for unit, (low, high) in HUMAN_LEGS.items() if low < leg < high), None)
-
-
-def _has_two_feet(rig: Skeleton) -> bool:
-    try:
-        return len(get_feet(rig)) == 2
-    except ValueError:
-        return False

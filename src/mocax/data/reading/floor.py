@@ -5,7 +5,7 @@ import numpy as np
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.skeleton.landmarks import get_feet, leg_joints, supporting_joints
+from mocax.skeleton.landmarks import count_feet, leg_joints, supporting_joints
 
 # How far a body's lowest joint may be from height 0, in leg lengths, if that is its file's floor.
 _TOLERANCE = 0.08
@@ -50,10 +50,6 @@ def _is_in_flight(clip: MotionArrays) -> bool:
 
 def _leg_length(clip: MotionArrays) -> float | None:
     rig = resolve.rig(clip.skeleton, "the target")
-    try:
-        has_legs = len(get_feet(rig)) >= 2
-    except ValueError:
-        has_legs = False
-    if not has_legs:
+    if count_feet(rig) < 2:
         return None
     return float(np.linalg.norm(rig.bone_offsets[leg_joints(rig)[0]], axis=-1).sum())

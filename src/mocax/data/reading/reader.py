@@ -152,18 +152,19 @@ def _entry(
     changes: tuple[object, ...]
     if isinstance(rig, Route):
         body = source_body(parsed.recording, options.root, rig.skeleton, rig.up)
-    else:
-        body = body_of(parsed.recording, options.root, rig.skeleton)
-    (body, replaced), height = without_calibration_pose(body), 0.0
-    if isinstance(rig, Route):
+        body, replaced = without_calibration_pose(body)
         at_rate = _at_rate(body, options.target_fps)
         clip, height = rig.followed(at_rate, find_floor=options.find_floor)
         up, changes = rig.target.skeleton.world_up, (rig.digest, rig.up, options.find_floor)
+        assumed_up = None if rig.shows_up else rig.up
     else:
+        body = body_of(parsed.recording, options.root, rig.skeleton)
+        body, replaced = without_calibration_pose(body)
         clip, up, turn, factor = unified(name, path, body, rig, options)
-        clip, changes = _at_rate(clip, options.target_fps), (turn, factor)
-    if not (parsed.recording.rig.world_up or (rig.shows_up if isinstance(rig, Route) else up)):
-        _warn_if_laid_down(path, body, rig.up if isinstance(rig, Route) else rig.usual_up)
+        clip, height, changes = _at_rate(clip, options.target_fps), 0.0, (turn, factor)
+        assumed_up = None if up else rig.usual_up
+    if assumed_up and not parsed.recording.rig.world_up:
+        _warn_if_laid_down(path, body, assumed_up)
     if options.center_root:
         clip = with_root_at_origin(clip)
     # Stored channels go stale when the digest changes, so what goes into it must stay as it is.
@@ -186,9 +187,9 @@ def _entry(
     return Entry(loading.apply(clip), text, facts, parsed.notes, bool(replaced))
 
 
-def _warn_if_laid_down(path: Path, body: MotionArrays, assumed: str | None) -> None:
+def _warn_if_laid_down(path: Path, body: MotionArrays, assumed: str) -> None:
     """With no floor to go by, someone who lies has the numbers of one who stands on other axes."""
-    if assumed and (axis := upright_axis(with_smpl_bones(body))) not in (None, assumed):
+    if (axis := upright_axis(with_smpl_bones(body))) not in (None, assumed):
         warnings.warn(
             f"{path} shows no floor, so it is taken to have {assumed} up like the other files, and "
             f"to show someone who lies along {axis}. If they stand, say so with a function as "
