@@ -20,10 +20,10 @@ import typer
 from scipy.spatial.transform import Rotation
 
 import mocax
-from mocax.data.reading.unify import stood_up
+from mocax.data.reading.reader import stood_up
 from mocax.skeleton.axes import AXIS_NAMES, parse_axis
-from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import limb_chains, supporting_joints
+from mocax.skeleton.parts import unit
 
 # Degrees about the body's long axis, from lying on the back.
 ROLLS = {"supine": 0, "prone": 180, "on the side": 90, "on a bench": 180}

@@ -13,11 +13,11 @@ from PIL import Image
 
 import mocax
 from mocax import camera, keypoints
-from mocax.inference.humanoid import find_humanoid
-from mocax.inference.posture import at_rest
 from mocax.pictures import figures
 from mocax.pictures.drawing import Drawing
 from mocax.pictures.plot import make_drawings
+from mocax.rigging.humanoid import find_humanoid
+from mocax.rigging.posture import at_rest
 from mocax.skeleton.tree import ancestors
 
 HERE, KEY = Path(__file__).parent, jax.random.key(3)

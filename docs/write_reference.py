@@ -7,7 +7,7 @@ from public_names import public_members, public_objects
 # A name goes on the page whose longest prefix matches the module that defines it.
 PAGES = {
     "clips": ("Clips and scenes", ["motion", "kinematics", "samples", "pictures"]),
-    "skeletons": ("Skeletons", ["skeleton", "inference", "kinematics.selection"]),
+    "skeletons": ("Skeletons", ["skeleton", "rigging", "kinematics.selection"]),
     "files": ("Files and arrays", ["io"]),
     "steps": ("Augmentation steps", ["augment", "kinematics.origin"]),
     "pipelines": ("Pipelines", ["pipeline", "base"]),

@@ -8,8 +8,8 @@ import numpy as np
 
 import mocax
 from mocax.rotations import quat_apply, quat_distance, quat_inverse, quat_multiply
-from mocax.skeleton.body import unit
 from mocax.skeleton.landmarks import sole_bones
+from mocax.skeleton.parts import unit
 from mocax.skeleton.tree import depth_first
 
 # The last rules out flips: in no frame may a joint turn much faster than the source's fastest.

@@ -8,7 +8,7 @@ import pytest
 from support import KEY, assert_close, assert_same_leaves
 
 import mocax
-from mocax.ops.windows import take_frames, window
+from mocax.ops.time import take_frames, window
 
 Pipeline = mocax.AugmentationPipeline
 OPTIONS = {"include_positions": True, "position_centering": "first"}

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.io import atomic
+from mocax.io import files
 
 WALK = mocax.samples.walk(4)
 # It runs the module as a script would, since importing the package takes seconds.
@@ -22,7 +22,7 @@ with runpy.run_path(sys.argv[1])["atomic_write"](pathlib.Path(sys.argv[2]), over
 
 
 def kill_while_writing(target):
-    done = subprocess.run([sys.executable, "-c", KILLED_WRITER, atomic.__file__, target])
+    done = subprocess.run([sys.executable, "-c", KILLED_WRITER, files.__file__, target])
     assert done.returncode == -signal.SIGKILL
     assert len([*target.parent.glob(".*.tmp")]) == 1
 
@@ -48,9 +48,9 @@ def test_the_first_save_into_a_folder_cleans_up(tmp_path):
 
 
 def test_a_running_writer_keeps_its_draft(tmp_path):
-    with atomic.atomic_write(tmp_path / "a", overwrite=False) as file:
+    with files.atomic_write(tmp_path / "a", overwrite=False) as file:
         file.write(b"whole")
-        atomic.remove_abandoned_drafts(tmp_path)
+        files.remove_abandoned_drafts(tmp_path)
     assert (tmp_path / "a").read_bytes() == b"whole"
 
 
@@ -59,9 +59,9 @@ def test_other_drafts_go_after_a_day_and_the_users_files_never(tmp_path, writer)
     draft, mine = tmp_path / f".0123abcd.{writer}{'0' * 32}.tmp", tmp_path / ".notes.tmp"
     for path in (draft, mine):
         path.touch()
-    atomic.remove_abandoned_drafts(tmp_path)
+    files.remove_abandoned_drafts(tmp_path)
     assert names(tmp_path) == {draft.name, mine.name}
     for path in (draft, mine):
         os.utime(path, (0, path.stat().st_mtime - 25 * 3600))
-    atomic.remove_abandoned_drafts(tmp_path)
+    files.remove_abandoned_drafts(tmp_path)
     assert names(tmp_path) == {mine.name}

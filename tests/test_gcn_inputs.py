@@ -10,7 +10,7 @@ import pytest
 from support import KEY, assert_close, padded, primitives
 
 import mocax
-from mocax.ops import windows
+from mocax.ops import time
 
 recipes = mocax.recipes
 STREAMS = ("joint", "bone", "joint_motion", "bone_motion")
@@ -61,7 +61,7 @@ def seeded_frames(length):
 
 
 def drawn_frames(key):
-    return lambda length: np.array(windows.random_segments(np.int32(length), FRAMES, key)[0])[None]
+    return lambda length: np.array(time.random_segments(np.int32(length), FRAMES, key)[0])[None]
 
 
 def assert_same_where_known(actual, oracle, x, tolerance=2e-5):

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.io.conversion import rescaled
+from mocax.io.recording import rescaled
 
 WALK = mocax.samples.walk(8)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mocax
-from mocax.base import hashing
+from mocax.base import backend
 
 COUNTERS = np.uint32([0, 1, 7, 2**16, 2**32 - 1])
 
@@ -13,10 +13,10 @@ COUNTERS = np.uint32([0, 1, 7, 2**16, 2**32 - 1])
 @pytest.mark.parametrize("seed", [0, 2**31 - 1])
 def test_bit_for_bit(seed):
     key = jax.random.fold_in(jax.random.key(seed), 3)
-    keys = hashing.split(key, 50)
+    keys = backend.split(key, 50)
     assert (keys == jax.random.split(key, 50)).all()
     assert (
-        hashing.fold_in(key, COUNTERS) == jax.vmap(jax.random.fold_in, (None, 0))(key, COUNTERS)
+        backend.fold_in(key, COUNTERS) == jax.vmap(jax.random.fold_in, (None, 0))(key, COUNTERS)
     ).all()
 
 
@@ -31,7 +31,7 @@ def test_bit_for_bit(seed):
 )
 def test_an_unrolled_key_draws_the_same(draw):
     keys = jax.random.split(jax.random.key(5), 3)
-    assert (jax.vmap(draw)(hashing.unrolled(keys)) == jax.vmap(draw)(keys)).all()
+    assert (jax.vmap(draw)(backend.unrolled(keys)) == jax.vmap(draw)(keys)).all()
 
 
 def test_white_noise_works_with_another_kind_of_key():

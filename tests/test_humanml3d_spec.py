@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mocax
-from mocax.features.humanml3d_clips import clip_from_humanml3d
+from mocax.features.humanml3d import clip_from_humanml3d
 
 BODY = mocax.ready_skeleton("smpl22")
 SPEC = mocax.FeatureSpec("humanml3d")

@@ -6,9 +6,9 @@ from retarget_measures import load_labelled
 from retarget_rigs import LIMBS, disguised
 
 import mocax
-from mocax.inference.from_motion import observed_body
-from mocax.inference.humanoid import SIDES, NotHumanoidError, find_humanoid
-from mocax.inference.posture import at_rest
+from mocax.rigging.humanoid import SIDES, NotHumanoidError, find_humanoid
+from mocax.rigging.infer import observed_body
+from mocax.rigging.posture import at_rest
 
 
 def parts_of(clip):

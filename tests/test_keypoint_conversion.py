@@ -10,8 +10,8 @@ import pytest
 from support import assert_close
 
 import mocax
-from mocax.inference.keypoint_conversion import Converter, convert
-from mocax.skeleton.keypoint_rigs import KEYPOINT_RIGS
+from mocax.retargeting.keypoints import Converter, convert
+from mocax.skeleton.ready import KEYPOINT_RIGS
 
 WALK = mocax.samples.walk(6)
 LIMB_JOINTS = ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 import mocax
 from mocax.cli import app
 from mocax.data.splits import ntu_sides
-from mocax.io.keypoint_files import ntu_bad_samples
+from mocax.io.keypoint_files import ntu
 
 NAMES = ["S001C001P001R001A001", "S002C002P003R001A058", "S019C003P045R002A061"]
 FRAMES = {f: [pose] for f, pose in enumerate(in_image(body(6)))}
@@ -77,7 +77,7 @@ def test_the_splits_leave_out_the_samples_that_the_authors_list_as_bad():
     for protocol in ("ntu60_xsub", "ntu60_xview", "ntu120_xsub", "ntu120_xset"):
         kept = sorted(name for side in dataset.ntu_split(protocol) for name in side.names)
         assert kept == (good if "120" in protocol else good[:1])
-    actions = [int(x) for own in ntu_bad_samples._bad_actions().values() for x in own]
+    actions = [int(x) for own in ntu._bad_actions().values() for x in own]
     assert (len(actions), sum(x <= 60 for x in actions)) == (535, 302)
 
 

@@ -10,7 +10,7 @@ from keypoint_generator import IDS, body, ntu_text, write, write_ntu
 
 import mocax
 from mocax.io import formats
-from mocax.io.keypoint_files.decimals import read_columns
+from mocax.io.keypoint_files.ntu import read_columns
 
 ACTOR, PARTNER = body(12, 0, sway=0.2), body(12, 1, x=1)
 TEXT = ntu_text(

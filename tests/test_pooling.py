@@ -14,8 +14,9 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.data.reading import pool, workers
-from mocax.io.conversion import rescaled, turn_between, with_root_turned
+from mocax.data.reading import folder as folder_module
+from mocax.data.reading import pool
+from mocax.io.recording import rescaled, turn_between, with_root_turned
 from mocax.pictures.plot import make_drawings
 from mocax.skeleton.axes import parse_axis
 
@@ -150,7 +151,7 @@ def test_a_clip_depends_on_no_name_worker_or_other_rig(mixed, plain, monkeypatch
     everything = clips(pooled(mixed))
     (plain / "metres.bvh").rename(plain / "zzz.bvh")
     assert clips(pooled(plain)).items() < everything.items()
-    monkeypatch.setattr(workers, "_PARALLEL_BYTES", 0)
+    monkeypatch.setattr(folder_module, "_PARALLEL_BYTES", 0)
     assert clips(pooled(mixed, max_workers=2)) == everything
 
 

@@ -20,7 +20,7 @@ from support import (
 )
 
 import mocax
-from mocax.skeleton.nodes import node_parents
+from mocax.skeleton.skeleton import parents_of_nodes
 
 seeds = st.integers(0, 2**31 - 1)
 angles = st.floats(-10, 10)
@@ -35,7 +35,7 @@ def clips(draw):
 
 
 def bone_lengths(clip):
-    parents = node_parents(clip.skeleton)[1:]
+    parents = parents_of_nodes(clip.skeleton)[1:]
     nodes = np.asarray(mocax.trim(clip).node_pos)
     return np.linalg.norm(nodes[:, 1:] - nodes[:, parents], axis=-1)
 

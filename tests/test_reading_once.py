@@ -11,9 +11,9 @@ from corpora import NAMES, actor, save
 from loading import mocax_caches
 
 import mocax
-from mocax.data.reading.unify import stood_up
-from mocax.inference import up_axis
-from mocax.inference.from_motion import observed_body
+from mocax.data.reading.reader import stood_up
+from mocax.rigging import up_axis
+from mocax.rigging.infer import observed_body
 from mocax.skeleton.axes import parse_axis
 
 
@@ -86,7 +86,7 @@ def test_the_quick_quantiles_are_numpys(count):
 @pytest.mark.parametrize("prepare", [False, True])
 def test_each_file_of_a_folder_is_opened_once(folder, monkeypatch, prepare):
     # Some files then vote on the rig, and others do not.
-    monkeypatch.setattr("mocax.data.reading.folder_rig._SAMPLE_FILES", 3)
+    monkeypatch.setattr("mocax.data.reading.survey._SAMPLE_FILES", 3)
     opened, real_open = collections.Counter(), Path.open
 
     def counted(path, *args, **kwargs):

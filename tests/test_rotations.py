@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from support import ORDERS, REPRESENTATIONS, assert_close, matrices
 
 from mocax import convert_rotations, rotations
-from mocax.rotations.trig import sincos
+from mocax.rotations.planes import sincos
 
 pytestmark = pytest.mark.optimised
 

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.io.conversion import rescaled
+from mocax.io.recording import rescaled
 
 FRAMES = 9
 BODY = [-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19]

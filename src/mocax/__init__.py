@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from mocax import camera, keypoints, metrics, rotations, samples, steps, text
-from mocax.augment.bones import scale_bones
+from mocax import camera, keypoints, metrics, recipes, rotations, samples, steps, text
+from mocax.augment.body import scale_bones
 from mocax.augment.length import (
     center_crop,
     pad,
@@ -23,7 +23,6 @@ from mocax.augment.noise import (
 )
 from mocax.augment.occlusion import mask_between, mask_body_parts, mask_frames, mask_joints
 from mocax.augment.planting import plant_feet
-from mocax.augment.results import Masked, Mixed
 from mocax.augment.retime import (
     random_crop_resize,
     random_trim,
@@ -43,7 +42,7 @@ from mocax.augment.space import (
     translate,
 )
 from mocax.augment.speed import dropout_arrays, resample, speed_perturbation_arrays
-from mocax.augment.traits import handles_streams, stream_support
+from mocax.augment.traits import Masked, Mixed, handles_streams, stream_support
 from mocax.base.checks import debug_checks
 from mocax.features.align import align
 from mocax.features.describe import (
@@ -54,22 +53,15 @@ from mocax.features.describe import (
 )
 from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
 from mocax.features.graph import get_adjacency
-from mocax.features.humanml3d import from_humanml3d, prepare_humanml3d, to_humanml3d
-from mocax.features.humanml3d_clips import clip_from_humanml3d
+from mocax.features.humanml3d import (
+    clip_from_humanml3d,
+    from_humanml3d,
+    prepare_humanml3d,
+    to_humanml3d,
+)
+from mocax.features.layouts import unpack_from_ctv, unpack_from_flat, unpack_from_tvc
 from mocax.features.packing import foot_contacts, pack_to_ctv, pack_to_flat, pack_to_tvc
 from mocax.features.spec import FeatureSpec
-from mocax.features.unpacking import unpack_from_ctv, unpack_from_flat, unpack_from_tvc
-from mocax.inference.from_motion import infer_rig
-from mocax.inference.info import (
-    build_fk_topology,
-    find_mismatched_end_site_pairs,
-    get_body_partitions,
-    get_edge_list,
-    get_feet,
-    get_lr_pairs,
-    get_node_lr_pairs,
-    get_skeleton_info,
-)
 from mocax.io.body_models import BodyModels
 from mocax.io.keypoint_files.ntu import ntu_labels
 from mocax.io.keypoint_files.pyskl import from_pyskl
@@ -82,18 +74,27 @@ from mocax.kinematics.origin import Origin, find_origin
 from mocax.kinematics.selection import select_joints
 from mocax.metrics.measures import bone_length_drift, floor_penetration, foot_sliding, jerk
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import map_batch
+from mocax.motion.batching import map_batch, stack, trim, unstack
 from mocax.motion.convert import convert_arrays
 from mocax.motion.scene import Scene
-from mocax.motion.stacking import stack, trim, unstack
 from mocax.pictures.plot import plot
-from mocax.pipeline import recipes
 from mocax.pipeline.control import one_of, some_of, views, visibility, was_mirrored
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.samplers import Choice, LogUniform, Normal, Uniform
 from mocax.pipeline.step import AugmentationStep, StepRecord
 from mocax.retargeting.fit import fit_rotations
 from mocax.retargeting.retargeter import Retargeter, retarget
+from mocax.rigging.infer import infer_rig
+from mocax.rigging.info import (
+    build_fk_topology,
+    find_mismatched_end_site_pairs,
+    get_body_partitions,
+    get_edge_list,
+    get_feet,
+    get_lr_pairs,
+    get_node_lr_pairs,
+    get_skeleton_info,
+)
 from mocax.rotations import convert_rotations
 from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, ready_skeleton, smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton

@@ -11,7 +11,7 @@ from mocax.augment.image import (
     rotate_2d,
 )
 from mocax.features.heatmaps import heatmaps
-from mocax.inference.keypoint_conversion import Converter, convert
+from mocax.retargeting.keypoints import Converter, convert
 
 __all__ = [
     "Converter",

@@ -13,14 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.base import hashing
+from mocax.base import backend
 from mocax.base.arrays import Array, Flag, Scalar, is_traced, namespace
 from mocax.base.backend import in_one_kernel, materialize
 from mocax.base.checks import Rule, check_scalar
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
-from mocax.rotations.trig import sincos
+from mocax.rotations.planes import Planes, sincos
 
 # One number, or the ends of a uniform draw.
 Range = Scalar | Sequence[Scalar]
@@ -73,7 +72,7 @@ def _white_or_smooth(
 @functools.partial(jax.jit, static_argnames="vertices")
 def _white_vectors(key: jax.Array, clip: WorkingClip, vertices: int) -> Planes:
     """Standard normal vectors from two words each: x and y by Box and Muller's method, and z."""
-    first, second = hashing.words(key, _counters(clip, vertices))
+    first, second = backend.words(key, _counters(clip, vertices))
     radius = jnp.sqrt(-2 * jnp.log((1 + _symmetric_uniform(first >> 9, 23)) / 2))
     spare_bits = (first & 0x1FF) << 9 | second & 0x1FF
     sine, cosine = sincos(math.pi * _symmetric_uniform(spare_bits, 18))
@@ -87,7 +86,7 @@ def _white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
 
     Random bits are the main cost on a CPU, so each vector is made from two words.
     """
-    angle_bits, axis_bits = hashing.words(key, _counters(clip, clip.num_joints))
+    angle_bits, axis_bits = backend.words(key, _counters(clip, clip.num_joints))
     angle = _normal(angle_bits)
     height = _symmetric_uniform(axis_bits >> 16, 16)
     sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16))
@@ -136,7 +135,7 @@ def _knot_weights(frames: int, correlation_frames: Array) -> tuple[Array, Array]
 
 
 def _normals(key: jax.Array, count: int) -> Array:
-    return materialize(jax.random.normal(hashing.unrolled(key), (count,), np.float32))
+    return materialize(jax.random.normal(backend.unrolled(key), (count,), np.float32))
 
 
 def _normal(bits: Array) -> Array:

@@ -9,15 +9,14 @@ from mocax.augment.occlusion import happens, random_runs
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS
 from mocax.base.arrays import Array, Flag, Scalar, is_traced
-from mocax.base.backend import materialize
+from mocax.base.backend import materialize, unrolled
 from mocax.base.checks import BELOW_ONE, NON_NEGATIVE, PROBABILITY, check_count
-from mocax.base.hashing import unrolled
 from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.tracks import CONFIDENCE, PRESENT, Track
 from mocax.motion.working import WorkingClip, hold_last_frame
-from mocax.ops.centering import restarted
 from mocax.ops.missing import Bridge, hide, known_joints
+from mocax.ops.space import restarted
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import parts_of

@@ -12,18 +12,16 @@ import numpy as np
 
 from mocax.augment.draws import Range, checked_range
 from mocax.augment.occlusion import masked
-from mocax.augment.results import Masked
 from mocax.augment.step import augmentation
-from mocax.augment.traits import only_2d
+from mocax.augment.traits import Masked, only_2d
 from mocax.base.arrays import Array, Scalar, namespace
+from mocax.base.backend import unrolled
 from mocax.base.checks import FINITE, NON_NEGATIVE, POSITIVE, SHARE, check_choice
-from mocax.base.hashing import unrolled
 from mocax.motion import resolve
-from mocax.motion.missing import first_known
 from mocax.motion.validation import box_of_size
-from mocax.motion.working import WorkingClip
+from mocax.motion.working import WorkingClip, first_known
 from mocax.ops import image
-from mocax.ops.rigid import refuse_lifting_target
+from mocax.ops.space import refuse_lifting_target
 from mocax.rotations.planes import Planes
 
 # How many windows a random crop tries before it takes the central square.

@@ -14,9 +14,8 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.working import WorkingClip, usable_length
-from mocax.ops import windows
-from mocax.ops.time import even_map
-from mocax.ops.windows import Picks, take_frames
+from mocax.ops import time
+from mocax.ops.time import Picks, even_map, take_frames
 
 _CLIPS = MotionArrays | Scene | WorkingClip
 
@@ -38,7 +37,7 @@ def pad(clip: Motion, *, num_frames: int) -> Motion:
         (128, 90)
     """
     length, count = _real_length(clip, "pad"), check_count("num_frames", num_frames)
-    return take_frames(clip, windows.window(length, count), keeps_start=True)
+    return take_frames(clip, time.window(length, count), keeps_start=True)
 
 
 @picks_frames
@@ -59,7 +58,7 @@ def center_crop(clip: Motion, *, num_frames: int, world_up: str | None = None) -
         [43.0, 44.0, 45.0, 46.0]
     """
     length, count = _real_length(clip, "center_crop"), check_count("num_frames", num_frames)
-    return take_frames(clip, windows.central_window(length, count), world_up)
+    return take_frames(clip, time.central_window(length, count), world_up)
 
 
 @picks_frames
@@ -84,7 +83,7 @@ def random_crop(
         [1.0, 1.0, 1.0]
     """
     length, count = _real_length(clip, "random_crop"), check_count("num_frames", num_frames)
-    return take_frames(clip, windows.random_window(length, count, check_key(key)), world_up)
+    return take_frames(clip, time.random_window(length, count, check_key(key)), world_up)
 
 
 _METHODS: dict[str, Any] = {
@@ -135,9 +134,9 @@ def sample_temporal(
     count, views = check_count("clip_length", clip_length), check_count("num_samples", num_samples)
     if mode == "train":
         keys = [check_key(key)] if views == 1 else jax.random.split(check_key(key), views)
-        chosen = [windows.random_segments(length, count, own) for own in keys]
+        chosen = [time.random_segments(length, count, own) for own in keys]
     else:
-        chosen = [windows.even_segments(length, count, view, views) for view in range(views)]
+        chosen = [time.even_segments(length, count, view, views) for view in range(views)]
     samples = [_take(data, frames, world_up) for frames in chosen]
     return samples[0] if views == 1 else _stacked(samples)
 
@@ -186,7 +185,7 @@ def sliding_window(
     starts = xp.arange(0, capacity - size + 1, stride, dtype=np.int32)
 
     def window_from(start: Array) -> Any:
-        return _take(data, windows.window(length, size, start), world_up)
+        return _take(data, time.window(length, size, start), world_up)
 
     batch = _stacked([*map(window_from, starts)]) if xp is np else jax.vmap(window_from)(starts)
     return (batch, starts + size <= length) if isinstance(data, _CLIPS) else batch
@@ -224,7 +223,7 @@ def standardize_length(
         wide = compute_dtype(data)
         time_map = even_map(length, np.asarray(count, np.int32), count, wide)
         return time_map.blend(data.astype(wide)).astype(data.dtype)
-    chosen = (windows.window if method == "pad" else windows.central_window)(length, count)
+    chosen = (time.window if method == "pad" else time.central_window)(length, count)
     widths = [(0, count - int(chosen.length))] + [(0, 0)] * (data.ndim - 1)
     return namespace(data).pad(
         data[chosen.frames[: chosen.length]], widths, constant_values=pad_value

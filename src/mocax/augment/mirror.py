@@ -9,7 +9,6 @@ import numpy as np
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array
 from mocax.base.backend import materialize
-from mocax.inference.mirror import joint_reflections
 from mocax.kinematics.forward import pose
 from mocax.kinematics.positions import Positions
 from mocax.motion import resolve
@@ -17,15 +16,14 @@ from mocax.motion.resolve import PairList
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import image
-from mocax.ops.centering import restarted
 from mocax.ops.missing import hide
-from mocax.ops.rigid import as_shift, flip, move, reflected, refuse_lifting_target
+from mocax.ops.space import as_shift, flip, move, reflected, refuse_lifting_target, restarted
+from mocax.rigging.mirror import joint_reflections
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
-from mocax.skeleton import nodes
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import Skeleton, bone_pairs, parents_of_nodes
 from mocax.skeleton.symmetry import (
     Pairs,
     Symmetry,
@@ -134,7 +132,7 @@ def _mirror(
         out = out.replace(skeleton=_mirror_bones(clip.skeleton, pairs, frames))
     symmetries = {"joint_pos": symmetry}
     if clip.node_pos is not None:
-        node_parents = nodes.node_parents(tree) if tree else None
+        node_parents = parents_of_nodes(tree) if tree else None
         symmetries["node_pos"] = find_symmetry(node_pairs, len(clip.node_pos[0]), node_parents)
     positions = {x: _mirror_positions(out, rig, x, symmetries[x], dim) for x in clip.positions}
     out = out.replace(**positions)
@@ -193,7 +191,7 @@ def mirrored_skeleton(rig: Skeleton) -> Skeleton:
 
 def _mirror_bones(skeleton: Skeleton, pairs: Pairs, frames: np.ndarray) -> Skeleton:
     parents, joints = skeleton.bone_parents, skeleton.num_joints
-    symmetry = find_symmetry(nodes.bone_pairs(skeleton, pairs), len(parents), parents)
+    symmetry = find_symmetry(bone_pairs(skeleton, pairs), len(parents), parents)
     maps = bone_maps(parents, symmetry, frames)
     offsets = skeleton.bone_offsets
     bones = (maps.astype(offsets.dtype) * offsets[symmetry.partner, None]).sum(axis=-1)

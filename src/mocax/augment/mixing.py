@@ -10,30 +10,34 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.occlusion import random_parts
-from mocax.augment.results import Mixed
 from mocax.augment.step import augmentation
+from mocax.augment.traits import Mixed
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY
-from mocax.kinematics.chain import accumulate, with_bones_changed
-from mocax.kinematics.facing import heading
-from mocax.kinematics.origin import origin_of, removed_origin
-from mocax.kinematics.posing import posed_if_possible
-from mocax.kinematics.positions import bone_vectors, zero_unless
+from mocax.kinematics.forward import accumulate, with_bones_changed
+from mocax.kinematics.origin import heading, origin_of, removed_origin
+from mocax.kinematics.positions import bone_vectors, posed_if_possible, zero_unless
 from mocax.motion import resolve
-from mocax.motion.missing import bone_joints
 from mocax.motion.tracks import PRESENT
-from mocax.motion.working import WorkingClip, nan_unless
-from mocax.ops import blending, windows
-from mocax.ops.centering import on_ground, root_start
+from mocax.motion.working import WorkingClip, bone_joints, nan_unless
+from mocax.ops import blending, time
 from mocax.ops.image import in_image_of
 from mocax.ops.missing import hide
-from mocax.ops.rigid import Linear, as_shift, move, refuse_lifting_target
-from mocax.ops.scenes import of_everyone, of_lead
+from mocax.ops.space import (
+    Linear,
+    as_shift,
+    move,
+    of_everyone,
+    of_lead,
+    on_ground,
+    refuse_lifting_target,
+    root_start,
+)
 from mocax.ops.time import stretch
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.rotations.turns import Turn
-from mocax.skeleton import nodes
+from mocax.rotations.quaternion import Turn
+from mocax.skeleton import skeleton
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.landmarks import limb_chains, parts_of
 from mocax.skeleton.parts import LIMBS
@@ -151,9 +155,7 @@ def swap_time_span(
     first, second = _matched(clip, other, "swap_time_span", align)
     length = clip.length.astype(clip.dtype)
     count = jnp.round(length * jnp.asarray(fraction, clip.dtype)).astype(np.int32)
-    since = jnp.minimum(clip.frames, clip.length - 1) - windows.random_start(
-        clip.length, count, key
-    )
+    since = jnp.minimum(clip.frames, clip.length - 1) - time.random_start(clip.length, count, key)
     inside = (since >= 0) & (since < count)
     out = blending.splice(first, second, inside)
     if align:
@@ -219,7 +221,7 @@ def _with_grafted_bones(
     turn, changes = _turn_to(first, second, rig), {}
     is_theirs = _bones_of(swapped, rig)
     for name, points in first.positions.items():
-        parents = rig.parents if name == "joint_pos" else nodes.node_parents(rig)
+        parents = rig.parents if name == "joint_pos" else skeleton.parents_of_nodes(rig)
         rows = is_theirs[np.array(range(rig.num_joints) if name == "joint_pos" else rig.node_bones)]
         theirs = turn(bone_vectors(second.positions[name], parents))
         steps = zero_unless(rows, planes.subtract(theirs, bone_vectors(points, parents)))

@@ -12,10 +12,10 @@ from mocax.augment.traits import TRACKS, only_3d
 from mocax.base.arrays import Scalar
 from mocax.base.backend import in_one_kernel
 from mocax.base.checks import NON_NEGATIVE
-from mocax.kinematics.posing import turned_joints
+from mocax.kinematics.positions import turned_joints
 from mocax.motion.working import WorkingClip
-from mocax.ops.rigid import move
-from mocax.rotations import axis_angle, planes
+from mocax.ops.space import move
+from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes
 
 # Not compiled whole, since a concrete `correlation_frames` decides what is drawn.
@@ -172,6 +172,6 @@ def _jitter(
 
 @jax.jit
 def _as_quaternions(turns: Planes, sigma: Scalar) -> Planes:
-    return axis_angle.to_quat(
+    return encoding.axis_angle_to_quat(
         in_one_kernel(planes.scale(turns, jnp.asarray(sigma, turns[0].dtype)))
     )

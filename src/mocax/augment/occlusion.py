@@ -7,20 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.results import Masked
 from mocax.augment.step import augmentation
+from mocax.augment.traits import Masked
 from mocax.base.arrays import Array, Scalar
+from mocax.base.backend import unrolled
 from mocax.base.checks import (
     NON_NEGATIVE,
     PROBABILITY,
     check_choice,
     check_count,
 )
-from mocax.base.hashing import unrolled
 from mocax.motion import resolve
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
-from mocax.ops import windows
+from mocax.ops import time
 from mocax.ops.missing import hide, visible_joints
 from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.parts import LIMBS, PARTS
@@ -152,7 +152,7 @@ def mask_between(
     margins = check_count("before", before) + check_count("after", after)
     room = jnp.maximum(clip.length - margins, 0)
     count = jnp.minimum(jnp.round(jnp.minimum(gap, clip.frame_count)).astype(np.int32), room)
-    since = clip.frames - before - windows.random_start(room, count, key)
+    since = clip.frames - before - time.random_start(room, count, key)
     return masked(clip, ((since >= 0) & (since < count))[:, None], fill)
 
 
@@ -172,7 +172,7 @@ def random_parts(rig: Skeleton, parts: Sequence[str], count: int, key: jax.Array
     if check_count("count", count) > len(names):
         raise ValueError(f"count={count} is more than the {len(names)} parts")
     members = np.array(names)[:, None] == np.array(parts_of(rig))[None]
-    return (members & windows.random_subset(len(names), count, key)[:, None]).any(axis=0)
+    return (members & time.random_subset(len(names), count, key)[:, None]).any(axis=0)
 
 
 def random_runs(key: jax.Array, clip: WorkingClip, span: int, rate: Scalar) -> Array:

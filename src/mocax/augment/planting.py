@@ -12,14 +12,12 @@ from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
 from mocax.kinematics import contacts, planting
-from mocax.kinematics.chain import accumulate
-from mocax.kinematics.forward import pose
-from mocax.kinematics.posing import posed
-from mocax.kinematics.positions import between
-from mocax.kinematics.two_bone import reach
+from mocax.kinematics.forward import accumulate, pose
+from mocax.kinematics.planting import reach
+from mocax.kinematics.positions import between, posed
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
-from mocax.ops import windows
+from mocax.ops import time
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply
@@ -110,7 +108,7 @@ def _fitted(reference: WorkingClip, clip: WorkingClip) -> WorkingClip:
         raise ValueError(f"reference has length {clean.length}, and the clip {clip.length}")
     if clean.frame_count == clip.frame_count:
         return clean
-    return windows.take_frames(clean, windows.window(clean.length, clip.frame_count))
+    return time.take_frames(clean, time.window(clean.length, clip.frame_count))
 
 
 def _pose(clip: WorkingClip, rig: Skeleton) -> _Posed:

@@ -6,22 +6,24 @@ from typing import Any, overload
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.keywords import Step
 from mocax.augment.occlusion import masked
-from mocax.augment.results import Masked
-from mocax.augment.step import augmentation
-from mocax.augment.traits import declare, only_3d
+from mocax.augment.step import Step, augmentation
+from mocax.augment.traits import Masked, declare, only_3d
 from mocax.base.arrays import Array, as_float_array, is_traced
 from mocax.base.checks import check_count, report
-from mocax.kinematics.posing import posed_if_possible, turned_joints
-from mocax.kinematics.positions import find_positions, posing_encoding
+from mocax.kinematics.positions import (
+    find_positions,
+    posed_if_possible,
+    posing_encoding,
+    turned_joints,
+)
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip, bounded_length, enter, hold_last_frame
-from mocax.ops import rigid
+from mocax.ops import space
 from mocax.ops.time import interpolate, map_of_times
-from mocax.rotations import axis_angle, planes
+from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes
 
 
@@ -131,11 +133,13 @@ def move(
     if rotation is not None:
         resolve.require_dims(clip, 3, "move with rotation=")
         rotation, clip = _checked(clip, "rotation", rotation, (3,))
-        clip = rigid.rotated(clip, axis_angle.to_quat(rigid.as_shift(rotation, clip)), about)
+        clip = space.rotated(
+            clip, encoding.axis_angle_to_quat(space.as_shift(rotation, clip)), about
+        )
     if translation is not None:
         shapes = (clip.dims,), (clip.frame_count, clip.dims)
         translation, clip = _checked(clip, "the translation of move", translation, *shapes)
-        clip = rigid.move(clip, _as_planes(translation[..., None, :], clip), "move")
+        clip = space.move(clip, _as_planes(translation[..., None, :], clip), "move")
     return clip
 
 
@@ -164,7 +168,9 @@ def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
         raise ValueError("turn_joints needs joint_rot, and this clip has none")
     shape = (clip.frame_count, clip.num_joints, 3)
     rotations, clip = _checked(clip, "rotations", rotations, shape[1:], shape)
-    return turned_joints(clip, axis_angle.to_quat(_as_planes(rotations, clip)), "turn_joints")
+    return turned_joints(
+        clip, encoding.axis_angle_to_quat(_as_planes(rotations, clip)), "turn_joints"
+    )
 
 
 @augmentation(is_compiled=False, hides=True, reads_rotations=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar, is_traced
-from mocax.base.backend import by_platform, in_one_kernel, materialize
+from mocax.base.backend import by_platform, in_one_kernel, materialize, unrolled
 from mocax.base.checks import (
     BELOW_ONE,
     FINITE,
@@ -21,16 +21,14 @@ from mocax.base.checks import (
     check_count,
     check_natural,
 )
-from mocax.base.hashing import unrolled
-from mocax.kinematics.posing import posed_if_possible
+from mocax.kinematics.positions import posed_if_possible
 from mocax.motion.working import WorkingClip, hold_last_frame
-from mocax.ops import windows
-from mocax.ops.centering import restarted
+from mocax.ops import time
 from mocax.ops.missing import known_rows
+from mocax.ops.space import restarted
 from mocax.ops.time import TimeMap, displaced_map, even_map, interpolate
 from mocax.rotations import planes, quaternion
-from mocax.rotations.planes import Planes
-from mocax.rotations.trig import sincos
+from mocax.rotations.planes import Planes, sincos
 
 T = TypeVar("T")
 
@@ -66,7 +64,7 @@ def random_crop_resize(
     count, least = check_count("num_frames", num_frames), check_count("min_frames", min_frames)
     kept = jnp.floor(clip.length.astype(clip.dtype) * fraction).astype(np.int32)
     kept = jnp.minimum(jnp.maximum(kept, least), clip.length)
-    start, length = windows.random_start(clip.length, kept, key), jnp.full_like(kept, count)
+    start, length = time.random_start(clip.length, kept, key), jnp.full_like(kept, count)
     before, after, between = even_map(kept, length, count, clip.dtype)
     out = interpolate(clip, TimeMap(before + start, after + start, between), length)
     return posed_if_possible(out)
@@ -111,8 +109,8 @@ def random_trim(
     most = jnp.minimum(clip.length, capacity)
     units = jnp.maximum((most - extra) // check_count("unit", unit) - spare, 1)
     length = jnp.minimum(units * unit + extra, most)
-    start = windows.random_start(clip.length, length, key)
-    return windows.take_frames(clip, windows.window(start + length, capacity, start))
+    start = time.random_start(clip.length, length, key)
+    return time.take_frames(clip, time.window(start + length, capacity, start))
 
 
 @augmentation(strength=BELOW_ONE)
@@ -169,7 +167,7 @@ def reverse_time(clip: WorkingClip) -> WorkingClip:
         >>> mocax.reverse_time(clip).source_frame[:3].tolist()
         [89.0, 88.0, 87.0]
     """
-    return windows.played_backwards(clip)
+    return time.played_backwards(clip)
 
 
 @augmentation(frames=FINITE, fraction=FINITE)

@@ -13,7 +13,7 @@ from mocax.kinematics.origin import Origin, origin_of, removed_origin, restored_
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops.image import mapped_about
-from mocax.ops.rigid import (
+from mocax.ops.space import (
     Linear,
     move,
     refuse_lifting_target,
@@ -22,7 +22,7 @@ from mocax.ops.rigid import (
     stretched,
     turn_about,
 )
-from mocax.rotations import euler, planes
+from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes
 
 _POSITIONS_ALONE = frozenset({"root_pos", "joint_pos", "node_pos", TRACKS})
@@ -87,7 +87,7 @@ def rotate_3d(
         True
     """
     angles = planes.scale(_constants(clip, z, y, x), math.pi / 180 if degrees else 1)
-    return rotated(clip, materialize(euler.to_quat(angles, ["ZYX"])), about)
+    return rotated(clip, materialize(encoding.euler_to_quat(angles, ["ZYX"])), about)
 
 
 @augmentation(x=FINITE, y=FINITE, z=FINITE)

@@ -10,6 +10,7 @@ import numpy as np
 from mocax.augment.step import augmentation
 from mocax.augment.traits import Sizing
 from mocax.base.arrays import Array, Scalar, is_traced, jit_unless_numpy, namespace
+from mocax.base.backend import unrolled
 from mocax.base.checks import (
     BELOW_ONE,
     MAX_FRAMES,
@@ -18,11 +19,10 @@ from mocax.base.checks import (
     check_count,
     check_scalar,
 )
-from mocax.base.hashing import unrolled
-from mocax.motion.capacity import rounded_up
+from mocax.motion.batching import rounded_up
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.working import WorkingClip
-from mocax.ops import windows
+from mocax.ops import time
 from mocax.ops.time import TimeMap, interpolate, refilled, stretch
 from mocax.rotations import planes
 
@@ -107,7 +107,7 @@ def speed_perturbation_arrays(
     capacity = check_count("num_frames", num_frames)
     if not is_traced(window_position) and window_position == 0:
         return stretch(clip, length, capacity)
-    start = windows.start_at(length, capacity, jnp.asarray(window_position, clip.dtype))
+    start = time.start_at(length, capacity, jnp.asarray(window_position, clip.dtype))
     return stretch(clip, length, capacity, start, keeps_start=False)
 
 

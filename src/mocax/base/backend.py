@@ -1,20 +1,25 @@
-"""Telling XLA where one kernel ends and the next begins. No result changes.
-
-Each hint takes effect when a function is lowered, for the platform that it is compiled for. That
-need not be this machine's default one.
-"""
+"""Writing maths so that XLA runs it well. No result changes."""
 
 import collections
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
+from jax.extend.random import define_prng_impl
 from jax.interpreters import ad, batching, mlir
 
-from mocax.base.arrays import namespace
+from mocax.base.arrays import Array, Flag, is_traced, namespace
+from mocax.base.pytree import rows_of
+
+# --- Telling XLA where one kernel ends and the next begins. No result changes.
+#
+# Each hint takes effect when a function is lowered, for the platform that it is compiled for. That
+# need not be this machine's default one.
 
 T = TypeVar("T")
 Arrays = Sequence[jax.Array]
@@ -109,3 +114,121 @@ ad.primitive_transposes[_kernel_end] = _transpose
 batching.primitive_batchers[_kernel_end] = _vmap
 mlir.register_lowering(_kernel_end, mlir.lower_fun(_end_elsewhere))
 mlir.register_lowering(_kernel_end, mlir.lower_fun(_end_on_cpu), platform="cpu")
+
+
+# --- JAX's own random bits, bit for bit, in a form that its CPU back end runs well.
+#
+# There JAX runs the Threefry hash (Salmon et al. 2011) as a loop. That is a dozen kernels to
+# compile for each call, and a trip through memory for each round. Written out, it is one kernel.
+
+THREEFRY = "threefry2x32"
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+def as_threefry(keys: jax.Array) -> jax.Array:
+    """Threefry keys, which the other functions here need, made from keys of any kind.
+
+    Under `vmap`, rbg keys draw everything from the first key of the batch. A clip's draws would
+    then depend on the clips beside it.
+    """
+    if jax.random.key_impl(keys) == THREEFRY:
+        return keys
+    high = low = np.uint32(0)
+    for word in jnp.moveaxis(jax.random.key_data(keys), -1, 0):
+        high, low = _threefry(high, low, word)
+    return jax.random.wrap_key_data(jnp.stack([high, low], axis=-1), impl=THREEFRY)
+
+
+def unrolled(key: jax.Array) -> jax.Array:
+    """A key from which `jax.random` draws the same values as from `key`, but without a loop.
+
+    Its dtype is private, so it must not reach a user's function.
+    """
+    if not jax.config.values.get("jax_threefry_partitionable", True):
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_UNROLLED)
+
+
+def words(key: jax.Array, counters: Array | np.uint32) -> tuple[Array, Array]:
+    """Two random 32-bit words for each of the uint32 `counters`: the data of `fold_in`'s keys."""
+    return in_one_kernel(_threefry(*jax.random.key_data(key), counters))
+
+
+def fold_in(key: jax.Array, counters: Array | np.uint32) -> jax.Array:
+    """`jax.random.fold_in` of each of the uint32 `counters`."""
+    return jax.random.wrap_key_data(_fold_in(jax.random.key_data(key), counters), impl=THREEFRY)
+
+
+def split(key: jax.Array, count: int) -> jax.Array:
+    """`jax.random.split`."""
+    data = jax.random.key_data(jax.random.split(unrolled(key), count))
+    return jax.random.wrap_key_data(data, impl=THREEFRY)
+
+
+def _fold_in(data: Array, counters: Any) -> jax.Array:
+    return jnp.stack(in_one_kernel(_threefry(data[0], data[1], counters)), axis=-1)
+
+
+def _counters(shape: tuple[int, ...]) -> jax.Array:
+    """Flat, since the CPU back end would unroll the hash along every short axis."""
+    return jnp.arange(math.prod(shape), dtype=np.uint32).reshape((-1,) if shape else ())
+
+
+def _random_bits(data: jax.Array, bit_width: int, shape: tuple[int, ...]) -> jax.Array:
+    assert bit_width == 32, "draws are in 32 bits, so that x64 does not change them"
+    first, second = _threefry(data[0], data[1], _counters(shape))
+    return materialize(first ^ second).reshape(shape)
+
+
+_UNROLLED: Any = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jax.random.key_data(jax.random.key(seed, impl=THREEFRY)),
+    split=lambda data, shape: _fold_in(data, _counters(shape)).reshape(*shape, 2),
+    random_bits=_random_bits,
+    fold_in=_fold_in,
+    name="unrolled_threefry2x32",
+)
+
+
+@jax.jit
+def _threefry(high: Array, low: Array, counters: Array | np.uint32) -> tuple[Array, Array]:
+    schedule = high, low, high ^ low ^ _PARITY
+    a, b = jnp.broadcast_arrays(high, counters + low)
+    for group in range(5):
+        for bits in _ROTATIONS[group % 2]:
+            a = a + b
+            b = a ^ (b << bits | b >> 32 - bits)
+        a, b = a + schedule[(group + 1) % 3], b + schedule[(group + 2) % 3] + (group + 1)
+    return a, b
+
+
+# --- Loops, branches and stores that run as they are in NumPy, and compile to little in JAX.
+
+
+def fold(step: Callable[[T, Any], T], state: T, table: Any) -> T:
+    """Call `step` on each row of the constant `table` in turn. JAX compiles it only once."""
+    if namespace(state) is not np:
+        return jax.lax.scan(lambda old, row: (step(old, row), None), state, table)[0]
+    for row in rows_of(table):
+        state = step(state, row)
+    return state
+
+
+def branch(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
+    """`compute()` if the `condition` holds, which may be traced."""
+    if is_traced(condition):
+        return jax.lax.cond(condition, compute, lambda: otherwise)
+    return compute() if condition else otherwise
+
+
+def stored(values: tuple[Array, ...]) -> tuple[Array, ...]:
+    """`materialize`, in one kernel for all the planes, which compiles faster."""
+    xp = namespace(values)
+    return values if xp is np else tuple(materialize(xp.stack(xp.broadcast_arrays(*values))))
+
+
+def columns(rows: Array, like: Array) -> tuple[Array, ...]:
+    """(K, C) `rows` as C planes of shape (K, 1), in the dtype of `like`."""
+    return tuple(x[:, None] for x in rows.astype(like.dtype).T)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, is_traced
-from mocax.base.hashing import as_threefry
+from mocax.base.backend import as_threefry
 
 # Frame indices stay exact in float32 up to here: 38 hours at 120 frames a second.
 MAX_FRAMES = 2**24

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from mocax.base import hashing
+from mocax.base import backend
 from mocax.base.arrays import Array
 from mocax.base.checks import check_key
 
@@ -88,9 +88,9 @@ def clip_keys(key: Any, rows: Array) -> jax.Array:
         return shard_key(key, rows)
     axes = _axes_that_share(key, rows) if _tracks_variation() else _only_manual_axis()
     if not axes:
-        return hashing.split(key, count)
+        return backend.split(key, count)
     first = jax.lax.axis_index(axes).astype(np.uint32) * count
-    return hashing.fold_in(key, first + jnp.arange(count, dtype=np.uint32))
+    return backend.fold_in(key, first + jnp.arange(count, dtype=np.uint32))
 
 
 def local_partners(keys: jax.Array, rows: Array) -> Array:

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 import typer
 
-from mocax.cli import console, options
+from mocax.cli import console
+from mocax.cli.console import Overwrite, Seed, Source, with_load_flags
 from mocax.cli.files import (
     Outputs,
     body_among,
@@ -24,20 +25,20 @@ from mocax.cli.files import (
 from mocax.cli.inspect import mirror_problem, up_axis_problem
 from mocax.cli.people import refuse_keypoints
 from mocax.data.buckets import bucket_size
-from mocax.data.reading.jumps import calibration_note, without_calibration_pose
+from mocax.data.reading.repairs import calibration_note, without_calibration_pose
 from mocax.io.formats import alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
+from mocax.motion.batching import pad
 from mocax.motion.scene import Motion, clips_of
-from mocax.motion.stacking import pad
 from mocax.pipeline.pipeline import AugmentationPipeline
 
 
-@options.with_load_flags()
+@with_load_flags()
 def augment(
-    source: options.Source,
+    source: Source,
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for the copies.")],
     copies: Annotated[int, typer.Option(min=1, max=100_000, help="Copies of each clip.")] = 1,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the copies.")] = True,
     to: Annotated[
         str | None,
@@ -45,7 +46,7 @@ def augment(
     ] = None,
     *,
     loading: LoadOptions,
-    overwrite: options.Overwrite = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Save copies of clips that are turned, mirrored, noised and changed in speed."""
     with console.errors_end_the_command():

@@ -1,16 +1,25 @@
-"""What the commands print: progress, and one plain line for each thing that goes wrong."""
+"""What the commands share: their flags, and what they print."""
 
 import contextlib
+import functools
+import inspect
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from mocax.base.progress import with_progress
-from mocax.io.load import FILE_ERRORS
+from mocax.base.checks import POSITIVE, check_scalar
+from mocax.base.messages import with_progress
+from mocax.io.body_models import GENDERS, BodyModels
+from mocax.io.formats import format_names
+from mocax.io.load import FILE_ERRORS, LoadOptions
+from mocax.skeleton.axes import AXIS_NAMES
+
+# --- What the commands print: progress, and one plain line for each thing that goes wrong.
 
 _KEYWORD = re.compile(
     r"\b(root|take|fps|unit|up_axis|target_\w+|file_pattern|skip_errors|classes|overwrite"
@@ -80,3 +89,117 @@ def in_options(error: Exception | str) -> str:
 
 def _as_flag(keyword: re.Match[str]) -> str:
     return f"--{keyword[1].replace('_', '-')}" + " " * bool(keyword[2])
+
+
+# --- The flags that the commands share.
+
+Command = Callable[..., None]
+
+
+def _checked_fps(fps: float | None) -> float | None:
+    """Check the rate while the flags are parsed, so that the error names the flag."""
+    if fps is not None:
+        with errors_end_the_command():
+            check_scalar("--fps", fps, POSITIVE)
+    return fps
+
+
+Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="IN", help=f"A {format_names()} file, or a folder of them at any depth."
+    ),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")]
+Fps = Annotated[
+    float | None,
+    typer.Option(
+        callback=_checked_fps, help="The true frame rate of files that state a wrong one."
+    ),
+]
+
+_TAKE_HELP = (
+    f"The {format_names(lambda x: x.has_takes)} take, by name or index. "
+    "By default all for a folder of results, and otherwise the first."
+)
+_PAIR_HELP = "Two joints that swap in a mirror. Give every pair."
+_JOINTS_HELP = "Of SMPL files: 22 for the body, 24, or with fingers 52 or 55."
+_MODELS_HELP = "Your .npz model that gives SMPL files their bones. Give it once for each model."
+# By the name of their field in `LoadOptions`.
+_LOAD_FLAGS = {
+    "take": Annotated[str | None, typer.Option(help=_TAKE_HELP)],
+    "fps": Fps,
+    "root": Annotated[str | None, typer.Option(help="Keep just this joint and those below it.")],
+    "up_axis": Annotated[str | None, typer.Option(help=f"One of {', '.join(AXIS_NAMES)}.")],
+    "lr_pairs": Annotated[
+        list[str] | None, typer.Option("--pair", metavar="LEFT=RIGHT", help=_PAIR_HELP)
+    ],
+    "num_joints": Annotated[int | None, typer.Option(help=_JOINTS_HELP)],
+    "body_models": Annotated[
+        list[str] | None, typer.Option(metavar="GENDER=FILE", help=_MODELS_HELP)
+    ],
+    "num_people": Annotated[
+        int | None, typer.Option(min=1, help="Of keypoints: how many people to keep.")
+    ],
+    "image_size": Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="WIDTH HEIGHT", help="Of 2D keypoints: the size of their image."),
+    ],
+}
+
+
+def parsed_unit(text: str | None) -> str | float | None:
+    """A unit's name, or its length in metres."""
+    return text if text is None or text.isalpha() else float(text)
+
+
+def with_load_flags(*names: str) -> Callable[[Command], Command]:
+    """Give a command the flags `names` of `load`, by default all of them.
+
+    They take the place of its parameter `loading`, which receives them as `LoadOptions`.
+    """
+    flags = [
+        inspect.Parameter(
+            x, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_LOAD_FLAGS[x]
+        )
+        for x in names or _LOAD_FLAGS
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            with errors_end_the_command():
+                loading = _load_options({flag.name: arguments.pop(flag.name) for flag in flags})
+            command(**arguments, loading=loading)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [x for old in own for x in (flags if old.name == "loading" else [old])]
+        # Typer reads both.
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {x.name: x.annotation for x in parameters}
+        return run
+
+    return decorate
+
+
+def _load_options(flags: dict[str, Any]) -> LoadOptions:
+    if (root := flags.get("root")) and root.isdecimal():
+        flags["root"] = int(root)
+    pairs = flags.get("lr_pairs") or []
+    if any(pair.count("=") != 1 for pair in pairs):
+        raise ValueError(f"each --pair must be LEFT=RIGHT, got {pairs}")
+    flags["lr_pairs"] = [pair.split("=") for pair in pairs] or None
+    if models := flags.pop("body_models", None):
+        flags["body_models"] = _body_models(models)
+    return LoadOptions(**flags)
+
+
+def _body_models(flags: list[str]) -> BodyModels:
+    paths: dict[str, list[str]] = {gender: [] for gender in GENDERS}
+    for flag in flags:
+        gender, _, path = flag.partition("=")
+        if gender.lower() not in paths or not path:
+            raise ValueError(f"each --body-models must be {'|'.join(GENDERS)}=FILE, got {flag!r}")
+        paths[gender.lower()].append(path)
+    return BodyModels(**paths)

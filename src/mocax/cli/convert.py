@@ -8,7 +8,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from mocax.cli import console, options
+from mocax.cli import console
+from mocax.cli.console import Overwrite, Source, parsed_unit, with_load_flags
 from mocax.cli.files import (
     Outputs,
     body_among,
@@ -21,15 +22,15 @@ from mocax.cli.files import (
 )
 from mocax.cli.people import convert_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
-from mocax.data.reading.target import target_files
-from mocax.io.atomic import atomic_write
+from mocax.data.reading.route import target_files
+from mocax.io.files import atomic_write
 from mocax.io.formats import FORMATS, alternatives, format_of, writable_suffixes
 from mocax.io.load import LoadOptions
 from mocax.kinematics.forward import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
+from mocax.skeleton.landmarks import metres_in
 from mocax.skeleton.ready import MIXAMO_15
-from mocax.skeleton.units import metres_in
 
 _ARRAY = ".npy"
 
@@ -57,11 +58,9 @@ def _format_choices() -> str:
     return alternatives(suffix[1:] for suffix in _output_suffixes())
 
 
-@options.with_load_flags(
-    "take", "fps", "root", "up_axis", "num_joints", "body_models", "num_people"
-)
+@with_load_flags("take", "fps", "root", "up_axis", "num_joints", "body_models", "num_people")
 def convert(
-    source: options.Source,
+    source: Source,
     output: Annotated[
         Path,
         typer.Argument(
@@ -90,7 +89,7 @@ def convert(
     ] = None,
     *,
     loading: LoadOptions,
-    overwrite: options.Overwrite = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Convert clips to another format or rig, or to .npy world positions, (frames, joints, 3)."""
     file_format, rig = _format_and_rig(to or ())
@@ -108,7 +107,7 @@ def convert(
         if mixamo15 and (joints or suffix != _ARRAY):
             raise ValueError("--mixamo15 writes an .npy array, and picks the joints itself")
         paths = outside_output(found, source, output)
-        given = options.parsed_unit(unit)
+        given = parsed_unit(unit)
         metres = None if given is None else metres_in(given, "--unit")
         retargeting = rig and Retargeting(paths, source, rig, joint_maps, loading, find_floor)
     names = MIXAMO_15 if mixamo15 else joints and [name.strip() for name in joints.split(",")]

@@ -10,14 +10,15 @@ import numpy as np
 import typer
 
 from mocax import samples
-from mocax.cli import console, options
+from mocax.cli import console
+from mocax.cli.console import Seed, with_load_flags
 from mocax.cli.people import refuse_keypoints
 from mocax.cli.preview import caption, picture_path
 from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.stacking import stack, unstack
+from mocax.motion.batching import stack, unstack
 from mocax.pictures.plot import plot
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import StepRecord
@@ -26,7 +27,7 @@ _SECONDS_TIMED = 1.0
 _ROWS_PICTURED = 4
 
 
-@options.with_load_flags("fps", "body_models")
+@with_load_flags("fps", "body_models")
 def demo(
     folder: Annotated[
         Path | None,
@@ -43,7 +44,7 @@ def demo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the picture.")] = False,
     batch_size: Annotated[int, typer.Option(min=1, max=16384, help="Clips in a batch.")] = 256,
     frames: Annotated[int, typer.Option(min=2, max=4096, help="Frames in a clip.")] = 64,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     *,
     loading: LoadOptions,
 ) -> None:

@@ -5,14 +5,12 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.cli import console
-from mocax.data.reading.folder import find_clip_files
+from mocax.data.reading.folder import find_clip_files, takes_of_files
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.takes import takes_of_files
-from mocax.io.atomic import remove_abandoned_drafts
+from mocax.io.files import InputFiles, real_name, remove_abandoned_drafts
 from mocax.io.formats import format_names, format_of
-from mocax.io.inputs import InputFiles, real_name
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, read
 from mocax.io.recording import Recording
 from mocax.io.save import save

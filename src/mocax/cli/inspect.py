@@ -9,21 +9,22 @@ import numpy as np
 import typer
 
 from mocax.augment.mirror import mirrored_skeleton
-from mocax.cli import console, options
+from mocax.cli import console
+from mocax.cli.console import with_load_flags
 from mocax.cli.files import body_among, find_inputs
 from mocax.cli.people import inspect_people, keypoint_inputs
 from mocax.cli.retargeting import RIG_CHOICES, JointMaps, Retargeting
 from mocax.data.reading.folder import stacking_key
-from mocax.data.reading.jumps import find_jumps
-from mocax.inference.info import get_body_partitions
+from mocax.data.reading.repairs import find_jumps
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions, read
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion.arrays import MotionArrays
+from mocax.rigging.info import get_body_partitions
+from mocax.skeleton.compare import group_by_rig
 from mocax.skeleton.landmarks import get_feet
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import mirror_obstacle
-from mocax.skeleton.voting import group_by_rig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class _Summary:
     problems: list[str]
 
 
-@options.with_load_flags()
+@with_load_flags()
 def inspect(
     source: Annotated[
         Path,

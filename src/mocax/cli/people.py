@@ -9,16 +9,15 @@ from mocax.cli import console
 from mocax.cli.files import Outputs
 from mocax.data.reading.folder import find_clip_files
 from mocax.data.reading.keypoint_folder import named_keypoint_clips
-from mocax.inference.keypoint_conversion import convert, keypoint_rig
-from mocax.io.atomic import atomic_write
+from mocax.io.files import atomic_write
 from mocax.io.formats import FORMATS, alternatives, format_names
 from mocax.io.load import LoadOptions
 from mocax.io.people import KeypointClip, find_people, holds_keypoints, load_people
 from mocax.io.save import save
 from mocax.motion.scene import Scene
 from mocax.motion.tracks import CONFIDENCE
-from mocax.skeleton.keypoint_rigs import KEYPOINT_RIGS
-from mocax.skeleton.ready import ready_skeleton
+from mocax.retargeting.keypoints import convert, keypoint_rig
+from mocax.skeleton.ready import KEYPOINT_RIGS, ready_skeleton
 
 # By its file or folder, to which the name of its video is added if that holds several.
 Clips = dict[Path, KeypointClip]

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from mocax.cli import console, options
+from mocax.cli import console
+from mocax.cli.console import Overwrite, parsed_unit, with_load_flags
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, parsed_joint_maps
 from mocax.data.corpus.prepare import preprocess_directory
 from mocax.io.formats import format_names
@@ -18,7 +19,7 @@ from mocax.io.load import LoadOptions
 _UNITLESS_FORMATS = format_names(lambda x: x.metres_per_unit is None)
 
 
-@options.with_load_flags()
+@with_load_flags()
 def prepare(
     folder: Annotated[
         Path,
@@ -64,7 +65,7 @@ def prepare(
     workers: Annotated[int | None, typer.Option(min=1, help="By default, one a core.")] = None,
     *,
     loading: LoadOptions,
-    overwrite: options.Overwrite = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Read a folder into a file for training."""
     with console.errors_end_the_command(), console.warnings_as_notes():
@@ -83,7 +84,7 @@ def prepare(
             target_fps=target_fps,
             target_world_up=target_world_up,
             target_unit=target_unit,
-            unit=options.parsed_unit(unit),
+            unit=parsed_unit(unit),
             file_pattern=file_pattern,
             skip_errors=skip_errors,
             max_workers=workers,

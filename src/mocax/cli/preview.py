@@ -9,25 +9,26 @@ from typing import Annotated, Any
 import jax
 import typer
 
-from mocax.cli import console, options
+from mocax.cli import console
 from mocax.cli.augment import standard_for
+from mocax.cli.console import Overwrite, Seed, with_load_flags
 from mocax.cli.files import read_take
 from mocax.cli.people import read_scene
 from mocax.cli.retargeting import RIG_CHOICES, FindFloor, JointMaps, Retargeting, require_rig
 from mocax.data.buckets import bucket_size
-from mocax.data.reading.target import target_files
+from mocax.data.reading.route import target_files
+from mocax.io.files import InputFiles
 from mocax.io.formats import format_names
-from mocax.io.inputs import InputFiles
 from mocax.io.load import LoadOptions
 from mocax.io.people import find_people, holds_keypoints
+from mocax.motion.batching import stack, unstack
 from mocax.motion.scene import Motion
-from mocax.motion.stacking import stack, unstack
 from mocax.pictures.plot import check_picture_path, plot
 from mocax.pipeline.control import was_mirrored
 from mocax.pipeline.step import StepRecord
 
 
-@options.with_load_flags()
+@with_load_flags()
 def preview(
     file: Annotated[Path, typer.Argument(help=f"A {format_names()} file, or keypoints.")],
     output: Annotated[
@@ -35,7 +36,7 @@ def preview(
         typer.Option(help="A sheet, or a .gif. By default a new NAME-preview.png here."),
     ] = None,
     draws: Annotated[int, typer.Option(min=1, max=35, help="Augmented copies to show.")] = 5,
-    seed: options.Seed = 0,
+    seed: Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the draws.")] = True,
     to: Annotated[
         str | None,
@@ -45,7 +46,7 @@ def preview(
     find_floor: FindFloor = True,
     *,
     loading: LoadOptions,
-    overwrite: options.Overwrite = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Save a picture of a clip and of what the standard pipeline, or retargeting, makes of it."""
     with console.errors_end_the_command(), console.warnings_as_notes():

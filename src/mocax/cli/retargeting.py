@@ -11,11 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from mocax.cli.files import read_take, relative_name
-from mocax.data.reading.names import clip_name
+from mocax.data.reading.folder import clip_name, takes_of_files
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import Pool
 from mocax.data.reading.route import Route, source_body
-from mocax.data.reading.takes import takes_of_files
 from mocax.io.load import LoadOptions
 from mocax.motion.arrays import MotionArrays
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mocax.motion.batching import stack
 from mocax.motion.scene import Motion
-from mocax.motion.stacking import stack
 
 _SMALLEST = 128
 _FRAMES_IN_A_BATCH = 8192

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.data.channels.store import Store
 from mocax.data.copies import span_name, take_name
 from mocax.data.corpus.columns import Runs
-from mocax.data.reading.small_files import read_text
+from mocax.data.reading.labels import read_text
 from mocax.data.source import CAPTION
 from mocax.data.spans import SpanStore
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from mocax.base.arrays import default_float
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.data.captioning import BySpan, Caption, by_span, captioned, read_captions, read_lines
 from mocax.data.channels.store import Store
-from mocax.data.reading.small_files import read_bytes
+from mocax.data.reading.labels import read_bytes
 from mocax.data.source import Source
 from mocax.features.humanml3d import (
     FPS,

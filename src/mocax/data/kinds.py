@@ -9,7 +9,7 @@ from mocax.base.arrays import Array, compute_dtype, namespace
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.tracks import KINDS, Timing, Track, make_track, retimed_signal
-from mocax.ops.windows import Picks
+from mocax.ops.time import Picks
 
 # The kinds of channels that only repeat what the clip holds, and so are read from it again.
 VISIBILITY, JOINT_QUATS = "visibility", "joint_quats"

@@ -13,7 +13,7 @@ from mocax.data.kinds import ChannelKind, as_signal, declared, signal_window
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.validation import STREAMS
-from mocax.ops.windows import Picks
+from mocax.ops.time import Picks
 
 MOTION = "motion"
 

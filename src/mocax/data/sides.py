@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, is_traced, namespace
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source, Unpaired, is_captions
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mocax.base.messages import listed
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.base.text import listed
 from mocax.data.kinds import ChannelKind
 from mocax.skeleton.skeleton import Skeleton
 from mocax.text import side_pairs

@@ -19,7 +19,7 @@ from mocax.data.kinds import as_signal, signal_window
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source
 from mocax.motion.scene import Motion
-from mocax.ops.windows import window
+from mocax.ops.time import window
 
 
 def window_runs(

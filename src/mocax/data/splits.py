@@ -10,11 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from mocax.base.checks import check_choice
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.data.copies import groups_with_copies
 from mocax.data.source import Source
-from mocax.io.keypoint_files.ntu import ntu_labels
-from mocax.io.keypoint_files.ntu_bad_samples import is_bad_sample
+from mocax.io.keypoint_files.ntu import is_bad_sample, ntu_labels
 
 T = TypeVar("T")
 _Cost = tuple[int, int, float]

@@ -28,8 +28,8 @@ from mocax.data.sides import keeping_sides, transformed_side, unpaired
 from mocax.data.source import Unpaired
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import pad, trim
 from mocax.motion.scene import Scene
-from mocax.motion.stacking import pad, trim
 from mocax.motion.tracks import VISIBLE
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import StepRecord, open_keywords

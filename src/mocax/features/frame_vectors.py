@@ -6,8 +6,8 @@ import numpy as np
 
 from mocax.base.arrays import Array, as_float_array, jit_unless_numpy, namespace
 from mocax.features.describe import describe_features
+from mocax.features.layouts import unpack_from_flat
 from mocax.features.spec import FeatureSpec
-from mocax.features.unpacking import unpack_from_flat
 from mocax.kinematics.origin import Origin, find_origin, restored_origin
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations, convert_arrays
@@ -15,7 +15,7 @@ from mocax.motion.resolve import require_dims, require_one_clip, upright_rig
 from mocax.motion.working import enter, leave, zero_padding
 from mocax.rotations import planes
 from mocax.rotations.encoding import Encoding
-from mocax.rotations.turns import Turn
+from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import Axis, left_and_forward
 from mocax.skeleton.landmarks import foot_joints
 from mocax.skeleton.skeleton import Skeleton, require_skeleton

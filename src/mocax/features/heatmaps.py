@@ -10,14 +10,13 @@ from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.features.derive import Derivation
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.people import per_person
-from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.scene import Motion, Scene, clips_of, per_person
 from mocax.motion.validation import joint_count
 from mocax.motion.working import nan_unless
 from mocax.ops import image
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.skeleton.names import find_joint
+from mocax.skeleton.tree import find_joint
 
 Limbs = tuple[tuple[int, int], ...]
 

@@ -7,14 +7,13 @@ import numpy as np
 from mocax.base.arrays import Array, Scalar, jit_unless_numpy
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.features.derive import Derivation
+from mocax.features.describe import DEFAULT_STREAMS
 from mocax.features.spec import FeatureSpec
-from mocax.features.vocabulary import DEFAULT_STREAMS
 from mocax.kinematics.contacts import MAX_HEIGHT, MAX_SPEED
 from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.people import per_person
-from mocax.motion.scene import Motion
+from mocax.motion.scene import Motion, per_person
 from mocax.motion.working import nan_unless, zero_padding
 
 

@@ -10,33 +10,48 @@ import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
 from mocax.base.checks import POSITIVE, check_choice, check_count, check_key, check_scalar
-from mocax.features import framing, humanml3d_clips, layouts
-from mocax.features.centering import leading_path, moved, point_streams, shared_origin
+from mocax.features import framing, humanml3d, layouts
 from mocax.features.derive import Derivation, Derived, Vectors, is_carried
-from mocax.features.describe import FeatureDescriptor, GraphDescriptor, describe_clip, row_counts
-from mocax.features.framing import Framed, Streams
-from mocax.features.unpacking import unpack_like
-from mocax.features.vocabulary import (
+from mocax.features.describe import (
     DEFAULT_STREAMS,
     HUMANML3D,
     VOCABULARY,
+    FeatureDescriptor,
+    GraphDescriptor,
     check_streams,
+    describe_clip,
+    row_counts,
     stream_table,
     track_name,
 )
+from mocax.features.framing import (
+    Framed,
+    Streams,
+    leading_path,
+    moved,
+    point_streams,
+    shared_origin,
+)
+from mocax.features.layouts import unpack_like
 from mocax.kinematics import contacts
 from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import checked_batch, map_clips
-from mocax.motion.missing import node_joints
-from mocax.motion.people import per_person
-from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.scene import Motion, Scene, clips_of, per_person
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.validation import CENTERINGS
-from mocax.motion.working import WorkingClip, enter, leave, nan_unless, usable_length, zero_padding
-from mocax.ops.centering import Start, ground_shift, root_start
-from mocax.ops.windows import Picks, take_frames
+from mocax.motion.working import (
+    WorkingClip,
+    enter,
+    leave,
+    nan_unless,
+    node_joints,
+    usable_length,
+    zero_padding,
+)
+from mocax.ops.space import Start, ground_shift, root_start
+from mocax.ops.time import Picks, take_frames
 
 M = TypeVar("M", MotionArrays, Scene)
 
@@ -157,7 +172,7 @@ class FeatureSpec:
         """
         keys, chunk_size = checked_batch(batch, self._checked_key(key), chunk_size)
         if _drops_last_frame(self.streams):
-            humanml3d_clips.check_clip(clips_of(batch))
+            humanml3d.check_clip(clips_of(batch))
         return _tensors(self, batch, keys, chunk_size)
 
     def derive(self, clip: Motion, *, key: jax.Array | None = None) -> dict[str, Array]:
@@ -283,7 +298,7 @@ class FeatureSpec:
         if centering == "first":
             resolve.require_dims(clip, 3, "position_centering='first'")
         if _drops_last_frame(self.streams):
-            humanml3d_clips.check_clip(clip)
+            humanml3d.check_clip(clip)
         if self.center_root and clip.has_positions:
             resolve.centering(clip.position_centering, "center_root=True")
         computed = [x for x in self.streams if x in VOCABULARY and x != CONFIDENCE]

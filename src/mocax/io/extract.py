@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import Array, compute_dtype, default_float
 from mocax.base.checks import check_choice
-from mocax.inference.mirror import with_world_up
 from mocax.kinematics.forward import pose
 from mocax.kinematics.selection import regraft
 from mocax.motion import resolve
@@ -18,12 +17,13 @@ from mocax.motion.convert import convert_arrays, reencode
 from mocax.motion.tracks import CONFIDENCE, READERS_TRACKS
 from mocax.motion.validation import CENTERINGS, SPACES
 from mocax.motion.working import enter
-from mocax.ops.centering import place, root_start
+from mocax.ops.space import place, root_start
+from mocax.rigging.mirror import with_world_up
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import CHANNELS, Encoding
 from mocax.skeleton.compare import require_same_frames, with_fields_of
-from mocax.skeleton.names import bare_names
 from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.tree import bare_names
 
 _BLOCK_ROTATIONS = 2**14
 

@@ -14,10 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from mocax.io.recording import MAX_NODES, Recording, Request, Take
+from mocax.io.recording import MAX_NODES, Recording, Request, Take, frame_rate
 from mocax.io.scene_graph import MAX_POSES, rigid_joints
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.rates import frame_rate
 from mocax.skeleton.skeleton import Skeleton
 
 WORKER = Path(__file__).with_name("fbx_worker.py")

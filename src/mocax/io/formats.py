@@ -8,8 +8,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from mocax.io.bvh import read_bvh
-from mocax.io.bvh_writer import write_bvh
+from mocax.io.bvh import read_bvh, write_bvh
 from mocax.io.fbx import fbx_takes, read_fbx
 from mocax.io.gltf.reader import gltf_takes, holds_animation, read_gltf
 from mocax.io.gltf.writer import write_glb
@@ -17,8 +16,7 @@ from mocax.io.keypoint_files import estimators
 from mocax.io.keypoint_files.ntu import is_ntu, ntu_labels, read_ntu
 from mocax.io.keypoint_files.sightings import Sightings
 from mocax.io.recording import Recording, Request, Take
-from mocax.io.smpl import holds_poses, read_smpl
-from mocax.io.smpl_writer import write_smpl
+from mocax.io.smpl import holds_poses, read_smpl, write_smpl
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,18 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
-from mocax.inference.from_motion import infer_rig, observed_up_axis
 from mocax.io.body_models import BodyModels
 from mocax.io.bvh import starts_as_bvh
 from mocax.io.extract import Extraction, on_rig
 from mocax.io.formats import FORMATS, Format, alternatives, format_names, format_of
 from mocax.io.people import find_people, holds_keypoints, load_people
-from mocax.io.recording import LineError, Recording, Request, body_of
+from mocax.io.recording import LineError, Recording, Request, body_of, rounded_rate
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.rates import rounded_rate
+from mocax.motion.batching import stack
 from mocax.motion.scene import Scene
-from mocax.motion.stacking import stack
 from mocax.motion.validation import box_of_size
+from mocax.rigging.infer import infer_rig, observed_up_axis
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, check_smpl_joints
 from mocax.skeleton.skeleton import Skeleton, require_skeleton

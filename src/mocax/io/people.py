@@ -12,7 +12,7 @@ from mocax.io.formats import (
     keypoint_suffixes,
 )
 from mocax.io.keypoint_files.sightings import NobodyError, rig_for, scene_of
-from mocax.motion.rates import rounded_rate
+from mocax.io.recording import rounded_rate
 from mocax.motion.scene import Scene
 
 # Options of `load` that need rotations or bones, with the values that ask for neither.

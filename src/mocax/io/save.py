@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from mocax.io.atomic import atomic_write
 from mocax.io.export import require_exportable
+from mocax.io.files import atomic_write
 from mocax.io.formats import FORMATS, Format, alternatives, format_names, writable_suffixes
 from mocax.motion import resolve
 from mocax.motion.scene import Motion, Scene, clips_of

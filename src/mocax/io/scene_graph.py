@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mocax.rotations import convert_rotations, quaternion
-from mocax.skeleton.body import unit
+from mocax.skeleton.parts import unit
 from mocax.skeleton.tree import ancestors
 
 # Joints times frames: 40 minutes of a Mixamo rig at 120 frames a second.

@@ -1,35 +1,42 @@
-"""Clips from SMPL, SMPL-H and SMPL-X poses."""
+"""Reading and writing SMPL, SMPL-H and SMPL-X poses."""
 
 import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from mocax.inference.from_motion import observed_body
-from mocax.inference.posture import body_up
-from mocax.inference.up_axis import STANDING_COSINE, possible_up_axes
-from mocax.io.body_models import FAMILIES, BodyModels, finite_array
+from mocax.io.body_models import FAMILIES, BodyModels, finite_array, gender_name, mean_betas
+from mocax.io.export import bones_of, in_float64
 from mocax.io.extract import Extraction
 from mocax.io.npz import Npz
-from mocax.io.recording import Recording, Request
+from mocax.io.recording import Recording, Request, metres_per_unit, rescaled, rounded_rate
 from mocax.io.smpl_keys import (
+    AMASS_RATES,
     RATE_KEYS,
+    FileFacts,
     Parameters,
     is_take,
     model_tracks,
     number,
+    original_keys,
     take_of_arrays,
     take_of_keys,
 )
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.rates import rounded_rate
-from mocax.rotations import axis_angle, matrix
+from mocax.motion.batching import trim
+from mocax.motion.convert import convert_arrays
+from mocax.motion.tracks import SMPL_EXPRESSION
+from mocax.rigging.infer import observed_body
+from mocax.rigging.posture import body_up
+from mocax.rigging.up_axis import STANDING_COSINE, possible_up_axes
+from mocax.rotations import encoding
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.body import unit
-from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.compare import frame_difference
+from mocax.skeleton.landmarks import metres_in, parts_of
+from mocax.skeleton.parts import unit
 from mocax.skeleton.ready import (
     SMPL_JOINT_COUNTS,
     is_average_pelvis,
@@ -37,6 +44,10 @@ from mocax.skeleton.ready import (
     smpl_skeleton,
     usual_pelvis,
 )
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.tree import bare_names
+
+# --- Clips from SMPL, SMPL-H and SMPL-X poses.
 
 # What `save` adds to AMASS's keys.
 SAVED_OFFSETS, SAVED_UP_AXIS = "mocax_offsets", "mocax_up_axis"
@@ -250,11 +261,104 @@ def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: Parameters) -> s
 
 def _pelvis_up(poses: np.ndarray) -> np.ndarray:
     """The mean direction in the world of the pelvis's own Y axis, which runs up the spine."""
-    turns = axis_angle.to_quat(tuple(poses[:, 0].T))
-    return np.mean(matrix.quat_to_rotmat(turns)[1::3], axis=-1)
+    turns = encoding.axis_angle_to_quat(tuple(poses[:, 0].T))
+    return np.mean(encoding.quat_to_rotmat(turns)[1::3], axis=-1)
 
 
 def _stays_between(path: np.ndarray, axis: str, low: float, high: float) -> bool:
     """Whether the heights do, apart from the lowest and the highest tenth."""
     heights, tenth = np.sort(path @ parse_axis(axis).vector), len(path) // 10
     return bool(low < heights[tenth] and heights[-1 - tenth] < high)
+
+
+# --- Writing a clip of an SMPL rig as AMASS stores its poses.
+
+# As many betas as AMASS has.
+_MEAN_BODY = {"betas": np.zeros(16), "gender": "neutral"}
+# In metres. It is more than actors' pelvises differ by, and less than the families' do.
+_PELVIS_SPREAD = 0.1
+
+
+def write_smpl(
+    clip: MotionArrays,
+    file: BinaryIO,
+    *,
+    unit: str | float | None = None,
+    betas: Any = None,
+    gender: Any = None,
+    num_joints: int | None = None,
+) -> None:
+    assert clip.skeleton is not None
+    rig, clip = clip.skeleton, trim(clip)
+    order, facts = _smpl_order(rig), FileFacts.of(clip)
+    # The body's 22 joints are written as SMPL-H, as most of AMASS is.
+    usual = facts.family if facts else len(order) if len(order) in FAMILIES else 52
+    if (family := num_joints or usual) not in FAMILIES:
+        raise ValueError(f"num_joints must be one of {list(FAMILIES)}, got {num_joints!r}")
+    # One model's coefficients mean nothing in another.
+    facts = facts if family == usual else None
+    body, bones = _in_metres(convert_arrays(in_float64(clip), to_repr="axisangle"), order, unit)
+    poses = np.zeros((clip.frame_count, family, 3))
+    shared = shared_joints(family, len(order))
+    joints = np.take(order, rows_in(len(order), shared))
+    poses[:, rows_in(family, shared)] = np.asarray(body.joint_rot)[:, joints]
+    pelvis = facts.pelvis if facts else _pelvis(None if betas is None else bones, family)
+    trans = np.asarray(body.root_pos) - pelvis
+    arrays: dict[str, Any] = {"poses": poses.reshape(len(poses), -1), "trans": trans, **_MEAN_BODY}
+    arrays |= dict.fromkeys(AMASS_RATES, clip.fps)
+    if facts:
+        arrays |= original_keys(facts, clip, poses, trans)
+    elif family == 55 and SMPL_EXPRESSION in clip.tracks:
+        arrays["expression"] = clip.track(SMPL_EXPRESSION)
+    given = {
+        "betas": None if betas is None else mean_betas(betas),
+        "gender": None if gender is None else gender_name(gender),
+        SAVED_OFFSETS: None if bones is None else np.vstack([pelvis, bones[1:]]),
+        SAVED_UP_AXIS: rig.world_up,
+    }
+    arrays |= {key: value for key, value in given.items() if value is not None}
+    np.savez(file, **arrays)
+
+
+def _pelvis(actors_bones: np.ndarray | None, family: int) -> np.ndarray:
+    """Where the written model's pelvis rests. Most rigs have a root offset that is no model's."""
+    usual = usual_pelvis(family)
+    if actors_bones is None or is_average_pelvis(own := actors_bones[0]):
+        return usual
+    return own if np.linalg.norm(own - usual) < _PELVIS_SPREAD else usual
+
+
+def _smpl_order(rig: Skeleton) -> list[int]:
+    """The rig's joints in SMPL's order. Raises if it is another rig."""
+    place = {name.lower(): joint for joint, name in enumerate(bare_names(rig.joint_names))}
+    smpl = smpl_skeleton(rig.num_joints if rig.num_joints in SMPL_JOINT_COUNTS else 22)
+    order = [place.get(name, -1) for name in smpl.joint_names]
+    parents = [-1, *(order[parent] for parent in smpl.parents[1:])]
+    if sorted(zip(order, parents, strict=True)) != list(enumerate(rig.parents)):
+        raise ValueError(
+            "an .npz file holds SMPL poses, and this clip's joints are not those of smpl_skeleton; "
+            "retarget it to ready_skeleton('smpl22'), or save it as .glb or .bvh"
+        )
+    return order
+
+
+def _in_metres(
+    clip: MotionArrays, order: list[int], unit: Any
+) -> tuple[MotionArrays, np.ndarray | None]:
+    """The clip, and its bones in SMPL's order if it has any."""
+    assert clip.skeleton is not None
+    if clip.skeleton.offsets is None:
+        return rescaled(clip, metres_in(unit or "m", "unit")), None
+    clip = rescaled(clip, metres_per_unit(clip.skeleton, unit))
+    offsets, translations = bones_of(clip)
+    if len(translations) > 1:
+        raise ValueError(
+            "SMPL's joints cannot slide; drop the translations with clip.replace(joint_trans=None)"
+        )
+    adult = ready_skeleton("smpl22")
+    if difference := frame_difference(adult, adult.replace(offsets=offsets[order[:22]])):
+        raise ValueError(
+            f"this rig has SMPL's joints but other joint axes ({difference}); "
+            "retarget the clip to ready_skeleton('smpl22')"
+        )
+    return clip, offsets[order]

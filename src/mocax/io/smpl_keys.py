@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mocax.base.arrays import as_float_array
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.io.body_models import finite_array, gender_name
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import SMPL_BETAS, SMPL_DMPLS, SMPL_EXPRESSION, SMPL_FILE, Track

@@ -1,31 +1,221 @@
-"""How far a prediction is from its target.
-
-Either side is a clip, a scene, a batch of them, or an array of shape (..., F, J, C). Padding and
-missing joints are left out, and so is NaN in the target. NaN in the prediction gives NaN.
-"""
+"""How far a prediction is from its target."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from mocax.base.arrays import Array, jit_unless_numpy, namespace
-from mocax.base.checks import POSITIVE, check_scalar
-from mocax.metrics import procrustes
-from mocax.metrics.comparing import (
-    Joints,
-    Pair,
-    paired,
-    positions_of,
-    require_comparable,
-    rotations_of,
-    weights_of,
+from mocax.base.arrays import (
+    Array,
+    as_float_array,
+    compute_dtype,
+    is_traced,
+    jit_unless_numpy,
+    namespace,
 )
-from mocax.metrics.means import Sum
-from mocax.motion.missing import fill_rotations
-from mocax.motion.scene import Motion, Scene
-from mocax.motion.working import nan_unless
+from mocax.base.checks import POSITIVE, check_scalar
+from mocax.features.derive import Derivation
+from mocax.metrics.means import Sum, over_everyone
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.tracks import CONFIDENCE
+from mocax.motion.working import fill_rotations, nan_unless
 from mocax.rotations import convert_rotations, planes, quat_distance
+from mocax.rotations.encoding import Encoding
+
+# --- A prediction and its target as two arrays of one shape, and the weight of each joint in them.
+
+
+class Joints(NamedTuple):
+    """One side of a comparison.
+
+    Attributes:
+        values: (..., F, J, C) positions or rotations.
+        known: (..., F, J) False in the padding and where the confidence is zero.
+        encoding: How rotations are stored.
+    """
+
+    values: Array
+    known: Array
+    encoding: Encoding | None = None
+
+
+class Pair(NamedTuple):
+    """Both sides' (..., F, J, C) values, which are zero wherever the (..., F, J) weight is."""
+
+    predicted: Array
+    target: Array
+    weights: Array
+
+
+def positions_of(given: Any, name: str) -> Joints:
+    """World positions. A joint that is NaN, but not marked as missing, stays NaN."""
+    if isinstance(given, MotionArrays | Scene):
+        return Joints(*over_everyone(_world_joints, given))
+    points = _joint_array(given, name)
+    if points.shape[-1] not in (2, 3):
+        raise ValueError(f"{name} must have shape (..., frames, joints, 3), got {points.shape}")
+    return Joints(points, np.ones(points.shape[:-1], bool))
+
+
+def rotations_of(given: Any, name: str, representation: str | None, euler_orders: Any) -> Joints:
+    """Parent-local rotations as they are stored. The keywords describe what does not say."""
+    if not isinstance(given, MotionArrays | Scene):
+        values = _joint_array(given, name)
+        if representation is None:
+            raise ValueError(f"{name} is an array, so pass representation=, such as '6d' or 'quat'")
+        encoding = resolve.stored_as(values.shape, None, None, representation, euler_orders)
+        return Joints(values, np.ones(values.shape[:-1], bool), encoding)
+    clip = clips_of(given)
+    if clip.joint_rot is None:
+        raise ValueError(f"{name} has no joint_rot; mocax.fit_rotations finds them from positions")
+    own_orders = clip.skeleton and clip.skeleton.euler_orders
+    known = namespace(clip).broadcast_to(clip.mask[..., None], clip.joint_rot.shape[:-1])
+    return Joints(
+        clip.joint_rot,
+        known & (clip.track(CONFIDENCE) > 0) if CONFIDENCE in clip.tracks else known,
+        resolve.encoding(clip, clip.representation or representation, own_orders or euler_orders),
+    )
+
+
+def weights_of(predicted: Joints, target: Joints, mask: Any, *, has_people: bool) -> Array:
+    """(..., F, J) the `mask`, and zero where either side is not known or the target is NaN."""
+    if (shape := predicted.known.shape) != target.known.shape:
+        raise ValueError(
+            f"predicted has {shape} frames and joints, but target has {target.known.shape}; "
+            "bring both to one shape"
+        )
+    xp, dtype = namespace(predicted[:2], target[:2], mask), compute_dtype(predicted[0], target[0])
+    is_gap = xp.isnan(target.values).any(axis=-1)
+    weights = (
+        xp.ones(shape, dtype) if mask is None else _mask(mask, shape, has_people).astype(dtype)
+    )
+    return xp.where(predicted.known & target.known & ~is_gap, weights, 0)
+
+
+def paired(predicted: Array, target: Array, weights: Array) -> Pair:
+    """Zero what has no weight, so that no NaN there reaches a gradient."""
+    if predicted.shape != target.shape:
+        raise ValueError(f"predicted has shape {predicted.shape}, but target has {target.shape}")
+    xp, counts = namespace(predicted, target, weights), (weights != 0)[..., None]
+    ours, theirs = (xp.where(counts, x.astype(weights.dtype), 0) for x in (predicted, target))
+    return Pair(ours, theirs, weights)
+
+
+def require_comparable(predicted: Any, target: Any) -> None:
+    """Raise if two clips say that their joints, axes or rates differ."""
+    facts: dict[str, Callable[[Motion], Any]] = {
+        "frame rate": lambda x: x.fps,
+        "joint order": lambda x: x.skeleton and x.skeleton.parents,
+        "up axis": lambda x: x.skeleton and x.skeleton.world_up,
+    }
+    if isinstance(predicted, Motion) and isinstance(target, Motion):
+        for name, fact in facts.items():
+            if None not in (values := (fact(predicted), fact(target))) and values[0] != values[1]:
+                raise ValueError(
+                    f"predicted and target differ in their {name}: {values[0]} and {values[1]}"
+                )
+
+
+@jit_unless_numpy()
+def _world_joints(clip: MotionArrays) -> tuple[Array, Array]:
+    derive = Derivation(clip, "world")
+    (points, known), xp = derive.vectors("joint_pos"), namespace(clip)
+    is_confident = clip.track(CONFIDENCE).T > 0 if CONFIDENCE in clip.tracks else True
+    is_nan = (~derive.gaps.known_joints & is_confident) | ~derive.gaps.is_valid
+    points = nan_unless(points, ~is_nan)
+    return planes.join(points), (known | is_nan).T & xp.expand_dims(clip.mask, 1)
+
+
+def _joint_array(given: Any, name: str) -> Array:
+    values = as_float_array(given, name)
+    if values.ndim < 3:
+        raise ValueError(
+            f"{name} must be a clip, or an array of shape (..., frames, joints, channels); "
+            f"got shape {values.shape}. A single pose needs an axis of one frame"
+        )
+    return values
+
+
+def _mask(given: Any, shape: tuple[int, ...], has_people: bool) -> Array:
+    """A mask of joints, of each person's frames or of a scene's, that broadcasts to `shape`."""
+    mask = namespace(given).asarray(given)
+    if not is_traced(mask) and not (np.isfinite(mask) & (np.asarray(mask) >= 0)).all():
+        raise ValueError("mask must hold flags, or weights that are finite and not negative")
+    options = {shape: (), shape[:-1]: (-1,)}
+    if has_people:
+        options[(*shape[:-3], shape[-2])] = (-3, -1)
+    if mask.shape not in options:
+        raise ValueError(f"mask must have shape {' or '.join(map(str, options))}, got {mask.shape}")
+    return namespace(mask).expand_dims(mask, options[mask.shape])
+
+
+# --- Laying one pose over another by a turn, a scale and a shift.
+
+# Keeps the gradient finite where a pose is a line or a point, and any turn would do.
+_DAMPING = 1e-6
+
+
+def aligned(points: Array, target: Array, weights: Array) -> Array:
+    """The (..., J, 3) `points`, moved to the least squared distance from `target`. No reflection.
+
+    Each joint counts by its (..., J) weight.
+    """
+    xp, total = namespace(points, target, weights), weights.sum(axis=-1, keepdims=True)
+    shares = (weights / xp.where(total > 0, total, 1))[..., None]
+    centre, own_centre = ((shares * x).sum(axis=-2, keepdims=True) for x in (target, points))
+    points, target = points - own_centre, target - centre
+    turned = _turned(points, _best_rotation(_covariance(shares * target, points)))
+    if xp is not np:
+        turned = _with_gradient_of_turn(turned, shares * target)
+    spread = (shares * points * points).sum(axis=(-2, -1), keepdims=True)
+    overlap = (shares * turned * target).sum(axis=(-2, -1), keepdims=True)
+    return centre + turned * overlap / xp.where(spread > 0, spread, 1)
+
+
+# These two are sums of products, since a GPU rounds a matrix product to a few digits.
+def _covariance(a: Array, b: Array) -> Array:
+    return (a[..., :, None] * b[..., None, :]).sum(axis=-3)
+
+
+def _turned(points: Array, matrix: Array) -> Array:
+    return (matrix[..., None, :, :] * points[..., None, :]).sum(axis=-1)
+
+
+def _best_rotation(covariance: Array) -> Array:
+    """It has no gradient, since that of an SVD is NaN where two singular values are equal."""
+    xp = namespace(covariance)
+    constant = covariance if xp is np else jax.lax.stop_gradient(covariance)
+    left, _, right = xp.linalg.svd(xp.where(xp.isfinite(constant), constant, 0))
+    # Each last axis follows from the other two, so that neither frame is a reflection.
+    left, right = (
+        xp.stack([x[..., 0, :], x[..., 1, :], xp.cross(x[..., 0, :], x[..., 1, :])], axis=-2)
+        for x in (xp.swapaxes(left, -1, -2), right)
+    )
+    return _covariance(left, right)
+
+
+def _with_gradient_of_turn(turned: Array, weighted_target: Array) -> Array:
+    """Take a Newton step from the best turn. It has no length, but it has the turn's gradient."""
+    xp = namespace(turned)
+    covariance = jax.lax.stop_gradient(_covariance(weighted_target, turned))
+    size = xp.trace(covariance, axis1=-2, axis2=-1)[..., None, None]
+    size = xp.where(size > 0, size, 1)
+    identity = xp.broadcast_to(np.eye(3, dtype=turned.dtype), covariance.shape)
+    a, b, c = xp.unstack((1 + _DAMPING) * identity - covariance / size, axis=-2)
+    adjugate = xp.stack([xp.cross(b, c), xp.cross(c, a), xp.cross(a, b)], axis=-1)
+    volume = xp.maximum((a * adjugate[..., 0]).sum(axis=-1), _DAMPING)[..., None, None]
+    torque = xp.cross(turned, weighted_target).sum(axis=-2, keepdims=True) / size
+    step = _turned(torque - jax.lax.stop_gradient(torque), adjugate / volume)
+    return turned + xp.cross(xp.broadcast_to(step, turned.shape), turned)
+
+
+# --- How far a prediction is from its target.
+#
+# Either side is a clip, a scene, a batch of them, or an array of shape (..., F, J, C). Padding and
+# missing joints are left out, and so is NaN in the target. NaN in the prediction gives NaN.
 
 # (..., F, J) errors, and their weights.
 _Errors = tuple[Array, Array]
@@ -251,7 +441,7 @@ def _aligned_distances(pair: Pair) -> _Errors:
         raise ValueError(f"pa_mpjpe needs 3D positions, got shape {pair.target.shape}")
     is_enough = (pair.weights != 0).sum(axis=-1, keepdims=True) >= 3
     weights = namespace(pair).where(is_enough, pair.weights, 0)
-    return _lengths(procrustes.aligned(*pair) - pair.target), weights
+    return _lengths(aligned(*pair) - pair.target), weights
 
 
 def _differenced(pair: Pair) -> Pair:

@@ -9,8 +9,7 @@ from mocax.base.arrays import Array, Flag, namespace
 from mocax.base.pytree import rows_of
 from mocax.kinematics.positions import posing_encoding
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.people import per_person
-from mocax.motion.scene import Motion, Scene, is_batch
+from mocax.motion.scene import Motion, Scene, is_batch, per_person
 from mocax.motion.working import nan_unless
 
 T = TypeVar("T")

@@ -114,8 +114,8 @@ class MotionArrays(FrozenPytree):
             >>> mocax.MotionArrays.from_bvh(clip.to_bvh(), "6d").joint_rot.shape
             (90, 21, 6)
         """
+        from mocax.io.export import read_pybvh
         from mocax.io.extract import Extraction
-        from mocax.io.interchange import read_pybvh
 
         extraction = Extraction(
             representation, include_positions, position_space, position_centering, dtype
@@ -131,7 +131,7 @@ class MotionArrays(FrozenPytree):
         Raises:
             ValueError: If the clip has no rotations, no skeleton or no `fps`.
         """
-        from mocax.io.interchange import write_pybvh
+        from mocax.io.export import write_pybvh
 
         return write_pybvh(self)
 

@@ -8,9 +8,8 @@ from mocax.base.checks import check_choice
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import check_rig_fits
 from mocax.rotations.encoding import Encoding, check_channels, make_encoding
-from mocax.skeleton import nodes
 from mocax.skeleton.axes import Axis, parse_axis
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import Skeleton, mismatched_pairs, pairs_of_nodes
 from mocax.skeleton.symmetry import Pairs, check_pairs, mirror_obstacle
 
 PairList = Sequence[Sequence[int | str]]
@@ -135,7 +134,7 @@ def joint_pairs(
 
 def node_pairs(given: PairList | None, rig: Skeleton | None, pairs: Pairs, num_nodes: int) -> Pairs:
     """Node-space pairs, by default those that follow from the joint `pairs`."""
-    if rig is not None and (mismatched := nodes.mismatched_pairs(rig, pairs)):
+    if rig is not None and (mismatched := mismatched_pairs(rig, pairs)):
         raise ValueError(
             f"node_pos cannot be mirrored, because the pairs {_named(mismatched, rig)} have "
             "mismatched end sites; fix the rig, or use position_space='joint'"
@@ -144,7 +143,7 @@ def node_pairs(given: PairList | None, rig: Skeleton | None, pairs: Pairs, num_n
         return check_pairs(given, num_nodes, "lr_node_pairs")
     if rig is None or not pairs:
         raise _no_pairs("lr_node_pairs")
-    return nodes.node_pairs(rig, pairs)
+    return pairs_of_nodes(rig, pairs)
 
 
 def bones(rig: Skeleton | None, caller: str) -> Skeleton:

@@ -1,8 +1,8 @@
-"""`Scene`: several people who share one time and one space."""
+"""`Scene`, and what treats a clip and a scene alike."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
@@ -11,11 +11,12 @@ from mocax.base.arrays import Array, compute_dtype, is_traced, namespace
 from mocax.base.pytree import STATIC, FrozenPytree, rows_of
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.missing import filled
 from mocax.motion.tracks import CONFIDENCE, PRESENT
 from mocax.motion.validation import joint_count
-from mocax.motion.working import nan_unless
+from mocax.motion.working import filled, nan_unless
 from mocax.skeleton.skeleton import Skeleton
+
+# --- `Scene`: several people who share one time and one space.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -222,3 +223,21 @@ def _with_presence(people: MotionArrays, flags: Array) -> MotionArrays:
         confidence = np.ones((*flags.shape, joint_count(people)), compute_dtype(people.root_pos))
     confidence = namespace(flags, confidence).where(flags[..., None], confidence, 0)
     return people.with_track(CONFIDENCE, confidence).with_track(PRESENT, flags)
+
+
+# --- Applying a function of one person's clip to a clip or to a whole scene.
+
+T = TypeVar("T")
+
+
+def per_person(fn: Callable[..., T], motion: Motion, *arguments: Any) -> T:
+    """`fn(clip, *arguments)`. For a scene, the arguments and the result have a people axis first.
+
+    Concrete people are taken in turn, so that NumPy stays NumPy and their values can be checked.
+    """
+    if not isinstance(motion, Scene):
+        return fn(motion, *arguments)
+    if is_traced(motion, arguments):
+        return jax.vmap(fn)(motion.people, *arguments)
+    results = [fn(*person) for person in rows_of((motion.people, *arguments))]
+    return jax.tree.map(lambda *rows: namespace(rows).stack(rows), *results)

@@ -10,13 +10,11 @@ import numpy as np
 
 from mocax.base.arrays import Array, Flag, compute_dtype
 from mocax.motion import resolve
-from mocax.motion.missing import with_reserved_tracks
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, Track
-from mocax.motion.working import WorkingClip
-from mocax.ops.centering import centering_axis, ground_shift, restarted, root_start
-from mocax.ops.rigid import as_shift
+from mocax.motion.working import WorkingClip, with_reserved_tracks
+from mocax.ops.space import as_shift, centering_axis, ground_shift, restarted, root_start
 from mocax.ops.time import slerp_rows
-from mocax.rotations import axis_angle, planes, quaternion
+from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import foot_joints
 from mocax.skeleton.skeleton import Skeleton
@@ -105,7 +103,9 @@ def _steady_slerp(a: Planes, b: Planes, share: Array) -> Planes:
     """Along the arc that is shorter at the start: choosing anew in each frame would jump."""
     apart = quaternion.multiply(quaternion.conjugate(a), b)
     apart = quaternion.make_continuous(apart, from_positive=True)
-    return quaternion.multiply(a, axis_angle.to_quat(planes.scale(axis_angle.log(apart), share)))
+    return quaternion.multiply(
+        a, encoding.axis_angle_to_quat(planes.scale(encoding.quat_log(apart), share))
+    )
 
 
 def _blend_tracks(name: str, a: Track, b: Track, share: Array) -> Track:

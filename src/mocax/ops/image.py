@@ -9,8 +9,7 @@ from mocax.base.arrays import Array, namespace
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import known_joints
-from mocax.ops.rigid import Linear, as_shift, mapped, move
-from mocax.ops.scenes import of_everyone
+from mocax.ops.space import Linear, as_shift, mapped, move, of_everyone
 from mocax.rotations import planes
 
 

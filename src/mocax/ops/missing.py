@@ -11,7 +11,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CONFIDENCE, VISIBLE, Track
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip, hold_last_frame
-from mocax.ops.centering import restarted
+from mocax.ops.space import restarted
 from mocax.rotations import planes
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from mocax.features.derive import Derivation
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.missing import node_joints
+from mocax.motion.batching import trim
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.stacking import trim
+from mocax.motion.working import node_joints
 from mocax.ops.missing import visible_joints
-from mocax.retargeting.study import standard_axes
-from mocax.skeleton.nodes import bone_pairs
+from mocax.retargeting.rig import standard_axes
+from mocax.skeleton.skeleton import bone_pairs
 from mocax.skeleton.symmetry import sides_of
 
 COLOURS = {"left": "#0072b2", "right": "#d55e00", "midline": "#333333"}

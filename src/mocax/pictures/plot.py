@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mocax.augment.results import Masked
+from mocax.augment.traits import Masked
 from mocax.base.checks import check_count
 from mocax.motion import resolve
 from mocax.motion.scene import Motion

@@ -12,9 +12,8 @@ from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import check_count, check_key
 from mocax.motion.scene import Motion, is_batch
 from mocax.pipeline.pipeline import AugmentationPipeline
-from mocax.pipeline.plan import Config
 from mocax.pipeline.samplers import Choice
-from mocax.pipeline.step import StepRecord, checked_step
+from mocax.pipeline.step import Config, StepRecord, checked_step
 
 
 def one_of(

@@ -12,28 +12,30 @@ from mocax.augment.step import check_data
 from mocax.augment.traits import step_name
 from mocax.base.arrays import Scalar
 from mocax.base.checks import check_choice, check_key
-from mocax.base.partition import Template, partition
+from mocax.base.pytree import Template, partition
 from mocax.base.sharding import clip_keys, on_any_mesh, shard_key
 from mocax.features.spec import FeatureSpec, packed
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import checked_batch
-from mocax.motion.capacity import can_pad_on_host, resized, rounded_up, with_capacity
+from mocax.motion.batching import can_pad_on_host, checked_batch, resized, rounded_up, with_capacity
 from mocax.motion.scene import Motion, Scene, clips_of, is_batch
 from mocax.motion.tracks import PRESENT, RESERVED_KINDS
 from mocax.pipeline import standard
-from mocax.pipeline.plan import (
-    Config,
-    Nested,
-    admit,
-    check_order,
-    final_capacity,
-    first_reader,
-    plan,
-)
 from mocax.pipeline.stages import Result, run_batch, run_sample
 from mocax.pipeline.standard import Default, Range
-from mocax.pipeline.step import AugmentationStep, StepRecord, checked_step, given_keywords
+from mocax.pipeline.step import (
+    AugmentationStep,
+    Config,
+    Nested,
+    StepRecord,
+    admit,
+    check_order,
+    checked_step,
+    final_capacity,
+    first_reader,
+    given_keywords,
+    plan,
+)
 from mocax.rotations.encoding import CHANNELS
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, default_float, is_traced
+from mocax.base.backend import unrolled
 from mocax.base.checks import FINITE, NON_NEGATIVE, POSITIVE, Rule, check_scalar
-from mocax.base.hashing import unrolled
 from mocax.base.pytree import FrozenPytree
 
 

@@ -18,12 +18,9 @@ from mocax.motion.batching import map_samples
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.working import WorkingClip, as_arrays, nan_unless
 from mocax.ops.missing import visible_joints
-from mocax.ops.scenes import over_people
-from mocax.pipeline.branches import Clip, Effects
-from mocax.pipeline.chance import Draw, draw_steps
-from mocax.pipeline.execute import Run, run_steps
-from mocax.pipeline.plan import Config, admit, is_one_pass, mixes, needs_quaternions
-from mocax.pipeline.step import StepRecord
+from mocax.ops.space import over_people
+from mocax.pipeline.execute import Clip, Draw, Effects, Run, draw_steps, run_steps
+from mocax.pipeline.step import Config, StepRecord, admit, is_one_pass, mixes, needs_quaternions
 
 # What to derive from a finished sample and its working form, such as a packed tensor.
 Then = Callable[[Motion, WorkingClip | None], Any]

@@ -15,11 +15,11 @@ from mocax.augment.space import rotate_vertical
 from mocax.augment.speed import speed_perturbation_arrays
 from mocax.base.arrays import Scalar, is_traced
 from mocax.base.checks import check_choice
-from mocax.inference.build import as_skeleton
-from mocax.inference.info import build_fk_topology
 from mocax.motion.validation import SPACES
 from mocax.pipeline.samplers import Uniform
 from mocax.pipeline.step import AugmentationStep
+from mocax.rigging.infer import as_skeleton
+from mocax.rigging.info import build_fk_topology
 from mocax.skeleton.skeleton import Skeleton
 
 Range = tuple[Scalar, Scalar]

@@ -1,23 +1,37 @@
-"""One configured step of a pipeline, and the record of what it did."""
+"""A pipeline's steps, and what can be told about them before any runs."""
 
+import abc
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from mocax.augment.keywords import TREE_KEYWORDS
-from mocax.augment.retarget import retarget
-from mocax.augment.traits import is_fused, step_name, traits_of
+from mocax.augment.body import retarget
+from mocax.augment.step import TREE_KEYWORDS
+from mocax.augment.traits import (
+    capacity_after,
+    check_streams,
+    fixed_capacity,
+    is_fused,
+    step_name,
+    traits_of,
+)
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY, check_scalar
-from mocax.base.partition import as_plain
-from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.pipeline.samplers import Sampler
+from mocax.base.pytree import STATIC, FrozenPytree, as_plain
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.working import WorkingClip
+from mocax.pipeline.samplers import Choice, Sampler
 from mocax.retargeting.retargeter import Retargeter
+from mocax.skeleton.compare import require_same
+from mocax.skeleton.skeleton import Skeleton
+
+# --- One configured step of a pipeline, and the record of what it did.
 
 
 class AugmentationStep(NamedTuple):
@@ -147,3 +161,180 @@ def _known_values(value: Any) -> list[Any]:
     if isinstance(value, Sampler):
         return [limit for limit in value.limits() if limit is not None]
     return [] if callable(value) else [value]
+
+
+# --- What can be told about a pipeline's steps before any of them runs.
+
+
+class Config(NamedTuple):
+    """Everything that a pipeline is built from."""
+
+    steps: tuple[AugmentationStep, ...]
+    representation: str | None
+    euler_orders: Sequence[str] | None
+    skeleton: Skeleton | None
+    # Which step to run, for `one_of`; or how many, for `some_of`.
+    choice: Choice | int | None = None
+
+    def within(self, outer: "Config") -> "Config":
+        """With the defaults of the pipeline that it is a step of."""
+        return self._replace(
+            representation=self.representation or outer.representation,
+            euler_orders=self.euler_orders or outer.euler_orders,
+            skeleton=self.skeleton or outer.skeleton,
+        )
+
+    def functions(self) -> Iterator[Callable[..., Any]]:
+        """Those of its steps, and of the steps of any pipeline among them."""
+        for step in self.steps:
+            yield from step.fn.config.functions() if isinstance(step.fn, Nested) else [step.fn]
+
+
+class Nested(abc.ABC):
+    """A pipeline, as the pipeline that it is a step of sees it."""
+
+    @property
+    @abc.abstractmethod
+    def config(self) -> Config: ...
+
+
+def plan(config: Config, *, supply_rig: bool) -> list[AugmentationStep]:
+    """The steps, each with the pipeline's defaults for the keywords that it names."""
+    defaults = {
+        "representation": config.representation,
+        "euler_orders": config.euler_orders,
+        "fk_topology": config.skeleton if supply_rig else None,
+    }
+    steps = [_with_defaults(step, defaults) for step in config.steps]
+    groups = itertools.groupby(steps, key=lambda step: is_fused(step.fn))
+    return [x for fused, group in groups for x in (_agreed([*group]) if fused else group)]
+
+
+def admit(config: Config, clip: MotionArrays | WorkingClip) -> None:
+    """Refuse a clip before any step runs, however unlikely the step that cannot handle it."""
+    for fn in config.functions():
+        check_streams(fn, clip)
+        # The steps after it get another clip, and check that themselves.
+        if traits_of(fn).projects:
+            break
+    mine, theirs = config.skeleton, clip.skeleton
+    if mine is None or theirs is None or mine.joint_names != theirs.joint_names:
+        return
+    # The clip's own skeleton is the one used, so a correction made to ours must not get lost.
+    for field in ("world_up", "lr_pairs"):
+        if getattr(mine, field):
+            both = {"the pipeline's skeleton": mine, "the clip's; see load(skeleton=)": theirs}
+            require_same(field, {label: getattr(rig, field) for label, rig in both.items()})
+
+
+def first_reader(config: Config, *, supply_rig: bool) -> AugmentationStep | None:
+    """The first step that reads the rotations, unless a custom step may change them before it."""
+    for step in _flattened(config, supply_rig):
+        if not is_fused(step.fn):
+            return None
+        if traits_of(step.fn).reads_rotations:
+            return step
+    return None
+
+
+def final_capacity(config: Config, capacity: int, is_certain: bool = True) -> int | None:
+    """The capacity of the result, if the frames do not depend on the clip's own `capacity`."""
+    results = []
+    for step in config.steps:
+        runs = is_certain and config.choice is None and bool(np.asarray(step.prob) == 1)
+        if isinstance(step.fn, Nested):
+            result = final_capacity(step.fn.config, capacity, runs)
+        else:
+            result = capacity_after(step.fn, sizing_keywords(step), capacity)
+            # A clip that skips the step is cut to its capacity, so padding would keep more of it.
+            shrinks = result and result < capacity and not fixed_capacity(given_keywords(step))
+            result = None if shrinks and not runs else result
+        if result is None:
+            return None
+        results.append(result)
+        capacity = capacity if isinstance(config.choice, Choice) else result
+    return max(results) if isinstance(config.choice, Choice) else capacity
+
+
+def sizing_keywords(step: AugmentationStep) -> dict[str, Any]:
+    """The step's keywords, with the lowest draw in place of a sampler that sizes the result."""
+    sizing, given = traits_of(step.fn).sizing, given_keywords(step)
+    if sizing is None or not isinstance(sampler := given.get(sizing.parameter), Sampler):
+        return given
+    return given | {sizing.parameter: sampler.limits()[0]}
+
+
+def needs_quaternions(config: Config) -> bool:
+    """Whether any step would convert 6D rotations, so that the first one may as well."""
+    return any(x.reads_rotations and not x.keeps_sixd for x in map(traits_of, config.functions()))
+
+
+def is_one_pass(config: Config, clips: MotionArrays) -> bool:
+    """Whether the steps leave the joints as they are stored, so that there is little to compute."""
+    reads_rotations = any(traits_of(fn).reads_rotations for fn in config.functions())
+    if clips.has_positions or clips.tracks or not all(map(is_fused, config.functions())):
+        return False
+    return not reads_rotations or (clips.representation == "6d" and not needs_quaternions(config))
+
+
+def wants(step: AugmentationStep, keyword: str) -> bool:
+    """Whether the pipeline is to supply the step's "other" or "reference" clip."""
+    is_open = keyword in open_keywords(step.fn) - step.kwargs.keys()
+    return is_open and traits_of(step.fn).fused is not None
+
+
+def mixes(step: AugmentationStep) -> bool:
+    """Whether the step, or one within it, takes a partner from the batch."""
+    if isinstance(step.fn, Nested):
+        return any(map(mixes, step.fn.config.steps))
+    return traits_of(step.fn).acts_on == "batch" and wants(step, "other")
+
+
+def draws_window(step: AugmentationStep) -> bool:
+    """Whether the step is random, so that the frames it keeps need not be the first."""
+    if isinstance(step.fn, Nested):
+        return any(map(draws_window, step.fn.config.steps))
+    return "key" in open_keywords(step.fn) or callable(step.kwargs.get("window_position"))
+
+
+def check_order(config: Config) -> None:
+    """Refuse a step that has nothing before it to correct."""
+    has_noise = False
+    for step in config.steps:
+        if isinstance(step.fn, Nested) and step.kwargs:
+            raise ValueError("a pipeline that is a step takes no kwargs")
+        if wants(step, "reference") and not has_noise:
+            raise ValueError(
+                f"{step_name(step.fn)} needs a noise or bone step before it in its own pipeline, "
+                "and after any step that mixes clips; or else reference="
+            )
+        own = config._replace(steps=(step,)).functions()
+        has_noise = (has_noise and not mixes(step)) or any(traits_of(fn).perturbs for fn in own)
+        has_noise = has_noise and not isinstance(config.choice, Choice)
+
+
+def _flattened(config: Config, supply_rig: bool) -> Iterator[AugmentationStep]:
+    for step in plan(config, supply_rig=supply_rig):
+        if isinstance(step.fn, Nested):
+            yield from _flattened(step.fn.config.within(config), supply_rig)
+        else:
+            yield step
+
+
+def _with_defaults(step: AugmentationStep, defaults: Mapping[str, Any]) -> AugmentationStep:
+    wanted = open_keywords(step.fn)
+    supplied = {name: x for name, x in defaults.items() if x is not None and name in wanted}
+    return step._replace(kwargs={**supplied, **step.kwargs})
+
+
+def _agreed(steps: Sequence[AugmentationStep]) -> list[AugmentationStep]:
+    """Steps with no custom step between them read the rotations once, as any of them declares."""
+    agreed: dict[str, Any] = {}
+    for keyword, step in itertools.product(("representation", "euler_orders"), steps):
+        value = given_keywords(step).get(keyword)
+        if value is not None and tuple(value) != tuple(agreed.setdefault(keyword, value)):
+            raise ValueError(
+                f"{step_name(step.fn)} declares {keyword}={value!r} after a step that declares "
+                f"{agreed[keyword]!r}, with no custom step between them to convert"
+            )
+    return [_with_defaults(step, agreed) for step in steps]

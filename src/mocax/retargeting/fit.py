@@ -7,23 +7,25 @@ import numpy as np
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.base.sharding import on_any_mesh
-from mocax.kinematics.chain import known_to_root
-from mocax.kinematics.forward import pose
-from mocax.kinematics.lengths import seen_lengths
-from mocax.kinematics.positions import Positions, between, bone_vectors, find_positions, zero_unless
+from mocax.kinematics.forward import known_to_root, pose
+from mocax.kinematics.positions import (
+    Positions,
+    between,
+    bone_vectors,
+    find_positions,
+    seen_lengths,
+    zero_unless,
+)
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.missing import bone_joints, node_joints
-from mocax.motion.people import per_person
-from mocax.motion.scene import Scene, clips_of
+from mocax.motion.scene import Scene, clips_of, per_person
 from mocax.motion.tracks import CONFIDENCE
-from mocax.motion.working import WorkingClip, enter, leave
-from mocax.ops.centering import centering_axis, place
+from mocax.motion.working import WorkingClip, bone_joints, enter, leave, node_joints
 from mocax.ops.missing import known_joints
-from mocax.retargeting.fitting.bones import with_measured_bones
-from mocax.retargeting.fitting.plan import plan_for
-from mocax.retargeting.fitting.smoothing import around_gaps
-from mocax.retargeting.fitting.solve import solve
+from mocax.ops.space import centering_axis, place
+from mocax.retargeting.fit_plan import plan_for
+from mocax.retargeting.fit_solver import solve, with_measured_bones
+from mocax.retargeting.smoothing import around_gaps
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding, make_encoding
 from mocax.rotations.planes import Planes

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mocax.inference.fingers import FINGERS
-from mocax.inference.humanoid import Humanoid
-from mocax.retargeting.pose import Pose
-from mocax.retargeting.study import UP
-from mocax.skeleton.names import bare_names, find_joint
+from mocax.retargeting.rig import UP, Pose
+from mocax.rigging.humanoid import FINGERS, Humanoid
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import sides_of
-from mocax.skeleton.tree import ancestors, children_of, depth_first
+from mocax.skeleton.tree import ancestors, bare_names, children_of, depth_first, find_joint
 
 
 class Link(NamedTuple):

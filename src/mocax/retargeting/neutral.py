@@ -7,21 +7,21 @@ bone directions come first, then what the motion shows, and the zero pose only f
 
 import numpy as np
 
-from mocax.inference.fingers import FINGERS
-from mocax.inference.humanoid import SIDES, Humanoid
-from mocax.inference.pairs import leftward_from_pairs
-from mocax.inference.posture import at_rest, rest_axes
-from mocax.retargeting.pose import Pose, frame_turn
-from mocax.retargeting.study import (
+from mocax.retargeting.rig import (
     FORWARD,
     LEFT,
     UP,
+    Pose,
     Study,
     angle_of_turn,
+    frame_turn,
     nearest_rotation,
     standard_axes,
 )
-from mocax.skeleton.body import mean_cosine, unit
+from mocax.rigging.anatomy import leftward_from_pairs
+from mocax.rigging.humanoid import FINGERS, SIDES, Humanoid
+from mocax.rigging.posture import at_rest, rest_axes
+from mocax.skeleton.parts import mean_cosine, unit
 
 LEG, ARM = ("thigh", "shin"), ("upper_arm", "forearm")
 

@@ -1,15 +1,245 @@
 """The five ways to store a rotation, and conversion between them by way of quaternions."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from mocax.base.arrays import Array, as_float_array, compute_dtype, is_traced, jit_unless_numpy
+from mocax.base.arrays import (
+    Array,
+    as_float_array,
+    compute_dtype,
+    is_traced,
+    jit_unless_numpy,
+    namespace,
+)
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.base.checks import check_choice
-from mocax.rotations import axis_angle, euler, matrix, planes, quaternion
-from mocax.rotations.planes import Planes
+from mocax.rotations import planes, quaternion
+from mocax.rotations.planes import Planes, sincos, wrap
+from mocax.rotations.quaternion import negate_where
+
+# --- Rotation vectors: the axis scaled by the angle in radians.
+
+
+def axis_angle_to_quat(vector: Planes) -> Planes:
+    xp = namespace(vector)
+    squared = planes.dot(vector, vector)
+    # The square root has no gradient at zero, where the Taylor series takes over.
+    small = squared < np.finfo(squared.dtype).eps
+    angle = xp.sqrt(xp.where(small, 1, squared))
+    sine, cosine = sincos(angle / 2)
+    w, factor = in_one_kernel(
+        (xp.where(small, 1 - squared / 8, cosine), xp.where(small, 0.5, sine / angle))
+    )
+    return (w, *planes.scale(vector, factor))
+
+
+def quat_to_axis_angle(q: Planes) -> Planes:
+    """The shortest rotation vector: its angle is at most a half turn."""
+    return quat_log(quaternion.make_positive(q))
+
+
+def quat_track_to_axis_angle(q: Planes) -> Planes:
+    """Rotation vectors that are continuous over frames, unless a joint makes a full turn."""
+    q = materialize(quaternion.make_continuous(q))
+    # The vector jumps where w reaches -1, so take the sign that stays further from there.
+    lowest, highest = q[0].min(axis=-1, keepdims=True), q[0].max(axis=-1, keepdims=True)
+    return quat_log(quaternion.negate_where(lowest + highest < 0, q))
+
+
+def quat_log(q: Planes) -> Planes:
+    """The rotation vector of `q` with the sign that it has, so up to a full turn."""
+    xp = namespace(q)
+    squared = planes.dot(q[1:], q[1:])
+    small = squared < np.finfo(squared.dtype).eps ** 2
+    sine = xp.sqrt(xp.where(small, 1, squared))
+    return planes.scale(q[1:], materialize(xp.where(small, 2, 2 * xp.arctan2(sine, q[0]) / sine)))
+
+
+# --- Intrinsic Euler angles in radians, as in BVH: order "ZYX" is Rz(a) @ Ry(b) @ Rx(c).
+#
+# `orders` holds one order a joint (the first axis of a plane), or a single one for all.
+
+ORDERS = ("XYZ", "YZX", "ZXY", "XZY", "YXZ", "ZYX")
+
+
+def check_euler_orders(orders: str | Sequence[str], num_joints: int) -> tuple[str, ...]:
+    """One upper-case order a joint."""
+    per_joint = [orders] * num_joints if isinstance(orders, str) else list(orders)
+    if len(per_joint) != num_joints:
+        raise ValueError(f"euler_orders has {len(per_joint)} entries for {num_joints} joints")
+    checked = tuple(str(order).upper() for order in per_joint)
+    if unknown := set(checked) - set(ORDERS):
+        raise ValueError(f"euler_orders must be among {list(ORDERS)}, got {sorted(unknown)}")
+    return checked
+
+
+def euler_to_quat(angles: Planes, orders: Sequence[str]) -> Planes:
+    (s1, c1), (s2, c2), (s3, c3) = materialize([sincos(angle / 2) for angle in angles])
+    sign = _handedness(orders, s1)
+    cc, ss, sc, cs = c1 * c2, s1 * s2, s1 * c2, c1 * s2
+    signed_s3, signed_c3 = sign * s3, sign * c3
+    in_order = (sc * c3 + cs * signed_s3, cs * c3 - sc * signed_s3, cc * s3 + ss * signed_c3)
+    w = cc * c3 - ss * signed_s3
+    if len(set(orders)) == 1:
+        return (w, *(in_order[orders[0].index(axis)] for axis in "XYZ"))
+    return (w, *planes.transform_rows(_permutations(orders).swapaxes(1, 2), in_order))
+
+
+def quat_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
+    """The solution whose middle angle is within a quarter turn. At gimbal lock the last is 0.
+
+    It works from the sum and difference of the outer angles, which stay accurate near the lock.
+    """
+    xp = namespace(q)
+    w, sign = q[0], _handedness(orders, q[0])
+    first, middle, last = planes.transform_rows(_permutations(orders), q[1:])
+    sum_radius, half_sum = _polar(w + middle, first + sign * last)
+    difference_radius, half_difference = _polar(w - middle, first - sign * last)
+    half_sum = xp.where(sum_radius == 0, half_difference, half_sum)
+    half_difference = xp.where(difference_radius == 0, half_sum, half_difference)
+    return (
+        wrap(half_sum + half_difference),
+        2 * xp.arctan2(sum_radius - difference_radius, sum_radius + difference_radius),
+        wrap(sign * (half_sum - half_difference)),
+    )
+
+
+def quat_track_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
+    """Angles that are continuous over frames: the nearer of the two solutions, unwrapped."""
+    angles = materialize(quat_to_euler(q, orders))
+    other = (angles[0] + math.pi, math.pi - angles[1], angles[2] + math.pi)
+    previous = planes.previous_frame(angles)
+    # Swapping solutions preserves distances, so each switch can be found independently.
+    switches = _distance(other, previous) < _distance(angles, previous)
+    angles = materialize(planes.where(planes.running_total(switches) % 2 == 1, other, angles))
+    steps = planes.subtract(angles, planes.previous_frame(angles))
+    return tuple(_unwrap(angle, step) for angle, step in zip(angles, steps, strict=True))
+
+
+def _polar(x: Array, y: Array) -> tuple[Array, Array]:
+    """Radius and angle. A radius within rounding of zero is zero, with finite gradients."""
+    xp = namespace(x, y)
+    x, y = materialize((x, y))
+    vanishes = xp.abs(x) + xp.abs(y) < 8 * np.finfo(x.dtype).eps
+    x = xp.where(vanishes, 1, x)
+    return materialize((xp.where(vanishes, 0, xp.sqrt(x * x + y * y)), xp.arctan2(y, x)))
+
+
+def _unwrap(angle: Array, step: Array) -> Array:
+    xp = namespace(angle)
+    turns = planes.running_total(xp.nan_to_num(xp.round(step / math.tau)))
+    return angle - math.tau * turns.astype(angle.dtype)
+
+
+def _distance(a: Planes, b: Planes) -> Array:
+    return planes.total(wrap(step) ** 2 for step in planes.subtract(a, b))
+
+
+def _distinct(orders: Sequence[str]) -> Sequence[str]:
+    return orders[:1] if len(set(orders)) == 1 else orders
+
+
+def _permutations(orders: Sequence[str]) -> np.ndarray:
+    """Matrices that take x, y, z to each order's first, middle and last axis."""
+    return np.eye(3)[[["XYZ".index(axis) for axis in order] for order in _distinct(orders)]]
+
+
+def _handedness(orders: Sequence[str], like: Array) -> np.ndarray:
+    is_cyclic = [order in ORDERS[:3] for order in _distinct(orders)]
+    return planes.per_row(np.where(is_cyclic, 1, -1), like)
+
+
+# --- Rotation matrices (nine planes, row by row) and 6D (their first two columns).
+
+
+def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
+    """Orthonormalises first, as a network's output needs.
+
+    A column that is zero, or parallel to the first, gets a direction, so all zeros are the
+    identity. If `is_strict` it gives NaN instead.
+    """
+    first, second = planes.normalize_or_first_axis(sixd[:3], is_strict), sixd[3:]
+    upright = planes.subtract(second, planes.scale(first, planes.dot(first, second)))
+    upright = in_one_kernel(upright)
+    squared = planes.dot(upright, upright)
+    xp, least = namespace(squared), np.finfo(squared.dtype).eps * planes.dot(second, second)
+    if is_strict:
+        second = planes.scale(
+            upright, planes.inverse_sqrt(xp.where(squared > least, squared, np.nan))
+        )
+        return _columns_to_quat(first, second)
+    is_lost = materialize(squared <= least + planes.VANISHING)
+    # Added, so that a gradient still reaches the column.
+    upright = planes.where(is_lost, planes.add(upright, quaternion.perpendicular(first)), upright)
+    return _columns_to_quat(first, planes.normalize(upright))
+
+
+def is_degenerate_sixd(sixd: Planes) -> Array:
+    """Where a column is zero or NaN, or the columns are parallel."""
+    first, second = sixd[:3], sixd[3:]
+    normal, eps = planes.cross(first, second), np.finfo(sixd[0].dtype).eps
+    return ~(
+        planes.dot(normal, normal) > eps * planes.dot(first, first) * planes.dot(second, second)
+    )
+
+
+def rotmat_to_quat(matrix: Planes, is_strict: bool = False) -> Planes:
+    """A reflection gives NaN. A singular matrix is read as 6D, or gives NaN if `is_strict`."""
+    first, second, third = matrix[0::3], matrix[1::3], matrix[2::3]
+    xp, volume = namespace(matrix), planes.dot(planes.cross(first, second), third)
+    if is_strict:
+        is_usable = volume > 0
+    else:
+        # Rounding gives the volume of a singular matrix either sign.
+        size = planes.dot(matrix, matrix)
+        is_usable = volume * xp.abs(volume) >= -np.finfo(volume.dtype).eps * size**3
+    return tuple(xp.where(is_usable, x, np.nan) for x in sixd_to_quat(first + second, is_strict))
+
+
+def _columns_to_quat(x: Planes, y: Planes) -> Planes:
+    xp, z = namespace(x, y), planes.cross(x, y)
+    wx, wy, wz = y[2] - z[1], z[0] - x[2], x[1] - y[0]
+    xy, xz, yz = x[1] + y[0], z[0] + x[2], y[2] + z[1]
+    # Each is the quaternion times one of its own components; use one that is far from zero.
+    times_w = (1 + x[0] + y[1] + z[2], wx, wy, wz)
+    times_x = (wx, 1 + x[0] - y[1] - z[2], xy, xz)
+    times_y = (wy, xy, 1 - x[0] + y[1] - z[2], yz)
+    times_z = (wz, xz, yz, 1 - x[0] - y[1] + z[2])
+    # Stored, because components that each rounded the tests anew could pick different cases.
+    case = materialize(
+        xp.where(z[2] > 0, xp.where(x[0] > -y[1], 0, 3), xp.where(x[0] > y[1], 1, 2))
+    )
+    scaled = planes.where(
+        case < 2,
+        planes.where(case == 0, times_w, times_x),
+        planes.where(case == 2, times_y, times_z),
+    )
+    scaled = in_one_kernel(scaled)
+    # With the choice last, a GPU does the whole conversion in one kernel.
+    return in_one_kernel(negate_where(scaled[0] < 0, planes.normalize(scaled)))
+
+
+def quat_to_sixd(q: Planes) -> Planes:
+    matrix = quat_to_rotmat(q)
+    return matrix[0::3] + matrix[1::3]
+
+
+def quat_to_rotmat(q: Planes) -> Planes:
+    w, x, y, z = q
+    # 2 / |q|**2 near unit length. A plain 2 would magnify the rounding that steps leave in `q`.
+    two = 4 - 2 * planes.dot(q, q)
+    return (
+        *(1 - two * (y * y + z * z), two * (x * y - w * z), two * (x * z + w * y)),
+        *(two * (x * y + w * z), 1 - two * (x * x + z * z), two * (y * z - w * x)),
+        *(two * (x * z - w * y), two * (y * z + w * x), 1 - two * (x * x + y * y)),
+    )
+
+
+# --- The five ways to store a rotation, and conversion between them by way of quaternions.
 
 CHANNELS = {"quat": 4, "6d": 6, "axisangle": 3, "rotmat": 9, "euler": 3}
 
@@ -47,12 +277,12 @@ class Encoding:
             case "quat":
                 return planes.normalize_or_first_axis(values, self.is_strict)
             case "6d":
-                return matrix.sixd_to_quat(values, self.is_strict)
+                return sixd_to_quat(values, self.is_strict)
             case "rotmat":
-                return matrix.rotmat_to_quat(values, self.is_strict)
+                return rotmat_to_quat(values, self.is_strict)
             case "axisangle":
-                return axis_angle.to_quat(values)
-        return euler.to_quat(values, self.euler_orders)
+                return axis_angle_to_quat(values)
+        return euler_to_quat(values, self.euler_orders)
 
     def encode(self, q: Planes) -> Planes:
         """Each rotation on its own, in its canonical form."""
@@ -60,12 +290,12 @@ class Encoding:
             case "quat":
                 return quaternion.make_positive(q)
             case "6d":
-                return matrix.quat_to_sixd(q)
+                return quat_to_sixd(q)
             case "rotmat":
-                return matrix.quat_to_rotmat(q)
+                return quat_to_rotmat(q)
             case "axisangle":
-                return axis_angle.from_quat(q)
-        return euler.from_quat(q, self.euler_orders)
+                return quat_to_axis_angle(q)
+        return quat_to_euler(q, self.euler_orders)
 
     def encode_track(self, q: Planes) -> Planes:
         """Rotations over frames (the last axis), continuous in time."""
@@ -73,9 +303,9 @@ class Encoding:
             case "quat":
                 return quaternion.make_continuous(q)
             case "axisangle":
-                return axis_angle.from_quat_track(q)
+                return quat_track_to_axis_angle(q)
             case "euler":
-                return euler.from_quat_track(q, self.euler_orders)
+                return quat_track_to_euler(q, self.euler_orders)
         return self.encode(q)
 
     def check(self, rotations: Array) -> None:
@@ -106,7 +336,7 @@ def make_encoding(
         return Encoding(representation)
     if euler_orders is None:
         raise ValueError("Euler angles need euler_orders=, such as 'ZYX' or one order a joint")
-    return Encoding(representation, euler.check_orders(euler_orders, num_joints))
+    return Encoding(representation, check_euler_orders(euler_orders, num_joints))
 
 
 def convert_rotations(

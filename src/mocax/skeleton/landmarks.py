@@ -1,17 +1,20 @@
-"""Look up the joints that steps and features rely on: body parts, limbs and feet.
-
-Only a skeleton's static fields are read, so all of this works under `jit`.
-"""
+"""Looking up a rig's parts, limbs and feet, and telling its unit from their size."""
 
 import functools
 import itertools
 import re
 
-from mocax.skeleton.body import Body
-from mocax.skeleton.parts import feet_by_name, limb_roots, parts_by_name
+import numpy as np
+
+from mocax.base.checks import POSITIVE, check_choice, check_scalar
+from mocax.skeleton.parts import Body, feet_by_name, limb_roots, parts_by_name
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import Pairs
 from mocax.skeleton.tree import ancestors
+
+# --- Look up the joints that steps and features rely on: body parts, limbs and feet.
+#
+# Only a skeleton's static fields are read, so all of this works under `jit`.
 
 _TWIST = re.compile("twist|roll", re.IGNORECASE)
 
@@ -98,3 +101,37 @@ def supporting_joints(rig: Skeleton) -> list[int]:
     """List the joints that may rest on the floor: all but the root, props and IK controls."""
     own = {joint for joint, part in enumerate(parts_of(rig)) if joint and part != "other"}
     return sorted(own | set(foot_joints(rig)))
+
+
+def shoulder_joints(rig: Skeleton) -> list[int]:
+    """The first joint of the left arm and of the right one, or none if there are no arms."""
+    arms = (x for x in limb_chains(rig) if parts_of(rig)[x[0][0]] == "left_arm")
+    return [chain[0] for chain in next(arms, ())]
+
+
+# --- Units of length, and telling a rig's unit from the size of its body.
+
+UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+# From the pelvis to an ankle, in each unit: from a small child to a giant. A tall adult in inches
+# has the numbers of a toddler in centimetres, so from 41 to 45 neither is assumed.
+HUMAN_LEGS = {"m": (0.3, 2), "cm": (45, 200), "mm": (300, 2000), "in": (23.6, 41)}
+
+
+def metres_in(unit: str | float, keyword: str) -> float:
+    """The length of a unit, given by its name or in metres. Errors name the argument `keyword`."""
+    if isinstance(unit, str):
+        check_choice(keyword, unit, UNITS)
+        return UNITS[unit]
+    return float(check_scalar(keyword, unit, POSITIVE)[0])
+
+
+def body_size(rig: Skeleton) -> float:
+    """The length of all bones together."""
+    return float(np.linalg.norm(rig.bone_offsets[1:], axis=-1).sum())
+
+
+def human_unit(rig: Skeleton) -> float | None:
+    """The metres in the usual unit that gives two legs a human length, or None if none does."""
+    legs, bones = leg_joints(rig) if count_feet(rig) == 2 else [[]], np.asarray(rig.bone_offsets)
+    leg = np.mean([np.linalg.norm(bones[joints], axis=-1).sum() for joints in legs])
+    return next((UNITS[unit] for unit, (low, high) in HUMAN_LEGS.items() if low < leg < high), None)

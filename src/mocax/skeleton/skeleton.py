@@ -10,9 +10,8 @@ import numpy as np
 from mocax.base.arrays import Array, as_float_array, is_traced, namespace
 from mocax.base.checks import check_choice
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.rotations.euler import check_orders
+from mocax.rotations.encoding import check_euler_orders
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.names import find_joint
 from mocax.skeleton.parts import PARTS, Feet
 from mocax.skeleton.symmetry import (
     Pairs,
@@ -22,7 +21,9 @@ from mocax.skeleton.symmetry import (
     format_reflection,
     parse_reflection,
 )
-from mocax.skeleton.tree import check_tree
+from mocax.skeleton.tree import check_tree, find_joint
+
+# --- The `Skeleton` pytree.
 
 # The fields of `Skeleton` that must be equal for two clips to be of one rig.
 HIERARCHY = ("joint_names", "parents", "end_sites")
@@ -111,7 +112,7 @@ class Skeleton(FrozenPytree):
             >>> mocax.Skeleton.from_parents(names, parents, world_up="+y").lr_pairs
             ((1, 2),)
         """
-        from mocax.inference.build import from_parents
+        from mocax.rigging.infer import from_parents
 
         return from_parents(names, parents, offsets, fields)
 
@@ -257,7 +258,7 @@ class Skeleton(FrozenPytree):
 
     def _validate_orders(self) -> None:
         if self.euler_orders is not None:
-            self._assign(euler_orders=check_orders(self.euler_orders, self.num_joints))
+            self._assign(euler_orders=check_euler_orders(self.euler_orders, self.num_joints))
 
     def _validate_bones(self) -> None:
         if self.offsets is not None:
@@ -345,3 +346,51 @@ def _checked_offsets(name: str, value: Any, count: int) -> Array:
     if not is_traced(offsets) and not np.isfinite(np.asarray(offsets)).all():
         raise ValueError(f"{name} must be finite")
     return offsets
+
+
+# --- Convert joint indices to node space, which indexes `node_pos`.
+#
+# Node space lists the joints and the end sites together, in the order of the file.
+
+
+def parents_of_nodes(skeleton: Skeleton) -> list[int]:
+    parents, nodes = skeleton.bone_parents, skeleton.bone_nodes
+    return [nodes[parents[bone]] if bone else -1 for bone in skeleton.node_bones]
+
+
+def node_names(skeleton: Skeleton) -> list[str]:
+    names = skeleton.joint_names
+    names += tuple(f"EndSite{names[site.joint]}" for site in skeleton.end_sites)
+    return [names[bone] for bone in skeleton.node_bones]
+
+
+def bone_pairs(skeleton: Skeleton, joint_pairs: Pairs) -> Pairs:
+    """Add to `joint_pairs` their end sites, as bone indices, if both sides have equally many."""
+    tips = _end_site_bones(skeleton)
+    matched = [(tips[a], tips[b]) for a, b in joint_pairs if len(tips[a]) == len(tips[b])]
+    return joint_pairs + tuple(pair for sides in matched for pair in zip(*sides, strict=True))
+
+
+def pairs_of_nodes(skeleton: Skeleton, joint_pairs: Pairs) -> Pairs:
+    """Return the paired joints and end sites as node indices."""
+    return in_node_space(skeleton, bone_pairs(skeleton, joint_pairs))
+
+
+def mismatched_pairs(skeleton: Skeleton, joint_pairs: Pairs) -> Pairs:
+    """Return the joint pairs whose sides have different numbers of end sites."""
+    tips = _end_site_bones(skeleton)
+    return tuple((a, b) for a, b in joint_pairs if len(tips[a]) != len(tips[b]))
+
+
+def in_node_space(skeleton: Skeleton, pairs: Pairs) -> Pairs:
+    """Convert pairs of joint or bone indices to node indices."""
+    nodes = skeleton.bone_nodes
+    return tuple((nodes[a], nodes[b]) for a, b in pairs)
+
+
+def _end_site_bones(skeleton: Skeleton) -> list[list[int]]:
+    """List the bone indices of each joint's end sites."""
+    tips: list[list[int]] = [[] for _ in skeleton.parents]
+    for bone, site in enumerate(skeleton.end_sites, start=skeleton.num_joints):
+        tips[site.joint].append(bone)
+    return tips

@@ -15,10 +15,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mocax.rotations import matrix, planes, quaternion
+from mocax.rotations import encoding, planes, quaternion
 from mocax.skeleton.axes import nearest_axis
-from mocax.skeleton.names import bare_names, find_joint, named_side, right_side_names
-from mocax.skeleton.tree import ancestors, children_of, depth_first, path_sums
+from mocax.skeleton.tree import (
+    ancestors,
+    bare_names,
+    children_of,
+    depth_first,
+    find_joint,
+    named_side,
+    path_sums,
+    right_side_names,
+)
 
 _SIGNED_PERMUTATIONS = np.array(
     [
@@ -133,7 +141,7 @@ def bone_maps(parents: Sequence[int], symmetry: Symmetry, frames: np.ndarray) ->
 def quaternion_maps(parents: Sequence[int], symmetry: Symmetry, frames: np.ndarray) -> np.ndarray:
     """Return (J, 4, 4) matrices that do for quaternions what `bone_maps` do for offsets."""
     # Minus a reflection is a rotation, and the two signs in S[p].T @ R @ S[j] cancel.
-    turns = np.asarray(planes.join(matrix.rotmat_to_quat(planes.split(-frames.reshape(-1, 9)))))
+    turns = np.asarray(planes.join(encoding.rotmat_to_quat(planes.split(-frames.reshape(-1, 9)))))
     above, own = tuple(turns[list(parents)].T[..., None]), tuple(turns[:-1].T[..., None])
     basis = tuple(np.eye(4))
     images = quaternion.multiply(quaternion.multiply(quaternion.conjugate(above), basis), own)

@@ -14,7 +14,7 @@ import numpy as np
 
 from mocax.data.channels.manifest import Channel, inside
 from mocax.data.corpus.open_file import Stamp
-from mocax.io.atomic import atomic_write
+from mocax.io.files import atomic_write
 
 CLIP_SUFFIX = ".clip"
 

@@ -11,7 +11,7 @@ from typing import Any
 from mocax.base.checks import check_choice
 from mocax.data.kinds import ChannelKind, declared
 from mocax.data.sample import MOTION
-from mocax.io.atomic import atomic_write
+from mocax.io.files import atomic_write
 
 FORMAT_VERSION = 2
 LOADERS = ("npy", "npys", "bin")

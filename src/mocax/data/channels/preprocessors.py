@@ -14,7 +14,7 @@ from mocax.data.channels.entries import as_stored, stacked
 from mocax.data.channels.manifest import LOADERS, check_channel_name
 from mocax.data.kinds import ChannelKind, as_track, declared
 from mocax.data.sample import MOTION, Frames, Sample
-from mocax.motion.stacking import pad
+from mocax.motion.batching import pad
 
 
 class Preprocessor(abc.ABC):

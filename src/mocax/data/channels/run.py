@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mocax.base.progress import with_progress
+from mocax.base.messages import with_progress
 from mocax.data.channels import entries
 from mocax.data.channels.identity import identity_of
 from mocax.data.channels.makers import Makers

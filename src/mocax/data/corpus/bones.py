@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mocax.kinematics.chain import accumulate
+from mocax.kinematics.forward import accumulate
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.working import enter

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import on_common_ground
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.stacking import on_common_ground
 
 # XLA's CPU device uses an array that starts at a multiple of this in place, and copies any other.
 _ALIGNMENT = 64

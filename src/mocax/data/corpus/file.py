@@ -27,8 +27,8 @@ from mocax.data.corpus.records import encoded, layout_of, stored_motions, stored
 from mocax.data.corpus.version1 import in_units_of_clips
 from mocax.data.kinds import ChannelKind
 from mocax.data.source import Source
-from mocax.inference.info import get_skeleton_info
 from mocax.motion.scene import Motion
+from mocax.rigging.info import get_skeleton_info
 
 _SOURCE_FIELDS = ("names", "digests", "labels", "classes", "other_sides", "skipped", "timed")
 

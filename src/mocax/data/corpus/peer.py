@@ -15,16 +15,16 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import default_float
-from mocax.base.extras import import_extra
+from mocax.base.messages import import_extra
 from mocax.data.corpus.bones import measured_bones
 from mocax.data.corpus.open_file import OpenFile
 from mocax.data.kinds import JOINT_QUATS, ChannelKind
 from mocax.data.source import Source
-from mocax.inference.from_motion import infer_rig
-from mocax.inference.info import build_fk_topology, get_skeleton_info
+from mocax.io.recording import frame_rate
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.rates import frame_rate
 from mocax.motion.validation import STREAMS
+from mocax.rigging.infer import infer_rig
+from mocax.rigging.info import build_fk_topology, get_skeleton_info
 from mocax.skeleton.skeleton import Skeleton
 
 HDF5_SUFFIXES = (".h5", ".hdf5")

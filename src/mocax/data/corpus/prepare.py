@@ -13,18 +13,16 @@ import numpy as np
 from mocax.data.corpus.file import HEADER, Entries, read_corpus, write_corpus
 from mocax.data.corpus.peer import HDF5_SUFFIXES, read_peer
 from mocax.data.corpus.samples import Sorter
-from mocax.data.reading.classes import Classes
 from mocax.data.reading.folder import find_clip_files
 from mocax.data.reading.keypoint_folder import named_keypoint_clips, survey_of
-from mocax.data.reading.labels import Labels, with_encoding
+from mocax.data.reading.labels import Classes, Labels, with_encoding
 from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.route import target_files
 from mocax.data.reading.survey import HOME
-from mocax.data.reading.target import target_files
 from mocax.data.sample import Sample
 from mocax.data.source import Source
-from mocax.io.atomic import atomic_write, sole_writer
+from mocax.io.files import InputFiles, atomic_write, sole_writer
 from mocax.io.formats import keypoint_suffixes
-from mocax.io.inputs import InputFiles
 from mocax.io.load import SUFFIXES
 from mocax.motion.scene import clips_of
 from mocax.motion.validation import SPACES

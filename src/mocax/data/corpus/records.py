@@ -15,11 +15,11 @@ import numpy as np
 from mocax.base.arrays import compute_dtype
 from mocax.data.corpus.columns import MotionColumns
 from mocax.data.corpus.record_file import RecordFile, Remembered, Stored
-from mocax.inference.info import build_fk_topology
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import stack
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.stacking import stack
 from mocax.motion.tracks import Track
+from mocax.rigging.info import build_fk_topology
 from mocax.skeleton.skeleton import Skeleton
 
 _STATIC_FIELDS = ("representation", "position_centering", "fps")

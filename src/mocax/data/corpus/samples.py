@@ -15,8 +15,8 @@ from mocax.data.reading.memory import rig_of
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source, Unpaired
 from mocax.motion import resolve
+from mocax.motion.batching import on_common_ground, trim
 from mocax.motion.scene import Motion
-from mocax.motion.stacking import on_common_ground, trim
 
 Arrays = dict[str, np.ndarray]
 

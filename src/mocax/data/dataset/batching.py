@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from mocax.base.checks import check_natural
-from mocax.base.extras import import_extra
+from mocax.base.messages import import_extra
 from mocax.data.dataset.core import DatasetCore
 from mocax.data.feeding.batch import Batch
 from mocax.data.feeding.collate import collate, table_of_samples, table_of_store, table_of_takes

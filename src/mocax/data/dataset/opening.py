@@ -14,15 +14,13 @@ from mocax.data.dataset.batching import Batching
 from mocax.data.dataset.deriving import Deriving
 from mocax.data.dataset.storing import Storing
 from mocax.data.humanml3d import read_humanml3d
-from mocax.data.reading.annotations import Annotations, source_of_annotations
-from mocax.data.reading.classes import Classes, with_classes
 from mocax.data.reading.keypoint_folder import DATASET_PEOPLE, survey_of
-from mocax.data.reading.labels import Labels, with_encoding
-from mocax.data.reading.memory import source_of_clips
+from mocax.data.reading.labels import Classes, Labels, with_classes, with_encoding
+from mocax.data.reading.memory import Annotations, source_of_annotations, source_of_clips
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.survey import HOME, read_folder
+from mocax.features.describe import DEFAULT_STREAMS
 from mocax.features.spec import FeatureSpec
-from mocax.features.vocabulary import DEFAULT_STREAMS
 from mocax.motion.scene import Motion
 from mocax.pipeline.pipeline import AugmentationPipeline
 

@@ -21,15 +21,14 @@ from mocax.data.kinds import VISIBILITY, ChannelKind
 from mocax.data.sample import MOTION
 from mocax.data.sides import exchanged, refuse_unpaired, unpaired
 from mocax.data.source import CAPTION
+from mocax.features.describe import track_name
 from mocax.features.spec import FeatureSpec
-from mocax.features.vocabulary import track_name
 from mocax.motion.batching import checked_batch
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.tracks import CONFIDENCE, VISIBLE
 from mocax.pipeline.control import visibility
 from mocax.pipeline.pipeline import AugmentationPipeline, augment_batch
-from mocax.pipeline.plan import Config, Nested, mixes
-from mocax.pipeline.step import StepRecord
+from mocax.pipeline.step import Config, Nested, StepRecord, mixes
 
 FEATURES, MASK, MIRRORED = "features", "mask", "mirrored"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mocax.base.extras import import_extra
+from mocax.base.messages import import_extra
 
 # Grain never shuffles fewer numbers than this, and would skip the surplus one by one.
 _SMALLEST_SHUFFLE = 2**16

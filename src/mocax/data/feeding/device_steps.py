@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mocax.base.hashing import THREEFRY
+from mocax.base.backend import THREEFRY
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.data.buckets import bucket_size
 from mocax.data.feeding.batch import (
@@ -26,8 +26,8 @@ from mocax.data.sides import exchange_sides, refuse_unpaired
 from mocax.data.source import Numbering
 from mocax.features.layouts import time_axis
 from mocax.features.spec import FeatureSpec
+from mocax.motion.batching import unstack
 from mocax.motion.scene import Motion
-from mocax.motion.stacking import unstack
 from mocax.motion.tracks import Track
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import StepRecord

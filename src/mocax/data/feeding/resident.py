@@ -26,8 +26,8 @@ from mocax.data.weights import check_weight_name
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import Timing, Track, blend_rows, nearest_rows, retimed_signal
-from mocax.ops.centering import Start, centering_axis, recentered
-from mocax.ops.windows import Picks, window_at
+from mocax.ops.space import Start, centering_axis, recentered
+from mocax.ops.time import Picks, window_at
 
 
 class _Cut(NamedTuple):

@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding
 
 from mocax.base.arrays import Array
 from mocax.base.checks import check_choice, check_count
-from mocax.base.extras import import_extra
+from mocax.base.messages import import_extra
 from mocax.base.sharding import batch_axes, over_clips, sharded
 from mocax.data.feeding import chance
 from mocax.data.feeding.batch import Batch

@@ -14,11 +14,11 @@ from mocax.data.feeding.captions import Captions
 from mocax.data.kinds import ChannelKind
 from mocax.data.sample import MOTION
 from mocax.data.source import CAPTION
-from mocax.motion.missing import filled
 from mocax.motion.scene import Motion
 from mocax.motion.tracks import CONFIDENCE, Timing, Track, retimed_signal
-from mocax.ops.centering import Start, centering_axis, ground_shift, root_start, shifted
-from mocax.ops.windows import start_at, window
+from mocax.motion.working import filled
+from mocax.ops.space import Start, centering_axis, ground_shift, root_start, shifted
+from mocax.ops.time import start_at, window
 from mocax.skeleton.axes import Axis
 
 CROPS = {"random": None, "center": 0.5, "start": 0.0}

@@ -10,25 +10,27 @@ import jax
 import numpy as np
 
 from mocax.augment.speed import resample
-from mocax.data.reading.classes import Classes
-from mocax.data.reading.folder import distinct_files, visible_files
-from mocax.data.reading.labels import Labels, Rows, label_rows
+from mocax.data.reading.folder import (
+    NoFilesError,
+    clip_name,
+    distinct_files,
+    run_jobs,
+    visible_files,
+    worker_count,
+)
+from mocax.data.reading.labels import Classes, Labels, Rows, label_rows
 from mocax.data.reading.memory import rig_of
-from mocax.data.reading.mixes import Facts
-from mocax.data.reading.names import NoFilesError, clip_name
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.reader import Entry, described_error
+from mocax.data.reading.reader import Entry, Facts, described_error
 from mocax.data.reading.survey import Survey
-from mocax.data.reading.workers import run_jobs, worker_count
-from mocax.inference.keypoint_conversion import convert, keypoint_rig
 from mocax.io.formats import keypoint_suffixes
 from mocax.io.keypoint_files.sightings import NobodyError
 from mocax.io.load import FILE_ERRORS
 from mocax.io.people import KeypointClip, keypoint_clips, load_people
 from mocax.motion.scene import Scene
-from mocax.skeleton.keypoint_rigs import KEYPOINT_RIGS
-from mocax.skeleton.ready import ready_skeleton
-from mocax.skeleton.units import metres_in
+from mocax.retargeting.keypoints import convert, keypoint_rig
+from mocax.skeleton.landmarks import metres_in
+from mocax.skeleton.ready import KEYPOINT_RIGS, ready_skeleton
 
 # A batch needs one size, and this is the usual one in action recognition.
 DATASET_PEOPLE = 2

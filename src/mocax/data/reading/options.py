@@ -12,8 +12,8 @@ from mocax.io.formats import format_of
 from mocax.io.load import LoadOptions
 from mocax.io.recording import Take
 from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.landmarks import metres_in
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.units import metres_in
 
 # Every family of SMPL has these joints, so that a folder may mix them.
 _BODY = 22

@@ -7,24 +7,21 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mocax.base.progress import with_progress
-from mocax.data.reading.floor import clearance
-from mocax.data.reading.jumps import without_calibration_pose
+from mocax.base.messages import with_progress
+from mocax.data.reading.folder import is_large, run_jobs, worker_count
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.reader import Parsed, described_error, parse_file, shares_up_axis
-from mocax.data.reading.route import Route, retargeted, source_body
-from mocax.data.reading.target import read_target
-from mocax.data.reading.workers import is_large, run_jobs, worker_count
-from mocax.io.conversion import rescaled
+from mocax.data.reading.repairs import clearance, without_calibration_pose
+from mocax.data.reading.route import Route, read_target, retargeted, source_body
 from mocax.io.load import FILE_ERRORS, confirm_up_axis
+from mocax.io.recording import rescaled
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.retargeting.retargeter import Retargeter
-from mocax.skeleton.compare import HIERARCHY, INFERRED, with_fields_of
-from mocax.skeleton.names import bare_names
+from mocax.skeleton.compare import HIERARCHY, INFERRED, group_by, group_by_rig, with_fields_of
+from mocax.skeleton.landmarks import body_size
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.units import body_size
-from mocax.skeleton.voting import group_by, group_by_rig
+from mocax.skeleton.tree import bare_names
 
 # How many of a rig's files show how its limbs bend and its feet stand.
 _SAMPLE_FILES = 15

@@ -1,32 +1,135 @@
-"""Reading one file of a folder onto the folder's rig. It runs in a worker, in NumPy."""
+"""Reading one file onto its folder's rig, units and up axis. It runs in a worker, in NumPy."""
 
 import contextlib
 import hashlib
+import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from mocax.augment.speed import resample
-from mocax.data.reading import unify
-from mocax.data.reading.jumps import without_calibration_pose
-from mocax.data.reading.mixes import Facts
+from mocax.base.messages import listed
 from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.repairs import without_calibration_pose
 from mocax.data.reading.route import Route, source_body
 from mocax.data.source import REPAIR_MARK
-from mocax.inference.from_motion import observed_up_axis, upright_axis
-from mocax.io.conversion import rescaled, turn_between, with_root_turned
 from mocax.io.extract import on_hierarchy, with_root_at_origin
 from mocax.io.formats import format_of
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, read, read_bytes
-from mocax.io.recording import Recording, body_of
+from mocax.io.recording import Recording, body_of, rescaled, turn_between, with_root_turned
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
-from mocax.retargeting.inputs import with_smpl_bones
-from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.compare import require_same_frames
+from mocax.retargeting.retargeter import with_smpl_bones
+from mocax.rigging.infer import observed_up_axis, upright_axis
+from mocax.rotations import quat_apply, quat_inverse, quat_multiply
+from mocax.skeleton.axes import Axis, parse_axis
+from mocax.skeleton.compare import group_by, require_same_frames
+from mocax.skeleton.landmarks import UNITS, body_size, human_unit, metres_in
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.units import UNITS, body_size, human_unit, metres_in
+
+# --- Refusing a folder whose clips still differ in frame rate, up axis or unit after conversion.
+
+# Two adults differ in size by a smaller factor, and inches and centimetres by a larger one.
+UNIT_GAP = 2.0
+
+
+class Facts(NamedTuple):
+    """A clip's rate and size as it is served, and the up axis of its file if that shows.
+
+    The size is None for a clip without bones. `unit` is in metres, if the body's size shows one.
+    """
+
+    fps: float | None
+    up: str | None
+    size: float | None
+    unit: float | None = None
+
+
+def check_mix(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
+    ups = _grouped({name: fact.up for name, fact in facts.items()})
+    unclear = ups.pop(None, [])
+    if is_stood_up:
+        # A clip that shows no up axis takes the others', which they must then agree on.
+        ups = {**ups, "unknown": unclear} if unclear and len(ups) > 1 else {}
+    rates = _grouped({name: f"{fact.fps} fps" for name, fact in facts.items()})
+    sizes = {name: fact.size for name, fact in facts.items() if fact.size is not None}
+    bones = _grouped({name: "bones" if name in sizes else "no bones" for name in facts})
+    if len(units := {facts[name].unit for name in sizes}) == 1 and None not in units:
+        # A child beside an adult is no mix.
+        sizes = {}
+    turn = "" if is_stood_up else "target_world_up= to turn them, or "
+    kinds = {
+        "frame rate (pass target_fps= to resample them, or fps= to say what they have)": rates,
+        f"up axis (pass {turn}up_axis= to say what they have)": ups,
+        "unit (pass target_unit=, and unit= if need be)": _grouped(_size_classes(sizes)),
+        "whether they have bones (pass body_models= to give the SMPL files theirs)": bones,
+    }
+    if mixed := [_described(kind, groups) for kind, groups in kinds.items() if len(groups) > 1]:
+        raise ValueError("\n".join(mixed))
+
+
+def _size_classes(sizes: Mapping[str, float]) -> dict[str, str]:
+    names = sorted(sizes, key=sizes.__getitem__)
+    classes, smallest = {}, min(sizes.values(), default=0)
+    for before, name in itertools.pairwise([*names[:1], *names]):
+        if sizes[name] > UNIT_GAP * sizes[before]:
+            smallest = sizes[name]
+        classes[name] = f"bones that add up to {smallest:.3g} or a little more"
+    return classes
+
+
+def _grouped(values: Mapping[str, Hashable]) -> dict[Hashable, list[str]]:
+    """The names that have each value, sorted."""
+    return {values[names[0]]: names for names in group_by(sorted(values), values.get)}
+
+
+def _described(kind: str, groups: Mapping[Hashable, list[str]]) -> str:
+    commonest, *others = sorted(groups, key=lambda value: -len(groups[value]))
+    lines = [f"  {commonest}: {listed(groups[commonest], 3)}"]
+    lines += [f"  {value}: {listed(groups[value], 100)}" for value in others]
+    return "\n".join([f"the files differ in {kind}", *lines])
+
+
+# --- Converting a recorded clip, in float64 and without positions, to another up axis.
+
+
+def stood_up(clip: MotionArrays, old: Axis, new: Axis, like: Skeleton | None) -> MotionArrays:
+    """The same motion in a world whose up axis is `new`.
+
+    Some exporters turn the root alone, and others every joint's frame. The frames are turned
+    back unless that leaves the bones less `like` those of another rig.
+    """
+    clip, turn = convert_arrays(clip, to_repr="quat"), turn_between(old, new)
+    assert clip.skeleton is not None and clip.joint_rot is not None
+    rig = turned_bones(clip.skeleton, old, new)
+    rotations, slides = np.array(clip.joint_rot), clip.joint_trans
+    if like is not None and _likeness(clip.skeleton, like) > _likeness(rig, like):
+        rig, rotations[:, 0] = clip.skeleton, quat_multiply(turn, rotations[:, 0])
+    else:
+        rotations = np.asarray(quat_multiply(quat_multiply(turn, rotations), quat_inverse(turn)))
+        slides = None if slides is None else quat_apply(turn, slides)
+    return clip.replace(
+        root_pos=quat_apply(turn, clip.root_pos),
+        joint_rot=rotations,
+        joint_trans=slides,
+        skeleton=rig,
+    )
+
+
+def turned_bones(rig: Skeleton, old: Axis, new: Axis) -> Skeleton:
+    """The bones of `rig` once every joint's frame is turned from the up axis `old` to `new`."""
+    return jax.tree.map(lambda bones: quat_apply(turn_between(old, new), bones), rig)
+
+
+def _likeness(a: Skeleton, b: Skeleton) -> float:
+    return float(np.sum(a.bone_offsets[1:] * b.bone_offsets[1:]))
+
+
+# --- Reading one file of a folder onto the folder's rig. It runs in a worker, in NumPy.
 
 OTHER_RIG = "it has another rig"
 
@@ -133,7 +236,7 @@ def unified(
             # Its joints have the model's frames, whichever way the world stands.
             upright = with_root_turned(clip, turn_between(*axes), rig.skeleton.world_up)
         else:
-            upright = unify.stood_up(clip, *axes, rig.skeleton)
+            upright = stood_up(clip, *axes, rig.skeleton)
     if options.representation is not None:
         assert upright.skeleton is not None
         with _errors_as_rig_mismatch():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mocax.base.text import listed
+from mocax.base.messages import listed
 from mocax.data.buckets import in_buckets
 from mocax.data.dataset import MotionDataset
 from mocax.data.feeding.carrying import Cargo
@@ -18,9 +18,9 @@ from mocax.features import layouts
 from mocax.features.describe import FeatureDescriptor
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import named_clips, require_comparable_rotations, stack, unstack
 from mocax.motion.resolve import require_one
 from mocax.motion.scene import Motion, Scene, is_batch
-from mocax.motion.stacking import named_clips, require_comparable_rotations, stack, unstack
 from mocax.pipeline.pipeline import AugmentationPipeline
 
 Clips = MotionDataset | Motion | Iterable[Motion] | Mapping[str, Motion]

@@ -35,7 +35,7 @@ from mocax.data.statistics.fitting import Clips, Draws
 from mocax.data.statistics.moments import FEWEST_TO_COMPARE, FLOOR, MAX_Z
 from mocax.features.layouts import AXES, entry_mask, person_layout
 from mocax.features.spec import FeatureSpec
-from mocax.io.atomic import atomic_write
+from mocax.io.files import atomic_write
 from mocax.pipeline.pipeline import AugmentationPipeline
 
 FORMAT_VERSION = 1

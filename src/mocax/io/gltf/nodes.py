@@ -12,8 +12,7 @@ from mocax.io.gltf.document import Json, field, index_list, nested, objects, who
 from mocax.io.recording import MAX_NODES
 from mocax.io.scene_graph import joint_parents, nearest_rotation
 from mocax.rotations import convert_rotations
-from mocax.skeleton.names import find_joint
-from mocax.skeleton.tree import ancestors, depth_first, subtree_sizes
+from mocax.skeleton.tree import ancestors, depth_first, find_joint, subtree_sizes
 
 # The key in `extras` under which `save` notes what glTF has no place for, and its mark
 # on a node that is no joint.

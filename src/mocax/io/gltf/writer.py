@@ -2,30 +2,102 @@
 
 import collections
 import json
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mocax.inference.posture import at_rest, find_rest_up, rest_positions
-from mocax.io.conversion import Conversion, metres_per_unit, turn_between
 from mocax.io.export import Person, bones_of, people_of
 from mocax.io.gltf import document
 from mocax.io.gltf.document import Json
-from mocax.io.gltf.figure import figure_of
 from mocax.io.gltf.nodes import END_SITE, EXTRAS
-from mocax.io.recording import MAX_NODES
-from mocax.kinematics.chain import accumulate, root_relative_positions
+from mocax.io.recording import MAX_NODES, Conversion, metres_per_unit, turn_between
+from mocax.kinematics.forward import accumulate, root_relative_positions
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
+from mocax.rigging.posture import at_rest, find_rest_up, rest_positions
 from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.body import unit as unit_vectors
 from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.nodes import node_names, node_parents
-from mocax.skeleton.parts import group_parts
-from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.tree import children_of
+from mocax.skeleton.parts import group_parts, unit
+from mocax.skeleton.parts import unit as unit_vectors
+from mocax.skeleton.skeleton import Skeleton, node_names, parents_of_nodes
+from mocax.skeleton.tree import children_of, find_controls, path_sums
+
+# --- A simple body for a skeleton, so that a viewer has something to draw.
+
+# Each bone and each joint is an octahedron: a base, a tip, and a ring of four corners between.
+_RING = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
+_FACES = np.array(
+    [face for a, b in ((2, 3), (3, 4), (4, 5), (5, 2)) for face in ((1, a, b), (0, b, a))]
+)
+# Linear RGB, as glTF's vertex colours are.
+_COLOURS = {"left": (0.05, 0.25, 0.8), "right": (0.9, 0.25, 0.04)}
+_GREY = (0.55, 0.55, 0.55)
+
+
+class Figure(NamedTuple):
+    """(V, 3) points and their colours, the (V,) joints that move them, and (T, 3) triangles."""
+
+    points: np.ndarray
+    colours: np.ndarray
+    joints: np.ndarray
+    triangles: np.ndarray
+
+
+def figure_of(rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> Figure:
+    """The body around joints and end sites that lie at (B, 3) `places`.
+
+    `slides` says how far each of these moves in its parent's frame.
+    """
+    parents = np.maximum(rig.bone_parents, 0)
+    movers = np.where(np.arange(len(parents)) < rig.num_joints, np.arange(len(parents)), parents)
+    lengths = np.linalg.norm(places - places[parents], axis=-1)
+    is_shown = ~np.isin(movers, list(find_controls(rig.joint_names, rig.parents)))
+    # What slides further than its own length, as hips do below a root on the floor, is no bone.
+    bones = np.flatnonzero(is_shown & (lengths > slides))
+    reach = path_sums(rig.bone_parents, lengths).max() or 1.0
+    widths = np.minimum(0.16 * lengths[bones], 0.05 * reach)
+    joints = np.flatnonzero(is_shown[: rig.num_joints])
+    radii = _joint_radii(rig, lengths, reach)[joints]
+    lift = radii[:, None] * np.array([[0, 1, 0]])
+    points = [
+        _octahedra(places[parents[bones]], places[bones], widths, 0.25),
+        _octahedra(places[joints] - lift, places[joints] + lift, radii, 0.5),
+    ]
+    owners = np.concatenate([movers[bones], joints])
+    moved_by = np.repeat(np.concatenate([parents[bones], joints])[:, None], 6, axis=1)
+    # A bone's tip goes with the joint there, so that the bone stretches if that joint slides.
+    moved_by[:, 1] = owners
+    colours = np.array([_COLOURS.get(part.partition("_")[0], _GREY) for part in parts_of(rig)])
+    triangles = 6 * np.arange(len(owners))[:, None, None] + _FACES[None]
+    return Figure(
+        np.concatenate(points).reshape(-1, 3),
+        np.repeat(colours[owners], 6, axis=0),
+        moved_by.ravel(),
+        triangles.reshape(-1, 3),
+    )
+
+
+def _joint_radii(rig: Skeleton, lengths: np.ndarray, reach: float) -> np.ndarray:
+    """Small for fingers, and large for the head, which many rigs give no bone of its own."""
+    radii = np.clip(0.2 * lengths[: rig.num_joints], 0.005 * reach, 0.03 * reach)
+    heads = (x for x, name in enumerate(rig.joint_names) if name.lower().endswith("head"))
+    if (head := next(heads, None)) is not None:
+        radii[head] = 0.1 * reach
+    return radii
+
+
+def _octahedra(bases: np.ndarray, tips: np.ndarray, widths: np.ndarray, waist: float) -> np.ndarray:
+    """(N, 6, 3) corners. The ring lies a fraction `waist` of the way from the base to the tip."""
+    along = unit(tips - bases)
+    across = unit(np.cross(along, np.eye(3)[np.abs(along).argmin(axis=-1)]))
+    ring = _RING @ np.stack([across, np.cross(along, across)], axis=1) * widths[:, None, None]
+    middles = bases + waist * (tips - bases)
+    return np.concatenate([bases[:, None], tips[:, None], middles[:, None] + ring], axis=1)
+
+
+# --- Writing a skinned, animated GLB, in metres with Y up.
 
 _XYZW = [1, 2, 3, 0]
 _VERTICES, _INDICES = 34962, 34963
@@ -149,7 +221,7 @@ def _add_nodes(
 ) -> list[int]:
     """Add the joints and end sites in the skeleton's order. Returns the joints' nodes."""
     start = len(glb.lists["nodes"])
-    nodes = zip(node_names(rig), rig.node_bones, children_of(node_parents(rig)), strict=True)
+    nodes = zip(node_names(rig), rig.node_bones, children_of(parents_of_nodes(rig)), strict=True)
     for name, bone, children in nodes:
         entry = {"name": prefix + name, "translation": _stored(offsets[bone]).tolist()}
         if bone < rig.num_joints:

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mocax.base.checks import MAX_FRAMES
-from mocax.base.text import listed
-from mocax.io.keypoint_files.joint_orders import rig_of_25_in_an_image
-from mocax.io.keypoint_files.linking import identified, with_pieces_joined
+from mocax.base.messages import listed
 from mocax.io.keypoint_files.sightings import (
     MAX_POSES,
     NobodyError,
     Sightings,
     check_size,
+    identified,
     most_moving_first,
+    rig_of_25_in_an_image,
+    with_pieces_joined,
 )
 
 T = TypeVar("T")

@@ -1,22 +1,102 @@
-"""NTU RGB+D's `.skeleton` files, and the labels in their names.
-
-A file has the number of frames, and for each frame the number of bodies. Each body has a line of
-ten fields that starts with its id, the number of joints, and a line of twelve fields for each
-joint: x, y and z in metres, eight that are not read, and the tracking state.
-"""
+"""NTU RGB+D's `.skeleton` files, their labels, and the samples to leave out."""
 
 import codecs
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
 
-from mocax.io.keypoint_files.decimals import read_columns
-from mocax.io.keypoint_files.linking import identified
-from mocax.io.keypoint_files.sightings import Sightings, check_size, extents, rows_by
+from mocax.io.keypoint_files.sightings import Sightings, check_size, extents, identified, rows_by
 from mocax.io.recording import LineError
+
+# --- Reading thousands of short decimal numbers from a text at once, exactly as `float` would.
+#
+# Most are a digit, a point and up to eight more digits. Those eight bytes are read as one integer
+# and turned into their value by a few multiplications. Any other number goes through `float`.
+
+_SPACE, _MINUS, _POINT, _ZERO = b" -.0"
+
+
+def _in_each_byte(value: int) -> np.uint64:
+    return np.uint64(value * 0x0101010101010101)
+
+
+_DIVISORS = np.array([1e8, -1e8])
+_ZEROS, _ABOVE_NINE, _TOP_BITS = map(_in_each_byte, (_ZERO, 0x7F - 9, 0x80))
+# Each step joins neighbouring groups of digits: the mask that picks them, the factor, the shift.
+_JOINS = [
+    tuple(map(np.uint64, (mask, 1 + (10**digits << 8 * digits), 8 * digits)))
+    for digits, mask in {
+        1: 0x0F0F0F0F0F0F0F0F,
+        2: 0x00FF00FF00FF00FF,
+        4: 0x0000FFFF0000FFFF,
+    }.items()
+]
+
+
+def read_columns(text: bytes, starts: np.ndarray, count: int) -> np.ndarray:
+    """Return (N, count) float64: the numbers at each of `starts`, with one space after each.
+
+    The text must go on for ten bytes after the last of them.
+
+    Raises:
+        ValueError: With the index of the row as its second argument, if one is no number.
+    """
+    letters = np.frombuffer(text, np.uint8)
+    words = np.ndarray((max(len(text) - 7, 0),), "<u8", text, strides=(1,))
+    numbers = np.empty((len(starts), count))
+    for column in range(count):
+        values, ends, is_short = _short_decimals(letters, words, starts)
+        rows = (~is_short).nonzero()[0]
+        slow = [text[start : text.index(b" ", start)] for start in starts[rows].tolist()]
+        values[rows] = _floats(slow, rows)
+        ends[rows] = starts[rows] + np.fromiter(map(len, slow), np.intp, len(slow))
+        numbers[:, column], starts = values, ends + 1
+    return numbers
+
+
+def _short_decimals(
+    letters: np.ndarray, words: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each number's value, where it ends, and whether it has the form for those to hold."""
+    is_negative = letters.take(starts) == _MINUS
+    first = starts + is_negative
+    whole = letters.take(first) - np.uint8(_ZERO)
+    digits = words[first + 2] ^ _ZEROS
+    others = ((digits + _ABOVE_NINE) | digits) & _TOP_BITS
+    # All the bytes before the first that is no digit.
+    marks = others >> np.uint64(7)
+    kept = (marks - np.uint64(1)) & ~marks
+    ends = first + 2 + (np.bitwise_count(kept) >> 3)
+    digits &= kept
+    for mask, factor, shift in _JOINS:
+        digits &= mask
+        digits *= factor
+        digits >>= shift
+    # Both sides of the division are exact, so it rounds as `float` does.
+    values = (whole * 1e8 + digits.view(np.int64)) / _DIVISORS.take(is_negative.view(np.uint8))
+    is_short = (whole < 10) & (letters.take(first + 1) == _POINT) & (letters.take(ends) == _SPACE)
+    return values, ends, is_short
+
+
+def _floats(words: list[bytes], rows: np.ndarray) -> list[float]:
+    values: list[float] = []
+    try:
+        values.extend(map(float, words))
+    except ValueError:
+        word = words[len(values)][:40].decode(errors="replace")
+        raise ValueError(f"{word!r} is not a number", rows[len(values)]) from None
+    return values
+
+
+# --- NTU RGB+D's `.skeleton` files, and the labels in their names.
+#
+# A file has the number of frames, and for each frame the number of bodies. Each body has a line of
+# ten fields that starts with its id, the number of joints, and a line of twelve fields for each
+# joint: x, y and z in metres, eight that are not read, and the tracking state.
 
 _JOINTS, _BODY_FIELDS, _JOINT_FIELDS = 25, 10, 12
 _BODY_LINES = _JOINTS + 2
@@ -26,7 +106,7 @@ _FPS, _MAX_LINES = 30.0, 2_000_000
 _GHOST_FRAMES, _WIDEST, _MOSTLY = 11, 0.8, 0.69754
 # By tracking state: not tracked, inferred and tracked.
 _CONFIDENCES = np.array([0, 0.5, 1])
-_NEWLINE, _RETURN, _SPACE, _ZERO = b"\n\r 0"
+_NEWLINE, _RETURN = b"\n\r"
 _NAME = re.compile(r"S(\d{3})C(\d{3})P(\d{3})R(\d{3})A(\d{3})(?!\d)", re.IGNORECASE)
 
 
@@ -223,3 +303,74 @@ def _people(lines: _Lines, heads: np.ndarray) -> np.ndarray:
     text, numbers = lines.text, dict[bytes, int]()
     ids = [text[start : text.index(b" ", start)] for start in lines.starts.take(heads).tolist()]
     return np.array([numbers.setdefault(x, len(numbers)) for x in ids], int)
+
+
+# --- The 535 samples of NTU RGB+D 120 whose skeletons are missing or incomplete.
+#
+# The data set's authors, Amir Shahroudy, Jun Liu and their colleagues, list them in
+# shahroudy/NTURGB-D, and ask that they be left out of training and testing. Those of the first 60
+# actions are the 302 of NTU RGB+D 60.
+
+# Each entry is "setup.camera.performer.replication:actions".
+_LISTED = """
+    1.2.5.2:8 1.2.6.1:8 1.3.2.1:55 1.3.2.2:12 1.3.5.2:4,5,6 1.3.6.2:8 2.2.11.2:30 2.3.8.1:20
+    2.3.10.2:10 2.3.11.2:7,11 2.3.14.2:7 3.1.19.1:55 3.2.2.2:55 3.2.18.2:55 3.3.2.1:55 3.3.16.1:55
+    3.3.18.2:24 4.2.3.1:13 4.2.8.1:9 4.2.20.1:3,4,12,20,21,36 5.2.4.1:1,3 5.2.10.1:16,17,48,49
+    5.2.16.1:9,10 5.2.18.1:3,28,29 5.3.16.2:9 5.3.18.2:13 5.3.21.2:57 6.1.1.2:55 6.2.7.1:5,6
+    6.2.16.1:43,51,52 6.2.22.1:12 6.2.23.1:20,21,22,23 6.2.24.1:18,19 6.3.1.2:13 6.3.7.2:9,10,25
+    6.3.16.1:60 6.3.17.1:55 6.3.17.2:13,14,15 6.3.22.2:13 7.1.18.2:50 7.1.25.2:51 7.1.28.1:50,51,52
+    7.2.8.2:8 7.2.15.2:55 7.2.26.1:8,9,10,11,12,50 7.2.27.1:11,13 7.2.28.2:55 7.3.7.1:2,4
+    7.3.19.1:60 7.3.27.2:1,2,3,4,5,6,7,8,9,10,11,12,13 8.2.1.1:9,10,14,15,16,18,19 8.2.8.2:59
+    8.2.25.1:60 8.2.29.1:4 8.2.31.1:5,6 8.2.32.1:18 8.2.34.1:18,19 8.2.35.1:59 8.2.35.2:2,5
+    8.3.7.1:9,16,17,18,19,20,21,22,23,25,26,28,29 8.3.7.2:3 8.3.8.2:50
+    8.3.25.2:2,11,12,16,20,22,23,30,31,32,33,49,60 8.3.31.1:1 8.3.31.2:4,14,15,16,17 8.3.32.2:13
+    8.3.33.2:1,11,12 8.3.34.2:1,12,22,23,24,44,45 8.3.35.2:16,17,18,19,20,21 9.2.7.1:1,3,14
+    9.2.8.1:14 9.2.15.2:50 9.2.16.1:2 9.2.17.1:28,29 9.3.17.2:30 9.3.25.2:54 10.1.7.2:20
+    10.2.16.2:55 10.2.17.1:5,18,19 10.2.19.1:1 10.2.25.1:12 10.3.7.2:43 10.3.8.2:3 10.3.16.1:55
+    10.3.17.2:55 11.1.2.1:8 11.1.18.2:50 11.2.8.2:59 11.2.16.2:55 11.2.17.1:20,21 11.2.18.2:55
+    11.2.27.1:9,10,37 11.3.1.1:55 11.3.2.1:55 11.3.8.2:12 11.3.15.1:55 11.3.16.1:55 11.3.19.1:55
+    11.3.25.1:55 11.3.28.2:55 12.1.19.1:60 12.1.19.2:60 12.2.15.1:55 12.2.17.2:12 12.2.25.1:60
+    12.3.8.1:57 12.3.15.1:55 12.3.15.2:55 12.3.16.1:55 12.3.17.2:55 12.3.18.1:55,57 12.3.19.2:11,12
+    12.3.25.1:55 12.3.27.1:55 12.3.27.2:9 12.3.28.1:35 12.3.28.2:55 13.1.15.1:54 13.1.17.2:54
+    13.1.18.1:16 13.1.28.1:40 13.2.15.1:54 13.2.17.2:54 13.2.28.1:40 13.3.8.2:59 13.3.15.1:54
+    13.3.17.2:54 13.3.25.2:22 13.3.27.1:55 13.3.28.1:40 14.1.27.2:40 14.2.15.1:3 14.2.19.1:29
+    14.2.25.2:59 14.2.27.2:40 14.2.39.1:50 14.3.7.2:59 14.3.15.2:55 14.3.19.2:55 14.3.25.1:48
+    14.3.27.2:40 15.1.8.2:40 15.1.16.1:55 15.1.17.1:55 15.1.17.2:55 15.2.7.1:59 15.2.8.1:3,4
+    15.2.8.2:40 15.2.15.1:2 15.2.16.1:1 15.2.16.2:55 15.3.8.2:7,11,12,28,40
+    15.3.25.2:12,17,20,21,30,33,34,36,37,44 16.1.19.2:40 16.1.25.1:11,12,60 16.1.40.1:55
+    16.1.40.2:55 16.2.8.1:11 16.2.19.2:40 16.2.25.2:12 16.3.8.1:11 16.3.8.2:2,3,4,6,9 16.3.19.2:40
+    16.3.39.2:16 17.1.16.2:31 17.2.7.1:13 17.2.8.1:9 17.2.15.1:42 17.2.16.2:31,55 17.3.7.2:13
+    17.3.8.1:59 17.3.16.2:31 17.3.17.1:55 17.3.20.1:59 19.1.46.1:75
+    19.2.42.1:94,95,96,97,98,99,100,101,102 19.2.49.2:74,79 19.2.51.1:61 19.3.46.1:61
+    19.3.46.2:61,62 20.2.41.1:63,64 20.2.44.1:63,64,66,84 20.2.54.1:81 21.1.59.1:108
+    21.2.55.1:65,92,93 21.2.57.1:64 21.2.58.1:63,64 21.2.59.1:74,75,76,77,78,79 21.3.57.2:78,79,94
+    22.2.61.1:113 22.3.61.2:61,62 22.3.63.2:61,62,63,64,78 22.3.64.2:61,62 22.3.65.2:61,62,119
+    22.3.67.2:64 23.2.55.1:114 23.2.55.2:92 23.2.59.1:75 23.2.63.1:75 23.3.55.2:93,94 23.3.61.2:61
+    23.3.64.1:92 24.1.63.1:109 24.2.62.2:74 24.2.67.1:100,101,102,103 24.3.62.2:74 24.3.63.2:61,62
+    25.1.55.2:119 25.3.56.2:119 25.3.59.2:115 26.2.44.1:61,62 26.2.70.1:92 26.3.69.2:75
+    26.3.74.2:61,62 26.3.75.1:117,118 27.1.82.1:63 27.2.44.2:92 27.2.79.1:61,62,63,64 27.2.82.1:92
+    27.2.84.1:61,62 27.2.86.1:61 27.3.41.2:87 27.3.80.2:61 27.3.82.2:61,62 27.3.86.2:61,62
+    28.1.87.1:61 28.2.41.1:91 28.2.87.1:61 28.3.42.2:64
+    28.3.46.2:63,66,67,68,69,70,71,72,74,75,77,81,82,83,84 28.3.48.2:61,62,73 28.3.73.2:73
+    28.3.87.1:61 28.3.87.2:61,62 29.1.43.2:92 29.1.44.2:92 29.1.48.1:73 29.1.89.1:63 29.2.41.1:74,84
+    29.2.44.1:91 29.2.48.1:75,81 29.2.74.1:81,95,96 29.2.80.1:91 29.2.88.1:66 29.2.89.1:65
+    29.2.90.1:67 29.3.8.2:65,67 29.3.41.1:89 29.3.43.1:80,92,105 29.3.43.2:85,86 29.3.44.2:106
+    29.3.48.1:65 29.3.48.2:73,74,75,76,92,94 29.3.51.2:73,74,75,76,77,78,79,80,81,82,83,84,85,86,110
+    29.3.67.1:98 29.3.74.2:110 29.3.80.2:66 29.3.88.2:78 29.3.89.1:75 29.3.89.2:61,62,63
+    29.3.90.2:92,95 30.2.91.2:91,92,93,94,95,96,97,98,99,100,101,102,103,104,105 30.3.44.2:65,81,84
+    31.2.42.1:111 31.2.51.1:61,62 31.2.67.1:67,68,69,70,71,72 31.2.82.1:75 31.2.82.2:117
+    31.2.97.1:61,62 31.3.43.2:74,75 31.3.44.2:94 31.3.82.2:67,68,69,70,71,72,73,75,76,77,84,85,86
+    32.2.67.1:92 32.3.67.2:66,67,75,76,77
+"""
+
+
+def is_bad_sample(labels: Mapping[str, int]) -> bool:
+    """Whether the sample with these `ntu_labels` is on the list."""
+    recording = "{setup}.{camera}.{performer}.{replication}".format_map(labels)
+    return str(labels["action"]) in _bad_actions().get(recording, ())
+
+
+@functools.cache
+def _bad_actions() -> dict[str, list[str]]:
+    entries = (entry.split(":") for entry in _LISTED.split())
+    return {recording: actions.split(",") for recording, actions in entries}

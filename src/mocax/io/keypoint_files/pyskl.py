@@ -8,18 +8,18 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import as_float_array
 from mocax.base.checks import POSITIVE, check_count, check_scalar
-from mocax.io.keypoint_checks import ends_in_scores, zero_gaps
-from mocax.io.keypoint_files.joint_orders import rig_of_17_in_space
-from mocax.io.keypoint_files.linking import linked
 from mocax.io.keypoint_files.sightings import (
     NobodyError,
     Sightings,
     check_size,
+    linked,
     most_moving_first,
     rig_for,
+    rig_of_17_in_space,
     scene_of,
 )
-from mocax.motion.rates import rounded_rate
+from mocax.io.keypoints import ends_in_scores, zero_gaps
+from mocax.io.recording import rounded_rate
 from mocax.motion.scene import Scene
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 

@@ -1,6 +1,7 @@
-"""What every keypoint reader returns, and how a scene is made of that."""
+"""The poses that a keypoint reader found, which rig they are on, and who is who."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -9,15 +10,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mocax.base.arrays import compute_dtype
-from mocax.inference.mirror import with_world_up
 from mocax.io.keypoints import from_keypoints
 from mocax.io.scene_graph import LARGEST
+from mocax.motion.batching import stack
 from mocax.motion.scene import Scene
-from mocax.motion.stacking import stack
 from mocax.motion.tracks import CONFIDENCE, PRESENT
+from mocax.rigging.mirror import with_world_up
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.tree import ancestors
+
+# --- What every keypoint reader returns, and how a scene is made of that.
 
 # The most that people times frames may be: over two hours of two people at 30 frames a second.
 MAX_POSES = 500_000
@@ -193,3 +197,201 @@ def _blank_scene(
     )
     clip = clip.replace(skeleton=jax.device_get(rig))
     return Scene(stack([clip] * count), present=np.ones((count, 1), bool))
+
+
+# --- Telling apart two rigs with as many joints, where a file gives only that number.
+
+_ENOUGH_POSES = 64
+# A joint is midway between two others if it is off by at most this share of their distance.
+_OFF_CENTRE = 0.2
+# What `_fit` is at least for a body, and how much better BODY_25 may fit one that is not its own.
+_LEAST_FIT, _MARGIN = 0.2, 0.15
+
+
+def rig_of_25_in_an_image(seen: Sightings) -> str:
+    """BODY_25 puts a neck midway between the shoulders, and a pelvis midway between the hips.
+
+    BODY_25B has neither. From the side that is hard to see, so its bones must fit as well.
+    """
+    if _lie_midway(seen, (1, 2, 5), (8, 9, 12)):
+        return "body25"
+    distances = _mean_distances(seen)
+    is_other = _fit(distances, "body25b") > max(_fit(distances, "body25") - _MARGIN, _LEAST_FIT)
+    return "body25b" if is_other else "body25"
+
+
+def rig_of_17_in_space(seen: Sightings) -> str:
+    """Human3.6M has a joint halfway up the spine, where COCO has an elbow."""
+    return "h36m17" if _lie_midway(seen, (7, 0, 8)) else "coco17"
+
+
+def _lie_midway(seen: Sightings, *triples: tuple[int, int, int]) -> bool:
+    """Whether the first of each three joints is seen midway between the other two, on average."""
+    joints = np.array(triples)
+    middle, a, b = seen.points[:, joints][(seen.scores[:, joints] > 0).all(axis=-1)].swapaxes(0, 1)
+    off, width = (np.linalg.norm(x, axis=-1).sum() for x in (middle - (a + b) / 2, a - b))
+    return bool(off < _OFF_CENTRE * width)
+
+
+def _mean_distances(seen: Sightings) -> np.ndarray:
+    """(J, J) between the joints, or zero for two that are never seen together."""
+    step = len(seen.frames) // _ENOUGH_POSES + 1
+    points, is_known = seen.points[::step], seen.scores[::step] > 0
+    has_both = is_known[:, :, None] & is_known[:, None]
+    distances = np.linalg.norm(points[:, :, None] - points[:, None], axis=-1)
+    return (distances * has_both).sum(axis=0) / np.maximum(has_both.sum(axis=0), 1)
+
+
+def _fit(distances: np.ndarray, rig: str) -> float:
+    """How well the `distances` correlate with the numbers of bones between the joints of `rig`."""
+    parents = ready_skeleton(rig).parents
+    paths = [{joint, *ancestors(parents, joint)} for joint in range(len(parents))]
+    bones = np.array([[len(a ^ b) for b in paths] for a in paths])
+    pairs = np.log([distances[distances > 0], bones[distances > 0]])
+    return np.corrcoef(pairs)[0, 1] if pairs.size and np.ptp(pairs, axis=1).all() else 0
+
+
+# --- Following people from frame to frame, by their ids or else by their poses.
+
+# Distances are mean distances between joints, as a share of the body's size.
+# How far a pose may be from where its person is expected: after one frame, and at most.
+_NEAR, _FAR = 0.5, 1.5
+# The reach grows by this much for each frame in which the person was not seen.
+_DRIFT = 0.05
+# A match counts for less by a factor of e at this distance, and by `_STALE` for each such frame.
+_SCALE, _STALE = 0.25, 0.9
+# A lost person is expected to keep their speed for so many frames, and is forgotten after so many.
+_COASTING, _MEMORY = 10, 300
+# Two pieces of one person have at most this share of the smaller one's joints in common.
+_MOST_SHARED = 0.25
+
+
+def identified(seen: Sightings) -> Sightings:
+    """Follow a tracker's ids, which `people` holds. Poses without one have -1, and are linked.
+
+    Of several poses with one id in a frame, the most confident keeps it.
+    """
+    places = seen.people * seen.num_frames + seen.frames
+    ordered = np.sort(places)
+    if ordered[0] >= 0 and (ordered[1:] != ordered[:-1]).all():
+        return seen
+    # Converters write one id for everyone.
+    if (seen.people == seen.people[0]).all():
+        return linked(seen)
+    order = np.lexsort((-seen.scores.sum(axis=1), places))
+    has_id = seen.people >= 0
+    has_id[order[1:][np.diff(places[order]) == 0]] = False
+    others = linked(seen.only(~has_id))
+    people = seen.people.copy()
+    people[~has_id] = people.max() + 1 + others.people
+    return seen._replace(people=people)
+
+
+def linked(seen: Sightings) -> Sightings:
+    """Give each pose its person, by the best assignment to those of the frames before."""
+    from scipy.optimize import linear_sum_assignment  # It takes long to import.
+
+    people, recent, count = np.empty_like(seen.frames), list[_Person](), 0
+    for rows in _frames(seen):
+        frame, points, scores = int(seen.frames[rows[0]]), seen.points[rows], seen.scores[rows]
+        recent = [x for x in recent if frame - x.frame <= _MEMORY]
+        recent = sorted(recent, key=lambda x: -x.frame)[: 2 * MAX_PEOPLE_IN_FRAME]
+        fits = _fits(recent, frame, points, scores)
+        pairs = zip(*linear_sum_assignment(fits, maximize=True), strict=True)
+        owners = {pose: recent[person] for person, pose in pairs if fits[person, pose] > 0}
+        for pose, row in enumerate(rows):
+            if pose in owners:
+                owners[pose].move(frame, points[pose], scores[pose])
+            else:
+                owners[pose] = _Person(count, frame, points[pose], scores[pose])
+                recent.append(owners[pose])
+                count += 1
+            people[row] = owners[pose].number
+    return seen._replace(people=people)
+
+
+def with_pieces_joined(seen: Sightings) -> Sightings:
+    """Make one pose of two in a frame that are parts of the same pose in the frame before or after.
+
+    An estimator that finds joints first and then groups them sometimes fails to connect the hips
+    to the shoulders.
+    """
+    counts = np.count_nonzero(seen.scores, axis=1)
+    is_piece = counts <= seen.scores.shape[1] / (2 - _MOST_SHARED)
+    if not is_piece.any():
+        return seen
+    seen = seen._replace(points=seen.points.copy(), scores=seen.scores.copy())
+    frames = _frames(seen)
+    for beside, rows in (*itertools.pairwise(frames), *itertools.pairwise(frames[::-1])):
+        if len(rows) > 1 and is_piece[rows].any():
+            _join_pieces(seen, *(x[seen.scores[x].any(axis=1)] for x in (rows, beside)))
+    return seen.only(np.any(seen.scores, axis=1))
+
+
+def _join_pieces(seen: Sightings, rows: np.ndarray, wholes: np.ndarray) -> None:
+    """In place. The piece that is taken up is left with no scores."""
+    points, scores = seen.points, seen.scores
+    distances = _distances(points[wholes], scores[wholes], points[rows], scores[rows])
+    firsts: dict[int, int] = {}
+    for pose in np.flatnonzero(distances.min(axis=0) < _NEAR):
+        row = rows[pose]
+        first = firsts.setdefault(int(distances[:, pose].argmin()), row)
+        is_known = scores[[first, row]] > 0
+        if is_known.all(axis=0).sum() <= _MOST_SHARED * is_known.sum(axis=1).min():
+            is_surer = scores[row] > scores[first]
+            for values in (points, scores):
+                values[first, is_surer] = values[row, is_surer]
+            scores[row] = 0
+
+
+def _frames(seen: Sightings) -> list[np.ndarray]:
+    """The rows of each frame that has anybody."""
+    frames = rows_by(seen.frames)
+    if (most := max(map(len, frames))) > MAX_PEOPLE_IN_FRAME:
+        raise ValueError(f"a frame has {most} people, more than the limit of {MAX_PEOPLE_IN_FRAME}")
+    return frames
+
+
+class _Person:
+    """Someone's latest pose and speed. A joint that is out of sight moves along with the rest."""
+
+    def __init__(self, number: int, frame: int, points: np.ndarray, scores: np.ndarray) -> None:
+        self.number, self.frame, self.points, self.scores = number, frame, points, scores
+        self.speed = np.zeros(points.shape[-1])
+
+    def expected(self, frame: int) -> np.ndarray:
+        return self.points + (self.speed * min(frame - self.frame, _COASTING))[None]
+
+    def move(self, frame: int, points: np.ndarray, scores: np.ndarray) -> None:
+        weights = self.scores * scores
+        shift = weights @ (points - self.points) / weights.sum()
+        self.speed = (self.speed + shift / (frame - self.frame)) / 2
+        self.points = np.where(scores[:, None] > 0, points, self.points + shift[None])
+        self.scores, self.frame = np.where(scores > 0, scores, self.scores), frame
+
+
+def _fits(people: list[_Person], frame: int, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """(people, poses) how well each pose continues each person. Zero rules it out."""
+    if not people:
+        return np.zeros((0, len(points)))
+    expected = np.array([x.expected(frame) for x in people])
+    distances = _distances(expected, np.array([x.scores for x in people]), points, scores)
+    unseen = np.array([[frame - x.frame - 1] for x in people])
+    is_near = distances < np.minimum(_NEAR + _DRIFT * unseen, _FAR)
+    # One close match then outweighs two loose ones, which keeps a row of people from shifting.
+    return is_near * np.exp(-distances / _SCALE) * _STALE ** np.minimum(unseen, _COASTING)
+
+
+def _distances(
+    a: np.ndarray, a_scores: np.ndarray, b: np.ndarray, b_scores: np.ndarray
+) -> np.ndarray:
+    """(A, B) between two lists of poses. It is infinite if they have no joint in common."""
+    weights = a_scores[:, None] * b_scores[None]
+    total = (weights * np.linalg.norm(a[:, None] - b[None], axis=-1)).sum(axis=-1)
+    scale = weights.sum(axis=-1) * (_sizes(a, a_scores)[:, None] + _sizes(b, b_scores)[None]) / 2
+    return np.divide(total, scale, out=np.full_like(total, np.inf), where=scale > 0)
+
+
+def _sizes(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The longest side of the box around each pose."""
+    return extents(points, scores > 0).max(axis=-1)

@@ -1,0 +1,149 @@
+"""Steps that give a motion another body."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.augment.step import augmentation
+from mocax.augment.traits import only_3d
+from mocax.base.arrays import Array, Scalar
+from mocax.base.backend import materialize, unrolled
+from mocax.base.checks import BELOW_ONE
+from mocax.kinematics.contacts import leg_growth
+from mocax.kinematics.forward import with_bones_changed
+from mocax.kinematics.positions import (
+    bone_vectors,
+    find_positions,
+    known_between,
+    known_joint_positions,
+)
+from mocax.motion import resolve
+from mocax.motion.working import WorkingClip
+from mocax.ops.missing import Bridge
+from mocax.ops.space import move, refuse_lifting_target
+from mocax.retargeting.retargeter import Retargeter
+from mocax.rotations import planes
+from mocax.rotations.planes import Planes
+from mocax.skeleton import skeleton
+from mocax.skeleton.landmarks import foot_joints, leg_joints, supporting_joints
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.symmetry import find_symmetry
+
+# --- Changing an actor's proportions.
+
+
+@augmentation(perturbs=True, amount=BELOW_ONE)
+def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> WorkingClip:
+    """Change the actor's proportions, by scaling each bone by its own random factor.
+
+    Left and right bones get the same factor. The stride grows with the legs, and the lowest joint
+    keeps its height in every frame, so the feet stay on the floor. Missing joints stay missing,
+    and no others are lost.
+
+    Args:
+        clip: A clip or a scene with a skeleton. Each person of a scene gets their own factors.
+        amount: The factors are drawn uniformly between `1 - amount` and `1 + amount`. It must be at
+            least 0 and below 1.
+        key: A JAX random key.
+
+    Returns:
+        The clip or scene with new bones, and with positions that match them.
+
+    Raises:
+        ValueError: If the clip has no skeleton, or carries a lifting target.
+
+    Example:
+        >>> other = mocax.scale_bones(clip, amount=0.1, key=key)
+        >>> new, old = (np.linalg.norm(x.skeleton.offsets[1:], axis=1) for x in (other, clip))
+        >>> bool((abs(new / old - 1) <= 0.1).all())
+        True
+    """
+    refuse_lifting_target(clip, "scale_bones")
+    rig = resolve.rig(clip.skeleton, "scale_bones")
+    factors = _factors(key, rig, clip.dtype, amount)
+    by_stream = {
+        "joint_pos": (rig.parents, factors[: rig.num_joints]),
+        "node_pos": (skeleton.parents_of_nodes(rig), factors[np.array(rig.node_bones)]),
+    }
+    known = {x: clip.rows_for(x, clip.known) for x in clip.positions if clip.known is not None}
+    changes = {
+        name: _stretched(x, *by_stream[name], known.get(name)) for name, x in clip.positions.items()
+    }
+    if clip.joint_trans is not None:
+        changes["joint_trans"] = planes.scale(clip.joint_trans, factors[: rig.num_joints])
+    out = clip.replace(**changes, skeleton=_scaled_rig(rig, factors))
+    if not foot_joints(rig):
+        return out
+    is_known = None if clip.known is None else known_joint_positions(clip, rig, clip.known)
+    old = materialize(find_positions(clip, rig, "joint_pos").points)
+    new = _stretched(old, *by_stream["joint_pos"], is_known)
+    return move(out, _zero_for_nan(_grounding(clip, old, new, rig, is_known)), "scale_bones")
+
+
+def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> Array:
+    """(bones, 1). The root's own offset is no bone."""
+    partner = find_symmetry(skeleton.bone_pairs(rig, rig.lr_pairs), rig.num_nodes, None).partner
+    bones = np.arange(rig.num_nodes)
+    units = jax.random.uniform(unrolled(key), bones.shape, np.float32, -1, 1)
+    units = units[np.minimum(bones, partner)]
+    return materialize(1 + amount * jnp.where(bones > 0, units, 0).astype(dtype)[:, None])
+
+
+def _stretched(
+    points: Planes, parents: Sequence[int], factors: Array, known: Array | None
+) -> Planes:
+    """A bone with a missing end is taken from the frames around, so that nothing below it jumps."""
+    bones = bone_vectors(points, parents)
+    if known is not None:
+        has_bone = known_between(known, [0, *parents[1:]], range(len(parents)))
+        bones = tuple(map(Bridge.over(has_bone, factors.dtype).filled, materialize(bones)))
+    return with_bones_changed(points, parents, _zero_for_nan(planes.scale(bones, factors - 1)))
+
+
+def _zero_for_nan(changes: Planes) -> Planes:
+    """A position that is NaN is missing, and must not spread to the others."""
+    return tuple(jnp.where(jnp.isnan(x), 0, x) for x in changes)
+
+
+def _scaled_rig(rig: Skeleton, factors: Array) -> Skeleton:
+    if rig.offsets is None:
+        return rig
+    bones = rig.bone_offsets * factors.astype(rig.offsets.dtype)
+    tips = bones[rig.num_joints :].astype(rig.end_site_offsets.dtype)
+    return rig.replace(offsets=bones[: rig.num_joints], end_site_offsets=tips)
+
+
+def _grounding(
+    clip: WorkingClip, old: Planes, new: Planes, rig: Skeleton, is_known: Array | None
+) -> Planes:
+    """How far the root must move in each frame. Where a foot is missing, it rises by the mean."""
+    up, support = clip.up_axis(), np.array(supporting_joints(rig))
+    heights = [up.component(x)[support] for x in (old, new)]
+    path, has_feet, has_legs = clip.root_pos, None, None
+    if is_known is not None:
+        has_feet = is_known[np.array(foot_joints(rig))].all(axis=0, keepdims=True)
+        legs = [x for leg in leg_joints(rig) for joint in leg for x in (joint, rig.parents[joint])]
+        has_legs = is_known[np.array(legs, int)].all(axis=0, keepdims=True)
+        path = tuple(map(Bridge.over(is_known[:1], clip.dtype).filled, path))
+        heights = [jnp.where(is_known[support] | ~has_feet, x, np.inf) for x in heights]
+    rise = jnp.subtract(*(jnp.nanmin(x, axis=0, keepdims=True) for x in heights))
+    if has_feet is not None:
+        rise = jnp.where(has_feet, rise, clip.mean(rise, has_feet))
+    growth = leg_growth(clip, old, new, rig, has_legs)
+    travel = planes.subtract(path, clip.at_start(path))
+    return tuple(
+        up.sign * rise if dim == up.dim else (growth - 1) * x for dim, x in enumerate(travel)
+    )
+
+
+# --- Retargeting as a step. A pipeline that is given a `Retargeter` runs this.
+
+
+# It does not count as perturbing: `plant_feet` needs its reference on the new rig too.
+@only_3d
+@augmentation(is_compiled=False)
+def retarget(clip: WorkingClip, *, retargeter: Retargeter, key: jax.Array) -> WorkingClip:
+    """Put the clip on the retargeter's target, with the bones of an actor that `key` draws."""
+    return retargeter._on_working_clip(clip, key)

@@ -1,0 +1,390 @@
+"""What `fit_rotations` works out about a rig before it solves for a pose."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import columns, fold, materialize, stored
+from mocax.rotations import encoding, planes, quaternion
+from mocax.rotations.planes import Planes
+from mocax.rotations.quaternion import shortest_arc, without
+from mocax.skeleton.landmarks import limb_chains, parts_of
+from mocax.skeleton.parts import LIMBS, Body, feet_by_name, unit
+from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.symmetry import sides_of
+from mocax.skeleton.tree import ancestors, children_of, depth_first, subtree_sizes
+
+# --- A rig's legs and arms, and the hinge of each, from its names and its tree.
+#
+# The bones are not read, unlike in retargeting, since they may be traced or unknown.
+
+_MIDDLE = re.compile(
+    r"elbow|radius|(fore|lo|low|lower).?arm|knee|shin|calf|tibia|(lo|low|lower).?leg"
+)
+_TWIST = re.compile("twist|roll")
+
+
+class Limb(NamedTuple):
+    """A leg or an arm.
+
+    Attributes:
+        chain: Its joints from the trunk outwards.
+        hinge: The hip, knee and ankle, or the shoulder, elbow and wrist; empty if it has none.
+        is_leg: Whether it is a leg.
+    """
+
+    chain: list[int]
+    hinge: list[int]
+    is_leg: bool
+
+
+def limbs_of(rig: Skeleton, ankles: Sequence[int]) -> tuple[Limb, ...]:
+    """The left and the right leg, then the arms, as far as the rig has them."""
+    body, limbs = Body(rig.joint_names, rig.parents), []
+    for left, right in limb_chains(rig):
+        places, is_leg = _hinge_places(body, left, ankles), parts_of(rig)[left[0]] == "left_leg"
+        limbs += [Limb(side, [side[x] for x in places], is_leg) for side in (left, right)]
+    return tuple(limbs)
+
+
+def _hinge_places(body: Body, chain: list[int], ankles: Sequence[int]) -> list[int]:
+    """Where in `chain` its hinge lies: by the middle joint's name, by the ankle, or by count."""
+    names = [body.bare_names[joint].lower() for joint in chain]
+    places = [place for place, name in enumerate(names) if not _TWIST.search(name)]
+    if any(map(_MIDDLE.search, names)):
+        # Some rigs cut each bone in two, as in "upperarm01" and "upperarm02".
+        stems = ["", *(re.sub(r"\d", "", name) for name in names)]
+        places = [place for place in places if stems[place + 1] != stems[place]]
+    by_name = [index for index, place in enumerate(places) if _MIDDLE.search(names[place])]
+    by_ankle = [index - 1 for index, place in enumerate(places) if chain[place] in ankles]
+    middle = [*by_name, *by_ankle, min(2, len(places) - 2)][0]
+    return places[middle - 1 : middle + 2] if 0 < middle < len(places) - 1 else []
+
+
+# --- What `fit_rotations` knows of a rig before it sees a number: limbs, a T-pose, an order of
+# work.
+#
+# Only static fields are read, since the bones may be traced. The *body frame* has X to the left, Y
+# up and Z forward.
+
+LEFT, UP, FORWARD = np.eye(3)
+
+
+class Stage(NamedTuple):
+    """K joints that are fitted together, after all their parents. Each array has an entry a joint.
+
+    A bone is named by the vertex that it leads to. The root, which has none, stands for no bone.
+
+    Attributes:
+        has_twist: Whether they are forks and hinges, which show a twist, or have one child each.
+        places: For each vertex of the rig, its place among the K, or -1.
+        joints: Their indices. Those of a smaller stage repeat, so that all stages have one shape.
+        parents: Their parents. The root is its own.
+        is_steadied: Whether the twist is carried from frame to frame, as it is outside the trunk.
+        bends_forward: 1 for a shoulder, -1 for a hip, and 0 for other joints.
+        upper: The first bone of the upper arm or the thigh.
+        lower_start: The first bone of the forearm or the shin.
+        lower_end: Its last bone.
+        foot: The bone from the ankle to the toe.
+    """
+
+    has_twist: np.ndarray
+    places: np.ndarray
+    joints: np.ndarray
+    parents: np.ndarray
+    is_steadied: np.ndarray
+    bends_forward: np.ndarray
+    upper: np.ndarray
+    lower_start: np.ndarray
+    lower_end: np.ndarray
+    foot: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """A rig's vertices, which are its joints and then any end sites whose positions are known.
+
+    Attributes:
+        num_joints: How many of them are joints.
+        parents: Each vertex's parent.
+        parts: Each vertex's body part.
+        sides: 1 for each vertex on the left, -1 on the right, and 0 between.
+        limbs: The left and the right leg, then the arms, as far as the rig has them.
+        controls: The IK controls.
+        is_quadruped: Whether the arms end in feet too.
+    """
+
+    num_joints: int
+    parents: tuple[int, ...]
+    parts: tuple[str, ...]
+    sides: tuple[int, ...]
+    limbs: tuple[Limb, ...]
+    controls: frozenset[int]
+    is_quadruped: bool
+
+    @functools.cached_property
+    def children(self) -> list[list[int]]:
+        return children_of(self.parents)
+
+    @functools.cached_property
+    def weights(self) -> np.ndarray:
+        """How many vertices each bone carries. The root has no bone, and IK controls float."""
+        sizes = np.array([0.0, *subtree_sizes(self.parents)[1:]])
+        sizes[list(self.controls)] *= 1e-6
+        return sizes
+
+    @functools.cached_property
+    def main_child(self) -> np.ndarray:
+        """The child through which each vertex goes on, in its limb or the midline. Else 0."""
+        in_limb = {joint for limb in self.limbs for joint in limb.chain[1:]}
+
+        def rank(child: int) -> tuple[bool, bool, float]:
+            return child in in_limb, self.parts[child] in ("torso", "head"), self.weights[child]
+
+        return np.array([max(children, key=rank, default=0) for children in self.children])
+
+    @functools.cached_property
+    def hinges(self) -> dict[int, Limb]:
+        """The limbs that have a hinge, by their hip or shoulder."""
+        return {limb.hinge[0]: limb for limb in self.limbs if limb.hinge}
+
+    @functools.cached_property
+    def is_fork(self) -> np.ndarray:
+        """Whether each vertex has several children."""
+        return np.array([len(children) > 1 for children in self.children])
+
+    @functools.cached_property
+    def forks(self) -> list[int]:
+        return np.flatnonzero(self.is_fork).tolist()
+
+    @functools.cached_property
+    def below_forks(self) -> np.ndarray:
+        """(2C, K) each fork's children, and then their main children. Spare places hold 0."""
+        children = _padded([self.children[joint] for joint in self.forks])
+        return np.concatenate([children, np.where(children > 0, self.main_child[children], 0)])
+
+    @functools.cached_property
+    def witnesses(self) -> np.ndarray:
+        """(N, V) the bones that show each joint's rotation. Spare places hold 0."""
+        rows = [[x for x in children if x not in self.controls] for children in self.children]
+        for joint, limb in self.hinges.items():
+            rows[joint].append(limb.hinge[2])
+        return _padded(rows)
+
+    @functools.cached_property
+    def is_trunk(self) -> np.ndarray:
+        """Whether each vertex lies outside the limbs and the head."""
+        return ~np.isin(self.parts, (*LIMBS, "head")) | np.less(self.parents, 0)
+
+    @functools.cached_property
+    def stages(self) -> Stage:
+        """All the stages, along a first axis. Twists cost more, so they wait for one another."""
+        groups, ready = [], [0]
+        while ready:
+            links = [x for x in ready if not self.is_fork[x] and x not in self.hinges]
+            groups.append(links or ready)
+            below = [x for joint in groups[-1] for x in self.children[joint] if self.children[x]]
+            ready = [joint for joint in ready if joint not in groups[-1]] + below
+        stages = [self._stage(joints, max(map(len, groups))) for joints in groups]
+        return Stage(*(np.array(column, np.int32) for column in zip(*stages, strict=True)))
+
+    def _stage(self, joints: list[int], width: int) -> tuple[Any, ...]:
+        places = [joints.index(x) if x in joints else -1 for x in range(len(self.parents))]
+        rows = [self._stage_row(joint) for joint in (joints * width)[:width]]
+        return self.is_fork[joints[0]] or joints[0] in self.hinges, places, *zip(*rows, strict=True)
+
+    def _stage_row(self, joint: int) -> tuple[int, ...]:
+        row, limb = (
+            (joint, max(self.parents[joint], 0), not self.is_trunk[joint]),
+            self.hinges.get(joint),
+        )
+        if limb is None:
+            return *row, 0, 0, 0, 0, 0
+        upper, lower, foot = self.main_child[limb.hinge]
+        return *row, -1 if limb.is_leg else 1, upper, lower, limb.hinge[2], foot * limb.is_leg
+
+    @functools.cached_property
+    def spine(self) -> list[int]:
+        """The chest, then the joints below it that have no other child, from the top down."""
+        arms = [limb for limb in self.limbs if not limb.is_leg]
+        spine = [self.parents[arms[0].chain[0]]] if arms else []
+        for joint in ancestors(self.parents, spine[0]) if spine else ():
+            if joint == 0 or len(self.children[joint]) > 1:
+                break
+            spine.append(joint)
+        return spine
+
+    @functools.cached_property
+    def t_pose(self) -> np.ndarray:
+        """(V, 3) the direction of each bone in a T-pose, in the body frame."""
+        pose = np.array([self._usual_direction(vertex) for vertex in range(len(self.parents))])
+        for children in self.children:
+            # Bones that leave a joint together, such as fingers, are fanned out.
+            for direction in {tuple(pose[child]) for child in children}:
+                fan = [child for child in children if tuple(pose[child]) == direction]
+                across = -self.sides[fan[0]] * LEFT if "leg" in self.parts[fan[0]] else FORWARD
+                pose[fan] += 0.5 * (np.arange(len(fan)) - (len(fan) - 1) / 2)[:, None] * across
+        return unit(pose)
+
+    def _usual_direction(self, vertex: int) -> np.ndarray:
+        part, outward = self.parts[vertex], self.sides[vertex] * LEFT
+        if part not in LIMBS:
+            return outward + FORWARD if outward.any() else UP
+        above = list(ancestors(self.parents, vertex))
+        hinge = next((limb.hinge for top, limb in self.hinges.items() if top in above), None)
+        if hinge is None:
+            is_first = self.parts[above[0]] != part or any(vertex == x for x in self.hinges)
+            return outward if is_first or "arm" in part else -UP
+        if "arm" in part and not self.is_quadruped:
+            return outward
+        if hinge[2] not in above:
+            return -UP
+        return FORWARD - 0.4 * UP if hinge[2] == above[0] else FORWARD
+
+
+def _padded(columns: list[list[int]]) -> np.ndarray:
+    height = max(1, *map(len, columns))
+    return np.array([[*x, *[0] * height][:height] for x in columns]).T
+
+
+def plan_for(rig: Skeleton, num_vertices: int) -> Plan:
+    """The plan for the first `num_vertices` bones of `rig`."""
+    # Without its bones a skeleton is a key that holds nothing traced.
+    bare = rig._unchecked_replace(offsets=None, end_site_offsets=np.zeros((len(rig.end_sites), 3)))
+    return _plan(bare, num_vertices)
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(rig: Skeleton, num_vertices: int) -> Plan:
+    parents, parts, paired = rig.bone_parents[:num_vertices], parts_of(rig), sides_of(rig.lr_pairs)
+    joints = [*range(rig.num_joints), *parents[rig.num_joints :]]
+    sides = [paired.get(joint) or parts[joint].split("_")[0] for joint in joints]
+    body = Body(rig.joint_names, rig.parents)
+    feet = feet_by_name(body, rig.lr_pairs, parts) if rig.feet is None else rig.feet
+    return Plan(
+        rig.num_joints,
+        parents,
+        tuple(parts[joint] for joint in joints),
+        tuple({"left": 1, "right": -1}.get(side, 0) for side in sides),
+        limbs_of(rig, [foot[0] for foot in feet]),
+        frozenset(body.controls),
+        len(feet) > 2,
+    )
+
+
+# --- How a rig with any rest pose stands in a T-pose, which is where `fit_rotations` starts.
+
+# A bone is in its place, and is left there, if its cosine with the T-pose's is above this.
+_IN_PLACE = 0.5
+
+
+def stance(plan: Plan, rest: Planes) -> Planes:
+    """(V, 1) each joint's rotation, in the body frame, when the rig stands in a T-pose.
+
+    Some rigs rest with their legs folded up along the spine, or with every bone along one axis.
+    A shortest arc from there to a standing pose would be a half turn, whose twist flickers.
+    """
+    count = len(plan.parents)
+    pairs = list(zip(plan.limbs[::2], plan.limbs[1::2], strict=True))
+    if not pairs:
+        return columns(np.tile([1, 0, 0, 0], (count, 1)), rest[0])
+    girdles = [plan.parents[left.chain[0]] for left, _ in pairs]
+    nearest = [_nearest(plan, vertex, girdles) for vertex in range(count)]
+    girdle_frames = planes.take(stored(_girdle_frames(plan, pairs, rest)), nearest, axis=0)
+    bones = stored(planes.direction(planes.take(rest, plan.main_child, axis=0)))
+    least, tops, sources = _turned_joints(plan, girdles)
+
+    def turn(rotations: Planes, rows: Array) -> Planes:
+        start = stored(planes.take(rotations, rows, axis=0))
+        return _turned_into_place(start, bones, plan.t_pose[plan.main_child], least)
+
+    # The second pass starts each limb from its hip or shoulder.
+    own = fold(turn, stored(girdle_frames), np.array([range(count), tops], np.int32))
+    return stored(planes.take(own, sources, axis=0))
+
+
+def _turned_into_place(
+    start: Planes, bones: Planes, wanted: np.ndarray, least: np.ndarray
+) -> Planes:
+    """The rotations `start`, swung to `wanted` where a bone's cosine with it is below `least`."""
+    bones, targets = stored(quaternion.rotate(start, bones)), columns(wanted, start[0])
+    cosine = materialize(planes.dot(bones, targets))
+    # A bone that points the other way first turns over about a fixed axis.
+    axes = unit(np.cross(wanted, np.where(np.abs(wanted[:, 2:]) < 0.7, FORWARD, UP)))
+    flip = columns(np.pad(axes, [(0, 0), (1, 0)]), cosine)
+    flip = stored(planes.where(cosine < -0.7, flip, columns(np.eye(4)[:1], cosine)))
+    swing = stored(shortest_arc(stored(quaternion.rotate(flip, bones)), targets))
+    turned = quaternion.multiply(stored(quaternion.multiply(swing, flip)), start)
+    return stored(planes.where(cosine < planes.per_row(least, cosine), turned, start))
+
+
+def _nearest(plan: Plan, vertex: int, girdles: list[int]) -> int:
+    """Which of the pelvis and the chest `vertex` hangs from."""
+    above = [vertex, *ancestors(plan.parents, vertex)]
+    return next((girdles.index(joint) for joint in above if joint in girdles), 0)
+
+
+def _turned_joints(plan: Plan, girdles: list[int]) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """How each vertex gets its rotation in the T-pose.
+
+    Returns:
+        The cosine below which it is turned; its hip or shoulder, or else itself; and the joint
+        that it moves with, as a finger does with the forearm.
+    """
+    least, sources = np.full(len(plan.parents), _IN_PLACE), list(range(len(plan.parents)))
+    tops = np.array(sources)
+    least[[*girdles, *ancestors(plan.parents, girdles[0])]] = -2
+    own = {x for x in sources if plan.parts[x] in ("torso", "head") and not plan.sides[x]}
+    for chain, hinge, is_leg in plan.limbs:
+        own |= set(chain[: chain.index(hinge[2]) + is_leg] if hinge else chain)
+        if hinge:
+            least[hinge[0]] = 2
+            tops[chain[chain.index(hinge[0]) :]] = hinge[0]
+    for vertex in depth_first(plan.parents)[1:]:
+        is_fork = len(plan.children[vertex]) > 1 and plan.parts[vertex] == "head"
+        if vertex not in girdles and (vertex not in own or is_fork or not plan.children[vertex]):
+            sources[vertex] = sources[plan.parents[vertex]]
+    return least, tops, sources
+
+
+def _girdle_frames(plan: Plan, pairs: list[tuple[Limb, Limb]], rest: Planes) -> Planes:
+    """The rotations of the pelvis and the chest: those that take a rig's axes to the body's."""
+    gaps, rises = np.zeros((2, len(pairs), len(plan.parents))), np.zeros((len(pairs), len(rest[0])))
+    for row, (left, right) in enumerate(pairs):
+        for depth, ends in enumerate(list(zip(left.chain, right.chain, strict=True))[:2]):
+            gaps[depth, row, list(ends)] = 1, -1
+        rises[row, _midline(plan, plan.parents[left.chain[0]])] = 1
+    first, second, rise = (
+        tuple((x.astype(y.dtype) * y.T).sum(axis=1, keepdims=True) for y in rest)
+        for x in (*gaps, rises)
+    )
+    # Where two limbs start at one point, they part at their next joints.
+    leftward = _nearest_axis(
+        planes.where(planes.norm(first) > 0.02 * planes.norm(second), first, second), LEFT
+    )
+    upward = _nearest_axis(without(rise, leftward), UP)
+    return quaternion.conjugate(encoding.sixd_to_quat((*leftward, *upward)))
+
+
+def _midline(plan: Plan, girdle: int) -> list[int]:
+    """The bones that lead up from the pelvis or the chest, or else the one that leads to it."""
+    bones = [girdle]
+    while (child := plan.main_child[bones[-1]]) and not plan.sides[child] and len(bones) < 4:
+        bones.append(child)
+    return bones[1:] or bones
+
+
+def _nearest_axis(vector: Planes, default: np.ndarray) -> Planes:
+    xp = namespace(vector)
+    values = xp.concatenate(vector, axis=1)
+    values = xp.where(
+        (values == 0).all(axis=1, keepdims=True), default[None].astype(values.dtype), values
+    )
+    nearest = xp.abs(values).argmax(axis=1, keepdims=True).astype(np.int32)
+    axis = xp.where(nearest == np.arange(3, dtype=np.int32)[None], xp.sign(values), 0)
+    return materialize(columns(axis, axis))

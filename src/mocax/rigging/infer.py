@@ -1,0 +1,276 @@
+"""Completing a skeleton, from a clip of it or from its bare hierarchy."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mocax.base.arrays import Array
+from mocax.motion import resolve
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.convert import check_rotations
+from mocax.motion.tracks import CONFIDENCE
+from mocax.motion.working import filled
+from mocax.rigging.anatomy import find_pairs, with_correct_sides, with_parts_and_feet
+from mocax.rigging.mirror import with_mirror, with_world_up
+from mocax.rigging.posture import at_rest, body_up
+from mocax.rigging.up_axis import STANDING_COSINE, find_up_axis, with_up_axis
+from mocax.rotations import planes
+from mocax.rotations.encoding import quat_to_rotmat
+from mocax.skeleton.axes import horizontal_axes, parse_axis
+from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.parts import Body
+from mocax.skeleton.skeleton import EndSite, Skeleton
+from mocax.skeleton.symmetry import Pairs, check_pairs
+from mocax.skeleton.tree import depth_first, find_joint
+
+# --- Complete a skeleton from a clip of it. This runs the other modules of the folder in order.
+
+# A sample of evenly spaced frames says as much about a rig as the whole clip does.
+_SAMPLE_FRAMES, _QUICK_FRAMES = 64, 8
+
+
+def infer_rig(
+    clip: MotionArrays, *, up_axis: str | None = None, lr_pairs: Iterable[Any] | None = None
+) -> MotionArrays:
+    """Fill in a skeleton's up axis, left and right pairs, body parts and feet from a clip's motion.
+
+    `load` does this itself, so call it only on clips that you build. Fields that the skeleton
+    already has are kept, except that the reflections are inferred again if it has bones. It cannot
+    run under `jit`.
+
+    Args:
+        clip: One 3D clip that has a skeleton.
+        up_axis: A signed axis, such as "+y", to use instead of the skeleton's.
+        lr_pairs: `(left, right)` joints, by name or index, to use instead of the skeleton's.
+
+    Returns:
+        The clip with the completed skeleton. A field that cannot be inferred stays None or empty.
+
+    Raises:
+        ValueError: If the clip has no skeleton, is 2D or is a batch, or if an override is invalid.
+
+    Example:
+        >>> bare = clip.replace(skeleton=clip.skeleton.replace(world_up=None))
+        >>> mocax.infer_rig(bare).skeleton.world_up
+        '+y'
+    """
+    resolve.require_one_clip(clip, "infer_rig")
+    resolve.require_dims(clip, 3, "infer_rig")
+    if clip.skeleton is None:
+        raise ValueError("infer_rig needs a clip with a skeleton; see Skeleton.from_parents")
+    rig = clip.skeleton
+    if up_axis is not None:
+        rig = with_world_up(rig, str(parse_axis(up_axis, "up_axis")))
+    if lr_pairs is None:
+        return clip.replace(skeleton=inferred_skeleton(clip, rig))
+    pairs = check_pairs(lr_pairs, rig.num_joints, "lr_pairs", rig.joint_names)
+    rig = _with_pairs(rig, pairs, clip)
+    return clip.replace(skeleton=inferred_skeleton(clip, rig, pairs_are_final=True))
+
+
+def inferred_skeleton(
+    clip: MotionArrays,
+    rig: Skeleton,
+    *,
+    pairs_are_final: bool = False,
+    fallback_up: str | None = None,
+) -> Skeleton:
+    """Return `rig`, completed from the motion of `clip`.
+
+    With `pairs_are_final`, no pairs are searched for even if the rig has none. `fallback_up` is the
+    up axis for a rig that has no legs and shows none.
+    """
+    body, turns = _observe(clip, rig, _SAMPLE_FRAMES)
+    mean_pose = None if turns is None else turns.mean(axis=0)
+    shape, pairs = body or at_rest(rig), rig.lr_pairs
+    if not pairs and not pairs_are_final:
+        pairs = find_pairs(shape)
+        # Tracked keypoints have no mean pose. Their knees and toes are too noisy to overrule names.
+        if mean_pose is not None:
+            pairs = with_correct_sides(pairs, shape, at_rest(rig))
+    rig = with_parts_and_feet(_with_pairs(rig, pairs, clip), shape)
+    rig = with_mirror(rig if body is None else with_up_axis(rig, body, fallback_up), mean_pose)
+    if clip.joint_rot is None and rig.lateral_axis is None and rig.world_up is not None:
+        # Any vertical plane gives a true mirror image of positions alone.
+        rig = rig.replace(lateral_axis=str(horizontal_axes(parse_axis(rig.world_up))[0]))
+    return rig
+
+
+def observed_up_axis(clip: MotionArrays, expected: str | None) -> str | None:
+    """Return the up axis that the motion shows, or None. The skeleton's own is ignored."""
+    rig = clip.skeleton
+    assert rig is not None
+    rest, parts = at_rest(rig), parts_of(rig)
+    # A few frames are enough if they confirm the expected axis.
+    for count in (_QUICK_FRAMES, _SAMPLE_FRAMES):
+        body = observed_body(clip, count)
+        axis = body and find_up_axis(body, rest, parts)
+        if axis and str(axis) == expected:
+            break
+    return str(axis) if axis else None
+
+
+def upright_axis(clip: MotionArrays) -> str | None:
+    """Return +Y or +Z, the usual up axes, if the body lies along that axis on average."""
+    if (body := observed_body(clip)) is None or clip.skeleton is None:
+        return None
+    top = body_up(body, parts_of(clip.skeleton)).mean(axis=0)
+    return next((x for x in ("+y", "+z") if top @ parse_axis(x).vector > STANDING_COSINE), None)
+
+
+def observed_body(clip: MotionArrays, max_frames: int = _SAMPLE_FRAMES) -> Body | None:
+    """Return the world positions in a sample of the frames, or None if there are none."""
+    assert clip.skeleton is not None
+    return _observe(clip, clip.skeleton, max_frames)[0]
+
+
+def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
+    """Set the pairs and clear the reflections, unless they are needed and cannot be inferred."""
+    must_keep = clip.joint_rot is not None and rig.offsets is None
+    return rig.replace(lr_pairs=pairs, reflections=rig.reflections if must_keep else None)
+
+
+def _sample_frames(clip: MotionArrays, max_frames: int) -> MotionArrays:
+    """Evenly spaced frames in float64, with no track but the confidence."""
+    length = int(clip.length)
+    frames = np.linspace(0, length - 1, min(length, max_frames)).astype(int)
+
+    def pick(values: Array) -> np.ndarray:
+        return np.asarray(values)[frames].astype(np.float64)
+
+    return clip._unchecked_replace(
+        **{name: pick(stream) for name, stream in clip.streams.items()},
+        tracks={name: x.map(pick) for name, x in clip.tracks.items() if name == CONFIDENCE},
+        length=np.array(len(frames)),
+        source_frame=frames,
+    )
+
+
+def _observe(
+    clip: MotionArrays, rig: Skeleton, max_frames: int
+) -> tuple[Body | None, np.ndarray | None]:
+    """Return a sample's world positions and (F, J, 3, 3) rotations. Each is None if unknown."""
+    clip, encoding = _sample_frames(clip, max_frames), resolve.encoding(clip)
+    if encoding is None or rig.offsets is None:
+        return _observe_keypoints(clip, rig), None
+    check_rotations(clip, encoding)
+    clip, rest = filled(clip), at_rest(rig)
+    assert clip.joint_rot is not None
+    rows = planes.join(quat_to_rotmat(encoding.decode(planes.split(clip.joint_rot))))
+    turns = np.asarray(rows).reshape(clip.frame_count, -1, 3, 3)
+    positions = _world_positions(clip, rest, turns)
+    if clip.joint_trans is None:
+        return rest.posed(positions), turns
+    return Body(rest.names, rest.parents, positions), turns
+
+
+def _world_positions(clip: MotionArrays, rest: Body, turns: np.ndarray) -> np.ndarray:
+    """Return (F, V, 3) positions. For a few frames, matrices take far fewer calls than planes."""
+    count = turns.shape[1]
+    placements = np.zeros((clip.frame_count, len(rest.parents), 4, 4))
+    placements[:, :count, :3, :3], placements[..., :3, 3] = turns, rest.offsets
+    if clip.joint_trans is not None:
+        placements[:, :count, :3, 3] = clip.joint_trans
+    placements[:, 0, :3, 3], placements[..., 3, 3] = clip.root_pos, 1
+    vertices = list(placements.swapaxes(0, 1))
+    for vertex in depth_first(rest.parents)[1:]:
+        vertices[vertex] = vertices[rest.parents[vertex]] @ vertices[vertex]
+    return np.array(vertices)[..., :3, 3].swapaxes(0, 1)
+
+
+def _observe_keypoints(clip: MotionArrays, rig: Skeleton) -> Body | None:
+    if clip.node_pos is not None:
+        points, parents = np.asarray(clip.node_pos)[:, rig.bone_nodes], rig.bone_parents
+    elif clip.joint_pos is not None:
+        points, parents = np.asarray(clip.joint_pos), rig.parents
+    else:
+        return None
+    # Trackers write NaN, or a body of zeros, where they lose sight of someone.
+    is_seen = np.ptp(points, axis=1).max(axis=-1) > 0
+    if CONFIDENCE in clip.tracks:
+        is_seen &= (clip.track(CONFIDENCE) > 0).all(axis=1)
+    if clip.position_centering == "skeleton":
+        points = points + np.asarray(clip.root_pos)[:, None]
+    return Body(rig.joint_names, parents, points[is_seen]) if is_seen.any() else None
+
+
+# --- Build a `Skeleton` from the forms in which other code keeps a hierarchy.
+
+if TYPE_CHECKING:
+    from pybvh import Bvh
+
+# SMPL's model files store the root's parent, -1, as an unsigned 32-bit number.
+_NO_PARENT = (None, -1, 2**32 - 1)
+
+
+def from_parents(
+    names: Sequence[str], parents: Iterable[Any], offsets: Any, fields: Mapping[str, Any]
+) -> Skeleton:
+    """Implement `Skeleton.from_parents`."""
+    joint_names = tuple(map(str, names))
+    indices = tuple(-1 if x in _NO_PARENT else find_joint(x, joint_names) for x in parents)
+    given = {name: value for name, value in fields.items() if value is not None}
+    rig = Skeleton(joint_names=joint_names, parents=indices, offsets=offsets, **given)
+    rest = at_rest(rig)
+    pairs = rig.lr_pairs if "lr_pairs" in given else find_pairs(rest)
+    found = with_parts_and_feet(rig.replace(lr_pairs=pairs, reflections=None), rest)
+    return found.replace(reflections=rig.reflections) if rig.reflections else with_mirror(found)
+
+
+def skeleton_of_nodes(
+    offsets: Any, parent_idx: Sequence[int], joint_idx: Sequence[int], **fields: Any
+) -> Skeleton:
+    """Build a skeleton from pybvh's node-space arrays. `joint_idx` is -1 for an end site."""
+    joints = [node for node, joint in enumerate(joint_idx) if joint >= 0]
+    tips = [node for node, joint in enumerate(joint_idx) if joint < 0]
+    if [joint_idx[node] for node in joints] != list(range(len(joints))):
+        raise ValueError("joint_idx must number the joints 0, 1, 2, ... in node order")
+    points = np.zeros((len(joint_idx), 3)) if offsets is None else np.asarray(offsets)
+    if not len(points) == len(parent_idx) == len(joint_idx):
+        raise ValueError("offsets, parent_idx and joint_idx must have one entry a node")
+    parent_joint = [joint_idx[parent] if parent >= 0 else -1 for parent in parent_idx]
+    return Skeleton(
+        parents=tuple(parent_joint[node] for node in joints),
+        offsets=None if offsets is None else points[joints],
+        end_sites=tuple(EndSite(node, parent_joint[node]) for node in tips),
+        end_site_offsets=points[tips],
+        **fields,
+    )
+
+
+def as_skeleton(rig: "Skeleton | Bvh") -> Skeleton:
+    return rig if isinstance(rig, Skeleton) else skeleton_of_bvh(rig)
+
+
+def skeleton_of_bvh(bvh: "Bvh", up_axis: str | None = None) -> Skeleton:
+    """Infer the skeleton of `bvh`, keeping any pairs and up axis that the user set on it."""
+    import pybvh
+
+    if not isinstance(bvh, pybvh.Bvh):
+        raise TypeError(f"expected a mocax.Skeleton or a pybvh.Bvh, got {type(bvh).__name__}")
+    rig = _without_guesses(bvh, up_axis)
+    with warnings.catch_warnings(action="ignore"):
+        fallback_up = bvh.world_up
+    rest = np.zeros((1, rig.num_joints, 3))
+    path, angles = (bvh.root_pos, bvh.joint_angles) if bvh.frame_count else (rest[:, 0], rest)
+    clip = MotionArrays(root_pos=path, joint_rot=angles, skeleton=rig, representation="euler")
+    return inferred_skeleton(clip, rig, fallback_up=fallback_up)
+
+
+def _without_guesses(bvh: "Bvh", up_axis: str | None) -> Skeleton:
+    # pybvh guesses the up axis of quadrupeds wrong and misses pairs, so its guesses are
+    # dropped. Only these two private attributes tell a guess from a user's choice.
+    chosen_up = getattr(bvh, "_world_up_override", None)
+    pairs_were_chosen = getattr(bvh, "_lr_mapping_source", "user") == "user"
+    topology = bvh.fk_topology
+    return skeleton_of_nodes(
+        topology.offsets,
+        topology.parent_idx,
+        topology.joint_idx,
+        joint_names=bvh.joint_names,
+        euler_orders=topology.euler_orders,
+        lr_pairs=(bvh.lr_pairs or ()) if pairs_were_chosen else (),
+        world_up=up_axis or chosen_up,
+    )
