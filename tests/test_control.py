@@ -1,5 +1,6 @@
 """Nested pipelines, choices, views, scenes and recipes."""
 
+import functools
 import json
 import pickle
 
@@ -9,6 +10,7 @@ import pytest
 from support import KEY, assert_all_nan, assert_close, assert_same_leaves, padded
 
 import mocax
+from mocax.pipeline.step import may_mirror, will_mirror
 
 Pipeline = mocax.AugmentationPipeline
 # Each sets a bit of the root's height, which so tells which ones ran.
@@ -215,3 +217,34 @@ def test_recipes_draw_from_the_published_ranges():
     )
     assert limits(mocax.recipes.pyskl(), 0, "y") == [0.9, 1.1]
     assert limits(mocax.recipes.aimclr()[0], 1, "zy") == [-0.5, 0.5]
+
+
+@mocax.steps.step
+def _custom(clip):
+    return clip
+
+
+@functools.wraps(mocax.reverse_time)
+def _wrapper(clip):
+    return mocax.mirror(mocax.reverse_time(clip))
+
+
+@pytest.mark.parametrize(
+    ("step", "may", "will"),
+    [
+        (mocax.reverse_time, False, False),
+        ((mocax.pad, 1.0, {"num_frames": 4}), False, False),
+        (functools.partial(mocax.steps.move, translation=[0, 1, 0]), False, False),
+        ((mocax.mirror, 0.5), True, True),
+        (functools.partial(mocax.mirror, lateral_axis="+x"), True, True),
+        ((mocax.mirror, 0.0), True, False),
+        (mocax.one_of([mocax.reverse_time, mocax.mirror]), True, True),
+        ((mocax.AugmentationPipeline([mocax.mirror]), 0.0), True, False),
+        (_custom, True, False),
+        (_wrapper, True, False),
+        (lambda clip: clip, True, False),
+    ],
+)
+def test_whether_a_pipeline_mirrors_follows_from_what_its_steps_declare(step, may, will):
+    pipeline = mocax.AugmentationPipeline([step])
+    assert (may_mirror(pipeline), will_mirror(pipeline)) == (may, will)

@@ -35,7 +35,7 @@ from mocax.skeleton.symmetry import (
 )
 
 
-@augmentation(keeps_sixd=True)
+@augmentation(mirrors=True, keeps_sixd=True)
 def mirror(
     clip: WorkingClip,
     *,

@@ -66,12 +66,18 @@ def step(fn: Step | None = None, /, *, perturbs: bool = False) -> Any:
     """
 
     def decorate(body: Step) -> Step:
-        return declare(augmentation(is_compiled=False, perturbs=perturbs)(body), rules=None)
+        made = augmentation(is_compiled=False, perturbs=perturbs, mirrors=None)(body)
+        return declare(made, rules=None)
 
     return decorate if fn is None else decorate(fn)
 
 
-@step
+def _primitive(body: Step) -> Step:
+    """A step like a user's, except that it is known not to mirror."""
+    return declare(step(body), mirrors=False)
+
+
+@_primitive
 def retime(clip: WorkingClip, *, times: Any, length: Any = None) -> WorkingClip:
     """Build a clip whose frame i shows the old clip at `times[i]`.
 
@@ -106,7 +112,7 @@ def retime(clip: WorkingClip, *, times: Any, length: Any = None) -> WorkingClip:
     )
 
 
-@step
+@_primitive
 def move(
     clip: WorkingClip, *, rotation: Any = None, translation: Any = None, about: str = "origin"
 ) -> WorkingClip:
@@ -144,7 +150,7 @@ def move(
 
 
 @only_3d
-@step
+@_primitive
 def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
     """Turn each joint by a further rotation.
 

@@ -211,6 +211,7 @@ def augmentation(
     requires: str | None = None,
     perturbs: bool = False,
     hides: bool = False,
+    mirrors: bool | None = False,
     sizing: Sizing | None = None,
     reads_rotations: bool = True,
     keeps_sixd: bool = False,
@@ -267,6 +268,7 @@ def augmentation(
             acts_on="batch" if "other" in signature.parameters else "clip",
             perturbs=perturbs,
             hides=hides,
+            mirrors=mirrors,
             sizing=sizing,
             rules=rules,
             reads_rotations=reads_rotations,
@@ -291,7 +293,7 @@ def picks_frames(fn: F) -> F:
             return call_whole(fn, with_capacity(data, rounded_up(data.frame_count)), kwargs, {})
         return fn(data, **kwargs)
 
-    return cast(F, declare(step, streams=EVERYTHING, rules={}, fused=step))
+    return cast(F, declare(step, streams=EVERYTHING, mirrors=False, rules={}, fused=step))
 
 
 def check_data(clip: Motion, kwargs: Mapping[str, Any]) -> None:

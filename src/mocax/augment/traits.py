@@ -51,6 +51,8 @@ class Traits:
         perturbs: It adds noise or changes bones. Each person of a scene gets their own draw
             for it, and `plant_feet` looks past it.
         hides: It hides joints. `plant_feet` looks past it too.
+        mirrors: Whether it swaps left and right. None if only its result can tell, as with a
+            user's step, which may call `mirror`.
         sizing: How its output's capacity follows from a parameter.
         rules: What each numeric parameter must be. None if it checks its own.
         reads_rotations: It needs the rotations as quaternions.
@@ -67,6 +69,7 @@ class Traits:
     acts_on: str = "clip"
     perturbs: bool = False
     hides: bool = False
+    mirrors: bool | None = None
     sizing: Sizing | None = None
     rules: Mapping[str, Rule] | None = None
     reads_rotations: bool = False

@@ -21,7 +21,7 @@ from mocax.augment.traits import (
     step_name,
     traits_of,
 )
-from mocax.base.arrays import Array, Scalar
+from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.base.pytree import STATIC, FrozenPytree, as_plain
 from mocax.motion.arrays import MotionArrays
@@ -288,6 +288,26 @@ def mixes(step: AugmentationStep) -> bool:
     if isinstance(step.fn, Nested):
         return any(map(mixes, step.fn.config.steps))
     return traits_of(step.fn).acts_on == "batch" and wants(step, "other")
+
+
+def may_mirror(pipeline: Nested) -> bool:
+    """Whether it has a step that mirrors, or one that might. The clip's flag tells if it did.
+
+    Probabilities do not count, so that a schedule that reaches 0 changes no batch's channels.
+    """
+    # A wrapper has the traits of the step that it wraps, but may do more than that step.
+    return any(
+        traits_of(fn).mirrors is not False or not is_fused(fn) for fn in pipeline.config.functions()
+    )
+
+
+def will_mirror(pipeline: Nested) -> bool:
+    """Whether it has a step that is known to mirror, with a probability known to be above 0."""
+    return any(
+        will_mirror(fn) if isinstance(fn, Nested) else traits_of(fn).mirrors
+        for fn, prob, _ in pipeline.config.steps
+        if not is_traced(prob) and np.asarray(prob) > 0
+    )
 
 
 def draws_window(step: AugmentationStep) -> bool:
