@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import typing
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +32,8 @@ def section(text, title):
 
 
 def parameters(value):
+    if typing.is_typeddict(value):
+        return set(value.__annotations__)
     if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
         return set()
     return {x for x in inspect.signature(value).parameters if not x.startswith("_")} - {"self"}

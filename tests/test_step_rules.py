@@ -97,7 +97,7 @@ def test_every_public_step_is_listed():
 @for_each([case for case in ALL_CASES if case.fn is not mocax.sample_temporal])
 def test_parameters_are_keyword_only(case):
     _, *rest = inspect.signature(case.fn).parameters.values()
-    kinds = {x.kind for x in rest if x.name not in ("other", "camera")}
+    kinds = {x.kind for x in rest if x.name not in ("other", "camera", "rig")}
     assert kinds == {inspect.Parameter.KEYWORD_ONLY}
 
 

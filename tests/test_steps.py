@@ -81,6 +81,63 @@ def test_bare_arrays_with_keywords_match_a_clip_with_its_rig():
         assert_same_motion(out.replace(skeleton=rig, representation="euler"), step(clip, **kwargs))
 
 
+@mocax.steps.step
+def doubled(clip):
+    return mocax.scale(clip, factor=2.0)
+
+
+@mocax.steps.step
+def flipped(clip):
+    return mocax.mirror(clip)
+
+
+@pytest.mark.parametrize("step", [mocax.mirror, flipped, doubled, mocax.reverse_time])
+def test_the_result_has_the_clips_own_rig_whatever_the_keywords_say(step):
+    clip = tumbling()
+    larger = jax.tree.map(lambda bones: 3 * bones, clip.skeleton).replace(euler_orders="XYZ")
+    assert step(clip, fk_topology=larger, world_up="-y").skeleton == step(clip).skeleton
+
+
+def test_positions_are_derived_from_the_given_bones():
+    larger = jax.tree.map(lambda bones: 3 * bones, WITH_JOINTS.skeleton)
+    out = mocax.add_joint_rotation_noise(WITH_JOINTS, **NOISE, fk_topology=larger)
+    assert out.skeleton == WITH_JOINTS.skeleton
+    assert_close(out.joint_pos, mocax.forward_kinematics(out, fk_topology=larger), 1e-5)
+
+
+@pytest.mark.parametrize("step", [doubled, functools.partial(mocax.scale_bones, key=KEY)])
+def test_bones_that_the_result_could_not_keep_are_not_scaled(step):
+    clip = tumbling()
+    with pytest.raises(ValueError, match="skeleton"):
+        step(bare(clip), **QUAT, fk_topology=clip.skeleton)
+
+
+def test_the_up_axis_has_two_names_and_a_misspelt_keyword_is_refused():
+    clip, turn = tumbling(), functools.partial(mocax.rotate_vertical, angle=1.0)
+    assert turn(clip, up_axis="+z") == turn(clip, world_up="+z") != turn(clip)
+    with pytest.raises(ValueError, match="pass one"):
+        turn(clip, up_axis="+z", world_up="+y")
+    with pytest.raises(ValueError, match="up_axis must be one of"):
+        turn(clip, up_axis="up")
+    with pytest.raises(TypeError, match="word_up"):
+        turn(clip, word_up="+z")
+    with pytest.raises(TypeError, match="word_up"):
+        mocax.AugmentationPipeline([(mocax.mirror, 1.0, {"word_up": "+z"})])
+
+
+def test_a_custom_step_keeps_an_up_axis_of_its_own():
+    step = mocax.steps.step(lambda clip, *, up_axis: mocax.translate(clip, **{up_axis: 1.0}))
+    assert_close(step(tumbling(), up_axis="z").root_pos, tumbling().root_pos + np.eye(3)[2], 1e-6)
+
+
+def test_a_pipelines_skeleton_gives_way_to_the_one_that_a_step_makes():
+    clip = mocax.samples.walk(8)
+    steps = [mocax.recipes.pre_normalize_3d, (mocax.rotate_vertical, 1.0, {"angle": 1.0})]
+    pipeline = mocax.AugmentationPipeline(steps, skeleton=clip.skeleton)
+    out = pipeline(clip.replace(skeleton=None), key=KEY)
+    assert_same_motion(out, pipeline(clip, key=KEY))
+
+
 @pytest.mark.parametrize("representation", ["6d", "euler"])
 def test_neutral_numbers_change_nothing(representation):
     for case in CASES:

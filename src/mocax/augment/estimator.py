@@ -1,11 +1,14 @@
 """Making the errors of a pose estimator, and repairing its gaps. For 2D and 3D positions alike."""
 
+from typing import Unpack
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment import draws
 from mocax.augment.occlusion import happens, random_runs
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS
 from mocax.base.arrays import Array, Flag, Scalar, is_traced
@@ -49,6 +52,7 @@ def add_estimator_noise(
     drop_rate: Scalar = 0.02,
     swap_rate: Scalar = 0.01,
     swap_frames: int = 3,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Jitter joints by more the lower their confidence is, drop some, and briefly swap sides.
 
@@ -67,6 +71,7 @@ def add_estimator_noise(
         swap_rate: The chance that the two arms are swapped, in each run of frames anew; and
             likewise for the legs. Above 0, it needs a skeleton with left/right pairs.
         swap_frames: How long such a run is.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with noisy `joint_pos` and a "confidence" track, which is zero where a
@@ -103,7 +108,11 @@ def add_estimator_noise(
 
 @augmentation(streams=_KEYPOINTS, requires="joint_pos")
 def fill_gaps(
-    clip: WorkingClip, *, max_frames: int | None = None, hold_ends: bool = True
+    clip: WorkingClip,
+    *,
+    max_frames: int | None = None,
+    hold_ends: bool = True,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Interpolate each missing joint linearly between the nearest frames that have it.
 
@@ -114,6 +123,7 @@ def fill_gaps(
         clip: A clip or a scene of `joint_pos`.
         max_frames: Leave gaps that are longer than this. By default none is too long.
         hold_ends: Fill a gap at the start or the end with the nearest position.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with the gaps filled, and a "confidence" track.
@@ -170,7 +180,7 @@ def _body_size(clip: WorkingClip, points: Planes, known: Array) -> Array:
 def _with_swaps(
     clip: WorkingClip, values: Planes, key: jax.Array, rate: Scalar, span: int
 ) -> Planes:
-    rig = resolve.rig(clip.rig, "add_estimator_noise, with a swap_rate above 0,")
+    rig = resolve.rig(clip.skeleton, "add_estimator_noise, with a swap_rate above 0,")
     partner = find_symmetry(rig.lr_pairs, rig.num_joints, None).partner
     limbs = np.array([part.removeprefix("left_").removeprefix("right_") for part in parts_of(rig)])
     members = [(limbs == x) & (limbs[partner] == x) for x in ("arm", "leg")]

@@ -4,7 +4,7 @@ The people of a scene share one image, so "the body" is then all of them togethe
 """
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 
 from mocax.augment.draws import Range, checked_range
 from mocax.augment.occlusion import masked
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import Masked, only_2d
 from mocax.base.arrays import Array, Scalar, namespace
@@ -32,7 +33,12 @@ _PADDING = 0.25
 @only_2d
 @augmentation(angle=FINITE)
 def rotate_2d(
-    clip: WorkingClip, *, angle: Scalar, degrees: bool = False, about: str = "image"
+    clip: WorkingClip,
+    *,
+    angle: Scalar,
+    degrees: bool = False,
+    about: str = "image",
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn the keypoints within their image.
 
@@ -41,6 +47,7 @@ def rotate_2d(
         angle: From x towards y, which is clockwise on a screen.
         degrees: Whether `angle` is in degrees.
         about: The point that stays: the middle of the "image" or of the "body", or the "origin".
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with turned keypoints, in the same image.
@@ -73,6 +80,7 @@ def crop_to_body(
     square: bool = True,
     min_size: Scalar = 0.0,
     whole_pixels: bool = False,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Make the image the box around the known joints of all frames, as PYSKL's `PoseCompact` does.
 
@@ -84,6 +92,7 @@ def crop_to_body(
         square: Lengthen the shorter side to match the longer one.
         min_size: If the joints span less than this in either direction, nothing is cropped.
         whole_pixels: Cut the box's corners to whole numbers, as PYSKL does.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in the coordinates of the new image.
@@ -107,12 +116,13 @@ def crop_to_body(
 
 @only_2d
 @augmentation(keeps_numpy=True)
-def resize_image(clip: WorkingClip, *, size: Any) -> WorkingClip:
+def resize_image(clip: WorkingClip, *, size: Any, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Stretch the image to another size, and the keypoints with it.
 
     Args:
         clip: A 2D clip or scene.
         size: The new `(width, height)`, which must be concrete.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in the coordinates of the new image.
@@ -139,6 +149,7 @@ def random_resized_crop(
     area: Range = (0.56, 1.0),
     aspect: Range = (3 / 4, 4 / 3),
     around: str = "body",
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Cut one random window out of all frames, and stretch it to `size`, as PoseC3D does.
 
@@ -152,6 +163,7 @@ def random_resized_crop(
         aspect: The range of its width over its height. The draw is log-uniform.
         around: What the window is cut from: the square that `crop_to_body` gives around the
             "body", or the whole "image".
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in the coordinates of the new image.
@@ -179,13 +191,16 @@ def random_resized_crop(
 
 @only_2d
 @augmentation(keeps_numpy=True)
-def normalize_to_image(clip: WorkingClip, *, keep_aspect: bool = True) -> WorkingClip:
+def normalize_to_image(
+    clip: WorkingClip, *, keep_aspect: bool = True, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Put the middle of the image at 0, and its left and right edges at -1 and 1.
 
     Args:
         clip: A 2D clip or scene.
         keep_aspect: Scale y as much as x, as lifting models expect. Otherwise the top and the
             bottom are at -1 and 1 too, as in PYSKL's `PreNormalize2D`.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in the new coordinates. Its `image_box` is in those too.
@@ -207,7 +222,7 @@ def normalize_to_image(clip: WorkingClip, *, keep_aspect: bool = True) -> Workin
 @only_2d
 @augmentation(keeps_numpy=True, margin=POSITIVE)
 def normalize_to_body(
-    clip: WorkingClip, *, margin: Scalar = 1.0, keep_aspect: bool = True
+    clip: WorkingClip, *, margin: Scalar = 1.0, keep_aspect: bool = True, **rig: Unpack[RigKeywords]
 ) -> WorkingClip:
     """Fit the known joints of all frames into -1 to 1, as MotionBERT's `crop_scale` does.
 
@@ -217,6 +232,7 @@ def normalize_to_body(
         clip: A 2D clip or scene.
         margin: How many times as large as the joints' box the square is.
         keep_aspect: Scale both axes by the longer side of the box. Otherwise each fills the square.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in the new coordinates.
@@ -236,12 +252,15 @@ def normalize_to_body(
 
 @only_2d
 @augmentation(hides=True, keeps_numpy=True)
-def mask_outside_image(clip: WorkingClip, *, fill: str = "zero") -> Masked:
+def mask_outside_image(
+    clip: WorkingClip, *, fill: str = "zero", **rig: Unpack[RigKeywords]
+) -> Masked:
     """Hide the joints that lie outside the image, such as after a crop or a shift.
 
     Args:
         clip: A 2D clip or scene.
         fill: What takes the place of a hidden joint, as in `mocax.mask_joints`.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `mocax.Masked` pair of the clip and its (F, J) visible joints.

@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Unpack
 
 import jax
 import numpy as np
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array
 from mocax.base.backend import materialize
@@ -42,6 +44,7 @@ def mirror(
     lr_joint_pairs: PairList | None = None,
     lr_node_pairs: PairList | None = None,
     lateral_axis: str | None = None,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Reflect a clip, and swap its left and right sides.
 
@@ -57,6 +60,7 @@ def mirror(
             skeleton's. An empty list says that every joint is on the midline.
         lr_node_pairs: The pairs of indices for `node_pos`. By default they follow from the joints.
         lateral_axis: The world axis that is negated, such as "+x". By default the skeleton's.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The mirrored clip or scene. Its `mirrored` flag is inverted.
@@ -69,9 +73,8 @@ def mirror(
         >>> bool(flipped.mirrored), np.allclose(flipped.root_pos[:, 0], -clip.root_pos[:, 0])
         (True, True)
     """
-    rig = clip.rig
     pairs = resolve.joint_pairs(
-        lr_joint_pairs, rig, clip.num_joints, has_rotations=clip.has_rotations
+        lr_joint_pairs, clip.skeleton, clip.num_joints, has_rotations=clip.has_rotations
     )
     if clip.has_rotations and any(0 in pair for pair in pairs):
         raise ValueError("rotations cannot be mirrored if the root, joint 0, has a partner")
@@ -79,37 +82,36 @@ def mirror(
         return _flip_image(clip, pairs, lateral_axis)
     node_pairs: Pairs = ()
     if clip.node_pos is not None:
-        node_pairs = resolve.node_pairs(lr_node_pairs, rig, pairs, len(clip.node_pos[0]))
-    return _mirror(clip, rig, pairs, node_pairs, resolve.lateral_axis(lateral_axis, rig).dim)
+        node_pairs = resolve.node_pairs(lr_node_pairs, clip.skeleton, pairs, len(clip.node_pos[0]))
+    return _mirror(clip, pairs, node_pairs, resolve.lateral_axis(lateral_axis, clip.skeleton).dim)
 
 
-def _tree_with_props(clip: WorkingClip, rig: Skeleton | None) -> Skeleton | None:
+def _tree_with_props(clip: WorkingClip) -> Skeleton | None:
     """The rig, if a joint that only one side has must stay with its parent.
 
     Bare keypoints need not. Their tree is arbitrary, and may hang a neck from a shoulder.
     """
+    rig = clip.skeleton
     return rig if rig and (clip.has_rotations or rig.offsets is not None) else None
 
 
 def _flip_image(clip: WorkingClip, pairs: Pairs, lateral_axis: str | None) -> WorkingClip:
-    rig = clip.rig
     if lateral_axis is not None and parse_axis(lateral_axis, "lateral_axis").dim != 0:
         raise ValueError(f"mirror flips the x of 2D keypoints, got lateral_axis={lateral_axis!r}")
-    tree = _tree_with_props(clip, rig)
+    tree = _tree_with_props(clip)
     if tree and find_symmetry(pairs, tree.num_joints, tree.parents).is_attachment.any():
         refuse_lifting_target(clip, "mirror, on a rig with a joint that only one side has,")
     left_plus_right = 2 * image.middle(resolve.image_box(clip, "mirror"))
     shift = as_shift(left_plus_right * np.array([1, 0], clip.dtype), clip)
-    return move(_mirror(clip, rig, pairs, (), 0), shift, "mirror")
+    return move(_mirror(clip, pairs, (), 0), shift, "mirror")
 
 
 @functools.partial(jax.jit, static_argnames=("pairs", "node_pairs", "dim"))
-def _mirror(
-    clip: WorkingClip, rig: Skeleton | None, pairs: Pairs, node_pairs: Pairs, dim: int
-) -> WorkingClip:
+def _mirror(clip: WorkingClip, pairs: Pairs, node_pairs: Pairs, dim: int) -> WorkingClip:
+    rig = clip.skeleton
     # With no rig every joint flips the same axis, and then the hierarchy does not matter.
     parents = rig.parents if rig else (-1,) * clip.num_joints
-    tree = _tree_with_props(clip, rig)
+    tree = _tree_with_props(clip)
     symmetry = find_symmetry(pairs, len(parents), tree.parents if tree else None)
     frames = _joint_reflections(rig, len(parents), dim)
     is_axis_aligned = (np.abs(frames) == np.eye(3)).all()
@@ -128,13 +130,13 @@ def _mirror(
     if clip.joint_trans is not None:
         maps = bone_maps(parents, symmetry, frames)
         out = out.replace(joint_trans=_from_partners(clip.joint_trans, symmetry, maps))
-    if clip.skeleton is not None and clip.skeleton.offsets is not None:
-        out = out.replace(skeleton=_mirror_bones(clip.skeleton, pairs, frames))
+    if rig is not None and rig.offsets is not None:
+        out = out.replace(skeleton=_mirror_bones(rig, pairs, frames))
     symmetries = {"joint_pos": symmetry}
     if clip.node_pos is not None:
         node_parents = parents_of_nodes(tree) if tree else None
         symmetries["node_pos"] = find_symmetry(node_pairs, len(clip.node_pos[0]), node_parents)
-    positions = {x: _mirror_positions(out, rig, x, symmetries[x], dim) for x in clip.positions}
+    positions = {x: _mirror_positions(out, x, symmetries[x], dim) for x in clip.positions}
     out = out.replace(**positions)
     if any(symmetries[name].partner[0] for name in positions):
         return _rooted_at_first_joint(out, clip.replace(root_pos=out.root_pos))
@@ -199,13 +201,11 @@ def _mirror_bones(skeleton: Skeleton, pairs: Pairs, frames: np.ndarray) -> Skele
     return skeleton.replace(offsets=bones[:joints], end_site_offsets=tips)
 
 
-def _mirror_positions(
-    clip: WorkingClip, rig: Skeleton | None, stream: str, symmetry: Symmetry, dim: int
-) -> Planes:
+def _mirror_positions(clip: WorkingClip, stream: str, symmetry: Symmetry, dim: int) -> Planes:
     """Mirror one position stream of a clip whose rotations and bones already are."""
     flipped = flip(clip.positions[stream], dim)
     swapped = planes.take(flipped, symmetry.partner, axis=0)
-    rig = clip.skeleton or rig
+    rig = clip.skeleton
     if rig is None or not symmetry.is_attachment.any():
         return swapped
     # An attachment moves with its anchor. Rotations, if there are any, say how it is held.

@@ -4,12 +4,14 @@
 """
 
 from collections.abc import Sequence
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.occlusion import random_parts
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import Mixed
 from mocax.base.arrays import Array, Scalar
@@ -45,7 +47,9 @@ from mocax.skeleton.skeleton import Skeleton
 
 
 @augmentation(weight=PROBABILITY)
-def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool = True) -> Mixed:
+def mixup(
+    clip: WorkingClip, other: Any, *, weight: Scalar, align: bool = True, **rig: Unpack[RigKeywords]
+) -> Mixed:
     """Blend two clips: rotations by slerp, and the path, positions and bones linearly.
 
     Where a person is absent from one of two scenes, the scene with the larger share decides: they
@@ -57,6 +61,7 @@ def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool 
             length of `clip`. A pipeline takes it from the batch.
         weight: The share of `clip` in the blend, from 0 to 1.
         align: First move and turn `other` so that it has the start and the heading of `clip`.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Mixed`: the blend, and `weight` as the weight of the first clip's label.
@@ -85,11 +90,12 @@ def mixup(clip: WorkingClip, other: WorkingClip, *, weight: Scalar, align: bool 
 @augmentation()
 def swap_body_parts(
     clip: WorkingClip,
-    other: WorkingClip,
+    other: Any,
     *,
     key: jax.Array,
     count: int = 1,
     parts: Sequence[str] = LIMBS,
+    **rig: Unpack[RigKeywords],
 ) -> Mixed:
     """Make some body parts, drawn at random, move as they do in another clip.
 
@@ -101,6 +107,7 @@ def swap_body_parts(
         count: How many of `parts` to swap. They are drawn uniformly.
         parts: The parts to choose from, as named by `get_body_partitions`. By default the four
             limbs.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Mixed`: the new clip, and the share of the joints that come from `clip`.
@@ -115,20 +122,26 @@ def swap_body_parts(
         >>> round(float(weight) * 21)  # The arm has 4 of the 21 joints.
         17
     """
-    rig = resolve.rig(clip.rig, "swap_body_parts")
-    swapped = random_parts(rig, parts, count, key)
+    skeleton = resolve.rig(clip.skeleton, "swap_body_parts")
+    swapped = random_parts(skeleton, parts, count, key)
     first, second = _matched(clip, other, "swap_body_parts", align=False)
     second = blending.either(blending.is_absent(second), first, second)
     # The root carries the whole body's heading, so it stays.
-    out = blending.graft(first, second, swapped & (np.arange(rig.num_joints) > 0))
+    out = blending.graft(first, second, swapped & (np.arange(skeleton.num_joints) > 0))
     if first.joint_rot is None:
-        out = _with_grafted_bones(out, first, second, swapped, rig)
+        out = _with_grafted_bones(out, first, second, swapped, skeleton)
     return _finished(out, 1 - swapped.astype(clip.dtype).mean(), other)
 
 
 @augmentation(fraction=PROBABILITY)
 def swap_time_span(
-    clip: WorkingClip, other: WorkingClip, *, fraction: Scalar, key: jax.Array, align: bool = True
+    clip: WorkingClip,
+    other: Any,
+    *,
+    fraction: Scalar,
+    key: jax.Array,
+    align: bool = True,
+    **rig: Unpack[RigKeywords],
 ) -> Mixed:
     """Replace a run of frames, at a random place, with the same frames of another clip.
 
@@ -140,6 +153,7 @@ def swap_time_span(
         key: A JAX random key.
         align: Give `other` the start and the heading of `clip`, and keep the path unbroken across
             both cuts. The pose still jumps there.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Mixed`: the new clip, and the share of the frames that come from `clip`.
@@ -174,7 +188,7 @@ def _matched(
         second = in_image_of(second, first, caller)
         second = _started_at(second, first) if align else second
     elif align:
-        rig = resolve.rig(first.rig, f"{caller} with align=True")
+        rig = resolve.rig(first.skeleton, f"{caller} with align=True")
         second = _started_like(second, first, rig, first.up_axis()).materialized()
     first, second = blending.with_same_tracks(first, second)
     first = first.replace(valid=first.valid & second.valid)
@@ -195,7 +209,7 @@ def _shows_nobody(clip: WorkingClip) -> Array:
 
 
 def _started_like(clip: WorkingClip, model: WorkingClip, rig: Skeleton, up: Axis) -> WorkingClip:
-    own, wanted = (origin_of(x, x.rig or rig, up) for x in (clip, model))
+    own, wanted = (origin_of(x, x.skeleton or rig, up) for x in (clip, model))
     clip = removed_origin(clip, own._replace(heading=own.heading - wanted.heading), up, "mixing")
     return move(clip, as_shift(wanted.place, clip), "mixing")
 

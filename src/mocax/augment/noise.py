@@ -2,11 +2,13 @@
 
 import functools
 import math
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 
 from mocax.augment import draws
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS, only_3d
 from mocax.base.arrays import Scalar
@@ -37,6 +39,7 @@ def add_joint_rotation_noise(
     key: jax.Array,
     correlation_frames: Scalar = 0.0,
     degrees: bool = False,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn every joint by a small random rotation in each frame.
 
@@ -50,6 +53,7 @@ def add_joint_rotation_noise(
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
         degrees: Whether `sigma` is in degrees instead.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The noisy clip or scene. Any positions are derived again from the new rotations.
@@ -75,6 +79,7 @@ def add_root_position_noise(
     sigma: Scalar,
     key: jax.Array,
     correlation_frames: Scalar = 0.0,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Move the whole body by a Gaussian offset in each frame.
 
@@ -84,6 +89,7 @@ def add_root_position_noise(
         key: A JAX random key.
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The noisy clip or scene. Positions and point tracks move with the root.
@@ -99,7 +105,12 @@ def add_root_position_noise(
 
 @_noise(streams=frozenset({"root_pos", "joint_pos", TRACKS}), requires="joint_pos")
 def add_joint_position_noise(
-    clip: WorkingClip, *, sigma: Scalar, key: jax.Array, correlation_frames: Scalar = 0.0
+    clip: WorkingClip,
+    *,
+    sigma: Scalar,
+    key: jax.Array,
+    correlation_frames: Scalar = 0.0,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Move each joint by its own Gaussian offset in each frame, like a pose estimator's error.
 
@@ -109,6 +120,7 @@ def add_joint_position_noise(
         key: A JAX random key.
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with noisy `joint_pos`.
@@ -128,7 +140,12 @@ def add_joint_position_noise(
 @only_3d
 @_noise(streams=frozenset({"root_pos", "node_pos", TRACKS}), requires="node_pos")
 def add_node_position_noise(
-    clip: WorkingClip, *, sigma: Scalar, key: jax.Array, correlation_frames: Scalar = 0.0
+    clip: WorkingClip,
+    *,
+    sigma: Scalar,
+    key: jax.Array,
+    correlation_frames: Scalar = 0.0,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Move each joint and each end site by its own Gaussian offset in each frame.
 
@@ -138,6 +155,7 @@ def add_node_position_noise(
         key: A JAX random key.
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with noisy `node_pos`.

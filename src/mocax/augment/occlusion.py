@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import Masked
 from mocax.base.arrays import Array, Scalar
@@ -31,7 +33,13 @@ _mask = functools.partial(augmentation, hides=True, reads_rotations=False)
 
 @_mask(rate=PROBABILITY)
 def mask_joints(
-    clip: WorkingClip, *, rate: Scalar, key: jax.Array, per_frame: bool = True, fill: str = "zero"
+    clip: WorkingClip,
+    *,
+    rate: Scalar,
+    key: jax.Array,
+    per_frame: bool = True,
+    fill: str = "zero",
+    **rig: Unpack[RigKeywords],
 ) -> Masked:
     """Hide joints at random.
 
@@ -44,6 +52,7 @@ def mask_joints(
         fill: With "zero", hidden joints become missing: their confidence and position are zero, and
             their rotation is the identity. With "keep", the values stay, and the track "visible"
             says which are hidden.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
@@ -65,6 +74,7 @@ def mask_body_parts(
     count: int = 1,
     parts: Sequence[str] = LIMBS,
     fill: str = "zero",
+    **rig: Unpack[RigKeywords],
 ) -> Masked:
     """Hide whole body parts throughout the clip.
 
@@ -77,6 +87,7 @@ def mask_body_parts(
         fill: With "zero", hidden joints become missing: their confidence and position are zero, and
             their rotation is the identity. With "keep", the values stay, and the track "visible"
             says which are hidden.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
@@ -89,13 +100,19 @@ def mask_body_parts(
         >>> bool(visible[:, clip.skeleton.joint_index("LeftHand")].any())
         False
     """
-    rig = resolve.rig(clip.rig, "mask_body_parts")
-    return masked(clip, random_parts(rig, parts, count, key)[None], fill)
+    skeleton = resolve.rig(clip.skeleton, "mask_body_parts")
+    return masked(clip, random_parts(skeleton, parts, count, key)[None], fill)
 
 
 @_mask(rate=PROBABILITY)
 def mask_frames(
-    clip: WorkingClip, *, rate: Scalar, key: jax.Array, span: int = 1, fill: str = "zero"
+    clip: WorkingClip,
+    *,
+    rate: Scalar,
+    key: jax.Array,
+    span: int = 1,
+    fill: str = "zero",
+    **rig: Unpack[RigKeywords],
 ) -> Masked:
     """Hide whole frames at random, singly or in runs.
 
@@ -107,6 +124,7 @@ def mask_frames(
         fill: With "zero", hidden joints become missing: their confidence and position are zero, and
             their rotation is the identity. With "keep", the values stay, and the track "visible"
             says which are hidden.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
@@ -128,6 +146,7 @@ def mask_between(
     before: int = 1,
     after: int = 1,
     fill: str = "zero",
+    **rig: Unpack[RigKeywords],
 ) -> Masked:
     """Hide one run of frames at a random place, for a model that learns to fill it in.
 
@@ -140,6 +159,7 @@ def mask_between(
         fill: With "zero", hidden joints become missing: their confidence and position are zero, and
             their rotation is the identity. With "keep", the values stay, and the track "visible"
             says which are hidden.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.

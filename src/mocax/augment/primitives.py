@@ -1,13 +1,14 @@
 """The building blocks of custom steps. `mocax.steps` is their public home."""
 
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, Concatenate, Unpack, overload
 
 import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.occlusion import masked
-from mocax.augment.step import Step, augmentation
+from mocax.augment.rig_keywords import RigKeywords
+from mocax.augment.step import P, PublicStep, Step, augmentation
 from mocax.augment.traits import Masked, declare, only_3d
 from mocax.base.arrays import Array, as_float_array, is_traced
 from mocax.base.checks import check_count, report
@@ -54,7 +55,7 @@ def step(fn: Step | None = None, /, *, perturbs: bool = False) -> Any:
         The step or, without `fn`, a decorator that makes one.
 
     Raises:
-        TypeError: If `fn` takes `*args`, or names one of the rig keywords that every step gains.
+        TypeError: If `fn` takes `*args`, or names one of the `RigKeywords` but `up_axis`.
 
     Example:
         >>> @mocax.steps.step
@@ -72,13 +73,15 @@ def step(fn: Step | None = None, /, *, perturbs: bool = False) -> Any:
     return decorate if fn is None else decorate(fn)
 
 
-def _primitive(body: Step) -> Step:
+def _primitive(body: Callable[Concatenate[WorkingClip, P], WorkingClip]) -> PublicStep[P]:
     """A step like a user's, except that it is known not to mirror."""
     return declare(step(body), mirrors=False)
 
 
 @_primitive
-def retime(clip: WorkingClip, *, times: Any, length: Any = None) -> WorkingClip:
+def retime(
+    clip: WorkingClip, *, times: Any, length: Any = None, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Build a clip whose frame i shows the old clip at `times[i]`.
 
     Args:
@@ -86,6 +89,7 @@ def retime(clip: WorkingClip, *, times: Any, length: Any = None) -> WorkingClip:
         times: (T,) frame numbers, which may be fractional. Before the first frame and after the
             last real one, the motion stands still.
         length: How many of the T frames are real, from 1 to T. By default all.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A clip or scene with a capacity of T.
@@ -114,7 +118,12 @@ def retime(clip: WorkingClip, *, times: Any, length: Any = None) -> WorkingClip:
 
 @_primitive
 def move(
-    clip: WorkingClip, *, rotation: Any = None, translation: Any = None, about: str = "origin"
+    clip: WorkingClip,
+    *,
+    rotation: Any = None,
+    translation: Any = None,
+    about: str = "origin",
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn the whole clip, and then shift it.
 
@@ -124,6 +133,7 @@ def move(
         translation: A (3,) offset in the clip's units, or (F, 3) for one in each frame.
         about: The point that the turn leaves in place: the world's "origin", or the "body", which
             is where the root starts.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The moved clip or scene.
@@ -151,12 +161,13 @@ def move(
 
 @only_3d
 @_primitive
-def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
+def turn_joints(clip: WorkingClip, *, rotations: Any, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Turn each joint by a further rotation.
 
     Args:
         clip: A 3D clip or scene with rotations.
         rotations: (J, 3) or (F, J, 3) rotation vectors in radians, each in its parent's frame.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene. Any positions are derived again from the new rotations.
@@ -180,7 +191,9 @@ def turn_joints(clip: WorkingClip, *, rotations: Any) -> WorkingClip:
 
 
 @augmentation(is_compiled=False, hides=True, reads_rotations=False)
-def hide(clip: WorkingClip, *, hidden: Any, fill: str = "zero") -> Masked:
+def hide(
+    clip: WorkingClip, *, hidden: Any, fill: str = "zero", **rig: Unpack[RigKeywords]
+) -> Masked:
     """Hide the joints that you choose, as the built-in masks do.
 
     Args:
@@ -190,6 +203,7 @@ def hide(clip: WorkingClip, *, hidden: Any, fill: str = "zero") -> Masked:
         fill: With "zero", hidden joints become missing: their confidence and position are zero, and
             their rotation is the identity. With "keep", the values stay, and the track "visible"
             says which are hidden.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A `Masked`: the clip, and (F, J) flags that are True where a joint is visible.
@@ -229,7 +243,7 @@ def positions(clip: MotionArrays | WorkingClip) -> Array:
     if not isinstance(clip, WorkingClip):
         resolve.require_one_clip(clip, "positions")
         clip = enter(clip, posing_encoding(clip))
-    found = find_positions(clip, clip.rig, "joint_pos")
+    found = find_positions(clip, clip.skeleton, "joint_pos")
     return planes.join(found.centered("world", clip, "positions"))
 
 

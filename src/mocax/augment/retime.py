@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import by_platform, in_one_kernel, materialize, unrolled
@@ -43,6 +44,7 @@ def random_crop_resize(
     num_frames: int,
     key: jax.Array,
     min_frames: int = 2,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Crop a random part of the clip, and stretch it to a fixed number of frames.
 
@@ -52,6 +54,7 @@ def random_crop_resize(
         num_frames: The length of the result. All its frames are real.
         key: A JAX random key.
         min_frames: Keep at least this many frames, if the clip has them.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A clip or scene of `num_frames` frames.
@@ -79,6 +82,7 @@ def random_trim(
     spare_units: Scalar = 0.0,
     extra_frames: int = 0,
     num_frames: int | None = None,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Shorten a clip to a multiple of `unit` frames, from a random start.
 
@@ -95,6 +99,7 @@ def random_trim(
             HumanML3D, which has one row fewer than frames.
         num_frames: The capacity of the result, into which the units must fit. By default the
             clip's own.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with a new `length`.
@@ -120,6 +125,7 @@ def time_warp(
     strength: Scalar = 0.3,
     key: jax.Array,
     waves: int = 3,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Speed a clip up in some places and slow it down in others, smoothly and at random.
 
@@ -129,6 +135,7 @@ def time_warp(
             and below 1.
         key: A JAX random key.
         waves: How many cosine waves make up the speed, from 1 to 64. More make it vary faster.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A clip or scene of the same length, with the same first and last frames.
@@ -154,11 +161,12 @@ def time_warp(
 
 
 @augmentation()
-def reverse_time(clip: WorkingClip) -> WorkingClip:
+def reverse_time(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Play the real frames backwards.
 
     Args:
         clip: A clip or a scene.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The reversed clip or scene. Its padding stays at the end.
@@ -177,6 +185,7 @@ def shift_time(
     frames: Scalar = 0.0,
     fraction: Scalar = 0.0,
     edge: str = "hold",
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Delay the motion, or bring it forward, without changing the clip's length.
 
@@ -187,6 +196,7 @@ def shift_time(
         fraction: A further delay, as a share of the clip's length.
         edge: What is shown beyond the ends of the motion. With "hold" it stands still, and with
             "reflect" it plays backwards.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The shifted clip or scene.
@@ -220,7 +230,9 @@ def _radius(sigma: Scalar, radius: int | None) -> int:
     fix_sizes=lambda _, kwargs: kwargs | {"radius": _radius(kwargs["sigma"], kwargs.get("radius"))},
     sigma=NON_NEGATIVE,
 )
-def smooth_time(clip: WorkingClip, *, sigma: Scalar, radius: int | None = None) -> WorkingClip:
+def smooth_time(
+    clip: WorkingClip, *, sigma: Scalar, radius: int | None = None, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Blur the motion over time with a Gaussian kernel.
 
     Missing joints and NaN are left out of the averages, so gaps do not grow. Tracks are not
@@ -231,6 +243,7 @@ def smooth_time(clip: WorkingClip, *, sigma: Scalar, radius: int | None = None) 
         sigma: The kernel's standard deviation in frames, at least 0.
         radius: How many frames the kernel reaches to each side, from 1 to 1024. By default it is `4
             * sigma`, rounded up.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The smoothed clip or scene.

@@ -1,9 +1,11 @@
 """Steps that move, turn or stretch the space that a clip is in."""
 
 import math
+from typing import Unpack
 
 import jax.numpy as jnp
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS, only_3d
 from mocax.base.arrays import Scalar, is_traced
@@ -29,8 +31,10 @@ _POSITIONS_ALONE = frozenset({"root_pos", "joint_pos", "node_pos", TRACKS})
 
 
 @only_3d
-@augmentation(up_keyword="up_axis", keeps_sixd=True, angle=FINITE)
-def rotate_vertical(clip: WorkingClip, *, angle: Scalar, degrees: bool = False) -> WorkingClip:
+@augmentation(keeps_sixd=True, angle=FINITE)
+def rotate_vertical(
+    clip: WorkingClip, *, angle: Scalar, degrees: bool = False, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Turn the whole clip about the up axis through the world's origin.
 
     Args:
@@ -38,6 +42,7 @@ def rotate_vertical(clip: WorkingClip, *, angle: Scalar, degrees: bool = False) 
         angle: The angle in radians. The turn is right-handed about the signed up axis, so "+y" and
             "-y" turn opposite ways.
         degrees: Whether `angle` is in degrees instead.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The turned clip or scene.
@@ -63,6 +68,7 @@ def rotate_3d(
     z: Scalar = 0.0,
     degrees: bool = False,
     about: str = "origin",
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn the whole clip about the world's X axis, then its Y axis, then its Z axis.
 
@@ -74,6 +80,7 @@ def rotate_3d(
         degrees: Whether the angles are in degrees instead.
         about: The point that stays in place: the world's "origin", or the "body", which is where
             the root starts. A tilt about the origin lifts or sinks a body that is far from it.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The turned clip or scene.
@@ -97,6 +104,7 @@ def translate(
     x: Scalar = 0.0,
     y: Scalar = 0.0,
     z: Scalar = 0.0,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Move the whole clip along the world's axes.
 
@@ -105,6 +113,7 @@ def translate(
         x: The distance along X, in the clip's own units.
         y: The distance along Y.
         z: The distance along Z. Leave it out for a 2D clip.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The moved clip or scene.
@@ -121,8 +130,10 @@ def translate(
     return move(clip, _constants(clip, x, y, z)[: clip.dims], "translate")
 
 
-@augmentation(factor=POSITIVE)
-def scale(clip: WorkingClip, *, factor: Scalar, about: str | None = None) -> WorkingClip:
+@augmentation(resizes_bones=True, factor=POSITIVE)
+def scale(
+    clip: WorkingClip, *, factor: Scalar, about: str | None = None, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Make the actor and the path larger or smaller.
 
     Args:
@@ -131,6 +142,7 @@ def scale(clip: WorkingClip, *, factor: Scalar, about: str | None = None) -> Wor
         about: The point that stays in place: the world's "origin", which is the default, or the
             "body", which is where the root starts. On a 2D clip the default is the middle of the
             "image", and "body" is the middle of the box around the keypoints.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The scaled clip or scene. The bones of a 3D clip's skeleton are scaled too.
@@ -158,6 +170,7 @@ def scale_axes(
     y: Scalar = 1.0,
     z: Scalar = 1.0,
     about: str | None = None,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Stretch positions by a separate factor along each of the world's axes.
 
@@ -169,6 +182,7 @@ def scale_axes(
         about: The point that stays in place: the world's "origin", which is the default, or the
             "body", which is where the root starts. On a 2D clip the default is the middle of the
             "image", and "body" is the middle of the box around the keypoints.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The stretched clip or scene.
@@ -200,6 +214,7 @@ def shear(
     zx: Scalar = 0.0,
     zy: Scalar = 0.0,
     about: str | None = None,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Slant positions, by adding a share of each coordinate to the others.
 
@@ -214,6 +229,7 @@ def shear(
         about: The point that stays in place: the world's "origin", which is the default, or the
             "body", which is where the root starts. On a 2D clip the default is the middle of the
             "image", and "body" is the middle of the box around the keypoints.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The slanted clip or scene.
@@ -236,8 +252,8 @@ def shear(
 
 
 @only_3d
-@augmentation(up_keyword="up_axis", keeps_numpy=True)
-def canonicalize(clip: WorkingClip) -> WorkingClip:
+@augmentation(keeps_numpy=True)
+def canonicalize(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Move and turn a clip so that it starts above the world's origin, facing forward.
 
     Forward is +Z if Y is up, and -Y if Z is up. A scene moves as a whole, so that its first person
@@ -245,6 +261,7 @@ def canonicalize(clip: WorkingClip) -> WorkingClip:
 
     Args:
         clip: A 3D clip or scene with a skeleton.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in its canonical frame. `find_origin` gives the place and the heading that
@@ -258,18 +275,19 @@ def canonicalize(clip: WorkingClip) -> WorkingClip:
         >>> np.allclose(mocax.canonicalize(aside).root_pos[0, [0, 2]], 0, atol=1e-5)
         True
     """
-    rig, up = resolve.rig(clip.rig, "canonicalize"), clip.up_axis("up_axis")
-    return removed_origin(clip, origin_of(clip, rig, up), up, "canonicalize")
+    skeleton, up = resolve.rig(clip.skeleton, "canonicalize"), clip.up_axis("up_axis")
+    return removed_origin(clip, origin_of(clip, skeleton, up), up, "canonicalize")
 
 
 @only_3d
-@augmentation(up_keyword="up_axis", keeps_numpy=True, is_compiled=False)
-def restore_origin(clip: WorkingClip, *, origin: Origin) -> WorkingClip:
+@augmentation(keeps_numpy=True, is_compiled=False)
+def restore_origin(clip: WorkingClip, *, origin: Origin, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Undo `canonicalize`: turn the clip by a heading, and then move it to a place.
 
     Args:
         clip: A 3D clip or scene in its canonical frame.
         origin: The place and the heading, as from `find_origin`.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene at that origin. NumPy input gives NumPy output.

@@ -1,12 +1,13 @@
 """Steps that change a clip's speed or frame rate, or drop its frames."""
 
 import functools
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import Sizing
 from mocax.base.arrays import Array, Scalar, is_traced, jit_unless_numpy, namespace
@@ -67,6 +68,7 @@ def speed_perturbation_arrays(
     factor: Scalar,
     num_frames: int | None = None,
     window_position: Scalar = 0.0,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Play a clip faster or slower, at the same frame rate.
 
@@ -81,6 +83,7 @@ def speed_perturbation_arrays(
             pipeline, a sampler with a concrete lower bound.
         window_position: Where a longer result is cropped, from 0 for the first frames to 1 for the
             last. A uniform draw makes every start equally likely.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene at the new speed.
@@ -124,6 +127,7 @@ def resample(
     *,
     num_frames: int | None = None,
     fps: float | None = None,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Interpolate a clip to another frame rate, or to an exact number of frames.
 
@@ -135,6 +139,7 @@ def resample(
             frame rate, so the motion plays faster or slower. With `fps`, it is only the capacity of
             the result.
         fps: The new frame rate. The motion keeps its speed. It cannot be traced.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The resampled clip or scene.
@@ -182,10 +187,7 @@ def _held(time_map: TimeMap, length: Array) -> TimeMap:
 
 @augmentation(drop_rate=BELOW_ONE)
 def dropout_arrays(
-    clip: WorkingClip,
-    *,
-    drop_rate: Scalar,
-    key: jax.Array,
+    clip: WorkingClip, *, drop_rate: Scalar, key: jax.Array, **rig: Unpack[RigKeywords]
 ) -> WorkingClip:
     """Drop frames at random, and fill the gaps by interpolation.
 
@@ -196,6 +198,7 @@ def dropout_arrays(
         clip: A clip or a scene.
         drop_rate: The probability that a frame is dropped. It must be at least 0 and below 1.
         key: A JAX random key.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A clip or scene of the same length.

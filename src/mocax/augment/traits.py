@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -53,8 +54,11 @@ class Traits:
         hides: It hides joints. `plant_feet` looks past it too.
         mirrors: Whether it swaps left and right. None if only its result can tell, as with a
             user's step, which may call `mirror`.
+        resizes_bones: It scales the bones, so it needs the clip's own and not `fk_topology`'s.
         sizing: How its output's capacity follows from a parameter.
         rules: What each numeric parameter must be. None if it checks its own.
+        signature: Its own parameters, if it is fused.
+        rig_keywords: The `RigKeywords` that it takes beside those.
         reads_rotations: It needs the rotations as quaternions.
         keeps_sixd: It can do without them if the clip `can_keep_sixd`.
         needs_working_form: It computes on a `WorkingClip`, and not on either form.
@@ -70,12 +74,19 @@ class Traits:
     perturbs: bool = False
     hides: bool = False
     mirrors: bool | None = None
+    resizes_bones: bool = False
     sizing: Sizing | None = None
     rules: Mapping[str, Rule] | None = None
+    signature: inspect.Signature = dataclasses.field(default_factory=inspect.Signature)
+    rig_keywords: frozenset[str] = frozenset()
     reads_rotations: bool = False
     keeps_sixd: bool = False
     needs_working_form: bool = False
     fused: Callable[..., Any] | None = None
+
+    def own_arguments(self, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """`kwargs` without the rig keywords."""
+        return {name: x for name, x in kwargs.items() if name not in self.rig_keywords}
 
     def checked(self, kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
         """`kwargs` made safe to compute with, and whether they already were."""
@@ -89,11 +100,14 @@ class Traits:
         return checked, valid
 
 
+_PLAIN = Traits()
+
+
 def traits_of(fn: Callable[..., Any]) -> Traits:
     """What `fn` declares, or the function that it is a `functools.partial` of."""
     if isinstance(traits := getattr(fn, "traits", None), Traits):
         return traits
-    return traits_of(fn.func) if isinstance(fn, functools.partial) else Traits()
+    return traits_of(fn.func) if isinstance(fn, functools.partial) else _PLAIN
 
 
 def is_fused(fn: Callable[..., Any]) -> bool:

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.draws import Range, checked_range
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import F, declare
 from mocax.base.arrays import Array, Flag, namespace
@@ -48,9 +49,9 @@ class Subject(NamedTuple):
 
 def subject_of(clip: WorkingClip, caller: str) -> Subject:
     """The positions that the clip carries, or else those of its rotations."""
-    xp, found = namespace(clip), find_positions(clip, clip.rig, "joint_pos")
+    xp, found = namespace(clip), find_positions(clip, clip.skeleton, "joint_pos")
     points = materialize(found.centered("world", clip, caller))
-    known = known_joint_positions(clip, clip.rig, known_joints(clip))
+    known = known_joint_positions(clip, clip.skeleton, known_joints(clip))
     if found.centering == "skeleton":
         known = known & clip.has_root[None]
     # An earlier bad value made the clip NaN throughout. That must not pass for an empty picture.
@@ -223,7 +224,9 @@ def _projection(fn: F) -> F:
 
 @_projection
 @augmentation(keeps_numpy=True, is_compiled=False)
-def project(clip: WorkingClip, camera: Camera, *, with_target: bool = True) -> WorkingClip:
+def project(
+    clip: WorkingClip, camera: Camera, *, with_target: bool = True, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """The 2D clip or scene that `camera` sees, in pixels. It is differentiable in both.
 
     Joints outside the image or behind the camera get zero confidence, and the others keep theirs.
@@ -234,6 +237,7 @@ def project(clip: WorkingClip, camera: Camera, *, with_target: bool = True) -> W
         camera: One `Camera`.
         with_target: Add the track "camera_pos": the (F, J, 3) joints in the camera's frame, which
             a lifting model is to predict. It is NaN only where the 3D clip has no position.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A 2D clip or scene with (F, J, 2) `joint_pos` and a "confidence" track.
@@ -253,7 +257,7 @@ def project(clip: WorkingClip, camera: Camera, *, with_target: bool = True) -> W
 
 
 @_projection
-@augmentation(is_compiled=False, up_keyword="up_axis")
+@augmentation(is_compiled=False)
 def random_view(
     clip: WorkingClip,
     *,
@@ -266,6 +270,7 @@ def random_view(
     image_size: Any = IMAGE_SIZE,
     degrees: bool = False,
     with_target: bool = True,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Draw a camera as `random_camera` does and `project` through it, as one pipeline step.
 
@@ -280,6 +285,7 @@ def random_view(
         image_size: `(width, height)` in pixels.
         degrees: Whether the angles that you pass are in degrees.
         with_target: Add the track "camera_pos", as `project` does.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         A 2D clip or scene in pixels.
@@ -320,7 +326,8 @@ def _seen(clip: WorkingClip, camera: Camera, with_target: bool, caller: str) -> 
         tracks=tracks,
         image_box=box,
         valid=is_valid & _is_sound(camera),
-        skeleton=clip.skeleton or clip.given_rig,
+        # Keypoints mean little without their rig, so they keep one that a keyword gave.
+        given_rig=None if clip.given_rig == "bones" else clip.given_rig,
         position_centering="world",
         dtypes=tuple(dtypes),
     )

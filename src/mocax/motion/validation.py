@@ -57,8 +57,8 @@ def joint_count(clip: Clip) -> int:
 
     Nodes count as joints if nothing tells them apart.
     """
-    if (rig := getattr(clip, "rig", clip.skeleton)) is not None:
-        return rig.num_joints
+    if clip.skeleton is not None:
+        return clip.skeleton.num_joints
     # In the working form, a stream is a tuple of (vertices, frames) planes.
     streams = (x for name, x in clip.streams.items() if name != "root_pos")
     counts = (len(x[0]) if isinstance(x, tuple) else x.shape[-2] for x in streams)

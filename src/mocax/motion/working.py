@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -96,19 +96,12 @@ def first_known(values: Array, is_known: Array, axis: int) -> Array:
 # --- The form in which a clip is computed on.
 
 
-class Overrides(NamedTuple):
-    """What a step's keywords say about a clip, in place of what the clip carries."""
-
-    representation: str | None = None
-    euler_orders: tuple[str, ...] | str | None = None
-    world_up: str | None = None
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WorkingClip:
-    """A clip as planes of shape (vertices, frames), in one dtype, with clean padding.
+    """The form in which a step's body gets the `MotionArrays` or the `Scene` that you pass to it.
 
+    Each stream is a tuple of planes of shape (vertices, frames), in one dtype.
     Padding frames repeat the last real one, and every step keeps it so. The root is a single
     vertex, so it broadcasts against the joints. Tracks keep their own shapes and dtypes.
 
@@ -116,8 +109,10 @@ class WorkingClip:
         joint_rot: Unit quaternions, once a step has asked for them with `decoded`.
         stored_rot: Until then, the rotations as the clip had them, so that they stay exact.
         encoding: How `joint_rot` was stored.
-        given_rig: A step's `fk_topology`, while that step runs.
-        overrides: Its other rig keywords, likewise.
+        bare_world_up: The up axis of a clip that has no skeleton to hold it.
+        given_rig: What of `skeleton` came from the running step's keywords, so that its result
+            gets the clip's own back: some of its "fields", or its "bones" too. A step whose result
+            must keep a new skeleton sets this to None.
         valid: It turns False at a bad traced value, and `leave` then writes NaN.
         dtypes: That of each stream and of `source_frame`, for `leave`.
     """
@@ -134,10 +129,10 @@ class WorkingClip:
     mirrored: Array
     image_box: Array | None = None
     skeleton: Skeleton | None
-    given_rig: Skeleton | None = None
     valid: Array
     encoding: Encoding | None = dataclasses.field(default=None, metadata=STATIC)
-    overrides: Overrides = dataclasses.field(default=Overrides(), metadata=STATIC)
+    bare_world_up: str | None = dataclasses.field(default=None, metadata=STATIC)
+    given_rig: Literal["fields", "bones"] | None = dataclasses.field(default=None, metadata=STATIC)
     representation: str | None = dataclasses.field(metadata=STATIC)
     position_centering: str | None = dataclasses.field(metadata=STATIC)
     fps: float | None = dataclasses.field(metadata=STATIC)
@@ -189,15 +184,15 @@ class WorkingClip:
 
     @property
     def rig(self) -> Skeleton | None:
-        """The skeleton to compute with."""
-        return self.given_rig or self.skeleton
+        """The skeleton."""
+        return self.skeleton
 
     def up_axis(self, keyword: str = "world_up") -> Axis:
         """It raises if the axis is unknown, and names the `keyword` to pass."""
         if self.dims == 2:
             # An image's rows are counted from its top.
             return Axis(1, -1)
-        return resolve.up_axis(self.overrides.world_up, self.rig, keyword)
+        return resolve.up_axis(self.bare_world_up, self.skeleton, keyword)
 
     @property
     def known(self) -> Array | None:
@@ -213,7 +208,7 @@ class WorkingClip:
     def rows_for(self, stream: str, by_joint: Array) -> Array:
         """A (J, F) plane with a row for each vertex of `stream`, which is that of its joint."""
         if stream == "node_pos":
-            return by_joint[node_joints(self.rig, len(by_joint), len(self.streams[stream][0]))]
+            return by_joint[node_joints(self.skeleton, len(by_joint), len(self.streams[stream][0]))]
         return by_joint[:1] if stream == "root_pos" else by_joint
 
     def at_start(self, values: Planes) -> Planes:

@@ -76,7 +76,7 @@ def graft(a: WorkingClip, b: WorkingClip, joints: Array) -> WorkingClip:
             theirs = own.map(lambda values: jnp.minimum(values, b.tracks[name].values))
         if rows == "foot":
             return _where(
-                joints[np.array(foot_joints(resolve.rig(a.rig, name)), int)], 1, theirs, own
+                joints[np.array(foot_joints(resolve.rig(a.skeleton, name)), int)], 1, theirs, own
             )
         return _where(joints, 1, theirs, own) if rows else own
 

@@ -23,8 +23,8 @@ def known_joints(clip: WorkingClip) -> Array:
         is_number = ~xp.isnan(planes.total(points))
         if name == "joint_pos" or len(is_number) == count:
             known = known & is_number
-        elif clip.rig is not None:
-            known = known & is_number[np.array(clip.rig.bone_nodes[:count])]
+        elif clip.skeleton is not None:
+            known = known & is_number[np.array(clip.skeleton.bone_nodes[:count])]
     return known if clip.known is None else known & clip.known
 
 

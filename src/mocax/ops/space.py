@@ -324,7 +324,7 @@ def map_tracks(clip: WorkingClip, **by_kind: Linear | None) -> WorkingClip:
 def _swap_sides(clip: WorkingClip, track: Track, partner: np.ndarray) -> Track:
     rows = KINDS[track.kind].rows
     if rows == "foot":
-        feet = foot_joints(resolve.rig(clip.rig, "a 'foot' track"))
+        feet = foot_joints(resolve.rig(clip.skeleton, "a 'foot' track"))
         if not {*partner[feet]} <= {*feet}:
             raise ValueError("a 'foot' track cannot be mirrored, because a foot has no partner")
         partner = np.array([feet.index(joint) for joint in partner[feet]], int)
@@ -347,9 +347,9 @@ def _may_be_spatial(clip: WorkingClip, track: Track) -> bool:
 
 
 def _may_have_sides(clip: WorkingClip, track: Track) -> bool:
-    feet = len(foot_joints(clip.rig)) if clip.rig else 0
+    feet = len(foot_joints(clip.skeleton)) if clip.skeleton else 0
     return track.values.shape[1] in (*_vertex_counts(clip), feet, 2 * bool(feet))
 
 
 def _vertex_counts(clip: WorkingClip) -> set[int]:
-    return {joint_count(clip), clip.rig.num_nodes if clip.rig else 0} - {0, 1}
+    return {joint_count(clip), clip.skeleton.num_nodes if clip.skeleton else 0} - {0, 1}

@@ -41,6 +41,7 @@ from mocax.pipeline.step import (
     plan,
     sizing_keywords,
     wants,
+    with_skeleton,
 )
 from mocax.rotations.encoding import CHANNELS, SIXD
 
@@ -296,7 +297,7 @@ class Run(NamedTuple):
 def run_steps(
     config: Config, clip: Clip, draws: Sequence[Draw], run: Run
 ) -> tuple[Clip, list[Effects]]:
-    steps = plan(config, supply_rig=clip.skeleton is None)
+    steps = plan(config)
     if isinstance(config.choice, Choice):
         options = [
             functools.partial(_gated, config, step, draw._replace(chosen=None), run)
@@ -325,6 +326,7 @@ def _gated(
     if isinstance(step.fn, Nested):
         apply = functools.partial(_apply_nested, step.fn.config.within(config), draw, run)
     else:
+        step = with_skeleton(step, config, clip)
         apply = functools.partial(_apply, _with_capacity(step, clip.frame_count), draw, run)
     condition = _condition(draw)
     if condition is None and step.prob == 1:

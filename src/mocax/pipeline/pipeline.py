@@ -336,7 +336,7 @@ class AugmentationPipeline(Nested):
         """Make the checks that need concrete values, before the sample is traced."""
         resolve.require_one(sample, "a pipeline")
         admit(self.config, clips_of(sample))
-        if step := first_reader(self.config, supply_rig=sample.skeleton is None):
+        if step := first_reader(self.config, sample):
             check_data(sample, given_keywords(step))
         return sample
 
@@ -351,7 +351,7 @@ class AugmentationPipeline(Nested):
         return self.config
 
     def __setstate__(self, config: Config) -> None:
-        plan(config, supply_rig=False)
+        plan(config)
         check_order(config)
         self._arrays, self._template = partition(config)
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mocax.augment.body import retarget
+from mocax.augment.body import retarget, scale_bones
 from mocax.augment.step import TREE_KEYWORDS
 from mocax.augment.traits import (
     capacity_after,
     check_streams,
+    declare,
     fixed_capacity,
     is_fused,
     step_name,
@@ -31,7 +32,7 @@ from mocax.retargeting.retargeter import Retargeter
 from mocax.skeleton.compare import require_same
 from mocax.skeleton.skeleton import Skeleton
 
-# --- One configured step of a pipeline, and the record of what it did.
+declare(scale_bones, resizes_bones=True)
 
 
 class AugmentationStep(NamedTuple):
@@ -132,18 +133,20 @@ def given_keywords(step: AugmentationStep) -> dict[str, Any]:
 
 
 def open_keywords(fn: Callable[..., Any]) -> set[str]:
-    """The keywords that `fn` names and has no value bound for. `**kwargs` does not count."""
+    """The keywords that `fn` takes and has no value bound for. `**kwargs` does not count."""
     named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
     names = {p.name for p in inspect.signature(fn).parameters.values() if p.kind in named}
+    names |= traits_of(fn).rig_keywords
     return names - set(fn.keywords) if isinstance(fn, functools.partial) else names
 
 
 def _checked_kwargs(step: AugmentationStep) -> dict[str, Any]:
     traits, kwargs = traits_of(step.fn), dict(step.kwargs)
+    own = traits.own_arguments(kwargs)
     try:
-        inspect.signature(step.fn).bind_partial(None, **kwargs)
+        traits.signature.bind_partial(None, **own)
     except TypeError:
-        unknown = kwargs.keys() - inspect.signature(step.fn).parameters.keys() or kwargs.keys()
+        unknown = own.keys() - traits.signature.parameters.keys() or own.keys()
         raise TypeError(f"{step_name(step.fn)} has no parameter {sorted(unknown)}") from None
     if traits.rules is None:
         return kwargs
@@ -198,16 +201,17 @@ class Nested(abc.ABC):
     def config(self) -> Config: ...
 
 
-def plan(config: Config, *, supply_rig: bool) -> list[AugmentationStep]:
-    """The steps, each with the pipeline's defaults for the keywords that it names."""
-    defaults = {
-        "representation": config.representation,
-        "euler_orders": config.euler_orders,
-        "fk_topology": config.skeleton if supply_rig else None,
-    }
+def plan(config: Config) -> list[AugmentationStep]:
+    """The steps, each told how the rotations are stored if it takes those keywords."""
+    defaults = {"representation": config.representation, "euler_orders": config.euler_orders}
     steps = [_with_defaults(step, defaults) for step in config.steps]
     groups = itertools.groupby(steps, key=lambda step: is_fused(step.fn))
     return [x for fused, group in groups for x in (_agreed([*group]) if fused else group)]
+
+
+def with_skeleton(step: AugmentationStep, config: Config, clip: Any) -> AugmentationStep:
+    """The step with the pipeline's skeleton, unless the clip that reaches it has one."""
+    return step if clip.skeleton else _with_defaults(step, {"fk_topology": config.skeleton})
 
 
 def admit(config: Config, clip: MotionArrays | WorkingClip) -> None:
@@ -227,9 +231,9 @@ def admit(config: Config, clip: MotionArrays | WorkingClip) -> None:
             require_same(field, {label: getattr(rig, field) for label, rig in both.items()})
 
 
-def first_reader(config: Config, *, supply_rig: bool) -> AugmentationStep | None:
+def first_reader(config: Config, clip: Any) -> AugmentationStep | None:
     """The first step that reads the rotations, unless a custom step may change them before it."""
-    for step in _flattened(config, supply_rig):
+    for step in _flattened(config, clip):
         if not is_fused(step.fn):
             return None
         if traits_of(step.fn).reads_rotations:
@@ -333,12 +337,12 @@ def check_order(config: Config) -> None:
         has_noise = has_noise and not isinstance(config.choice, Choice)
 
 
-def _flattened(config: Config, supply_rig: bool) -> Iterator[AugmentationStep]:
-    for step in plan(config, supply_rig=supply_rig):
+def _flattened(config: Config, clip: Any) -> Iterator[AugmentationStep]:
+    for step in plan(config):
         if isinstance(step.fn, Nested):
-            yield from _flattened(step.fn.config.within(config), supply_rig)
+            yield from _flattened(step.fn.config.within(config), clip)
         else:
-            yield step
+            yield with_skeleton(step, config, clip)
 
 
 def _with_defaults(step: AugmentationStep, defaults: Mapping[str, Any]) -> AugmentationStep:

@@ -2,12 +2,13 @@
 
 import functools
 import operator
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import only_2d, only_3d
 from mocax.base.arrays import Array, Scalar, compute_dtype
@@ -161,7 +162,9 @@ _LEAST_SIDE = 10
 
 @only_3d
 @augmentation()
-def pre_normalize_3d(clip: WorkingClip, *, align_spine: bool = True) -> WorkingClip:
+def pre_normalize_3d(
+    clip: WorkingClip, *, align_spine: bool = True, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Centre a clip or a scene on its main person and stand them upright: `PreNormalize3D`.
 
     Whoever is in the most frames goes first, and the frames without them are dropped. In their
@@ -171,6 +174,7 @@ def pre_normalize_3d(clip: WorkingClip, *, align_spine: bool = True) -> WorkingC
         clip: A 3D clip or scene, of a rig whose root is the pelvis.
         align_spine: Also turn that pose's spine to +Z, and then its line from the left shoulder to
             the right one to +X. The skeleton's up axis becomes "+z".
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The moved clip or scene. Its `length` counts the frames that were kept.
@@ -183,13 +187,16 @@ def pre_normalize_3d(clip: WorkingClip, *, align_spine: bool = True) -> WorkingC
         '+z'
     """
     name = "pre_normalize_3d"
-    rig = resolve.rig(clip.rig, name)
-    world = find_positions(clip, rig, "joint_pos").centered("world", clip, name)
-    known = known_joint_positions(clip, rig, known_joints(clip)) & (clip.frames < clip.length)[None]
+    skeleton = resolve.rig(clip.skeleton, name)
+    world = find_positions(clip, skeleton, "joint_pos").centered("world", clip, name)
+    known = (
+        known_joint_positions(clip, skeleton, known_joints(clip))
+        & (clip.frames < clip.length)[None]
+    )
     points, known = of_everyone(planes.join(world)), of_everyone(known.T)
     order, shown = main_person_first(known)
     origin, turn = jax.tree.map(
-        lambda x: x.reshape(1, 1), upright_start(points, known, order, rig, align_spine)
+        lambda x: x.reshape(1, 1), upright_start(points, known, order, skeleton, align_spine)
     )
     if len(order) > 1:
         clip = jax.tree.map(lambda x: of_everyone(jnp.asarray(x))[own_entry(order)], clip)
@@ -202,7 +209,8 @@ def _turned_to_z_up(clip: WorkingClip, turn: planes.Planes) -> WorkingClip:
         # That centring is measured along the ground, and the ground changes.
         return _centered(_turned_to_z_up(_centered(clip, "world"), turn), "first")
     out = rotated(clip, turn, "origin")
-    return out.replace(skeleton=out.skeleton and out.skeleton._unchecked_replace(world_up="+z"))
+    upright = out.skeleton and out.skeleton._unchecked_replace(world_up="+z")
+    return out.replace(skeleton=upright, given_rig=None)
 
 
 def _centered(clip: WorkingClip, centering: str) -> WorkingClip:
@@ -216,7 +224,7 @@ def _centered(clip: WorkingClip, centering: str) -> WorkingClip:
 @only_2d
 @augmentation(threshold=NON_NEGATIVE)
 def pre_normalize_2d(
-    clip: WorkingClip, *, fit: str = "image", threshold: Scalar = 0.01
+    clip: WorkingClip, *, fit: str = "image", threshold: Scalar = 0.01, **rig: Unpack[RigKeywords]
 ) -> WorkingClip:
     """Hide doubtful keypoints, and bring x and y each to -1 to 1: PYSKL's `PreNormalize2D`.
 
@@ -225,6 +233,7 @@ def pre_normalize_2d(
         fit: What reaches from -1 to 1: the "image", or the box around everyone's "body" in all
             frames. PYSKL calls these modes "fix" and "auto".
         threshold: A keypoint with at most this confidence becomes missing.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene in the new coordinates.
