@@ -157,7 +157,10 @@ def vmap_on_an_explicit_mesh():
     )
 
     def augment(scenes, keys, present=None):
-        return jax.vmap(pipeline.scene)(scenes, key=keys, present=present)
+        def one(people, key, present):
+            return pipeline(mocax.Scene(people, present), key=key, return_params=True)
+
+        return jax.vmap(one)(scenes, keys, present)
 
     assert_sharded_like_one_device(augment, mesh, (scenes, keys))
     assert_sharded_like_one_device(

@@ -1,5 +1,9 @@
 """The hints to XLA change no result, and the code that only a GPU runs agrees with a CPU's."""
 
+import pickle
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,3 +49,26 @@ def test_the_code_for_a_gpu_gives_what_the_code_for_a_cpu_does(joints, monkeypat
     out = pipeline.batch(batch, key=KEY)
     jax.clear_caches()
     assert_same_leaves(out, expected, 1e-5)
+
+
+WITHOUT_METADATA = """
+import pickle, sys
+import jax
+
+sys.modules["jax.experimental.xla_metadata"] = None
+import mocax
+
+pipeline, batch = pickle.load(sys.stdin.buffer)
+lowered = jax.jit(pipeline.batch).lower(batch, key=jax.random.key(0))
+assert "inlineable" not in lowered.as_text()
+pickle.dump(jax.device_get(lowered.compile()(batch, key=jax.random.key(0))), sys.stdout.buffer)
+"""
+
+
+@pytest.mark.optimised
+def test_a_jax_without_xla_metadata_gives_the_same_results():
+    batch = mocax.stack(mocax.samples.clips(4, representation="6d", include_positions=True))
+    pipeline = mocax.AugmentationPipeline.standard(batch.skeleton, num_frames=32)
+    command, given = [sys.executable, "-c", WITHOUT_METADATA], pickle.dumps((pipeline, batch))
+    out = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
+    assert_same_leaves(pickle.loads(out), pipeline.batch(batch, key=jax.random.key(0)), 1e-5)

@@ -166,12 +166,6 @@ def test_the_target_projects_onto_the_keypoints_after_later_steps():
     assert_close(out.joint_pos[seen], FRONT.to_pixels(target)[seen] / 320 - (1, 0.75), 1e-3)
 
 
-def test_a_batch_of_people_keeps_the_confidence_that_a_projection_gave_it():
-    people, pipeline = mocax.stack([WALK, ASIDE]), mocax.AugmentationPipeline([random_view])
-    out, _ = jax.eval_shape(lambda: pipeline.scene(people, key=KEY, present=[True, False]))
-    assert "confidence" in out.tracks
-
-
 def test_a_pipeline_compiles_once_for_all_cameras():
     steps = ([(project, 1.0, {"camera": x})] for x in (FRONT, FRONT.replace(focal_length=50)))
     first, second = (jax.tree.structure(mocax.AugmentationPipeline(x)) for x in steps)

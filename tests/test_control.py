@@ -132,7 +132,7 @@ def test_the_people_of_a_scene_share_all_but_their_noise():
         (mocax.mirror, 0.5),
         (mocax.add_joint_position_noise, 1, {"sigma": 0.01}),
     ]
-    out, _ = Pipeline(steps).scene(people, key=KEY, present=[True, True, True, False])
+    out = Pipeline(steps)(mocax.Scene(people, [True, True, True, False]), key=KEY).people
     assert_close(out.source_frame[1], out.source_frame[0], 0)
     before = [mocax.align(x.root_pos, mocax.unstack(out)[0]) for x in (walker, waver)]
     gaps = (np.linalg.norm(a - b, axis=-1) for a, b in (out.root_pos[:2], before))
@@ -140,7 +140,7 @@ def test_the_people_of_a_scene_share_all_but_their_noise():
     assert_close((out.joint_pos[0] - out.joint_pos[2]).std(), 0.01 * np.sqrt(2), 1e-3)
     assert not out.joint_pos[3].any()
     with pytest.raises(ValueError, match="one length"):
-        Pipeline(steps).scene(people, key=KEY)
+        mocax.Scene(people)
 
 
 def test_a_scene_turns_about_the_first_person_who_is_present():
@@ -149,7 +149,7 @@ def test_a_scene_turns_about_the_first_person_who_is_present():
     # A gate, since the pivot must also be shared from inside a `cond`.
     turn = Pipeline([(mocax.rotate_3d, 0.999, {"z": np.pi / 2, "about": "body"})])
     people = mocax.stack([keypoints(3), walker, partner])
-    out, _ = turn.scene(people, key=KEY, present=[False, True, True])
+    out = turn(mocax.Scene(people, [False, True, True]), key=KEY).people
     assert_close(out.root_pos[1:, 0] - walker.root_pos[:1], [[0, 0, 0], [-1, 1, 1]], 1e-5)
     assert_close(out.joint_pos[1:, :, 0], out.root_pos[1:], 1e-5)
 
@@ -248,3 +248,19 @@ def _wrapper(clip):
 def test_whether_a_pipeline_mirrors_follows_from_what_its_steps_declare(step, may, will):
     pipeline = mocax.AugmentationPipeline([step])
     assert (may_mirror(pipeline), will_mirror(pipeline)) == (may, will)
+
+
+def test_a_step_with_arguments_needs_no_probability():
+    short, full = (mocax.translate, {"y": 2.0}), (mocax.translate, 1.0, {"y": 2.0})
+    builders = [
+        lambda step: Pipeline([step]),
+        lambda step: Pipeline([list(step)]),
+        Pipeline([]).then,
+        lambda step: mocax.one_of([step]),
+        lambda step: mocax.some_of([step], 1),
+    ]
+    for build in builders:
+        assert build(short).augmentations == (full,)
+    assert run(Pipeline([short]), 2)[0].tolist() == [2, 2]
+    with pytest.raises(ValueError, match="kwargs of translate must be a dict"):
+        Pipeline([(*short, 0.5)])

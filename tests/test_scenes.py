@@ -51,10 +51,7 @@ def test_presence_for_each_frame_follows_time_and_hides_the_absent():
     out = pipeline(mocax.Scene(PEOPLE, ARRIVES), key=KEY)
     expected = np.array([[True] * 20, [True] * 11 + [False] * 9])
     assert_close(out.present, expected, 0)
-    people, records = pipeline.scene(PEOPLE, key=KEY, present=ARRIVES)
-    assert_close(people.joint_pos.any(axis=(2, 3)), expected, 0)
-    assert_close(people.joint_pos, out.people.joint_pos, 0)
-    assert (people.tracks, records[0].applied.shape) == ({}, (2,))
+    assert_close(out.people.joint_pos.any(axis=(2, 3)), expected, 0)
 
 
 def test_an_absent_body_may_hold_anything():

@@ -56,7 +56,9 @@ def one_of_each_kind():
     """A pipeline goes by what a step declares, so steps that declare the same are fused alike."""
     kinds = {}
     for case in CASES:
-        traits = dataclasses.replace(case.fn.traits, rules=None, fused=None, dims=None)
+        traits = dataclasses.replace(
+            case.fn.traits, signature=None, rules=None, fused=None, dims=None
+        )
         if "joint_rot" in traits.streams:
             kinds.setdefault((traits, case.fn.traits.rules is None), case)
     return list(kinds.values())

@@ -96,7 +96,7 @@ def augmentation(
 
     def decorate(body: Step) -> Step:
         signature = _own_signature(body)
-        rig_keywords = RIG_KEYWORDS - signature.parameters.keys()
+        rig_keywords = RIG_KEYWORDS.difference(signature.parameters)
         compiled = functools.partial(_call_with_rules, body, rules) if is_compiled else body
 
         @functools.wraps(body)
@@ -273,7 +273,7 @@ def _call_with_rules(
     body: Step, rules: Mapping[str, Rule], clip: WorkingClip, **kwargs: Any
 ) -> Any:
     """One compiled call, in which every parameter that has a rule is traced."""
-    numbers = {name: jnp.asarray(kwargs.pop(name), clip.dtype) for name in rules.keys() & kwargs}
+    numbers = {name: jnp.asarray(kwargs.pop(name), clip.dtype) for name in rules if name in kwargs}
     return _call_compiled(body, clip, kwargs, numbers)
 
 

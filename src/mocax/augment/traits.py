@@ -11,7 +11,7 @@ from mocax.base.arrays import Array
 from mocax.base.checks import Rule, check_choice, check_count, check_key, check_scalar
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import HUMANML3D_HEADING
+from mocax.motion.tracks import RECOMPUTABLE_TRACKS
 from mocax.motion.validation import STREAMS
 from mocax.motion.working import WorkingClip
 
@@ -209,7 +209,7 @@ def check_streams(fn: Callable[..., Any], clip: MotionArrays | WorkingClip) -> N
     if dims := traits_of(fn).dims:
         resolve.require_dims(clip, dims, step_name(fn))
     supported, carried = traits_of(fn).streams, stream_names(clip)
-    own = (track for name, track in clip.tracks.items() if name != HUMANML3D_HEADING)
+    own = (track for name, track in clip.tracks.items() if name not in RECOMPUTABLE_TRACKS)
     carried += [TRACKS] * any(track.is_spatial for track in own)
     unhandled = [name for name in carried if name not in supported]
     if not unhandled:

@@ -8,13 +8,18 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.extend.random import define_prng_impl
 from jax.interpreters import ad, batching, mlir
 
 from mocax.base.arrays import Array, Flag, is_traced, namespace
 from mocax.base.pytree import rows_of
+
+try:
+    from jax.experimental.xla_metadata import set_xla_metadata
+except ImportError:
+    # It is experimental and only gives speed, so mocax must not need it.
+    set_xla_metadata = None  # type: ignore[assignment]
 
 # --- Telling XLA where one kernel ends and the next begins. No result changes.
 #
@@ -60,7 +65,7 @@ def by_platform(*arguments: Any, cpu: Callable[..., T], other: Callable[..., T])
 
 
 def _end_on_cpu(*arrays: jax.Array, on_gpu_too: bool) -> Arrays:
-    if len(arrays) > 1:
+    if len(arrays) > 1 or set_xla_metadata is None:
         return _outputs_of_one_reduction(arrays)
     # XLA drops `optimization_barrier` before it fuses, but not a call that it may not inline.
     with set_xla_metadata(inlineable="false"):

@@ -26,7 +26,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import can_pad_on_host, rounded_up, with_capacity
 from mocax.motion.scene import Motion, Scene
-from mocax.motion.tracks import CAMERA, CONFIDENCE, HUMANML3D_HEADING, Track
+from mocax.motion.tracks import CAMERA, CONFIDENCE, RECOMPUTABLE_TRACKS, Track
 from mocax.motion.validation import STREAMS, box_of_size
 from mocax.motion.working import WorkingClip, enter, nan_unless
 from mocax.ops.image import bounds, is_outside, middle, size
@@ -334,7 +334,8 @@ def _seen(clip: WorkingClip, camera: Camera, with_target: bool, caller: str) -> 
 
 
 def _projected_tracks(clip: WorkingClip, camera: Camera, caller: str) -> dict[str, Track]:
-    clip = clip.replace(tracks={k: x for k, x in clip.tracks.items() if k != HUMANML3D_HEADING})
+    kept = {k: x for k, x in clip.tracks.items() if k not in RECOMPUTABLE_TRACKS}
+    clip = clip.replace(tracks=kept)
     if names := [k for k, x in clip.tracks.items() if x.is_spatial and x.kind != "point"]:
         raise ValueError(f"{caller} can only project points; drop the tracks {names}")
     if TARGET in clip.tracks:

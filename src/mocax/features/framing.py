@@ -83,7 +83,7 @@ def interpolated(
 ) -> tuple[Streams, WorkingClip]:
     """The streams and the root's `path` in `count` frames. Rotations are slerped."""
     encodings: dict[str, Encoding] = {}
-    for name in streams.keys() & {"joint_rot", "facing_rot"}:
+    for name in sorted(streams.keys() & {"joint_rot", "facing_rot"}):
         encoding = resolve.encoding(clip) if name == "joint_rot" else Encoding("6d")
         assert encoding is not None
         encodings[name] = encoding

@@ -29,7 +29,7 @@ class MotionArrays(FrozenPytree):
     A batch, as from `stack`, is the same type with a leading axis on every array. F is the capacity
     in frames, J the number of joints, and N that of the joints and their end sites. Only `root_pos`
     is required. A 2D clip has just `root_pos` and `joint_pos`, with x and y in place of three
-    coordinates.
+    coordinates. `clip[a:b]` is a clip of those real frames.
 
     Attributes:
         root_pos: (F, 3) world positions of the root.
@@ -287,6 +287,18 @@ class MotionArrays(FrozenPytree):
         return self.replace(
             **streams, tracks=tracks, source_frame=fn(self.source_frame), length=length
         )
+
+    def __getitem__(self, frames: slice) -> Self:
+        """Slice the real frames, as in `clip[10:50]`, `clip[-30:]` or `clip[::2]`.
+
+        Tracks, `source_frame` and the centring follow, and a step divides `fps`.
+        """
+        from mocax.ops.time import slice_frames
+
+        return slice_frames(self, frames)
+
+    # Python would otherwise iterate by calling `__getitem__`.
+    __iter__ = None
 
     def _picked(self, track: Track, fn: Callable[[Array], Array], length: Any) -> Track:
         if track.rate is None:

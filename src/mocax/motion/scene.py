@@ -25,7 +25,8 @@ class Scene(FrozenPytree):
 
     Steps give everyone the same draw in space and time, so they stay in step and keep their
     distances. Each person gets their own noise and bone scaling. A batch of scenes, as from
-    `stack`, has a further leading axis on every array.
+    `stack`, has a further leading axis on every array. `scene[a:b]` is a scene of those real
+    frames.
 
     Args:
         people: A stack of M clips. Those who are present must have the same length.
@@ -158,6 +159,18 @@ class Scene(FrozenPytree):
             TypeError: Always.
         """
         resolve.require_one_clip(self, "to_bvh")
+
+    def __getitem__(self, frames: slice) -> Self:
+        """Slice the real frames, as in `scene[10:50]`, `scene[-30:]` or `scene[::2]`.
+
+        Tracks, `source_frame` and the centring follow, and a step divides `fps`.
+        """
+        from mocax.ops.time import slice_frames
+
+        return slice_frames(self, frames)
+
+    # Python would otherwise iterate by calling `__getitem__`.
+    __iter__ = None
 
     def __repr__(self) -> str:
         return f"Scene({self.people!r})"

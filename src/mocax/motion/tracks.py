@@ -67,6 +67,9 @@ SMPL_EXPRESSION = "smpl_expression"
 HUMANML3D_HEADING = "humanml3d_heading"
 # Readers add these. Zero means absent in each, so clips with and without them can be combined.
 READERS_TRACKS = (*SMPL_ACTOR, SMPL_EXPRESSION, HUMANML3D_HEADING)
+# Where one of these is zero, it is worked out from the motion again. So a step that cannot keep it
+# true need not refuse the clip: the track is zeroed or dropped.
+RECOMPUTABLE_TRACKS = (HUMANML3D_HEADING,)
 
 # Keeps a whole number of rows from being taken for the next one by rounding.
 _SLACK = 1e-9

@@ -73,7 +73,7 @@ def with_reserved_tracks(tracks: Tracks, like: Tracks, frames: int) -> dict[str,
     A reader's track also gets as many columns as that of `like`.
     """
     filled_in = dict(tracks)
-    for name in like.keys() & {*RESERVED_KINDS, *READERS_TRACKS}:
+    for name in sorted(like.keys() & {*RESERVED_KINDS, *READERS_TRACKS}):
         model, own = like[name].values, tracks.get(name)
         if own is None:
             values = np.full((frames, *model.shape[1:]), name in RESERVED_KINDS, model.dtype)

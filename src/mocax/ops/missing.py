@@ -87,7 +87,7 @@ def visible_joints(clip: MotionArrays | WorkingClip) -> Array:
     xp = namespace(clip)
     is_real = clip.frames < clip.length if isinstance(clip, WorkingClip) else clip.mask
     visible = xp.broadcast_to(is_real[..., None], (*is_real.shape, joint_count(clip)))
-    for name in clip.tracks.keys() & {CONFIDENCE, VISIBLE}:
+    for name in sorted(clip.tracks.keys() & {CONFIDENCE, VISIBLE}):
         values = clip.tracks[name].values
         visible = visible & (values if name == VISIBLE else values > 0)
     return visible

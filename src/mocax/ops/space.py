@@ -68,7 +68,7 @@ def recentered(clip: C, old: Start, up: Axis | None) -> C:
     if isinstance(clip, WorkingClip):
         column = tuple(shift.reshape(3, 1, 1))
         return clip.replace(**{name: planes.add(x, column) for name, x in clip.positions.items()})
-    names = clip.streams.keys() & {"joint_pos", "node_pos"}
+    names = sorted(clip.streams.keys() & {"joint_pos", "node_pos"})
     moved = {name: shifted(clip.streams[name], shift) for name in names}
     return filled(clip._unchecked_replace(**moved))
 

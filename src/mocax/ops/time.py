@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
+from mocax.base.arrays import Array, compute_dtype, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import in_one_kernel, materialize, unrolled
+from mocax.base.checks import report
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.scene import Scene
+from mocax.motion.scene import Scene, is_batch, per_person
 from mocax.motion.tracks import (
     CONFIDENCE,
     KINDS,
@@ -271,8 +273,70 @@ def take_frames(
 def played_backwards(clip: WorkingClip) -> WorkingClip:
     frames = namespace(clip).maximum(clip.length - 1 - clip.frames, 0)
     out = take_frames(clip, Picks(frames, clip.length))
-    turned = {k: x.map(lambda v: -v) for k, x in out.tracks.items() if x.kind == "joint_velocity"}
-    return out.replace(tracks=out.tracks | turned)
+    return out.replace(tracks=_with_velocities_reversed(out.tracks))
+
+
+def slice_frames(motion: Any, frames: slice) -> Any:
+    """`motion[frames]`, for a clip or a scene."""
+    if is_batch(motion):
+        raise TypeError(
+            "a batch cannot be indexed, since that could mean its clips or its frames; "
+            "mocax.unstack gives its clips, and jax.vmap slices the frames of each"
+        )
+    if not isinstance(frames, slice):
+        raise TypeError(
+            f"a clip or a scene takes one slice of its frames, got {frames!r}; for frame i "
+            "alone write [i : i + 1], or index one of its arrays, such as root_pos"
+        )
+    if is_traced(frames.start, frames.stop, frames.step):
+        raise TypeError("a slice decides the result's size, so its bounds cannot be traced")
+    chosen, is_valid = _sliced(frames, motion.length, motion.frame_count)
+    step = int(frames.step or 1)
+    keeps_start = step == 1 and not frames.start
+
+    def take(clip: MotionArrays) -> MotionArrays:
+        if clip.position_centering == "first" and not keeps_start:
+            resolve.upright_rig(clip.skeleton, "a slice of positions with 'first' centring")
+        out = take_frames(clip, chosen, keeps_start=keeps_start)
+        fps = clip.fps and clip.fps / abs(step)
+        tracks = out.tracks | _signals_at(clip, chosen, fps) if abs(step) > 1 else out.tracks
+        tracks = _with_velocities_reversed(tracks) if step < 0 else tracks
+        return out.replace(**nan_unless(out.streams, is_valid), tracks=tracks, fps=fps)
+
+    if isinstance(motion, Scene):
+        return motion.with_people(per_person(take, motion))
+    return take(motion)
+
+
+def _sliced(frames: slice, length: Array, capacity: int) -> tuple[Picks, Array | bool]:
+    """The slice of a clip's real frames, and whether it holds any."""
+    lengths = range(1, capacity + 1) if is_traced(length) else [int(length)]
+    ranges = [range(count)[frames] for count in lengths]
+    if not (room := max(map(len, ranges))):
+        raise ValueError(f"{frames} holds none of the clip's {lengths[-1]} frames")
+    if not is_traced(length):
+        return Picks(np.array(ranges[0], np.int32), np.asarray(room, np.int32)), True
+    # The result has room for the longest slice that any length would give.
+    table = np.array([(x.start, len(x)) for x in ranges], np.int32)
+    # A reduction rather than an index, which an Explicit mesh would refuse under `vmap`.
+    start, count = jnp.where(np.array(lengths, np.int32)[:, None] == length, table, 0).sum(
+        axis=0, dtype=np.int32
+    )
+    report(count > 0, f"{frames} holds none of the clip's frames")
+    steps = window(jnp.maximum(count, 1), room)
+    return steps._replace(frames=start + steps.frames * ranges[0].step), count > 0
+
+
+def _signals_at(clip: MotionArrays, chosen: Picks, fps: float | None) -> dict[str, Track]:
+    """The tracks that have their own rate, for `chosen` frames that play at another `fps`."""
+    old = Timing(clip.frame_count, clip.length, clip.fps)
+    new = Timing(len(chosen.frames), chosen.length, fps)
+    times = chosen.frames.astype(compute_dtype(clip.source_frame))
+    return {name: retimed_signal(x, times, old, new) for name, x in clip.tracks.items() if x.rate}
+
+
+def _with_velocities_reversed(tracks: dict[str, Track]) -> dict[str, Track]:
+    return {k: x.map(lambda v: -v) if x.kind == "joint_velocity" else x for k, x in tracks.items()}
 
 
 @jit_unless_numpy("up")

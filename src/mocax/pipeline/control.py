@@ -58,7 +58,7 @@ def some_of(steps: Iterable[Any], count: int) -> AugmentationPipeline:
         ValueError: If `count` is more than there are steps.
 
     Example:
-        >>> shifts = [(mocax.translate, 1.0, {axis: 1.0}) for axis in "xyz"]
+        >>> shifts = [(mocax.translate, {axis: 1.0}) for axis in "xyz"]
         >>> moved = mocax.some_of(shifts, 2)(clip, key=key)
         >>> sorted((moved.root_pos[0] - clip.root_pos[0]).round().tolist())
         [0.0, 1.0, 1.0]
@@ -83,7 +83,7 @@ def views(
         A list with each pipeline's result.
 
     Example:
-        >>> shift = mocax.AugmentationPipeline([(mocax.translate, 1.0, {"x": mocax.Normal()})])
+        >>> shift = mocax.AugmentationPipeline([(mocax.translate, {"x": mocax.Normal()})])
         >>> first, second = mocax.views([shift, shift], clip, key=key)
         >>> first == second
         False
@@ -125,7 +125,7 @@ def visibility(records: Sequence[StepRecord]) -> Array | None:
         None if no step hides joints.
 
     Example:
-        >>> pipeline = mocax.AugmentationPipeline([(mocax.mask_between, 1.0, {"gap": 30})])
+        >>> pipeline = mocax.AugmentationPipeline([(mocax.mask_between, {"gap": 30})])
         >>> _, records = pipeline(clip, key=key, return_params=True)
         >>> int(mocax.visibility(records)[:, 0].sum())
         60

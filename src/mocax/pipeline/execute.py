@@ -25,7 +25,7 @@ from mocax.base.arrays import Array, is_traced
 from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.base.sharding import varying_like
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import CONFIDENCE, HUMANML3D_HEADING, VISIBLE
+from mocax.motion.tracks import CONFIDENCE, RECOMPUTABLE_TRACKS, VISIBLE
 from mocax.motion.working import WorkingClip, as_arrays, as_working, filled, with_reserved_tracks
 from mocax.ops import time
 from mocax.ops.missing import Bridge, visible_joints
@@ -246,9 +246,9 @@ def call_plain(fn: Callable[..., Any], clip: MotionArrays, kwargs: Mapping[str, 
         out = _with_tracks_retimed(bound, clip, out)
     if is_rebuilt:
         out = out.replace(mirrored=clip.mirrored)
-    if HUMANML3D_HEADING in out.tracks:
-        # The function may have turned the body without it. Zero has the heading worked out again.
-        out = out.with_track(HUMANML3D_HEADING, 0 * out.track(HUMANML3D_HEADING), "vector")
+    for name in filter(out.tracks.__contains__, RECOMPUTABLE_TRACKS):
+        # The function may have turned the body without it.
+        out = out.replace(tracks=out.tracks | {name: out.tracks[name].map(jnp.zeros_like)})
     if isinstance(result, Masked):
         out = out.with_track(VISIBLE, result.visible & visible_joints(out))
     return map_result(lambda _: out, result)

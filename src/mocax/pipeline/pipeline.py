@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 import jax
-import jax.numpy as jnp
 
 from mocax.augment.step import check_data
 from mocax.augment.traits import step_name
@@ -19,7 +18,6 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import can_pad_on_host, checked_batch, resized, rounded_up, with_capacity
 from mocax.motion.scene import Motion, Scene, clips_of, is_batch
-from mocax.motion.tracks import PRESENT, RESERVED_KINDS
 from mocax.pipeline import standard
 from mocax.pipeline.stages import Result, run_batch, run_sample
 from mocax.pipeline.standard import Default, Range
@@ -56,8 +54,8 @@ class AugmentationPipeline(Nested):
     leaves, and may change without a new compilation. Everything else is static.
 
     Args:
-        augmentations: The steps. Each is a tuple `(fn, prob, kwargs)`, of which the last two may be
-            left out, or just the function. `fn` may be another pipeline. See `AugmentationStep`.
+        augmentations: The steps. Each is `(fn, prob, kwargs)`, `(fn, prob)`, `(fn, kwargs)` or just
+            the function. `fn` may be another pipeline. See `AugmentationStep`.
         representation: How rotations are stored, for clips that do not say. It is passed to the
             steps that name this keyword.
         euler_orders: Each joint's order of Euler angles, passed on in the same way.
@@ -71,7 +69,7 @@ class AugmentationPipeline(Nested):
     Example:
         >>> speed = {"factor": mocax.Uniform(0.8, 1.2), "num_frames": 64}
         >>> pipeline = mocax.AugmentationPipeline(
-        ...     [(mocax.mirror, 0.5), (mocax.speed_perturbation_arrays, 1.0, speed)]
+        ...     [(mocax.mirror, 0.5), (mocax.speed_perturbation_arrays, speed)]
         ... )
         >>> pipeline(clip, key=key).frame_count
         64
@@ -309,29 +307,6 @@ class AugmentationPipeline(Nested):
             return type(self)([self, *steps])
         return self._built(config._replace(steps=(*config.steps, *map(checked_step, steps))))
 
-    def scene(
-        self, people: MotionArrays, *, key: jax.Array, present: Any = None
-    ) -> tuple[MotionArrays, Records]:
-        """Augment a stack of people as one scene, without building a `Scene`.
-
-        To augment a batch of such stacks, map this method with `jax.vmap`.
-
-        Args:
-            people: A stack of M clips of one length.
-            key: One JAX random key.
-            present: (M,) or (M, F) flags, as for `Scene`. By default everyone is present.
-
-        Returns:
-            The augmented stack, and a list of `StepRecord` whose arrays have a row for each person.
-            Whoever is absent comes out as zeros in every stream.
-
-        Raises:
-            ValueError: If `people` is not a stack, or their lengths differ.
-        """
-        checked_batch(people, None, None)
-        scene, records = self(Scene(people, present), key=key, return_params=True)
-        return _as_batch(scene, records, people)
-
     def _admitted(self, sample: Motion) -> Motion:
         """Make the checks that need concrete values, before the sample is traced."""
         resolve.require_one(sample, "a pipeline")
@@ -429,25 +404,3 @@ def augment_batch(
 
 def _spec_key(key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, _SPEC_LABEL)
-
-
-@jax.jit
-def _as_batch(scene: Scene, records: Records, given: MotionArrays) -> tuple[MotionArrays, Records]:
-    people, count = scene.people, scene.num_people
-    is_there = scene.present.reshape(count, -1)
-    streams = {
-        name: jnp.where(jnp.expand_dims(is_there, range(2, x.ndim)), x, 0)
-        for name, x in people.streams.items()
-    }
-    # Presence was passed beside the people, so it does not come back in them.
-    added = RESERVED_KINDS.keys() - given.tracks.keys() if PRESENT in people.tracks else set()
-    hides = any(record.visible is not None for record in records)
-    kept = {k: x for k, x in people.tracks.items() if k not in added or (hides and k != PRESENT)}
-    return people.replace(**streams, tracks=kept), [_for_each(count, x) for x in records]
-
-
-def _for_each(count: int, record: StepRecord) -> StepRecord:
-    shared = dataclasses.replace(record, visible=None, steps=[])
-    copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), shared)
-    steps = [_for_each(count, step) for step in record.steps]
-    return dataclasses.replace(copies, visible=record.visible, steps=steps)

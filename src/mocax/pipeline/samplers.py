@@ -72,7 +72,7 @@ class Uniform(Sampler):
         ValueError: If a concrete bound is not finite, or `high` is below `low`.
 
     Example:
-        >>> turn = (mocax.rotate_vertical, 1.0, {"angle": mocax.Uniform(-0.5, 0.5)})
+        >>> turn = (mocax.rotate_vertical, {"angle": mocax.Uniform(-0.5, 0.5)})
         >>> bool(2 <= mocax.Uniform(2, 3)(key) < 3)
         True
     """

@@ -38,7 +38,8 @@ declare(scale_bones, resizes_bones=True)
 class AugmentationStep(NamedTuple):
     """One entry of a pipeline: a function, its probability and its arguments.
 
-    A pipeline also takes a plain tuple of these fields, or just the function.
+    A pipeline also takes just the function, or a plain tuple: `(fn, prob, kwargs)`, `(fn, prob)`
+    or `(fn, kwargs)`.
 
     Attributes:
         fn: The step, which is called as `fn(clip, **kwargs)`. It may also be a pipeline or a
@@ -112,7 +113,11 @@ def checked_step(spec: Any) -> AugmentationStep:
     """`spec` as a step, with every mistake caught that can be before a clip is seen."""
     spec = (spec,) if callable(spec) else spec
     if not isinstance(spec, tuple | list) or not 1 <= len(spec) <= 3 or not callable(spec[0]):
-        raise ValueError(f"a step is (fn, prob, kwargs), got {spec!r}")
+        raise ValueError(
+            f"a step is fn, (fn, prob), (fn, kwargs) or (fn, prob, kwargs), got {spec!r}"
+        )
+    if len(spec) == 2 and isinstance(spec[1], Mapping):
+        spec = spec[0], 1.0, spec[1]
     fn, prob, kwargs = AugmentationStep(*spec)
     if isinstance(fn, Retargeter):
         # Bound, because a kwarg that is callable would be taken for a sampler.

@@ -62,7 +62,7 @@ def ctr_gcn(
         32
     """
     crop = {"fraction": Uniform(*keep), "num_frames": num_frames, "min_frames": min_frames}
-    return AugmentationPipeline([(random_crop_resize, 1.0, crop), (rotate_3d, 1.0, _each(angle))])
+    return AugmentationPipeline([(random_crop_resize, crop), (rotate_3d, _each(angle))])
 
 
 def pyskl(
@@ -87,9 +87,9 @@ def pyskl(
     """
     return AugmentationPipeline(
         [
-            (scale_axes, 1.0, _each(stretch, around=1.0)),
-            (rotate_3d, 1.0, _each(angle)),
-            (sample_temporal, 1.0, {"clip_length": num_frames}),
+            (scale_axes, _each(stretch, around=1.0)),
+            (rotate_3d, _each(angle)),
+            (sample_temporal, {"clip_length": num_frames}),
         ]
     )
 
@@ -114,18 +114,18 @@ def aimclr(
     """
     slants = dict.fromkeys(("xy", "xz", "yx", "yz", "zx", "zy"), Uniform(-slant, slant))
     normal = [
-        (shift_time, 1.0, {"fraction": Uniform(-1 / 6, 1 / 6), "edge": "reflect"}),
-        (shear, 1.0, {**slants, **_ABOUT_BODY}),
+        (shift_time, {"fraction": Uniform(-1 / 6, 1 / 6), "edge": "reflect"}),
+        (shear, {**slants, **_ABOUT_BODY}),
     ]
     slightly = {**dict.fromkeys("xyz", Uniform(0, 1)), "degrees": True, **_ABOUT_BODY}
     extreme = [
         *normal,
-        (mirror, 0.5, {}),
-        one_of([(rotate_3d, 1.0, {**slightly, axis: Uniform(0, 30)}) for axis in "xyz"]),
-        (reverse_time, 0.5, {}),
+        (mirror, 0.5),
+        one_of([(rotate_3d, {**slightly, axis: Uniform(0, 30)}) for axis in "xyz"]),
+        (reverse_time, 0.5),
         (add_joint_position_noise, 0.5, {"sigma": noise_sigma}),
         (smooth_time, 0.5, {"sigma": Uniform(0.1, 2), "radius": 7}),
-        (one_of([(scale_axes, 1.0, {axis: 0.0, **_ABOUT_BODY}) for axis in "xyz"]), 0.5),
+        (one_of([(scale_axes, {axis: 0.0, **_ABOUT_BODY}) for axis in "xyz"]), 0.5),
     ]
     return AugmentationPipeline(normal), AugmentationPipeline(extreme)
 
@@ -153,9 +153,9 @@ def motion_generation(
     trim = {"unit": unit, "spare_units": Choice([0, 1], [2, 1]), "extra_frames": extra_frames}
     return AugmentationPipeline(
         [
-            (mirror, mirror_prob, {}),
-            (random_trim, 1.0, trim | {"num_frames": capacity}),
-            (canonicalize, 1.0, {}),
+            (mirror, mirror_prob),
+            (random_trim, trim | {"num_frames": capacity}),
+            canonicalize,
         ]
     )
 
