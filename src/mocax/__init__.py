@@ -23,14 +23,6 @@ from mocax.augment.noise import (
 )
 from mocax.augment.occlusion import mask_between, mask_body_parts, mask_frames, mask_joints
 from mocax.augment.planting import plant_feet
-from mocax.augment.retime import (
-    random_crop_resize,
-    random_trim,
-    reverse_time,
-    shift_time,
-    smooth_time,
-    time_warp,
-)
 from mocax.augment.space import (
     canonicalize,
     restore_origin,
@@ -41,16 +33,22 @@ from mocax.augment.space import (
     shear,
     translate,
 )
-from mocax.augment.speed import dropout_arrays, resample, speed_perturbation_arrays
+from mocax.augment.speed import (
+    dropout_arrays,
+    random_crop_resize,
+    random_trim,
+    resample,
+    reverse_time,
+    shift_time,
+    smooth_time,
+    speed_perturbation_arrays,
+    time_warp,
+)
 from mocax.augment.traits import Masked, Mixed, handles_streams, stream_support
 from mocax.base.checks import debug_checks
 from mocax.features.align import align
-from mocax.features.describe import (
-    FeatureDescriptor,
-    GraphDescriptor,
-    describe_features,
-    describe_graph_features,
-)
+from mocax.features.derive import foot_contacts
+from mocax.features.describe import FeatureDescriptor, GraphDescriptor
 from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
 from mocax.features.graph import get_adjacency
 from mocax.features.humanml3d import (
@@ -59,8 +57,16 @@ from mocax.features.humanml3d import (
     prepare_humanml3d,
     to_humanml3d,
 )
-from mocax.features.layouts import unpack_from_ctv, unpack_from_flat, unpack_from_tvc
-from mocax.features.packing import foot_contacts, pack_to_ctv, pack_to_flat, pack_to_tvc
+from mocax.features.pybvh_ml import (
+    describe_features,
+    describe_graph_features,
+    pack_to_ctv,
+    pack_to_flat,
+    pack_to_tvc,
+    unpack_from_ctv,
+    unpack_from_flat,
+    unpack_from_tvc,
+)
 from mocax.features.spec import FeatureSpec
 from mocax.io.body_models import BodyModels
 from mocax.io.keypoint_files.ntu import ntu_labels

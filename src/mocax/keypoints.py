@@ -1,8 +1,9 @@
 """Steps and features for the keypoints of pose estimators. docs/keypoints.md describes them."""
 
-from mocax.augment.estimator import add_estimator_noise, fill_gaps
-from mocax.augment.image import (
+from mocax.augment.keypoints import (
+    add_estimator_noise,
     crop_to_body,
+    fill_gaps,
     mask_outside_image,
     normalize_to_body,
     normalize_to_image,

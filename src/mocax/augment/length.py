@@ -1,6 +1,5 @@
 """Steps that bring a clip, a scene or a plain array to a fixed length by choosing frames."""
 
-from collections.abc import Sequence
 from typing import Any, overload
 
 import jax
@@ -8,8 +7,9 @@ import numpy as np
 
 from mocax.augment.speed import resample
 from mocax.augment.step import picks_frames
-from mocax.base.arrays import Array, as_float_array, compute_dtype, namespace
+from mocax.base.arrays import Array, as_array, as_float_array, compute_dtype, namespace
 from mocax.base.checks import check_choice, check_count, check_key
+from mocax.base.pytree import stack_rows
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
@@ -138,7 +138,7 @@ def sample_temporal(
     else:
         chosen = [time.even_segments(length, count, view, views) for view in range(views)]
     samples = [_take(data, frames, world_up) for frames in chosen]
-    return samples[0] if views == 1 else _stacked(samples)
+    return samples[0] if views == 1 else stack_rows(samples)
 
 
 @overload
@@ -187,7 +187,7 @@ def sliding_window(
     def window_from(start: Array) -> Any:
         return _take(data, time.window(length, size, start), world_up)
 
-    batch = _stacked([*map(window_from, starts)]) if xp is np else jax.vmap(window_from)(starts)
+    batch = stack_rows([*map(window_from, starts)]) if xp is np else jax.vmap(window_from)(starts)
     return (batch, starts + size <= length) if isinstance(data, _CLIPS) else batch
 
 
@@ -239,7 +239,7 @@ def _real_length(clip: Any, caller: str) -> Array:
 def _with_length(data: Any, caller: str) -> tuple[Any, Array]:
     if isinstance(data, _CLIPS):
         return data, _real_length(data, caller)
-    array = data if isinstance(data, jax.Array) else np.asarray(data)
+    array = as_array(data)
     if array.ndim == 0 or len(array) == 0:
         raise ValueError(f"{caller} needs a clip, or an array of frames; got shape {array.shape}")
     return array, np.asarray(len(array), np.int32)
@@ -249,7 +249,3 @@ def _take(data: Any, chosen: Picks, world_up: str | None) -> Any:
     if isinstance(data, _CLIPS):
         return take_frames(data, chosen, world_up)
     return namespace(data, chosen).take(data, chosen.frames, axis=0, mode="clip")
-
-
-def _stacked(items: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *items)

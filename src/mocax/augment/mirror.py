@@ -144,7 +144,7 @@ def _mirror(clip: WorkingClip, pairs: Pairs, node_pairs: Pairs, dim: int) -> Wor
 
 
 def _rooted_at_first_joint(out: WorkingClip, before: WorkingClip) -> WorkingClip:
-    """The root has changed places with its partner. `before` still has the old one's path."""
+    """Take the path from the new joint 0, after the root has changed places with its partner."""
     points, centering = next(iter(out.positions.values())), out.position_centering
     first = tuple(x[:1] for x in points)
     out = out.replace(root_pos=Positions(first, centering).centered("world", before, "mirror"))
@@ -157,7 +157,7 @@ def _rooted_at_first_joint(out: WorkingClip, before: WorkingClip) -> WorkingClip
 def _mirror_sixd(
     clip: WorkingClip, symmetry: Symmetry, frames: np.ndarray, parents: Sequence[int]
 ) -> Array:
-    """Where reflections only negate axes, each entry of a matrix only keeps or changes its sign."""
+    """Mirror 6D rotations by their signs alone, which is exact if reflections only negate axes."""
     assert clip.stored_rot is not None
     flips = np.diagonal(frames, axis1=1, axis2=2)
     signs = (flips[:-1, :2, None] * flips[list(parents), None, :]).reshape(1, -1, 6)
@@ -173,7 +173,7 @@ def _joint_reflections(rig: Skeleton | None, num_joints: int, dim: int) -> np.nd
 
 
 def _track_partners(clip: WorkingClip, joints: Symmetry, node_pairs: Pairs) -> np.ndarray:
-    """On a clip of nodes with no rig, a per-joint track has an entry for each node."""
+    """Each row's partner in a per-joint track. On a clip of nodes with no rig, rows are nodes."""
     return (
         joints.partner
         if len(joints.partner)

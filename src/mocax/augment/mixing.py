@@ -198,7 +198,7 @@ def _matched(
 
 
 def _finished(clip: WorkingClip, weight: Array, other: WorkingClip) -> Mixed:
-    """If `other` shows nobody, nothing was taken from it, so neither is its label."""
+    """The result of a mixing step. If `other` shows nobody, its label gets no weight."""
     if other.known is not None:
         weight = jnp.where(_shows_nobody(other), 1, weight)
     return Mixed(posed_if_possible(clip), nan_unless(weight, clip.valid))

@@ -15,8 +15,6 @@ from mocax.motion.tracks import RECOMPUTABLE_TRACKS
 from mocax.motion.validation import STREAMS
 from mocax.motion.working import WorkingClip
 
-# --- What a step declares about itself: the one record that a pipeline goes by.
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Beside the streams, a step may handle the tracks that are in space.

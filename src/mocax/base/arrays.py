@@ -42,6 +42,11 @@ def compute_dtype(*arrays: Array) -> np.dtype:
     return np.dtype(np.float64 if any(a.dtype == np.float64 for a in arrays) else np.float32)
 
 
+def as_array(value: Any) -> Array:
+    """`value` as a NumPy array, unless it is a JAX one."""
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
 def as_float_array(value: Any, name: str) -> Array:
     """`value` as a floating array. NumPy data comes back as a read-only view, not a copy."""
     array = value if isinstance(value, jax.Array) else np.asarray(value).view()

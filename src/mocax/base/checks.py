@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -10,11 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.base.arrays import Array, Scalar, is_traced
+from mocax.base.arrays import Array, Flag, Scalar, as_array, is_traced, namespace
 from mocax.base.backend import as_threefry
 
 # Frame indices stay exact in float32 up to here: 38 hours at 120 frames a second.
 MAX_FRAMES = 2**24
+
+# One number, or the ends of a uniform draw.
+Range = Scalar | Sequence[Scalar]
 
 # Part of jit's cache key, so a function traced outside `debug_checks` is traced again inside.
 _debugging = jax.make_user_context(default_value=False)
@@ -66,7 +69,7 @@ def report(ok: Array, message: str) -> None:
 
 def check_scalar(name: str, value: Any, rule: Rule) -> tuple[Scalar, bool | Array]:
     """A usable value, and whether the one given was good. Raises if it is concrete and bad."""
-    array = value if isinstance(value, jax.Array) else np.asarray(value)
+    array = as_array(value)
     is_real = array.dtype.kind in "iub" or jnp.issubdtype(array.dtype, jnp.floating)
     if not is_real or array.ndim != 0:
         raise ValueError(f"{name} must be a single number, got {value!r}")
@@ -82,8 +85,21 @@ def check_scalar(name: str, value: Any, rule: Rule) -> tuple[Scalar, bool | Arra
     return jnp.where(ok, array, rule.stand_in), ok
 
 
+def checked_range(name: str, value: Range, rule: Rule) -> tuple[Array, Flag]:
+    """(2,) the ends of a range, and whether they are good. Raises if they are concrete and bad."""
+    is_pair = isinstance(value, Sequence) or np.ndim(value) > 0
+    ends: Any = value if is_pair else (value, value)
+    if len(ends) != 2:
+        raise ValueError(f"{name} must be one number or (low, high), got {value!r}")
+    (low, is_low_good), (high, is_high_good) = (check_scalar(name, x, rule) for x in ends)
+    if not is_traced(low, high) and low > high:
+        raise ValueError(f"{name} must be (low, high), got {value!r}")
+    pair = namespace(low, high).asarray([low, high], np.float32)
+    return pair, is_low_good & is_high_good & (low <= high)
+
+
 def check_count(name: str, value: Any) -> int:
-    """A size that fixes an array's shape, so a concrete whole number."""
+    """`value` as a concrete whole number from 1, as a size that fixes a shape must be."""
     try:
         count = operator.index(value)
     except TypeError:
@@ -94,7 +110,7 @@ def check_count(name: str, value: Any) -> int:
 
 
 def check_natural(name: str, value: Any) -> int:
-    """A seed or a counter."""
+    """`value` as a whole number from 0 that fits in 32 bits, such as a seed or a counter."""
     if not isinstance(value, int | np.integer) or not 0 <= value < 2**31:
         raise ValueError(f"{name} must be a whole number from 0 to 2**31 - 1, got {value!r}")
     return int(value)

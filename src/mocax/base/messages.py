@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-# --- Lists of names in messages.
+T = TypeVar("T")
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:
@@ -13,12 +13,8 @@ def listed(names: Iterable[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + more
 
 
-# --- A progress bar, shown only on a terminal.
-
-T = TypeVar("T")
-
-
 def with_progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+    """`items`, with a progress bar if the output is a terminal."""
     from rich.console import Console
     from rich.progress import track
 
@@ -28,10 +24,8 @@ def with_progress(items: Iterable[T], label: str, total: int | None = None) -> I
     return track(items, label, total, console=console, transient=True)
 
 
-# --- Importing what only an extra installs.
-
-
 def import_extra(module: str, extra: str) -> Any:
+    """Import a module that only one of mocax's extras installs."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -8,9 +8,7 @@ from typing import Any, Self, TypeVar
 import jax
 import numpy as np
 
-from mocax.base.arrays import is_traced
-
-# --- A base for frozen dataclasses that are pytrees and validate themselves when built.
+from mocax.base.arrays import is_traced, namespace
 
 T = TypeVar("T")
 
@@ -73,6 +71,11 @@ def rows_of(batch: T) -> list[T]:
     """One tree for each entry along the first axis of every leaf."""
     leaves, structure = jax.tree.flatten(batch)
     return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
+
+
+def stack_rows(rows: Sequence[T]) -> T:
+    """The inverse of `rows_of`. NumPy leaves stay in NumPy."""
+    return jax.tree.map(lambda *leaves: namespace(leaves).stack(leaves), *rows)
 
 
 # --- Splitting a tree of mixed contents into its arrays and a hashable rest.

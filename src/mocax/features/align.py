@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.base.arrays import Array, Scalar, compute_dtype, is_traced, namespace
+from mocax.base.arrays import Array, Scalar, as_array, compute_dtype, is_traced, namespace
 from mocax.base.checks import POSITIVE, check_choice, check_scalar, report
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -51,9 +50,7 @@ def align(
     resolve.require_one(clip, "align")
     if isinstance(clip, Scene):
         clip = clip.each_person()[0]
-    rows = (
-        per_frame_array if isinstance(per_frame_array, jax.Array) else np.asarray(per_frame_array)
-    )
+    rows = as_array(per_frame_array)
     if rows.ndim == 0 or len(rows) == 0:
         raise ValueError(f"per_frame_array needs a row for each frame, got shape {rows.shape}")
     is_float = jnp.issubdtype(rows.dtype, jnp.floating)

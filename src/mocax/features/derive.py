@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mocax.base.arrays import Array, Scalar, namespace
+from mocax.base.arrays import Array, Scalar, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
+from mocax.base.checks import POSITIVE, check_scalar
 from mocax.features import humanml3d
 from mocax.features.describe import HUMANML3D, VOCABULARY, track_name
 from mocax.features.humanml3d import Block
@@ -22,8 +23,16 @@ from mocax.kinematics.positions import (
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.scene import Motion, per_person
 from mocax.motion.tracks import CAMERA, CONFIDENCE, KINDS, PRESENT, RESERVED_KINDS, Track
-from mocax.motion.working import WorkingClip, enter, hold_last_frame, node_joints
+from mocax.motion.working import (
+    WorkingClip,
+    enter,
+    hold_last_frame,
+    nan_unless,
+    node_joints,
+    zero_padding,
+)
 from mocax.ops.missing import known_joints
 from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes, wrap
@@ -377,3 +386,54 @@ def _steps(vectors: Vectors) -> Vectors:
         namespace(x).concatenate([x[:, 1:2], x[:, 1:]], axis=1) for x in (*steps, known)
     )
     return Vectors(tuple(values), known)
+
+
+def foot_contacts(
+    clip: Motion,
+    *,
+    max_speed: Scalar = contacts.MAX_SPEED,
+    max_height: Scalar = contacts.MAX_HEIGHT,
+) -> Array:
+    """Label the frames in which each foot joint is planted on the floor.
+
+    A joint is planted if it is both slow and low. The limits are relative to the length of the leg,
+    so the clip's unit and frame rate do not matter. The floor is found from the motion.
+
+    Args:
+        clip: A 3D clip or scene with `fps`, and a skeleton that knows its feet and its up axis.
+        max_speed: The highest speed of a planted joint, in leg lengths a second.
+        max_height: Its greatest height above the floor, in leg lengths.
+
+    Returns:
+        (F, K) floats for the K joints of `get_feet`, in that order: 1 where the joint is planted,
+        0 where it is not and in the padding, and NaN where the label needs a missing joint. A scene
+        gives (M, F, K).
+
+    Raises:
+        ValueError: If the frame rate, the feet or the up axis is unknown, or a limit is not
+            positive.
+
+    Example:
+        >>> contacts = mocax.foot_contacts(mocax.samples.wave())
+        >>> contacts.shape, bool(contacts.all())
+        ((90, 4), True)
+    """
+    resolve.require_one(clip, "foot_contacts")
+    resolve.require_dims(clip, 3, "foot_contacts")
+    speed, speed_ok = check_scalar("max_speed", max_speed, POSITIVE)
+    height, height_ok = check_scalar("max_height", max_height, POSITIVE)
+
+    def labels(person: MotionArrays) -> Array:
+        posing_encoding(person)
+        return _contact_labels(person, (speed, height), speed_ok & height_ok)
+
+    return per_person(labels, clip)
+
+
+@jit_unless_numpy()
+def _contact_labels(
+    clip: MotionArrays, limits: tuple[Scalar, Scalar], valid: bool | Array
+) -> Array:
+    derive = Derivation(clip, None, limits)
+    labels = zero_padding(derive("foot_contact").filled(np.nan), clip.mask)
+    return nan_unless(labels, derive.gaps.is_valid & valid).astype(clip.root_pos.dtype)

@@ -14,12 +14,10 @@ from mocax.motion.validation import joint_count
 from mocax.rotations.encoding import CHANNELS
 from mocax.skeleton.landmarks import foot_joints
 
-# --- The streams that can be packed.
-
 _TRACK = "track:"
 
 
-class Stream(NamedTuple):
+class StreamLayout(NamedTuple):
     """How a stream is packed.
 
     Attributes:
@@ -36,10 +34,10 @@ class Stream(NamedTuple):
 
 
 # The streams of one tensor, by name and in order.
-Table = dict[str, Stream]
+StreamTable = dict[str, StreamLayout]
 
 
-def _of_points(space: str) -> dict[str, Stream]:
+def _of_points(space: str) -> dict[str, StreamLayout]:
     blocks = {
         "pos": "positions",
         "vel": "velocities",
@@ -47,12 +45,12 @@ def _of_points(space: str) -> dict[str, Stream]:
         "bone": "bones",
         "bone_vel": "bone_velocities",
     }
-    return {f"{space}_{kind}": Stream(space, 3, f"{space}_{x}") for kind, x in blocks.items()}
+    return {f"{space}_{kind}": StreamLayout(space, 3, f"{space}_{x}") for kind, x in blocks.items()}
 
 
 # The blocks of HumanML3D's 263 numbers, in order. The name "humanml3d" stands for all of them.
 HUMANML3D = {
-    f"humanml3d_{name}": Stream("root", math.prod(shape), f"humanml3d_{name}", shape)
+    f"humanml3d_{name}": StreamLayout("root", math.prod(shape), f"humanml3d_{name}", shape)
     for name, shape in {
         "turn": (1,),
         "root_vel": (2,),
@@ -64,19 +62,19 @@ HUMANML3D = {
     }.items()
 }
 VOCABULARY = {
-    "root_pos": Stream("root", 3, "root_pos"),
-    "joint_rot": Stream("joint", None, "joint_rotations"),
-    "joint_trans": Stream("joint", 3, "joint_translations"),
+    "root_pos": StreamLayout("root", 3, "root_pos"),
+    "joint_rot": StreamLayout("joint", None, "joint_rotations"),
+    "joint_trans": StreamLayout("joint", 3, "joint_translations"),
     **_of_points("joint"),
     **_of_points("node"),
-    "foot_contact": Stream("foot", 1, "foot_contacts", ()),
-    CONFIDENCE: Stream("joint", 1, CONFIDENCE, ()),
-    "root_turn": Stream("root", 1, "root_turn"),
-    "root_vel": Stream("root", 2, "root_velocity"),
-    "root_height": Stream("root", 1, "root_height"),
-    "facing_pos": Stream("joint", 3, "facing_positions"),
-    "facing_rot": Stream("joint", 6, "facing_rotations"),
-    "facing_vel": Stream("joint", 3, "facing_velocities"),
+    "foot_contact": StreamLayout("foot", 1, "foot_contacts", ()),
+    CONFIDENCE: StreamLayout("joint", 1, CONFIDENCE, ()),
+    "root_turn": StreamLayout("root", 1, "root_turn"),
+    "root_vel": StreamLayout("root", 2, "root_velocity"),
+    "root_height": StreamLayout("root", 1, "root_height"),
+    "facing_pos": StreamLayout("joint", 3, "facing_positions"),
+    "facing_rot": StreamLayout("joint", 6, "facing_rotations"),
+    "facing_vel": StreamLayout("joint", 3, "facing_velocities"),
     **HUMANML3D,
 }
 _NAMES = dict.fromkeys([*VOCABULARY, "humanml3d"])
@@ -107,7 +105,7 @@ def track_of(stream: str, clip: MotionArrays) -> Track | None:
     return clip.tracks[name] if name else None
 
 
-def stream_table(streams: Iterable[str], clip: MotionArrays | None = None) -> Table:
+def stream_table(streams: Iterable[str], clip: MotionArrays | None = None) -> StreamTable:
     """How to pack each of `streams`. A track's shape is read from `clip`, which may be a batch."""
     table = {x: VOCABULARY.get(x) or _of_track(x, clip) for x in check_streams(streams)}
     if clip is not None and clip.dims == 2:
@@ -118,7 +116,7 @@ def stream_table(streams: Iterable[str], clip: MotionArrays | None = None) -> Ta
     return table
 
 
-def _in_image(name: str, stream: Stream, clip: MotionArrays) -> Stream:
+def _in_image(name: str, stream: StreamLayout, clip: MotionArrays) -> StreamLayout:
     if name in _OF_COORDINATES:
         return stream._replace(width=2)
     if name != CONFIDENCE and not track_name(name):
@@ -126,7 +124,7 @@ def _in_image(name: str, stream: Stream, clip: MotionArrays) -> Stream:
     return stream
 
 
-def _of_track(stream: str, clip: MotionArrays | None) -> Stream:
+def _of_track(stream: str, clip: MotionArrays | None) -> StreamLayout:
     name = stream.removeprefix(_TRACK)
     if clip is None:
         raise ValueError(
@@ -140,14 +138,14 @@ def _of_track(stream: str, clip: MotionArrays | None) -> Stream:
     shape = track.values.shape[clip.root_pos.ndim - 1 + bool(rows) :]
     if track.rate is not None:
         shape = (track.row_count(1, clip.fps), *shape)
-    return Stream(rows or "root", math.prod(shape), stream, shape)
+    return StreamLayout(rows or "root", math.prod(shape), stream, shape)
 
 
-def in_space(table: Table, *spaces: str) -> list[str]:
+def in_space(table: StreamTable, *spaces: str) -> list[str]:
     return [name for name, stream in table.items() if stream.space in spaces]
 
 
-def vertex_space(table: Table) -> str:
+def vertex_space(table: StreamTable) -> str:
     """What the vertices of one tensor are: "joint" or "node"."""
     joints, nodes = in_space(table, "joint"), in_space(table, "node")
     if joints and nodes:
@@ -268,78 +266,6 @@ class GraphDescriptor(_Blocks):
         return self.channel_ranges
 
 
-def describe_features(
-    num_joints: int,
-    representation: str = "6d",
-    include_root_pos: bool = True,
-    *,
-    streams: Iterable[str] | None = None,
-    num_nodes: int | None = None,
-    num_contacts: int | None = None,
-) -> FeatureDescriptor:
-    """Work out the columns of `pack_to_flat` from counts alone, as when sizing a model.
-
-    If you have a clip, `FeatureSpec.describe` finds the counts itself, and handles tracks too.
-
-    Args:
-        num_joints: J, the number of joints.
-        representation: How "joint_rot" is stored, such as "6d" or "quat".
-        include_root_pos: Whether the default streams include "root_pos".
-        streams: The streams that are packed, in order. By default "root_pos" and "joint_rot".
-        num_nodes: N, the number of joints and end sites. Node streams need it.
-        num_contacts: K, the number of foot joints. "foot_contact" needs it.
-
-    Returns:
-        The columns of each stream, and their total.
-
-    Raises:
-        ValueError: If a stream is unknown, a count that it needs is absent, or `streams` is given
-            together with `include_root_pos=False`.
-
-    Example:
-        >>> streams = ["joint_pos", "foot_contact"]
-        >>> mocax.describe_features(21, streams=streams, num_contacts=4).ranges
-        {'joint_positions': (0, 63), 'foot_contacts': (63, 67)}
-    """
-    if streams is None:
-        streams = DEFAULT_STREAMS if include_root_pos else ("joint_rot",)
-    elif not include_root_pos:
-        raise ValueError("include_root_pos=False contradicts streams=; just leave root_pos out")
-    counts = {"joint": num_joints, "node": num_nodes, "foot": num_contacts}
-    return _flat_columns(stream_table(streams), representation, counts)
-
-
-def describe_graph_features(
-    num_joints: int,
-    representation: str = "6d",
-    *,
-    streams: Iterable[str] | None = None,
-    num_nodes: int | None = None,
-) -> GraphDescriptor:
-    """Work out the vertices and channels of `pack_to_ctv` and `pack_to_tvc` from counts alone.
-
-    If you have a clip, `FeatureSpec.describe` finds the counts itself, and handles tracks too.
-
-    Args:
-        num_joints: J, the number of joints.
-        representation: How "joint_rot" is stored, such as "6d" or "quat".
-        streams: The streams that are packed, in order. By default "root_pos" and "joint_rot".
-        num_nodes: N, the number of joints and end sites. Node streams need it.
-
-    Returns:
-        The channels of each stream, and the tensor's sizes.
-
-    Raises:
-        ValueError: If a stream is unknown, or is a node stream and `num_nodes` is absent.
-
-    Example:
-        >>> mocax.describe_graph_features(21, "6d").shape(64)
-        (6, 64, 22)
-    """
-    table = stream_table(DEFAULT_STREAMS if streams is None else streams)
-    return _graph_channels(table, representation, {"joint": num_joints, "node": num_nodes})
-
-
 def describe_clip(
     clip: MotionArrays, streams: Iterable[str], layout: str
 ) -> FeatureDescriptor | GraphDescriptor:
@@ -347,11 +273,11 @@ def describe_clip(
     table = stream_table(streams, clip)
     width = 3 if clip.joint_rot is None else clip.joint_rot.shape[-1]
     name = next((x for x in CHANNELS if CHANNELS[x] == width), str(clip.representation))
-    describe = _flat_columns if layout == "flat" else _graph_channels
+    describe = flat_columns if layout == "flat" else graph_channels
     return describe(table, name, row_counts(clip, table))
 
 
-def row_counts(clip: MotionArrays, table: Table) -> Counts:
+def row_counts(clip: MotionArrays, table: StreamTable) -> Counts:
     """How many joints, nodes and foot joints the streams of `table` have rows for."""
     rig = clip.skeleton
     if rig is None:
@@ -361,7 +287,7 @@ def row_counts(clip: MotionArrays, table: Table) -> Counts:
     return {"joint": rig.num_joints, "node": rig.num_nodes, "foot": feet}
 
 
-def _flat_columns(table: Table, representation: str, counts: Counts) -> FeatureDescriptor:
+def flat_columns(table: StreamTable, representation: str, counts: Counts) -> FeatureDescriptor:
     widths = {
         name: _count(stream.space, {"root": 1, **counts}) * _width(stream, representation)
         for name, stream in table.items()
@@ -369,7 +295,7 @@ def _flat_columns(table: Table, representation: str, counts: Counts) -> FeatureD
     return FeatureDescriptor(_side_by_side(widths), sum(widths.values()))
 
 
-def _graph_channels(table: Table, representation: str, counts: Counts) -> GraphDescriptor:
+def graph_channels(table: StreamTable, representation: str, counts: Counts) -> GraphDescriptor:
     root, body = (
         {name: _width(table[name], representation) for name in in_space(table, *spaces)}
         for spaces in (["root"], ["joint", "node", "foot"])
@@ -389,7 +315,7 @@ def _block(name: str) -> str:
     return VOCABULARY[name].block if name in VOCABULARY else name
 
 
-def _width(stream: Stream, representation: str) -> int:
+def _width(stream: StreamLayout, representation: str) -> int:
     if stream.width is not None:
         return stream.width
     check_choice("representation", representation, CHANNELS)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from mocax.base.arrays import Array, as_float_array, jit_unless_numpy, namespace
-from mocax.features.describe import describe_features
-from mocax.features.layouts import unpack_from_flat
+from mocax.features.pybvh_ml import describe_features, unpack_from_flat
 from mocax.features.spec import FeatureSpec
 from mocax.kinematics.origin import Origin, find_origin, restored_origin
 from mocax.motion.arrays import MotionArrays

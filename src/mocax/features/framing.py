@@ -1,4 +1,7 @@
-"""Bringing derived streams to a fixed length, and to the origin."""
+"""Bringing a clip's streams to a fixed length, and to the origin, once they have been derived.
+
+The streams are attached to the clip as tracks, so they are cut and interpolated like any other.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
@@ -19,10 +22,6 @@ from mocax.ops.space import Start, shifted
 from mocax.ops.time import Picks, stretch, take_frames
 from mocax.rotations import planes
 from mocax.rotations.encoding import Encoding
-
-# --- Bringing a clip's streams to a fixed length, and to the origin, once they have been derived.
-#
-# The streams travel as the tracks of a clip, so they are cut and interpolated like any other.
 
 Streams = dict[str, Derived]
 

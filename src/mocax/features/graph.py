@@ -15,7 +15,7 @@ from mocax.skeleton.tree import ancestors
 if TYPE_CHECKING:
     from pybvh import Bvh
 
-PARTITIONS = ("spatial", "directed", "distance", "uniform")
+_PARTITIONS = ("spatial", "directed", "distance", "uniform")
 
 # Each change gives a joint another parent than it has in the rig's own tree.
 # ST-GCN and the models after it hang each of the Kinect's hand tips from the thumb.
@@ -58,7 +58,7 @@ def get_adjacency(
         >>> np.einsum("nkctv,kvw->nctw", x, adjacency).shape
         (8, 16, 64, 25)
     """
-    check_choice("partition", partition, PARTITIONS)
+    check_choice("partition", partition, _PARTITIONS)
     check_choice("links", links, ("st_gcn", "tree"))
     if check_count("max_hop", max_hop) > 1 and partition == "directed":
         raise ValueError(f"partition='directed' links direct neighbours only, got {max_hop=}")

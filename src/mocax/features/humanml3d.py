@@ -60,8 +60,8 @@ _PLANTED_SQUARED_STEP = 0.002
 _PREPARED_HEADING = 1e-4
 # In metres, with room for a toddler and a giant. Limbs are the thighs, shins and arms.
 _SHORTEST_LIMB, _LONGEST_BONE = 0.1, 0.7
-LEGS = (4, 5, 7, 8)
-_SHORTEST = _SHORTEST_LIMB * np.isin(np.arange(1, JOINTS), (*LEGS, 18, 19, 20, 21))
+_LEGS = (4, 5, 7, 8)
+_SHORTEST = _SHORTEST_LIMB * np.isin(np.arange(1, JOINTS), (*_LEGS, 18, 19, 20, 21))
 
 
 class Block(NamedTuple):
@@ -172,13 +172,13 @@ def _checked(value: Any, name: str, frame_shape: tuple[int, ...]) -> Array:
     return array
 
 
-def is_inhuman(lengths: Array) -> Array:
+def _is_inhuman(lengths: Array) -> Array:
     """(21,) whether each bone has no human length in metres. NaN passes."""
     return (lengths < _SHORTEST.astype(lengths.dtype)) | (lengths > _LONGEST_BONE)
 
 
 def check_lengths(lengths: np.ndarray, caller: str) -> None:
-    for bone in np.flatnonzero(is_inhuman(lengths)):
+    for bone in np.flatnonzero(_is_inhuman(lengths)):
         raise ValueError(
             f"{caller} needs a human body in metres, with SMPL's order of joints, but the bone "
             f"from joint {PARENTS[bone + 1]} to {bone + 1} is {lengths[bone]:.3g} long, not "
@@ -198,17 +198,17 @@ def _on_real_frames(fn: Callable[..., Array], array: Array, length: Array, *more
 
 
 def _encode(joints: Array, length: Array) -> Array:
-    xp, blocks = namespace(joints), blocks_of(planes.split(joints), np.ones((JOINTS, 1), bool))
+    xp, blocks = namespace(joints), _blocks_of(planes.split(joints), np.ones((JOINTS, 1), bool))
     columns = [planes.join(x.values).reshape(len(joints), -1) for x in blocks.values()]
     rows = xp.concatenate(columns, axis=1)[:-1]
     return zero_padding(rows, xp.arange(len(rows), dtype=np.int32) < length - 1)
 
 
-def blocks_of(points: Planes, known: Array, directions: Planes | None = None) -> dict[str, Block]:
+def _blocks_of(points: Planes, known: Array, directions: Planes | None = None) -> dict[str, Block]:
     """The format's blocks by stream, from (22, F) `points` that are zero where not `known`.
 
     A row holds the step to the next frame, so that of the last frame is not real. `directions` is
-    the clip's `heading_track`, as (3, F) planes, if it has one.
+    the clip's `_heading_track`, as (3, F) planes, if it has one.
     """
     xp = namespace(points, known)
     heading, has_heading = _smooth_heading(points, known)
@@ -245,7 +245,7 @@ def blocks_of(points: Planes, known: Array, directions: Planes | None = None) ->
     }
 
 
-def heading_track(heading: Array, turned: Array | None = None, start: Any = 0) -> Track:
+def _heading_track(heading: Array, turned: Array | None = None, start: Any = 0) -> Track:
     """(F, 3, 3) the directions that make any cut of a take give that take's rows.
 
     They are the heading at the take's `start`, its (F,) smoothed `heading`, and the angle that it
@@ -257,13 +257,13 @@ def heading_track(heading: Array, turned: Array | None = None, start: Any = 0) -
     return Track(xp.stack([xp.sin(angles), 0 * angles, xp.cos(angles)], axis=-1), "vector")
 
 
-def turned_angles(half_steps: Array) -> Array:
+def _turned_angles(half_steps: Array) -> Array:
     """(T + 1,) the heading in each frame, from the T values of column 0."""
     xp = namespace(half_steps)
     return -2 * xp.cumsum(xp.pad(half_steps, (1, 0)))
 
 
-def first_row_heading(rows: Array) -> Array:
+def _first_row_heading(rows: Array) -> Array:
     """How far the body of the first of (T, 263) `rows` has turned since its take began.
 
     A shortest arc from +Y has no twist about Y, so that of the lowest spine bone is the heading.
@@ -293,21 +293,21 @@ def take_of_rows(rows: np.ndarray) -> tuple[np.ndarray, Track]:
     whole[:-1, 0], whole[-1, 3] = half_steps, rows[-1, 3] + steps[-1, 0, _Y]
     whole[-1, 4:] = np.ravel([last.imag, pose[-1, :, _Y] + steps[-1, 1:, _Y], last.real], "F")
     joints = np.asarray(_decode(whole, np.array(len(whole))))
-    return joints, heading_track(turned_angles(half_steps), turned_angles(stored))
+    return joints, _heading_track(_turned_angles(half_steps), _turned_angles(stored))
 
 
-def starts_as_a_take(joints: np.ndarray) -> bool:
+def _starts_as_a_take(joints: np.ndarray) -> bool:
     """Whether (T, 22, 3) joints start above the origin and face +Z, as a whole take's do."""
     errors = joints[0, 0, 0], joints[0, 0, 2], _first_heading(planes.split(joints[:1]))[0, 0]
     return bool(np.abs(errors).max() < _PREPARED_HEADING)
 
 
 def heading_of_joints(joints: np.ndarray) -> Track:
-    """The `heading_track` of a whole take of the data set, from its (T, 22, 3) joints alone."""
+    """The `_heading_track` of a whole take of the data set, from its (T, 22, 3) joints alone."""
     # The stored joints lack the take's last frame, which weighs most in the smoothing near the end.
     whole = np.concatenate([joints, 2 * joints[-1:] - joints[-2:][:1]])
     heading = _smooth_heading(planes.split(whole), np.ones((JOINTS, 1), bool))[0][0]
-    return heading_track(heading[:-1], start=heading[0])
+    return _heading_track(heading[:-1], start=heading[0])
 
 
 def _following(plane: Array) -> Array:
@@ -440,13 +440,13 @@ def clip_from_humanml3d(
         )
     joints = from_humanml3d(vectors, length=length)
     rows = as_float_array(vectors, "vectors")
-    heading, start = turned_angles(rows[:-1, 0]), -first_row_heading(rows)
+    heading, start = _turned_angles(rows[:-1, 0]), -_first_row_heading(rows)
     clip = MotionArrays(
         root_pos=joints[:, 0],
         joint_pos=joints,
         length=length,
         skeleton=rig.replace(world_up="+y"),
-        tracks={HUMANML3D_HEADING: heading_track(heading, start=start)},
+        tracks={HUMANML3D_HEADING: _heading_track(heading, start=start)},
         position_centering="world",
         fps=FPS,
     )
@@ -454,10 +454,10 @@ def clip_from_humanml3d(
 
 
 def with_heading_if_a_take(clip: MotionArrays) -> MotionArrays:
-    """A NumPy clip of positions, with its `heading_track` if it is prepared as the data set's."""
+    """A NumPy clip of positions, with its `_heading_track` if it is prepared as the data set's."""
     rig, joints = clip.skeleton, np.asarray(clip.joint_pos)
     is_alike = rig and (rig.parents, rig.world_up, clip.fps, clip.dims) == (PARENTS, "+y", FPS, 3)
-    if not (is_alike and starts_as_a_take(joints)):
+    if not (is_alike and _starts_as_a_take(joints)):
         return clip
     heading = heading_of_joints(joints.astype(compute_dtype(joints)))
     return clip.replace(tracks=clip.tracks | {HUMANML3D_HEADING: heading})
@@ -509,18 +509,18 @@ def clip_blocks(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dic
     lengths = clip.mean(planes.norm(bone_vectors(points, PARENTS))[1:], has_bone)
     lengths = materialize(xp.where(has_bone.any(axis=1, keepdims=True), lengths, np.nan))
     metres = materialize(_metres_per_unit(lengths))
-    is_human = ~xp.any(is_inhuman(lengths[:, 0] * metres[0]))
+    is_human = ~xp.any(_is_inhuman(lengths[:, 0] * metres[0]))
     if is_traced(is_human):
         report(is_human, f"{_CALLER} needs a human body, with SMPL's order of joints")
     elif not is_human:
         check_lengths(np.asarray(lengths[:, 0] * metres[0]), _CALLER)
-    blocks = blocks_of(materialize(planes.scale(points, metres)), known, directions)
+    blocks = _blocks_of(materialize(planes.scale(points, metres)), known, directions)
     return {name: x._replace(values=nan_unless(x.values, is_human)) for name, x in blocks.items()}
 
 
 def _metres_per_unit(lengths: Array) -> Array:
     """(1, 1) the usual unit in which (21, 1) `lengths` give a person's legs, or else metres."""
-    xp, legs = namespace(lengths), lengths[np.subtract(LEGS, 1)]
+    xp, legs = namespace(lengths), lengths[np.subtract(_LEGS, 1)]
     count = (legs > 0).sum(keepdims=True).astype(legs.dtype)
     leg = _LEG_IN_BONES * xp.where(legs > 0, legs, 0).sum(keepdims=True) / xp.maximum(count, 1)
     metres = xp.ones_like(leg)

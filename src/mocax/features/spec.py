@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -38,7 +38,7 @@ from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import checked_batch, map_clips
-from mocax.motion.scene import Motion, Scene, clips_of, per_person
+from mocax.motion.scene import M, Motion, Scene, clips_of, per_person
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.validation import CENTERINGS
 from mocax.motion.working import (
@@ -52,8 +52,6 @@ from mocax.motion.working import (
 )
 from mocax.ops.space import Start, ground_shift, root_start
 from mocax.ops.time import Picks, take_frames
-
-M = TypeVar("M", MotionArrays, Scene)
 
 # The modes that keep a row next to the one that its steps lead to.
 _CONSECUTIVE = ("pad", "crop", "random_crop")
@@ -191,7 +189,7 @@ class FeatureSpec:
             (90, 21, 3)
         """
         self._check(clip)
-        streams = finished_streams(self, clip, self._checked_key(key))[0]
+        streams = _finished_streams(self, clip, self._checked_key(key))[0]
         return {name: streams[name].values for name in self.streams}
 
     def frames(self, clip: M, *, key: jax.Array | None = None) -> M:
@@ -312,7 +310,7 @@ class FeatureSpec:
 
 
 def _drops_last_frame(streams: Sequence[str]) -> bool:
-    """Each row of HumanML3D holds the step to the next frame."""
+    """Whether they include HumanML3D's, each row of which needs the frame after it."""
     return not HUMANML3D.keys().isdisjoint(streams)
 
 
@@ -325,7 +323,7 @@ def packed(
 
 
 @jit_unless_numpy()
-def finished_streams(
+def _finished_streams(
     spec: FeatureSpec, motion: Motion, key: jax.Array | None, work: WorkingClip | None = None
 ) -> tuple[Streams, Array]:
     """The streams as they are packed, with a people axis first for a scene, and the (T,) mask."""
@@ -408,7 +406,7 @@ def _padded(stream: Derived, mask: Array, is_valid: Array, dtype: np.dtype) -> D
 def _tensor(
     spec: FeatureSpec, motion: Motion, key: jax.Array | None, work: WorkingClip | None
 ) -> tuple[Array, Array]:
-    streams, mask = finished_streams(spec, motion, key, work)
+    streams, mask = _finished_streams(spec, motion, key, work)
     xp, table = namespace(streams), stream_table(spec.streams, clips_of(motion))
 
     def arrange(clip: MotionArrays, own: Streams, *, as_flags: bool) -> Array:

@@ -15,14 +15,12 @@ from mocax.base.pytree import rows_of
 from mocax.base.sharding import clip_keys, is_on_one_device, over_clips
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.scene import Motion, Scene, clips_of, is_batch
+from mocax.motion.scene import M, Motion, Scene, clips_of, is_batch
 from mocax.motion.tracks import READERS_TRACKS, RESERVED_KINDS
 from mocax.motion.working import with_reserved_tracks
 from mocax.skeleton.compare import common_fields, require_same, require_same_frames
 
 # --- Ragged clips to a padded batch and back, in NumPy, so that no shape is ever compiled.
-
-M = TypeVar("M", MotionArrays, Scene)
 
 
 def stack(clips: Iterable[M] | Mapping[str, M], num_frames: int | None = None) -> M:
@@ -77,7 +75,7 @@ def _common_clips(clips: Mapping[str, MotionArrays]) -> list[MotionArrays]:
         resolve.require_one_clip(clip, "stack")
     if any(clip.joint_trans is not None for clip in clips.values()):
         clips = {label: with_translations(clip) for label, clip in clips.items()}
-    clips = with_same_reserved_tracks(clips)
+    clips = _with_same_reserved_tracks(clips)
     _require_same_layout(clips)
     matched = _on_one_rig(clips)
     require_comparable_rotations(clips)
@@ -110,7 +108,7 @@ def with_num_people(scene: Scene, count: int) -> Scene:
     return larger._unchecked_replace(is_per_frame=scene.is_per_frame)
 
 
-def with_same_reserved_tracks(clips: Mapping[str, MotionArrays]) -> Mapping[str, MotionArrays]:
+def _with_same_reserved_tracks(clips: Mapping[str, MotionArrays]) -> Mapping[str, MotionArrays]:
     """Where some clips say what is missing, or have a reader's tracks, fill in the others."""
     names = {*RESERVED_KINDS, *READERS_TRACKS}
     found = [(k, x) for clip in clips.values() for k, x in clip.tracks.items() if k in names]
@@ -126,7 +124,7 @@ def with_same_reserved_tracks(clips: Mapping[str, MotionArrays]) -> Mapping[str,
 
 def require_mixable(clips: Mapping[str, MotionArrays]) -> None:
     """Raise unless the labelled clips have the same streams, of one rig. They may be traced."""
-    clips = with_same_reserved_tracks(clips)
+    clips = _with_same_reserved_tracks(clips)
     _require_same_layout(clips)
     for field in ("parents", "end_sites", "world_up"):
         rigs = {label: getattr(clip.skeleton, field, None) for label, clip in clips.items()}
@@ -362,8 +360,7 @@ def _in_chunks(fn: Callable[..., T], size: int, *arguments: Any) -> T:
     return jax.tree.map(lambda x: x.reshape(chunks * size, *x.shape[2:])[:count], results)
 
 
-# --- Rounding a clip's capacity up for a call outside `jit`, so that many lengths share a
-# compilation.
+# --- Rounding a capacity up outside `jit`, so that many lengths share a compilation.
 #
 # A clip's result does not depend on its capacity, so the padding can be cut off again afterwards.
 

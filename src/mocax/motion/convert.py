@@ -1,20 +1,17 @@
 """Changing a clip's rotation representation."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, is_traced, jit_unless_numpy
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.scene import Scene, per_person
+from mocax.motion.scene import M, Scene, per_person
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import clean_planes, fill_rotations, filled
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding, make_encoding
-
-M = TypeVar("M", MotionArrays, Scene)
 
 
 def convert_arrays(

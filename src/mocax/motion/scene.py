@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, is_traced, namespace
-from mocax.base.pytree import STATIC, FrozenPytree, rows_of
+from mocax.base.pytree import STATIC, FrozenPytree, rows_of, stack_rows
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CONFIDENCE, PRESENT
@@ -16,7 +16,7 @@ from mocax.motion.validation import joint_count
 from mocax.motion.working import filled, nan_unless
 from mocax.skeleton.skeleton import Skeleton
 
-# --- `Scene`: several people who share one time and one space.
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -138,15 +138,14 @@ class Scene(FrozenPytree):
         return rows_of(self.people)
 
     def map_people(self, fn: Callable[[MotionArrays], MotionArrays]) -> Self:
-        """The scene of `fn` of each person in turn. It is for NumPy, where `vmap` would compile.
+        """Apply `fn` to each person in turn. It is for NumPy, where `vmap` would compile.
 
         :meta private:
         """
-        people = [*map(fn, self.each_person())]
-        return self.with_people(jax.tree.map(lambda *x: namespace(x).stack(x), *people))
+        return self.with_people(stack_rows([*map(fn, self.each_person())]))
 
     def with_people(self, people: Any) -> Self:
-        """The scene of what a step made of its people. Nothing is checked.
+        """A copy with other people, such as a step's result. Nothing is checked.
 
         :meta private:
         """
@@ -177,6 +176,7 @@ class Scene(FrozenPytree):
 
 
 Motion = MotionArrays | Scene
+M = TypeVar("M", MotionArrays, Scene)
 
 
 def clips_of(motion: Motion) -> MotionArrays:
@@ -238,11 +238,6 @@ def _with_presence(people: MotionArrays, flags: Array) -> MotionArrays:
     return people.with_track(CONFIDENCE, confidence).with_track(PRESENT, flags)
 
 
-# --- Applying a function of one person's clip to a clip or to a whole scene.
-
-T = TypeVar("T")
-
-
 def per_person(fn: Callable[..., T], motion: Motion, *arguments: Any) -> T:
     """`fn(clip, *arguments)`. For a scene, the arguments and the result have a people axis first.
 
@@ -252,5 +247,4 @@ def per_person(fn: Callable[..., T], motion: Motion, *arguments: Any) -> T:
         return fn(motion, *arguments)
     if is_traced(motion, arguments):
         return jax.vmap(fn)(motion.people, *arguments)
-    results = [fn(*person) for person in rows_of((motion.people, *arguments))]
-    return jax.tree.map(lambda *rows: namespace(rows).stack(rows), *results)
+    return stack_rows([fn(*person) for person in rows_of((motion.people, *arguments))])

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.base.arrays import Array, as_float_array, compute_dtype, namespace
+from mocax.base.arrays import Array, as_array, as_float_array, compute_dtype, namespace
 from mocax.base.backend import in_one_kernel
 from mocax.base.checks import POSITIVE, check_choice, check_scalar
 from mocax.base.pytree import STATIC, FrozenPytree
@@ -47,7 +46,7 @@ KINDS = {
     "signal": Kind(),
     "label": Kind(),
 }
-PUBLIC_KINDS = tuple(KINDS)
+_PUBLIC_KINDS = tuple(KINDS)
 # A dataset's per-frame channel that has no kind. It follows time, and may not be moved in space.
 UNDECLARED = "undeclared"
 KINDS[UNDECLARED] = Kind()
@@ -126,7 +125,7 @@ def make_track(name: str, values: Any, kind: str | None, rate: float | None) -> 
     if not isinstance(name, str) or not name:
         raise ValueError(f"a track's name must be a string, got {name!r}")
     kind = RESERVED_KINDS.get(name) if kind is None else kind
-    check_choice("kind", kind, PUBLIC_KINDS)
+    check_choice("kind", kind, _PUBLIC_KINDS)
     assert kind is not None
     if RESERVED_KINDS.get(name, kind) != kind:
         raise ValueError(f"the name {name!r} is reserved for a {RESERVED_KINDS[name]!r} track")
@@ -134,7 +133,7 @@ def make_track(name: str, values: Any, kind: str | None, rate: float | None) -> 
         raise ValueError(f"rate= is for kind='signal'; a {kind!r} track has a row for each frame")
     if rate is not None:
         rate = float(check_scalar("rate", rate, POSITIVE)[0])
-    array = values if isinstance(values, jax.Array) else np.asarray(values)
+    array = as_array(values)
     if KINDS[kind].width or name == CONFIDENCE or jnp.issubdtype(array.dtype, jnp.floating):
         array = as_float_array(array, name)
     elif array.dtype.kind not in "iub":

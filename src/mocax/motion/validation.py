@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from mocax.base.arrays import Array, as_float_array, compute_dtype, is_traced
+from mocax.base.arrays import Array, as_array, as_float_array, compute_dtype, is_traced
 from mocax.base.checks import check_choice
 from mocax.motion.tracks import CAMERA, KINDS, RESERVED_KINDS, Track
 from mocax.rotations.encoding import check_channels
@@ -77,7 +76,7 @@ def check_rig_fits(
 
 
 def as_length(value: Any, batch_shape: tuple[int, ...], capacity: int) -> Array:
-    length = value if isinstance(value, jax.Array) else np.asarray(value)
+    length = as_array(value)
     if length.dtype.kind not in "iu" or length.shape != batch_shape:
         raise ValueError(f"length must be one whole number a clip, got {value!r}")
     if not is_traced(length):
@@ -90,7 +89,7 @@ def as_length(value: Any, batch_shape: tuple[int, ...], capacity: int) -> Array:
 def as_flags(value: Any, batch_shape: tuple[int, ...]) -> Array:
     if value is None:
         return np.zeros(batch_shape, bool)
-    flags = value if isinstance(value, jax.Array) else np.asarray(value)
+    flags = as_array(value)
     if flags.dtype != bool or flags.shape != batch_shape:
         raise ValueError(f"mirrored must be one boolean a clip, got {value!r}")
     return flags

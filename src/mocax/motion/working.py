@@ -68,8 +68,9 @@ def bone_joints(rig: Skeleton) -> np.ndarray:
 
 
 def with_reserved_tracks(tracks: Tracks, like: Tracks, frames: int) -> dict[str, Track]:
-    """`tracks`, with those of `like` that can be filled in: nothing is missing, and nothing read.
+    """`tracks`, with those of `like` that have a default.
 
+    The default says that no joint is missing, or for a reader's track that the file held none.
     A reader's track also gets as many columns as that of `like`.
     """
     filled_in = dict(tracks)
@@ -101,9 +102,9 @@ def first_known(values: Array, is_known: Array, axis: int) -> Array:
 class WorkingClip:
     """The form in which a step's body gets the `MotionArrays` or the `Scene` that you pass to it.
 
-    Each stream is a tuple of planes of shape (vertices, frames), in one dtype.
-    Padding frames repeat the last real one, and every step keeps it so. The root is a single
-    vertex, so it broadcasts against the joints. Tracks keep their own shapes and dtypes.
+    Each stream is a tuple of planes of shape (vertices, frames), in one dtype. Padding frames
+    repeat the last real one, and every step keeps it so. The root is a single vertex, so it
+    broadcasts against the joints. Tracks keep their own shapes and dtypes.
 
     Attributes:
         joint_rot: Unit quaternions, once a step has asked for them with `decoded`.
@@ -175,7 +176,7 @@ class WorkingClip:
 
     @property
     def frames(self) -> Array:
-        """0 to F - 1."""
+        """The frames' numbers, from 0 to F - 1."""
         return namespace(self.length).arange(self.frame_count, dtype=np.int32)
 
     @property
@@ -188,7 +189,7 @@ class WorkingClip:
         return self.skeleton
 
     def up_axis(self, keyword: str = "world_up") -> Axis:
-        """It raises if the axis is unknown, and names the `keyword` to pass."""
+        """The signed up axis. If it is unknown, the error names the `keyword` to pass."""
         if self.dims == 2:
             # An image's rows are counted from its top.
             return Axis(1, -1)
@@ -275,7 +276,7 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
     return WorkingClip(
         **streams,
         stored_rot=clip.joint_rot,
-        tracks=clean_tracks(clip.tracks, Timing(clip.frame_count, length, clip.fps)),
+        tracks=_clean_tracks(clip.tracks, Timing(clip.frame_count, length, clip.fps)),
         length=length,
         source_frame=hold_last_frame(clip.source_frame.astype(dtype), length),
         mirrored=clip.mirrored,
@@ -328,7 +329,7 @@ def _decode(rotations: Array, length: Array, encoding: Encoding) -> Planes:
     return encoding.decode(clean_planes(rotations, length))
 
 
-def clean_tracks(tracks: Tracks, timing: Timing) -> dict[str, Track]:
+def _clean_tracks(tracks: Tracks, timing: Timing) -> dict[str, Track]:
     """The tracks with padding that repeats their last real row."""
 
     def clean(track: Track) -> Track:
@@ -339,7 +340,7 @@ def clean_tracks(tracks: Tracks, timing: Timing) -> dict[str, Track]:
 
 
 def clean_planes(array: Array, length: Array) -> Planes:
-    """`split` of `hold_last_frame`."""
+    """An (F, V, C) array as planes, with padding that repeats the last real frame."""
     xp, frames = namespace(array, length), np.arange(len(array), dtype=np.int32)
     if xp is np and length == len(array):
         return planes.split(array)

@@ -74,7 +74,7 @@ def recentered(clip: C, old: Start, up: Axis | None) -> C:
 
 
 def restarted(clip: WorkingClip, before: WorkingClip) -> WorkingClip:
-    """`recentered`, for a clip that was made from the clip `before`."""
+    """Centre any "first" positions on the clip's new start, given the clip `before` a change."""
     up = centering_axis(clip)
     return clip if up is None else recentered(clip, root_start(before), up)
 

@@ -63,7 +63,7 @@ def even_map(
     xp = namespace(old_length, new_length)
     old_span, new_span = old_length - 1, xp.maximum(new_length - 1, 1)
     frames = xp.minimum(xp.arange(capacity, dtype=np.int32) + start, new_length - 1)
-    before, remainder = scaled_divmod(frames, old_span, new_span)
+    before, remainder = _scaled_divmod(frames, old_span, new_span)
     fraction = remainder.astype(dtype) / new_span.astype(dtype)
     return TimeMap(before, before + (remainder > 0).astype(np.int32), fraction)
 
@@ -84,7 +84,7 @@ def displaced_map(lead: Array, length: Array) -> TimeMap:
     return TimeMap(xp.clip(before, 0, length - 1), xp.clip(after, 0, length - 1), lead - whole)
 
 
-def scaled_divmod(frames: Array, numerator: Array, denominator: Array) -> tuple[Array, Array]:
+def _scaled_divmod(frames: Array, numerator: Array, denominator: Array) -> tuple[Array, Array]:
     """`divmod(frames * numerator, denominator)`, exactly.
 
     The quotient is too coarse in float32 and the product can overflow int32. The error of a
@@ -454,7 +454,7 @@ def _segments(length: Array, count: int) -> tuple[Array, Array]:
     """The first frame and the size of each of `count` nearly equal parts."""
     xp = namespace(length)
     edges = xp.arange(count + 1, dtype=np.int32)
-    bounds, _ = scaled_divmod(edges, length, np.asarray(count, np.int32))
+    bounds, _ = _scaled_divmod(edges, length, np.asarray(count, np.int32))
     return bounds[:-1], bounds[1:] - bounds[:-1]
 
 

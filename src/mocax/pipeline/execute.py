@@ -1,6 +1,11 @@
-"""Running a pipeline's steps on one clip."""
+"""Running a pipeline.
+
+From the top: every random draw is made first; a step runs on the clips that get it; the steps run
+in turn on one clip; and `run_sample` and `run_batch`, the entry points, record what happened.
+"""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,24 +28,38 @@ from mocax.augment.traits import (
 from mocax.base import backend
 from mocax.base.arrays import Array, is_traced
 from mocax.base.checks import PROBABILITY, check_scalar
-from mocax.base.sharding import varying_like
+from mocax.base.sharding import local_partners, take_local, varying_like
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import map_samples
+from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.tracks import CONFIDENCE, RECOMPUTABLE_TRACKS, VISIBLE
-from mocax.motion.working import WorkingClip, as_arrays, as_working, filled, with_reserved_tracks
+from mocax.motion.working import (
+    WorkingClip,
+    as_arrays,
+    as_working,
+    filled,
+    nan_unless,
+    with_reserved_tracks,
+)
 from mocax.ops import time
 from mocax.ops.missing import Bridge, visible_joints
+from mocax.ops.space import over_people
 from mocax.ops.time import interpolate, map_of_times, random_subset
 from mocax.pipeline.samplers import Choice, Sampler, unit_draw
 from mocax.pipeline.step import (
     AugmentationStep,
     Config,
     Nested,
-    admit,
+    StepRecord,
+    check_clip_suits,
     draws_window,
+    is_one_pass,
+    lacks_clip,
+    mixes,
+    needs_quaternions,
     open_keywords,
-    plan,
     sizing_keywords,
-    wants,
+    with_encodings,
     with_skeleton,
 )
 from mocax.rotations.encoding import CHANNELS, SIXD
@@ -53,10 +72,15 @@ _MOST_SLOTS = 2**16
 
 
 class Draw(NamedTuple):
-    """A step's parameters and own key, and whether it is `chosen` and passes its `gate`.
+    """What was drawn for one step on one clip.
 
-    `chosen` is None where all steps are, and `gate` where its probability is 0 or 1. A nested
-    pipeline's draws are `inner`.
+    Attributes:
+        chosen: Whether `one_of` or `some_of` picked it. None in any other pipeline.
+        gate: Whether its probability lets it run. None if that is 0 or 1.
+        params: The values of its samplers.
+        key: The key for its own noise.
+        inner: The draws of a nested pipeline's steps.
+        valid: False if a traced probability or parameter is out of range.
     """
 
     step: AugmentationStep
@@ -72,8 +96,8 @@ class Draw(NamedTuple):
         return self.gate is None and self.chosen is None and bool(self.step.prob == 1)
 
 
-def draw_steps(config: Config, key: jax.Array) -> list[Draw]:
-    """The gate, the step's own noise and each sampler all get different subkeys."""
+def _draw_steps(config: Config, key: jax.Array) -> list[Draw]:
+    """A `Draw` for each step. Whether it runs, its noise and each sampler have separate keys."""
     steps, count = config.steps, len(config.steps)
     chosen, valid = [None] * count, True
     if config.choice is not None:
@@ -99,7 +123,7 @@ def _draw(step: AugmentationStep, parent: jax.Array, first_slot: int) -> Draw:
     is_gated = is_traced(step.prob) or bool(0 < step.prob < 1)
     gate = unit_draw(key_of(_GATE)) < jnp.asarray(step.prob, np.float32) if is_gated else None
     key = key_of(_OWN)
-    inner: list[Draw] = draw_steps(step.fn.config, key) if isinstance(step.fn, Nested) else []
+    inner: list[Draw] = _draw_steps(step.fn.config, key) if isinstance(step.fn, Nested) else []
     # Checked here, so that a bad value shows even where its step is skipped.
     valid = check_scalar(f"the prob of {step_name(step.fn)}", step.prob, PROBABILITY)[1]
     if is_fused(step.fn):
@@ -138,7 +162,7 @@ class Effects(NamedTuple):
 Branch = Callable[[Clip], tuple[Clip, Effects]]
 
 
-def gated(
+def _branch_on(
     apply: Branch, condition: Array | None, clip: Clip, name: str, key: jax.Array | None
 ) -> tuple[Clip, Effects]:
     """`apply` where `condition` holds, and nowhere if that is None.
@@ -157,7 +181,7 @@ def gated(
     return jax.lax.cond(condition, *_with_equal_types([apply, skip], condition), clip)
 
 
-def switch(index: Array, options: Sequence[Branch], clip: Clip) -> tuple[Clip, list[Effects]]:
+def _switch(index: Array, options: Sequence[Branch], clip: Clip) -> tuple[Clip, list[Effects]]:
     """One of `options`, padded to the largest capacity that any gives; and the effects of each."""
     targets, effects = zip(*(jax.eval_shape(option, clip) for option in options), strict=True)
     form = max(targets, key=lambda x: (isinstance(x, WorkingClip), bool(getattr(x, "encoding", 0))))
@@ -182,7 +206,7 @@ def _with_equal_types(branches: Sequence[Callable[[Clip], Any]], choice: Array) 
 
 
 def _in_form_of(clip: Clip, target: Clip) -> Clip:
-    """Converting before a branch, and not in it, is done once where `vmap` runs both sides."""
+    """`clip` in the form of `target`. Call it before a branch, since `vmap` runs both sides."""
     if isinstance(target, MotionArrays):
         return as_arrays(clip)
     clip = as_working(clip)
@@ -229,7 +253,7 @@ def _nothing(effects: Effects) -> Effects:
 # --- Calling a plain function as a step, and doing the bookkeeping that it left undone.
 
 
-def call_plain(fn: Callable[..., Any], clip: MotionArrays, kwargs: Mapping[str, Any]) -> Any:
+def _call_plain(fn: Callable[..., Any], clip: MotionArrays, kwargs: Mapping[str, Any]) -> Any:
     """`fn(clip, **kwargs)`, which is a clip, a `Masked` or a `Mixed`."""
     arrays = {k: as_arrays(x) if isinstance(x, WorkingClip) else x for k, x in kwargs.items()}
     bound = functools.partial(fn, **arrays)
@@ -255,7 +279,7 @@ def call_plain(fn: Callable[..., Any], clip: MotionArrays, kwargs: Mapping[str, 
 
 
 def _with_gaps_held(clip: MotionArrays) -> MotionArrays:
-    """With its nearest known value for each missing one, which a function may then blend."""
+    """`clip` with the nearest known value in each gap, so that a function may blend frames."""
     work = as_working(clip)
     assert work.known is not None
     bridge, streams = Bridge.over(work.known, work.dtype), clip.streams
@@ -267,7 +291,10 @@ def _with_gaps_held(clip: MotionArrays) -> MotionArrays:
 
 
 def _with_tracks_retimed(fn: Any, clip: MotionArrays, out: MotionArrays) -> MotionArrays:
-    """Called on frames that are counted from 0, `fn` tells which of them each new frame shows."""
+    """`out` with the tracks of `clip`, retimed as `fn` retimed the motion.
+
+    A second call of `fn`, on frames that are counted from 0, tells what each new frame shows.
+    """
     counted = jnp.arange(clip.frame_count, dtype=clip.source_frame.dtype)
     times = clip_in(fn(clip.replace(source_frame=counted, tracks={}))).source_frame
     nowhere = jnp.zeros((clip.frame_count, 3), clip.root_pos.dtype)
@@ -280,7 +307,7 @@ def _with_tracks_retimed(fn: Any, clip: MotionArrays, out: MotionArrays) -> Moti
 # --- Running a pipeline's steps on one clip.
 
 
-class Run(NamedTuple):
+class _Context(NamedTuple):
     """What all the steps of one pass over a clip share.
 
     Attributes:
@@ -294,21 +321,21 @@ class Run(NamedTuple):
     needs_quaternions: bool = False
 
 
-def run_steps(
-    config: Config, clip: Clip, draws: Sequence[Draw], run: Run
+def _run_steps(
+    config: Config, clip: Clip, draws: Sequence[Draw], run: _Context
 ) -> tuple[Clip, list[Effects]]:
-    steps = plan(config)
+    steps = with_encodings(config)
     if isinstance(config.choice, Choice):
         options = [
             functools.partial(_gated, config, step, draw._replace(chosen=None), run)
             for step, draw in zip(steps, draws, strict=True)
         ]
-        return switch(jnp.asarray([x.chosen for x in draws]).argmax(), options, clip)
+        return _switch(jnp.asarray([x.chosen for x in draws]).argmax(), options, clip)
     original, effects = clip, []
     for index, (step, draw) in enumerate(zip(steps, draws, strict=True)):
-        if wants(step, "reference") and not run.is_reference:
+        if lacks_clip(step, "reference") and not run.is_reference:
             before = config._replace(steps=config.steps[:index])
-            reference, _ = run_steps(
+            reference, _ = _run_steps(
                 before, original, draws[:index], run._replace(is_reference=True)
             )
             draw = draw._replace(params={**draw.params, "reference": reference})
@@ -318,10 +345,10 @@ def run_steps(
 
 
 def _gated(
-    config: Config, step: AugmentationStep, draw: Draw, run: Run, clip: Clip
+    config: Config, step: AugmentationStep, draw: Draw, run: _Context, clip: Clip
 ) -> tuple[Clip, Effects]:
     traits = traits_of(step.fn)
-    if run.is_reference and (traits.perturbs or traits.hides or wants(step, "reference")):
+    if run.is_reference and (traits.perturbs or traits.hides or lacks_clip(step, "reference")):
         return clip, Effects(np.zeros((), bool), None, None, [])
     if isinstance(step.fn, Nested):
         apply = functools.partial(_apply_nested, step.fn.config.within(config), draw, run)
@@ -332,25 +359,25 @@ def _gated(
     if condition is None and step.prob == 1:
         return apply(clip)
     key = draw.key if draws_window(step) else None
-    return gated(apply, condition, clip, step_name(step.fn), key)
+    return _branch_on(apply, condition, clip, step_name(step.fn), key)
 
 
-def _apply_nested(config: Config, draw: Draw, run: Run, clip: Clip) -> tuple[Clip, Effects]:
-    admit(config, clip)
-    out, inner = run_steps(config, clip, draw.inner, run)
+def _apply_nested(config: Config, draw: Draw, run: _Context, clip: Clip) -> tuple[Clip, Effects]:
+    check_clip_suits(config, clip)
+    out, inner = _run_steps(config, clip, draw.inner, run)
     shares = [1 - x.other_share for x in inner if x.other_share is not None]
     hid = next((x.hid for x in inner if x.hid is not None), None)
     share = 1 - functools.reduce(operator.mul, shares) if shares else None
     return out, Effects(clip.mirrored ^ out.mirrored, share, hid, inner)
 
 
-def _apply(step: AugmentationStep, draw: Draw, run: Run, clip: Clip) -> tuple[Clip, Effects]:
+def _apply(step: AugmentationStep, draw: Draw, run: _Context, clip: Clip) -> tuple[Clip, Effects]:
     # An earlier custom step may have added a stream since the clip was admitted.
     check_streams(step.fn, clip)
     kwargs: dict[str, Any] = {**step.kwargs, **draw.params}
     if "key" in open_keywords(step.fn):
         kwargs["key"] = draw.key
-    if wants(step, "other"):
+    if lacks_clip(step, "other"):
         kwargs["other"] = run.partner
     if is_fused(step.fn):
         clip = as_working(clip) if traits_of(step.fn).needs_working_form else clip
@@ -359,7 +386,7 @@ def _apply(step: AugmentationStep, draw: Draw, run: Run, clip: Clip) -> tuple[Cl
         result = step.fn(clip, **kwargs)
     else:
         clip = as_arrays(clip)
-        result = call_plain(step.fn, clip, kwargs)
+        result = _call_plain(step.fn, clip, kwargs)
     out = clip_in(result)
     if type(out) is not type(clip):
         raise TypeError(f"{step_name(step.fn)} must return one clip, got {type(result).__name__}")
@@ -387,3 +414,144 @@ def _with_capacity(step: AugmentationStep, frame_count: int) -> AugmentationStep
         return step
     capacity = capacity_after(step.fn, sizing_keywords(step), frame_count)
     return step._replace(kwargs={**step.kwargs, "num_frames": capacity})
+
+
+# --- Running a whole pipeline on a clip, a scene or a batch of either, and recording what it did.
+
+# What to derive from a finished sample and its working form, such as a packed tensor.
+Derive = Callable[[Motion, WorkingClip | None], Any]
+
+# Apart from the labels that the steps' own keys are made with.
+_PARTNER_LABEL = 2**31
+
+
+class Result(NamedTuple):
+    """A sample or a batch, a record for each step, and what `then` derived, if anything."""
+
+    motion: Any
+    records: list[StepRecord]
+    derived: Any
+
+
+class _Progress(NamedTuple):
+    """A sample between two stages. A scene's people are on the leading axis of each leaf."""
+
+    clip: Any
+    effects: list[Effects]
+    partners: list[Array | None]
+
+
+def run_sample(
+    config: Config, sample: Motion, key: jax.Array, then: Derive | None = None
+) -> Result:
+    if any(map(mixes, config.steps)):
+        raise ValueError("this pipeline mixes clips with each other, so call pipeline.batch")
+    scene, draws = _empty_scene(sample), _draw_steps(config, key)
+    begun = _Progress(clips_of(sample), [], [])
+    run = _Context(needs_quaternions=then is not None or needs_quaternions(config))
+    return _finish(scene, then, _advance(config, scene, draws, run, begun), draws)
+
+
+def run_batch(
+    config: Config,
+    batch: Motion,
+    keys: jax.Array,
+    chunk_size: int | None,
+    then: Callable[[Any, Motion, WorkingClip | None], Any] | None = None,
+    then_keys: jax.Array | None = None,
+) -> Result:
+    """Run a batch in stages. Each mixing step begins one, and gives every clip a partner."""
+    scene, count = _empty_scene(batch), len(config.steps)
+    starts = [i for i, step in enumerate(config.steps) if mixes(step)]
+    starts = [0] if config.choice is not None else sorted({0, *starts})
+    state: Any = _Progress(clips_of(batch), [], [])
+    run = _Context(needs_quaternions=then is not None or needs_quaternions(config))
+    is_light = then is None and is_one_pass(config, clips_of(batch))
+
+    def stage(stop: int, state: _Progress, key: jax.Array, then_key: Any, partner: Any) -> Any:
+        draws = _draw_steps(config._replace(steps=config.steps[:stop]), key)
+        state = _advance(config, scene, draws, run, state, partner)
+        if stop < count:
+            return state
+        return _finish(scene, functools.partial(then, then_key) if then else None, state, draws)
+
+    for start, stop in itertools.pairwise([*starts, count]):
+        partner = None
+        if any(map(mixes, config.steps[start:stop])):
+            own = jax.vmap(jax.random.fold_in, (0, None))(keys, np.uint32(_PARTNER_LABEL + start))
+            rows = local_partners(own, batch.length)
+            partner = take_local(state.clip, rows), rows
+        arguments = state, keys, then_keys, partner
+        state = map_samples(
+            functools.partial(stage, stop), batch, arguments, chunk_size, is_one_pass=is_light
+        )
+    return state
+
+
+def _empty_scene(motion: Motion) -> Scene | None:
+    """A scene without its people, to put the results back into. None for a clip."""
+    return motion.with_people(None) if isinstance(motion, Scene) else None
+
+
+def _advance(
+    config: Config,
+    scene: Scene | None,
+    draws: Sequence[Draw],
+    run: _Context,
+    state: _Progress,
+    partner: tuple[Clip, Array] | None = None,
+) -> _Progress:
+    """Run the steps that are yet to run, as far as the `draws` go."""
+    own = slice(len(state.effects), len(draws))
+    other, row = partner or (None, None)
+    part = config._replace(steps=config.steps[own])
+
+    def steps(clip: Clip, other: Clip | None) -> tuple[Clip, list[Effects]]:
+        check_clip_suits(part, clip)
+        return _run_steps(part, clip, draws[own], run._replace(partner=other))
+
+    if scene is not None:
+        clip, effects = over_people(steps, state.clip, other)
+        effects = jax.tree.map(lambda x: x[0], effects)
+    else:
+        clip, effects = steps(state.clip, other)
+    return _Progress(clip, state.effects + effects, state.partners + [row] * len(effects))
+
+
+def _finish(
+    scene: Scene | None, then: Derive | None, state: _Progress, draws: Sequence[Draw]
+) -> Result:
+    # A step that is certain to run reports its own bad values.
+    unseen = [draw.valid for draw in draws if draw.inner or not draw.is_certain]
+    finished = functools.partial(_finished, functools.reduce(operator.and_, unseen, True))
+    clip, work = finished(state.clip) if scene is None else jax.vmap(finished)(state.clip)
+    motion = clip if scene is None else scene.with_people(clip)
+    steps = zip(draws, state.effects, state.partners, strict=True)
+    records = [_record(*step, clip, True) for step in steps]
+    return Result(motion, records, then and then(motion, work))
+
+
+def _finished(valid: Any, clip: Clip) -> tuple[MotionArrays, WorkingClip | None]:
+    if isinstance(clip, WorkingClip):
+        work = clip.replace(valid=clip.valid & valid)
+        return as_arrays(work), work
+    return clip.replace(**nan_unless(clip.streams, valid)) if is_traced(valid) else clip, None
+
+
+def _record(
+    draw: Draw, effects: Effects, partner: Array | None, out: MotionArrays, is_reached: Array | bool
+) -> StepRecord:
+    applied = jnp.asarray(draw.step.prob == 1 if draw.gate is None else draw.gate) & is_reached
+    applied = applied if draw.chosen is None else applied & draw.chosen
+    inner = zip(draw.inner, effects.inner, strict=True)
+    has_partner = effects.other_share is not None and partner is not None
+    return StepRecord(
+        step_name(draw.step.fn),
+        applied,
+        draw.params,
+        [_record(*step, partner, out, applied) for step in inner],
+        visible=None if effects.hid is None else visible_joints(out),
+        mirrored=effects.mirrored,
+        partner=partner if has_partner else None,
+        weight=None if effects.other_share is None else 1 - effects.other_share,
+    )

@@ -1,49 +1,71 @@
-"""`AugmentationPipeline`."""
+"""`AugmentationPipeline`, and the steps of the standard one."""
 
 import dataclasses
+import enum
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import jax
 
+from mocax.augment.mirror import mirror
+from mocax.augment.noise import (
+    add_joint_position_noise,
+    add_joint_rotation_noise,
+    add_node_position_noise,
+)
+from mocax.augment.space import rotate_vertical
+from mocax.augment.speed import speed_perturbation_arrays
 from mocax.augment.step import check_data
 from mocax.augment.traits import step_name
-from mocax.base.arrays import Scalar
+from mocax.base.arrays import Scalar, is_traced
 from mocax.base.checks import check_choice, check_key
 from mocax.base.pytree import Template, partition
 from mocax.base.sharding import clip_keys, on_any_mesh, shard_key
 from mocax.features.spec import FeatureSpec, packed
 from mocax.motion import resolve
-from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import can_pad_on_host, checked_batch, resized, rounded_up, with_capacity
-from mocax.motion.scene import Motion, Scene, clips_of, is_batch
-from mocax.pipeline import standard
-from mocax.pipeline.stages import Result, run_batch, run_sample
-from mocax.pipeline.standard import Default, Range
+from mocax.motion.scene import M, Motion, clips_of, is_batch
+from mocax.motion.validation import SPACES
+from mocax.pipeline.execute import Result, run_batch, run_sample
+from mocax.pipeline.samplers import Uniform
 from mocax.pipeline.step import (
     AugmentationStep,
     Config,
     Nested,
     StepRecord,
-    admit,
+    check_clip_suits,
     check_order,
     checked_step,
     final_capacity,
     first_reader,
     given_keywords,
-    plan,
+    with_encodings,
 )
+from mocax.rigging.infer import as_skeleton
+from mocax.rigging.info import build_fk_topology
 from mocax.rotations.encoding import CHANNELS
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
 if TYPE_CHECKING:
     from pybvh import Bvh
 
-M = TypeVar("M", MotionArrays, Scene)
 # Apart from the labels that the steps' own keys are made with.
 _SPEC_LABEL = 2**31 - 1
 Records = list[StepRecord]
+Bounds = tuple[Scalar, Scalar]
+
+
+class Default(enum.Enum):
+    """Defaults that None cannot stand for, since None switches a step off."""
+
+    FROM_CLIP = enum.auto()
+    FULL_TURN = enum.auto()
+    ONE_DEGREE = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 @jax.tree_util.register_pytree_node_class
@@ -98,13 +120,13 @@ class AugmentationPipeline(Nested):
         representation: str | Default | None = Default.FROM_CLIP,
         up_axis: str | None = None,
         lateral_axis: str | None = None,
-        rotate_angle_range: Range | Default | None = Default.FULL_TURN,
+        rotate_angle_range: Bounds | Default | None = Default.FULL_TURN,
         mirror_prob: Scalar | None = 0.5,
         noise_sigma: Scalar | Default | None = Default.ONE_DEGREE,
         noise_correlation_frames: Scalar = 8.0,
         position_noise_sigma: Scalar | None = None,
         position_space: str | None = None,
-        speed_factor_range: Range | None = (0.8, 1.2),
+        speed_factor_range: Bounds | None = (0.8, 1.2),
         num_frames: int | None = None,
         degrees: bool = False,
     ) -> Self:
@@ -145,7 +167,7 @@ class AugmentationPipeline(Nested):
             >>> [step.fn.__name__ for step in pipeline.augmentations]
             ['rotate_vertical', 'mirror', 'add_joint_rotation_noise', 'speed_perturbation_arrays']
         """
-        skeleton, keywords = standard.describe_rig(skeleton_info)
+        skeleton, keywords = _describe_rig(skeleton_info)
         if isinstance(skeleton_info, Mapping):
             position_space = position_space or skeleton_info.get("position_space")
         if skeleton is not None and up_axis is not None:
@@ -155,11 +177,11 @@ class AugmentationPipeline(Nested):
         has_rotations = representation is not None
         sigma = noise_sigma if has_rotations else None
         steps = [
-            *standard.yaw_steps(rotate_angle_range, degrees, up_axis),
-            *standard.mirror_steps(mirror_prob, skeleton, keywords),
-            *standard.rotation_noise_steps(sigma, noise_correlation_frames, degrees, up_axis),
-            *standard.keypoint_noise_steps(position_noise_sigma, position_space, has_rotations),
-            *standard.speed_steps(speed_factor_range, num_frames, up_axis),
+            *_yaw_steps(rotate_angle_range, degrees, up_axis),
+            *_mirror_steps(mirror_prob, skeleton, keywords),
+            *_rotation_noise_steps(sigma, noise_correlation_frames, degrees, up_axis),
+            *_keypoint_noise_steps(position_noise_sigma, position_space, has_rotations),
+            *_speed_steps(speed_factor_range, num_frames, up_axis),
         ]
         name = None if isinstance(representation, Default) else representation
         return cls(
@@ -310,7 +332,7 @@ class AugmentationPipeline(Nested):
     def _admitted(self, sample: Motion) -> Motion:
         """Make the checks that need concrete values, before the sample is traced."""
         resolve.require_one(sample, "a pipeline")
-        admit(self.config, clips_of(sample))
+        check_clip_suits(self.config, clips_of(sample))
         if step := first_reader(self.config, sample):
             check_data(sample, given_keywords(step))
         return sample
@@ -326,7 +348,7 @@ class AugmentationPipeline(Nested):
         return self.config
 
     def __setstate__(self, config: Config) -> None:
-        plan(config)
+        with_encodings(config)
         check_order(config)
         self._arrays, self._template = partition(config)
 
@@ -404,3 +426,91 @@ def augment_batch(
 
 def _spec_key(key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, _SPEC_LABEL)
+
+
+# --- The steps of the standard pipeline.
+
+
+def _describe_rig(rig: Any) -> tuple[Skeleton | None, dict[str, Any]]:
+    """The rig's skeleton, and the step keywords that stand in for it if a dict has no bones."""
+    if not isinstance(rig, Mapping):
+        return as_skeleton(rig), {}
+    if rig.get("fk_topology"):
+        return build_fk_topology(rig), {}
+    return None, {
+        "up_axis": rig.get("world_up"),
+        "lateral_axis": rig.get("lateral_axis"),
+        "lr_joint_pairs": rig.get("lr_pairs") or None,
+        "lr_node_pairs": rig.get("node_lr_pairs") or None,
+        "euler_orders": rig.get("euler_orders"),
+    }
+
+
+def _yaw_steps(
+    angle_range: Bounds | Default | None, degrees: bool, up_axis: str | None
+) -> list[AugmentationStep]:
+    if angle_range is None:
+        return []
+    if isinstance(angle_range, Default):
+        angle_range = (-180.0, 180.0) if degrees else (-math.pi, math.pi)
+    return [_step(rotate_vertical, angle=Uniform(*angle_range), degrees=degrees, up_axis=up_axis)]
+
+
+def _mirror_steps(
+    prob: Scalar | None, skeleton: Skeleton | None, keywords: Mapping[str, Any]
+) -> list[AugmentationStep]:
+    if prob is None or (not is_traced(prob) and prob == 0):
+        return []
+    kwargs = {name: keywords.get(name) for name in ("lr_joint_pairs", "lr_node_pairs")}
+    if not (skeleton.lr_pairs if skeleton else any(kwargs.values())):
+        raise ValueError(
+            "this rig has no left/right pairs, so it cannot be mirrored; "
+            "give it lr_pairs, or pass mirror_prob=0"
+        )
+    return [_step(mirror, prob, lateral_axis=keywords.get("lateral_axis"), **kwargs)]
+
+
+def _rotation_noise_steps(
+    sigma: Scalar | Default | None, correlation_frames: Scalar, degrees: bool, up_axis: str | None
+) -> list[AugmentationStep]:
+    if sigma is None:
+        return []
+    if isinstance(sigma, Default):
+        sigma = 1.0 if degrees else math.radians(1)
+    kwargs = {"correlation_frames": correlation_frames, "degrees": degrees, "world_up": up_axis}
+    return [_step(add_joint_rotation_noise, 1.0, sigma=sigma, **kwargs)]
+
+
+def _keypoint_noise_steps(
+    sigma: Scalar | None, space: str | None, has_rotations: bool
+) -> list[AugmentationStep]:
+    if space is not None:
+        check_choice("position_space", space, SPACES)
+    if sigma is None:
+        return []
+    if has_rotations:
+        raise ValueError(
+            "position_noise_sigma is for clips with positions alone, so pass representation=None; "
+            "with rotations, noise_sigma moves the positions too"
+        )
+    if space is None:
+        raise ValueError("position_noise_sigma needs position_space='joint' or 'node'")
+    jitter = add_joint_position_noise if space == "joint" else add_node_position_noise
+    return [_step(jitter, sigma=sigma)]
+
+
+def _speed_steps(
+    factor_range: Bounds | None, num_frames: int | None, up_axis: str | None
+) -> list[AugmentationStep]:
+    if factor_range is None and num_frames is None:
+        return []
+    factor = 1.0 if factor_range is None else Uniform(*factor_range)
+    if num_frames is None:
+        return [_step(speed_perturbation_arrays, factor=factor)]
+    # The speed change crops too, since a separate crop would gather every frame a second time.
+    window = {"num_frames": num_frames, "window_position": Uniform(0.0, 1.0), "world_up": up_axis}
+    return [_step(speed_perturbation_arrays, 1.0, factor=factor, **window)]
+
+
+def _step(fn: Any, prob: Scalar = 1.0, **kwargs: Any) -> AugmentationStep:
+    return AugmentationStep(fn, prob, {name: x for name, x in kwargs.items() if x is not None})

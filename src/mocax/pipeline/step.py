@@ -206,7 +206,7 @@ class Nested(abc.ABC):
     def config(self) -> Config: ...
 
 
-def plan(config: Config) -> list[AugmentationStep]:
+def with_encodings(config: Config) -> list[AugmentationStep]:
     """The steps, each told how the rotations are stored if it takes those keywords."""
     defaults = {"representation": config.representation, "euler_orders": config.euler_orders}
     steps = [_with_defaults(step, defaults) for step in config.steps]
@@ -219,7 +219,7 @@ def with_skeleton(step: AugmentationStep, config: Config, clip: Any) -> Augmenta
     return step if clip.skeleton else _with_defaults(step, {"fk_topology": config.skeleton})
 
 
-def admit(config: Config, clip: MotionArrays | WorkingClip) -> None:
+def check_clip_suits(config: Config, clip: MotionArrays | WorkingClip) -> None:
     """Refuse a clip before any step runs, however unlikely the step that cannot handle it."""
     for fn in config.functions():
         check_streams(fn, clip)
@@ -286,7 +286,7 @@ def is_one_pass(config: Config, clips: MotionArrays) -> bool:
     return not reads_rotations or (clips.representation == "6d" and not needs_quaternions(config))
 
 
-def wants(step: AugmentationStep, keyword: str) -> bool:
+def lacks_clip(step: AugmentationStep, keyword: str) -> bool:
     """Whether the pipeline is to supply the step's "other" or "reference" clip."""
     is_open = keyword in open_keywords(step.fn) - step.kwargs.keys()
     return is_open and traits_of(step.fn).fused is not None
@@ -296,7 +296,7 @@ def mixes(step: AugmentationStep) -> bool:
     """Whether the step, or one within it, takes a partner from the batch."""
     if isinstance(step.fn, Nested):
         return any(map(mixes, step.fn.config.steps))
-    return traits_of(step.fn).acts_on == "batch" and wants(step, "other")
+    return traits_of(step.fn).acts_on == "batch" and lacks_clip(step, "other")
 
 
 def may_mirror(pipeline: Nested) -> bool:
@@ -327,12 +327,12 @@ def draws_window(step: AugmentationStep) -> bool:
 
 
 def check_order(config: Config) -> None:
-    """Refuse a step that has nothing before it to correct."""
+    """Refuse a step such as `plant_feet` if no earlier step does anything for it to correct."""
     has_noise = False
     for step in config.steps:
         if isinstance(step.fn, Nested) and step.kwargs:
             raise ValueError("a pipeline that is a step takes no kwargs")
-        if wants(step, "reference") and not has_noise:
+        if lacks_clip(step, "reference") and not has_noise:
             raise ValueError(
                 f"{step_name(step.fn)} needs a noise or bone step before it in its own pipeline, "
                 "and after any step that mixes clips; or else reference="
@@ -343,7 +343,7 @@ def check_order(config: Config) -> None:
 
 
 def _flattened(config: Config, clip: Any) -> Iterator[AugmentationStep]:
-    for step in plan(config):
+    for step in with_encodings(config):
         if isinstance(step.fn, Nested):
             yield from _flattened(step.fn.config.within(config), clip)
         else:
@@ -357,7 +357,7 @@ def _with_defaults(step: AugmentationStep, defaults: Mapping[str, Any]) -> Augme
 
 
 def _agreed(steps: Sequence[AugmentationStep]) -> list[AugmentationStep]:
-    """Steps with no custom step between them read the rotations once, as any of them declares."""
+    """Give adjacent built-in steps the encoding that any of them names, since they decode once."""
     agreed: dict[str, Any] = {}
     for keyword, step in itertools.product(("representation", "euler_orders"), steps):
         value = given_keywords(step).get(keyword)

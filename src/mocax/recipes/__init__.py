@@ -5,14 +5,14 @@ from typing import Any
 from mocax.augment.length import sample_temporal
 from mocax.augment.mirror import mirror
 from mocax.augment.noise import add_joint_position_noise
-from mocax.augment.retime import (
+from mocax.augment.space import canonicalize, rotate_3d, scale_axes, shear
+from mocax.augment.speed import (
     random_crop_resize,
     random_trim,
     reverse_time,
     shift_time,
     smooth_time,
 )
-from mocax.augment.space import canonicalize, rotate_3d, scale_axes, shear
 from mocax.base.arrays import Scalar
 from mocax.base.checks import check_count, check_natural
 from mocax.pipeline.control import one_of

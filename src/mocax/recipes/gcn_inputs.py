@@ -23,10 +23,10 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import PRESENT
 from mocax.ops import image, time
 from mocax.ops.time import TimeMap, map_of_times
-from mocax.recipes.inputs import GcnInputs, People, Placement, Sample, turn_of, unit_draws
+from mocax.recipes.inputs import GcnInputs, People, Placement, SampledPoses, turn_of, unit_draws
 from mocax.recipes.prenormalize import (
     FITS,
-    Cast,
+    PeopleOrder,
     body_window,
     main_person_first,
     spine_start,
@@ -89,7 +89,7 @@ class CtrGcnInputs(GcnInputs):
         start = time.start_at(length - kept, 0, units[1])
         return start, kept, (2 * units[2:] - 1) * self.angle
 
-    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> Sample:
+    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> SampledPoses:
         dtype, order = compute_dtype(people.points), np.arange(len(people.points), dtype=np.int32)
         origin: Planes = tuple(jnp.zeros(3, dtype))
         if self.normalize:
@@ -112,7 +112,7 @@ class CtrGcnInputs(GcnInputs):
         now = placement(people.between(order[: self.num_people], in_one_kernel(times)))
         joints = people.scores.shape[-1]
         then = now.map(lambda x: jnp.pad(x[..., joints:], [(0, 0), (0, 0), (0, joints)]))
-        return Sample(now, then)
+        return SampledPoses(now, then)
 
     def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
         return values.transpose(0, 2, 1)
@@ -159,8 +159,8 @@ class _PysklInputs(GcnInputs):
         return time.random_segments(length, self.num_frames, key).frames
 
     def _segments(
-        self, people: People, cast: Cast, placement: Placement, key: jax.Array | None
-    ) -> Sample:
+        self, people: People, cast: PeopleOrder, placement: Placement, key: jax.Array | None
+    ) -> SampledPoses:
         """Motion is measured to the clip's next frame, and not to the next one that is sampled."""
         (shown, length), order = cast.shown, cast.order[: self.num_people]
         picked, picks = materialize(self._frames(length, len(shown), key)), None
@@ -173,7 +173,7 @@ class _PysklInputs(GcnInputs):
         )
         has_next = materialize(jnp.repeat(picked + 1 < length, people.scores.shape[-1]))
         scores = jnp.where(has_next[None, None], then.scores, 0)
-        return Sample(now, then._replace(scores=scores), picks)
+        return SampledPoses(now, then._replace(scores=scores), picks)
 
     def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
         points = values.reshape(len(values), -1).T
@@ -225,7 +225,7 @@ class PysklInputs(_PysklInputs):
         units = 2 * unit_draws(space_key, 6) - 1
         return 1 + units[:3] * self.stretch, units[3:] * self.angle, time_key
 
-    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> Sample:
+    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> SampledPoses:
         dtype = compute_dtype(people.points)
         cast, placement = _as_given(people, length), Placement.about(tuple(jnp.zeros(3, dtype)))
         if self.normalize:
@@ -274,7 +274,7 @@ class Pyskl2dInputs(_PysklInputs):
         if self.fit is not None:
             check_choice("fit", self.fit, FITS)
 
-    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> Sample:
+    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> SampledPoses:
         dtype = compute_dtype(people.points)
         scores = people.scores.astype(dtype)
         people = people._replace(scores=jnp.where(scores > self.threshold, scores, 0))
@@ -293,9 +293,9 @@ class Pyskl2dInputs(_PysklInputs):
         return body_window(image.bounds((rows[..., 0], rows[..., 1]), known))
 
 
-def _as_given(people: People, length: Array) -> Cast:
+def _as_given(people: People, length: Array) -> PeopleOrder:
     count, capacity = people.scores.shape[:2]
-    return Cast(np.arange(count, dtype=np.int32), time.window(length, capacity))
+    return PeopleOrder(np.arange(count, dtype=np.int32), time.window(length, capacity))
 
 
 def _seeded_segments(length: Array, capacity: int, count: int, num_clips: int) -> Array:

@@ -140,7 +140,7 @@ class Placement(NamedTuple):
         return poses._replace(points=planes.total(terms))
 
 
-def take_streams(
+def _take_streams(
     names: Sequence[str], now: Poses, then: Poses, starts: Sequence[int], with_scores: bool
 ) -> Array:
     """(C, M, T * V) the streams `names` side by side, with zero where a value is missing.
@@ -177,7 +177,7 @@ def take_streams(
 # --- What the recipes share that go all the way from a scene to a graph convolution's tensor.
 
 
-class Sample(NamedTuple):
+class SampledPoses(NamedTuple):
     """What a recipe makes of one scene: placed poses, and the pose that follows each.
 
     If there are `picks`, they list which of these frames the tensor holds.
@@ -259,7 +259,7 @@ class GcnInputs:
         rig, people = self._checked_rig(clips), People.of(clips)
         length, is_valid = bounded_length(motion.length, clips.frame_count)
         now, then, picks = self._sample(clips, people, length, key)
-        values = take_streams(self.streams, now, then, bone_starts(rig), self._DIMS == 2)
+        values = _take_streams(self.streams, now, then, bone_starts(rig), self._DIMS == 2)
         # A bad traced value in an earlier step leaves nothing but NaN, which must show.
         is_valid &= ~(
             jnp.isnan(clips.root_pos[..., 0]).all() & jnp.isnan(people.points[:, 0]).all()
@@ -278,7 +278,7 @@ class GcnInputs:
             )
         return resolve.rig(clips.skeleton, name)
 
-    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> Sample:
+    def _sample(self, clips: MotionArrays, people: People, length: Array, key: Any) -> SampledPoses:
         raise NotImplementedError
 
     def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:

@@ -29,22 +29,21 @@ from mocax.skeleton.landmarks import limb_chains, parts_of, shoulder_joints
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import children_of, depth_first, path_sums
 
-# --- Where a scene's main person starts, and the turn that stands them upright, as PYSKL finds
-# them.
+# --- Where a scene's main person starts, and the turn that stands them upright.
 #
 # Everything here takes the positions as (M, F, J, 3), and (M, F, J) flags of the known ones.
 
 _FAR = 2**20
 
 
-class Cast(NamedTuple):
+class PeopleOrder(NamedTuple):
     """The people in a new `order` with the main one first, and the frames that show that one."""
 
     order: Array
     shown: Picks
 
 
-def main_person_first(known: Array) -> Cast:
+def main_person_first(known: Array) -> PeopleOrder:
     """Put first whoever is seen in the most frames, and list those frames.
 
     The others keep their order. If nobody is seen, the first frame stands for all.
@@ -55,7 +54,7 @@ def main_person_first(known: Array) -> Cast:
     scores = 2 * is_seen.sum(axis=1, dtype=np.int32) + is_seen[:, 0].astype(np.int32)
     main = scores.argmax().astype(np.int32)
     order = jnp.where(people == 0, main, people - (people <= main).astype(np.int32))
-    return Cast(order, flagged_frames(jnp.take(is_seen, main, axis=0, mode="clip")))
+    return PeopleOrder(order, flagged_frames(jnp.take(is_seen, main, axis=0, mode="clip")))
 
 
 def spine_start(points: Array, known: Array, order: Array, rig: Skeleton) -> Planes:
@@ -92,7 +91,7 @@ def _first_joints(
     They are taken from the first person in `order` who has a trunk, and from the first of that
     person's frames that lack the fewest of them.
     """
-    trunk = [spine_joint(rig), 0, *(side[0] for limb in limb_chains(rig)[::-1] for side in limb)]
+    trunk = [_spine_joint(rig), 0, *(side[0] for limb in limb_chains(rig)[::-1] for side in limb)]
     flags, frames = [known[:, :, joint] for joint in trunk], known.shape[1]
     lacking = sum((~x).astype(np.int32) for x in flags[:count])
     # One number orders the poses: by whether they have a trunk, person, lacking joints and frame.
@@ -114,7 +113,7 @@ def _stand_ins(pose: Array, known: Array, rig: Skeleton) -> Array:
     totals = jnp.where(is_nearest[..., None], pose[None], 0).sum(axis=1)
     means, is_found = materialize(totals / jnp.maximum(counts, 1)), counts > 0
     middle = (means[0] + means[1]) / jnp.where(is_found[0] & is_found[1], 2, 1)
-    spine = jnp.where(known[spine_joint(rig)], means[0], middle)
+    spine = jnp.where(known[_spine_joint(rig)], means[0], middle)
     _, root, left, right = jnp.where(is_found, means, spine[None])
     # Other joints tell which way the body faces, but not how its shoulders slope.
     up = jnp.stack(planes.direction(tuple(spine - root)))
@@ -130,7 +129,7 @@ def _distances(rig: Skeleton) -> np.ndarray:
     """
     distances = np.full((4, rig.num_joints), _FAR, np.int32)
     depths = path_sums(rig.parents, np.ones(rig.num_joints, np.int32))
-    upper = depth_first(rig.parents, spine_joint(rig))
+    upper = depth_first(rig.parents, _spine_joint(rig))
     distances[1] = depths
     distances[0, upper], distances[1, upper] = depths[upper], _FAR
     for rank, sides in enumerate(reversed(limb_chains(rig))):
@@ -139,7 +138,7 @@ def _distances(rig: Skeleton) -> np.ndarray:
     return distances
 
 
-def spine_joint(rig: Skeleton) -> int:
+def _spine_joint(rig: Skeleton) -> int:
     """The torso's first joint above the root, such as the Kinect's SpineMid."""
     paired = {joint for pair in rig.lr_pairs for joint in pair}
     for joint in children_of(rig.parents)[0]:

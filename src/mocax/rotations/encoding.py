@@ -37,12 +37,12 @@ def axis_angle_to_quat(vector: Planes) -> Planes:
     return (w, *planes.scale(vector, factor))
 
 
-def quat_to_axis_angle(q: Planes) -> Planes:
+def _quat_to_axis_angle(q: Planes) -> Planes:
     """The shortest rotation vector: its angle is at most a half turn."""
     return quat_log(quaternion.make_positive(q))
 
 
-def quat_track_to_axis_angle(q: Planes) -> Planes:
+def _quat_track_to_axis_angle(q: Planes) -> Planes:
     """Rotation vectors that are continuous over frames, unless a joint makes a full turn."""
     q = materialize(quaternion.make_continuous(q))
     # The vector jumps where w reaches -1, so take the sign that stays further from there.
@@ -89,7 +89,7 @@ def euler_to_quat(angles: Planes, orders: Sequence[str]) -> Planes:
     return (w, *planes.transform_rows(_permutations(orders).swapaxes(1, 2), in_order))
 
 
-def quat_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
+def _quat_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
     """The solution whose middle angle is within a quarter turn. At gimbal lock the last is 0.
 
     It works from the sum and difference of the outer angles, which stay accurate near the lock.
@@ -108,9 +108,9 @@ def quat_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
     )
 
 
-def quat_track_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
+def _quat_track_to_euler(q: Planes, orders: Sequence[str]) -> Planes:
     """Angles that are continuous over frames: the nearer of the two solutions, unwrapped."""
-    angles = materialize(quat_to_euler(q, orders))
+    angles = materialize(_quat_to_euler(q, orders))
     other = (angles[0] + math.pi, math.pi - angles[1], angles[2] + math.pi)
     previous = planes.previous_frame(angles)
     # Swapping solutions preserves distances, so each switch can be found independently.
@@ -294,8 +294,8 @@ class Encoding:
             case "rotmat":
                 return quat_to_rotmat(q)
             case "axisangle":
-                return quat_to_axis_angle(q)
-        return quat_to_euler(q, self.euler_orders)
+                return _quat_to_axis_angle(q)
+        return _quat_to_euler(q, self.euler_orders)
 
     def encode_track(self, q: Planes) -> Planes:
         """Rotations over frames (the last axis), continuous in time."""
@@ -303,9 +303,9 @@ class Encoding:
             case "quat":
                 return quaternion.make_continuous(q)
             case "axisangle":
-                return quat_track_to_axis_angle(q)
+                return _quat_track_to_axis_angle(q)
             case "euler":
-                return quat_track_to_euler(q, self.euler_orders)
+                return _quat_track_to_euler(q, self.euler_orders)
         return self.encode(q)
 
     def check(self, rotations: Array) -> None:

@@ -1,4 +1,8 @@
-"""Vectors held as planes, and the trigonometry that vectorises over them."""
+"""Vectors held as planes, which are a tuple with one array for each component.
+
+Arithmetic on planes vectorises fully, where a trailing axis of 3 or 4 does not. A clip's planes
+are (joints, frames): frames fill the SIMD lanes, and picking joints copies whole rows.
+"""
 
 import functools
 import math
@@ -12,11 +16,6 @@ import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import in_one_kernel, materialize
-
-# --- Vectors held as planes: a tuple with one array a component.
-#
-# Arithmetic on planes vectorises fully, where a trailing axis of 3 or 4 does not. A clip's planes
-# are (joints, frames): frames fill the SIMD lanes, and picking joints copies whole rows.
 
 Planes: TypeAlias = tuple[Array, ...]
 

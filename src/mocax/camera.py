@@ -1,21 +1,29 @@
-"""Placing a camera before a clip, and the keypoints that it then sees."""
+"""Pinhole cameras, and 2D keypoints from 3D clips. docs/cameras.md describes them."""
 
+import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Self, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.draws import Range, checked_range
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import F, declare
-from mocax.base.arrays import Array, Flag, namespace
+from mocax.base.arrays import (
+    Array,
+    Flag,
+    Scalar,
+    as_float_array,
+    default_float,
+    is_traced,
+    namespace,
+)
 from mocax.base.backend import materialize, unrolled
-from mocax.base.checks import FINITE, SHARE, Rule, check_key
-from mocax.camera.pinhole import Camera, rotation_of, turned
+from mocax.base.checks import FINITE, SHARE, Range, Rule, check_key, checked_range
+from mocax.base.pytree import FrozenPytree
 from mocax.kinematics.positions import (
     find_positions,
     known_joint_positions,
@@ -34,7 +42,223 @@ from mocax.ops.missing import known_joints
 from mocax.ops.space import map_tracks, of_everyone, over_people
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.skeleton.axes import Axis, left_and_forward
+from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
+
+__all__ = ["Camera", "project", "random_camera", "random_view"]
+
+_SHAPES = {
+    "position": (3,),
+    "rotation": (3, 3),
+    "focal_length": (2,),
+    "image_size": (2,),
+    "principal_point": (2,),
+}
+# Calibration files round their matrices to four digits or so.
+_TOLERANCE = 1e-3
+# The default of a field that is always an array once the camera is built.
+_DERIVED: Any = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Camera(FrozenPytree):
+    """A pinhole camera without distortion. It is a pytree, for `jit`, `vmap` and `grad`.
+
+    Its frame is that of OpenCV: x runs to the right of the image, y down it, and z ahead.
+
+    Attributes:
+        position: (3,) where it is, in the world and the units of the clips.
+        rotation: (3, 3) the matrix from the world's axes to its own. Each row is one of its axes.
+        focal_length: (2,) in pixels, along x and y. One number may be given for both.
+        image_size: (2,) the width and the height in pixels.
+        principal_point: (2,) the pixel that lies straight ahead. By default the image's middle.
+
+    Raises:
+        ValueError: If a concrete field has another shape or an impossible value.
+
+    Example:
+        >>> R, t = np.eye(3), np.array([0.0, 0.0, 5.0])  # A calibration from OpenCV.
+        >>> lens = {"focal_length": 1000, "image_size": (640, 480)}
+        >>> camera = mocax.camera.Camera(position=-R.T @ t, rotation=R, **lens)
+        >>> camera.to_pixels(camera.to_camera([0.5, 0.0, 0.0])).tolist()
+        [420.0, 240.0]
+    """
+
+    position: Any
+    rotation: Any
+    focal_length: Any
+    image_size: Any
+    principal_point: Any = _DERIVED
+
+    def __post_init__(self) -> None:
+        fields = {name: _floats(x, name) for name, x in vars(self).items() if x is not None}
+        fields.setdefault("principal_point", fields["image_size"] / 2)
+        if (focal := fields["focal_length"]).ndim == 0:
+            fields["focal_length"] = namespace(focal).stack([focal, focal])
+        self._assign(**fields)
+        self.require_one("Camera")
+        for name, value in fields.items():
+            if not is_traced(value):
+                _check_values(name, np.asarray(value))
+
+    @classmethod
+    def look_at(
+        cls, position: Any, target: Any, *, up_axis: str, roll: Scalar = 0.0, **lens: Any
+    ) -> Self:
+        """A camera at `position` that has the point `target` straight ahead.
+
+        Args:
+            position: (3,) in the world.
+            target: (3,) likewise. It must not be straight above or below `position`.
+            up_axis: The world's signed up axis, such as "+y". It points up in the image.
+            roll: Radians by which the picture is turned clockwise.
+            **lens: `focal_length`, `image_size` and perhaps `principal_point`.
+
+        Returns:
+            A `Camera`.
+
+        Raises:
+            ValueError: If `target` is straight above or below `position`.
+
+        Example:
+            >>> lens = {"focal_length": 800, "image_size": (640, 480)}
+            >>> camera = mocax.camera.Camera.look_at([0, 1, 5], [0, 1, 0], up_axis="+y", **lens)
+            >>> camera.to_pixels(camera.to_camera([0, 1, 0])).tolist()
+            [320.0, 240.0]
+        """
+        position, target = _floats(position, "position"), _floats(target, "target")
+        if {position.shape, target.shape} != {(3,)}:
+            raise ValueError(f"position and target must have shape (3,), got {position}, {target}")
+        ahead, up = tuple(target - position), parse_axis(up_axis, "up_axis")
+        right = planes.cross(ahead, tuple(up.vector.astype(position.dtype)))
+        if not is_traced(right) and not np.any(right):
+            raise ValueError("target must lie to some side of position, or no way is up")
+        rotation = _rotation_of(planes.normalize(right), planes.normalize(ahead), roll)
+        return cls(position=position, rotation=rotation, **lens)
+
+    def replace(self, **changes: Any) -> Self:
+        """Make a copy with some fields changed.
+
+        Args:
+            **changes: The new values, by the fields' names.
+
+        Returns:
+            The new camera.
+        """
+        return dataclasses.replace(self, **changes)
+
+    def to_camera(self, points: Any) -> Array:
+        """Move points from the world into this camera's frame.
+
+        Args:
+            points: (..., 3) points in the world.
+
+        Returns:
+            (..., 3) points in the same units.
+        """
+        return _joined(self.in_own_frame(self._split(points)))
+
+    def to_world(self, points: Any) -> Array:
+        """Move points from this camera's frame into the world, such as a lifter's predictions.
+
+        Args:
+            points: (..., 3) points in the camera's frame.
+
+        Returns:
+            (..., 3) points in the same units.
+        """
+        return _joined(planes.add(turned(self._split(points), self.rotation.T), (*self.position,)))
+
+    def to_pixels(self, points: Any) -> Array:
+        """Project points onto the image.
+
+        Args:
+            points: (..., 3) points in the camera's frame, as `to_camera` gives them.
+
+        Returns:
+            (..., 2) pixels, which are NaN for points behind the camera.
+        """
+        return _joined(self.pixels_or_nan(self._split(points)))
+
+    def in_own_frame(self, points: Planes) -> Planes:
+        """`to_camera` for planes.
+
+        :meta private:
+        """
+        return turned(planes.subtract(points, (*self.position,)), self.rotation)
+
+    def pixels(self, points: Planes, where: Array) -> Planes:
+        """`to_pixels` for planes. Only `where` counts, and the rest reaches no gradient.
+
+        :meta private:
+        """
+        xp = namespace(self, points, where)
+        x, y, z = (xp.where(where, plane, 1) for plane in points)
+        lens = zip((x, y), self.focal_length, self.principal_point, strict=True)
+        return tuple(plane / z * focal + middle for plane, focal, middle in lens)
+
+    def pixels_or_nan(self, points: Planes) -> Planes:
+        """`to_pixels` for planes.
+
+        :meta private:
+        """
+        is_ahead = points[2] > 0
+        pixels = self.pixels(points, is_ahead)
+        return tuple(namespace(x).where(is_ahead, x, np.nan) for x in pixels)
+
+    def require_one(self, caller: str) -> None:
+        """Raise unless this is a single camera, and not a batch that `vmap` made.
+
+        :meta private:
+        """
+        for name, shape in _SHAPES.items():
+            if np.shape(getattr(self, name)) != shape:
+                raise ValueError(
+                    f"{caller} takes one camera, whose {name} has shape {shape}, got "
+                    f"{np.shape(getattr(self, name))}; map over several with jax.vmap"
+                )
+
+    def _split(self, points: Any) -> Planes:
+        self.require_one("this method")
+        array = as_float_array(points, "points")
+        if array.shape[-1:] != (3,):
+            raise ValueError(f"points must have shape (..., 3), got {array.shape}")
+        return tuple(array[..., dim] for dim in range(3))
+
+
+def _rotation_of(right: Planes, ahead: Planes, roll: Scalar) -> Array:
+    """A camera's `rotation`, from two of its axes before it is rolled."""
+    xp, down = namespace(right, ahead, roll), planes.cross(ahead, right)
+    right_row, down_row, ahead_row = (xp.stack(axis) for axis in (right, down, ahead))
+    sine, cosine = (fn(xp.asarray(roll, ahead_row.dtype)) for fn in (xp.sin, xp.cos))
+    rows = cosine * right_row - sine * down_row, sine * right_row + cosine * down_row, ahead_row
+    return xp.stack(rows)
+
+
+def turned(points: Planes, matrix: Array) -> Planes:
+    """Written out, since a GPU's matrix product is too coarse by default."""
+    return tuple(planes.dot(points, tuple(row)) for row in matrix)
+
+
+def _joined(components: Planes) -> Array:
+    return namespace(components).stack(components, axis=-1)
+
+
+def _floats(value: Any, name: str) -> Array:
+    """A list may hold traced numbers."""
+    xp = namespace(value)
+    return as_float_array(xp.asarray(value), name).astype(default_float())
+
+
+def _check_values(name: str, value: np.ndarray) -> None:
+    if not np.isfinite(value).all():
+        raise ValueError(f"{name} must be finite, got {value}")
+    if name in ("focal_length", "image_size") and (value <= 0).any():
+        raise ValueError(f"{name} must be above 0, got {value}")
+    if name == "rotation":
+        is_orthonormal = np.allclose(value @ value.T, np.eye(3), atol=_TOLERANCE)
+        if not is_orthonormal or np.linalg.det(value) < 0:
+            raise ValueError(f"rotation must be a rotation matrix, with no reflection, got {value}")
+
 
 # --- What a camera has before it: a clip's joints in the world.
 
@@ -47,7 +271,7 @@ class Subject(NamedTuple):
     is_valid: Flag
 
 
-def subject_of(clip: WorkingClip, caller: str) -> Subject:
+def _subject_of(clip: WorkingClip, caller: str) -> Subject:
     """The positions that the clip carries, or else those of its rotations."""
     xp, found = namespace(clip), find_positions(clip, clip.skeleton, "joint_pos")
     points = materialize(found.centered("world", clip, caller))
@@ -133,7 +357,7 @@ def random_camera(
     """
     resolve.require_one(clip, "random_camera")
     resolve.require_dims(clip, 3, "random_camera")
-    ranges = checked_ranges((azimuth, elevation, roll, field_of_view), fill, image_size, degrees)
+    ranges = _checked_ranges((azimuth, elevation, roll, field_of_view), fill, image_size, degrees)
     up, key = resolve.up_axis(up_axis, clip.skeleton, "up_axis"), check_key(key, ())
     if isinstance(clip, MotionArrays):
         # Checks concrete rotations, which can no longer be seen once the call is traced.
@@ -143,7 +367,7 @@ def random_camera(
     return _camera_for(clip, key, ranges, up)
 
 
-def checked_ranges(
+def _checked_ranges(
     angles: tuple[Range | None, ...], fill: Range, image_size: Any, degrees: bool
 ) -> Ranges:
     """`angles` are the azimuth, the elevation, the roll and the field of view."""
@@ -166,14 +390,14 @@ def checked_ranges(
 @functools.partial(jax.jit, static_argnames="up")
 def _camera_for(motion: Motion, key: jax.Array, ranges: Ranges, up: Axis) -> Camera:
     def draw(clip: MotionArrays) -> Camera:
-        return placed(enter(clip, posing_encoding(clip)), key, ranges, up, "random_camera")
+        return _placed(enter(clip, posing_encoding(clip)), key, ranges, up, "random_camera")
 
     if isinstance(motion, Scene):
         return jax.tree.map(lambda x: x[0], over_people(draw, motion.people))
     return draw(motion)
 
 
-def placed(clip: WorkingClip, key: jax.Array, ranges: Ranges, up: Axis, caller: str) -> Camera:
+def _placed(clip: WorkingClip, key: jax.Array, ranges: Ranges, up: Axis, caller: str) -> Camera:
     """`random_camera` for a working clip. The people of a scene all get the same one."""
     draws = jax.random.uniform(unrolled(key), (7,), np.float32).astype(clip.dtype)
     (low, high), pixels = ranges.limits.astype(clip.dtype).T, ranges.image_size.astype(clip.dtype)
@@ -183,7 +407,7 @@ def placed(clip: WorkingClip, key: jax.Array, ranges: Ranges, up: Axis, caller: 
     # As slopes against the line of sight: where the motion is centred, and how far it may reach.
     edge = pixels / 2 / focal_length
     aim, reach = (2 * draws[5:] - 1) * (1 - fill) * edge, fill * edge
-    points, known, is_valid = subject_of(clip, caller)
+    points, known, is_valid = _subject_of(clip, caller)
     box = bounds(points, known)
     around = turned(planes.subtract(points, tuple(middle(box))), rotation)
     depth = _least_depth(around, known, aim, reach, _NEAREST * size(box).max())
@@ -200,7 +424,7 @@ def _orientation(azimuth: Array, elevation: Array, roll: Array, up: Axis) -> Arr
     outward = jnp.cos(azimuth) * forward + jnp.sin(azimuth) * left
     right = jnp.cos(azimuth) * left - jnp.sin(azimuth) * forward
     ahead = -jnp.cos(elevation) * outward - jnp.sin(elevation) * upward
-    return rotation_of(tuple(right), tuple(ahead), roll)
+    return _rotation_of(tuple(right), tuple(ahead), roll)
 
 
 def _least_depth(points: Planes, known: Array, aim: Array, reach: Array, nearest: Array) -> Array:
@@ -215,7 +439,7 @@ def _least_depth(points: Planes, known: Array, aim: Array, reach: Array, nearest
 # --- From a 3D clip to the keypoints that a camera sees of it.
 
 # The track that holds the lifting target.
-TARGET = "camera_pos"
+_TARGET = "camera_pos"
 
 
 def _projection(fn: F) -> F:
@@ -298,15 +522,15 @@ def random_view(
         >>> pipeline(clip, key=key).dims
         2
     """
-    ranges = checked_ranges((azimuth, elevation, roll, field_of_view), fill, image_size, degrees)
-    camera = placed(clip, key, ranges, clip.up_axis("up_axis"), "random_view")
+    ranges = _checked_ranges((azimuth, elevation, roll, field_of_view), fill, image_size, degrees)
+    camera = _placed(clip, key, ranges, clip.up_axis("up_axis"), "random_view")
     return _seen(clip, camera, with_target, "random_view")
 
 
 def _seen(clip: WorkingClip, camera: Camera, with_target: bool, caller: str) -> WorkingClip:
     xp = namespace(clip, camera)
     camera = jax.tree.map(lambda x: xp.asarray(x, clip.dtype), camera)
-    world, known, is_valid = subject_of(clip, caller)
+    world, known, is_valid = _subject_of(clip, caller)
     points, box = camera.in_own_frame(world), xp.stack([0 * camera.image_size, camera.image_size])
     # Written so that NaN, from a bad rotation, counts as seen and shows.
     is_ahead = known & ~(points[2] <= 0)
@@ -316,7 +540,7 @@ def _seen(clip: WorkingClip, camera: Camera, with_target: bool, caller: str) -> 
     scores = tracks.get(CONFIDENCE, Track(xp.ones(is_seen.T.shape, clip.dtype), "joint"))
     tracks[CONFIDENCE] = scores.map(lambda x: xp.where(is_seen.T, x, 0))
     if with_target:
-        tracks[TARGET] = Track(xp.where(known.T[..., None], planes.join(points), np.nan), CAMERA)
+        tracks[_TARGET] = Track(xp.where(known.T[..., None], planes.join(points), np.nan), CAMERA)
     streams = {"root_pos": tuple(x[:1] for x in pixels), "joint_pos": pixels}
     # A half type cannot count pixels.
     dtypes = [(name, clip.dtype) for name in streams] + [clip.dtypes[-1]]
@@ -338,8 +562,8 @@ def _projected_tracks(clip: WorkingClip, camera: Camera, caller: str) -> dict[st
     clip = clip.replace(tracks=kept)
     if names := [k for k, x in clip.tracks.items() if x.is_spatial and x.kind != "point"]:
         raise ValueError(f"{caller} can only project points; drop the tracks {names}")
-    if TARGET in clip.tracks:
-        raise ValueError(f"{caller} keeps the name {TARGET!r} for its target; rename that track")
+    if _TARGET in clip.tracks:
+        raise ValueError(f"{caller} keeps the name {_TARGET!r} for its target; rename that track")
     return map_tracks(clip, point=lambda x: camera.pixels_or_nan(camera.in_own_frame(x))).tracks
 
 
