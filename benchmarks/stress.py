@@ -19,7 +19,8 @@ from rigs import centipede, standard, with_positions
 from timing import describe_machine
 
 import mocax
-from mocax.data.reading.folder import cut_windows, find_clip_files
+from mocax.cli.preview import cut_windows
+from mocax.data.reading.search import find_clip_files
 
 KEY, FRAMES = jax.random.key(0), 32
 

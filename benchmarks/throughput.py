@@ -17,7 +17,9 @@ import typer
 from timing import describe_machine, median_seconds
 
 import mocax
-from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
+from mocax.cli.preview import cut_windows
+from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.sources import read_largest_group
 
 # The peer has white noise only, so "smooth noise" is timed against its white noise.
 WORKLOADS = {
@@ -56,7 +58,7 @@ def load_clips(folder: Path | None) -> list[mocax.MotionArrays]:
     if folder is None:
         clips = mocax.samples.clips(**options)
     else:
-        clips = list(load_commonest_rig(find_clip_files(folder), **options).clips.values())
+        clips = list(read_largest_group(folder, ReadOptions(**options))[0].values())
     if not clips:
         raise typer.BadParameter(f"{folder} holds no readable BVH file")
     return clips

@@ -20,7 +20,7 @@ import typer
 from scipy.spatial.transform import Rotation
 
 import mocax
-from mocax.data.reading.reader import stood_up
+from mocax.data.reading.rigs import stood_up
 from mocax.skeleton.axes import AXIS_NAMES, parse_axis
 from mocax.skeleton.landmarks import limb_chains, supporting_joints
 from mocax.skeleton.parts import unit

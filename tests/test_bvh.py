@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from support import assert_close, assert_same_motion, tumbling, tumbling_bvh
 
 import mocax
-from mocax.io.load import MAX_BYTES
 
 SIX = "CHANNELS 6 Xposition Yposition Zposition Zrotation Xrotation Yrotation"
 CLEAN = f"""HIERARCHY
@@ -277,7 +276,7 @@ def test_errors_name_the_file_the_line_and_the_cause(read, text, message):
 
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     with (tmp_path / "huge.bvh").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(2**30 + 1)
     with pytest.raises(ValueError, match="limit of 1024 MiB"):
         mocax.load(tmp_path / "huge.bvh")
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.data.reading.folder import cut_windows
+from mocax.cli.preview import cut_windows
 
 SMALL = ["--batch-size", "4", "--frames", "16"]
 
@@ -42,17 +42,15 @@ def test_a_folder_is_searched_and_what_is_left_out_is_named(tmp_path):
     (tmp_path / "._a.bvh").write_bytes(b"\0\5")
     result = demo(tmp_path, "--output", "out/picture.png")
     assert result.exit_code == 0
-    assert "Loaded 2 of 4 files" in result.output
-    assert re.search(
-        r"skipped .*broken\.bvh, line 1.*\nskipped .*fast\.bvh: another", result.output
-    )
+    assert "Loaded 2 of 4 clips" in result.output
+    assert re.search(r"skipped .*broken\.bvh, line 1.*\nskipped fast: another", result.output)
     assert (tmp_path / "out/picture.png").exists()
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["."], "holds no readable BVH, FBX, glTF or SMPL file"),
+        (["."], "holds no BVH, FBX, .* file"),
         (["--fps", "120"], "name a folder"),
         (["--output", "taken.png"], "--overwrite"),
         (["--output", "clip.bvh", "--overwrite"], "must end in"),

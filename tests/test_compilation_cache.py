@@ -10,7 +10,8 @@ import pytest
 from corpora import actor, save
 from typer.testing import CliRunner
 
-from mocax.cli import app, cache
+from mocax import cli
+from mocax.cli import app
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it sets POSIX permissions")
 
@@ -32,10 +33,10 @@ def with_jax_setting(monkeypatch, name, value):
 
 @posix_only
 def test_the_folder_is_private_and_bounded(settings, tmp_path):
-    cache.use_compilation_cache()
+    cli.use_compilation_cache()
     folder = tmp_path / "mocax/compiled"
     assert settings["jax_compilation_cache_dir"] == str(folder)
-    assert settings["jax_compilation_cache_max_size"] == cache.MAX_BYTES
+    assert settings["jax_compilation_cache_max_size"] == cli.MAX_CACHE_BYTES
     assert folder.stat().st_mode & 0o777 == 0o700
 
 
@@ -45,20 +46,20 @@ def test_the_folder_is_private_and_bounded(settings, tmp_path):
 )
 def test_the_users_own_choice_stands(settings, tmp_path, monkeypatch, name, value):
     with_jax_setting(monkeypatch, name, value)
-    cache.use_compilation_cache()
+    cli.use_compilation_cache()
     assert (settings, list(tmp_path.iterdir())) == ({}, [])
 
 
 def test_the_users_own_limit_stands(settings):
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = "1000"
-    cache.use_compilation_cache()
+    cli.use_compilation_cache()
     assert "jax_compilation_cache_dir" in settings
     assert "jax_compilation_cache_max_size" not in settings
 
 
 def test_a_folder_that_cannot_be_made_is_done_without(settings, tmp_path):
     (tmp_path / "mocax").write_text("in the way")
-    cache.use_compilation_cache()
+    cli.use_compilation_cache()
     assert settings == {}
 
 
@@ -66,7 +67,7 @@ def test_a_folder_that_cannot_be_made_is_done_without(settings, tmp_path):
 def test_a_folder_that_others_can_write_to_is_not_trusted(settings, tmp_path):
     (tmp_path / "mocax/compiled").mkdir(parents=True)
     (tmp_path / "mocax/compiled").chmod(0o777)
-    cache.use_compilation_cache()
+    cli.use_compilation_cache()
     assert settings == {}
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from support import assert_close, assert_same_motion, tipped, with_sliding_joints
 
 import mocax
-from mocax.data.reading.folder import find_clip_files
+from mocax.data.reading.search import find_clip_files
 
 Z_UP = Rotation.from_euler("x", 90, degrees=True)
 

@@ -286,5 +286,5 @@ def test_without_the_extra_the_error_names_it(read, monkeypatch):
 
 def test_a_bvh_file_has_no_takes(tmp_path):
     mocax.save(mocax.samples.walk(2), tmp_path / "a.bvh")
-    with pytest.raises(ValueError, match="take= is for FBX"):
+    with pytest.raises(ValueError, match="take= does not apply to BVH files, only to FBX"):
         mocax.load(tmp_path / "a.bvh", take=1)

@@ -1,5 +1,6 @@
 """One rig for many clips: which clips share one, and the unit, axes and rate that they get."""
 
+import re
 import shutil
 
 import jax
@@ -12,9 +13,14 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.data.reading.folder import cut_windows, find_clip_files, load_commonest_rig
+from mocax.cli.preview import cut_windows
+from mocax.data.reading.options import ReadOptions
+from mocax.data.reading.search import find_clip_files
+from mocax.data.reading.sources import read_largest_group
+from mocax.kinematics.selection import regraft
 
 ARMS = ("LeftArm", "RightArm")
+SIDES = {"Left": "Right", "Right": "Left"}
 
 
 def with_turned_frames(clip, names=ARMS, degrees=90):
@@ -166,7 +172,7 @@ def test_another_true_rate_makes_channels_stale_though_the_target_is_the_same(fo
 
 
 def kept_names(folder, **options):
-    return [path.stem for path in load_commonest_rig(find_clip_files(folder), **options).clips]
+    return list(read_largest_group(folder, ReadOptions(**options))[0])
 
 
 def rig_headings(folder):
@@ -178,9 +184,9 @@ def rig_headings(folder):
 def test_other_joint_frames_make_another_rig(tmp_path):
     for name, clip in {"a": with_turned_frames(actor(0)), "b": actor(1), "c": actor(2)}.items():
         save(clip, tmp_path / f"{name}.bvh")
-    clips, skipped = load_commonest_rig(find_clip_files(tmp_path))
-    assert [path.stem for path in clips] == ["b", "c"]
-    assert [line.split(": ")[0] for line in skipped] == [str(tmp_path / "a.bvh")]
+    clips, skipped = read_largest_group(tmp_path, ReadOptions())
+    assert list(clips) == ["b", "c"]
+    assert [line.split(": ")[0] for line in skipped.values()] == [str(tmp_path / "a.bvh")]
     assert rig_headings(tmp_path) == ["b.bvh and 1 more of the same rig", "a.bvh"]
 
 
@@ -207,13 +213,29 @@ def test_rigs_with_the_same_names_do_not_pool_their_votes(tmp_path):
         assert len(mocax.MotionDataset(tmp_path, skip_errors=True, **options)) == 4
 
 
+def test_files_that_list_their_joints_in_another_order_vote_together(tmp_path):
+    names = actor(0).skeleton.joint_names
+    other_side = (re.sub("Left|Right", lambda x: SIDES[x[0]], name) for name in names)
+    order = tuple(map(names.index, other_side))
+    for n in range(2):
+        save(actor(n), tmp_path / f"left_first{n}.bvh")
+        save(regraft(actor(n), order), tmp_path / f"right_first{n}.bvh")
+    assert mocax.load(tmp_path / "right_first0.bvh").skeleton.joint_names != names
+    for n in range(3):
+        save(mocax.select_joints(actor(n), names[:4]), tmp_path / f"trunk{n}.bvh")
+    with pytest.warns(UserWarning, match="skipped 3 files"):
+        dataset = mocax.MotionDataset(tmp_path, skip_errors=True)
+    assert dataset.names == ["left_first0", "left_first1", "right_first0", "right_first1"]
+
+
 def test_the_clips_kept_can_be_stacked_when_only_the_middle_one_matches_both_others(tmp_path):
     for name, degrees in {"a": -25, "b": 0, "c": 25}.items():
         save(with_turned_frames(actor(0), degrees=degrees), tmp_path / f"{name}.bvh")
     paths = find_clip_files(tmp_path)
     with pytest.raises(ValueError, match="joint frames"):
         mocax.stack(map(mocax.load, paths))
-    assert len(mocax.stack(load_commonest_rig(paths).clips.values()).length) == 3
+    assert len(mocax.stack(read_largest_group(tmp_path, ReadOptions())[0].values()).length) == 3
+    assert mocax.MotionDataset(tmp_path).names == ["a", "b", "c"]
 
 
 def test_a_window_is_centred_on_its_own_first_frame():

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 import mocax
 from mocax.cli import app
 from mocax.data.splits import ntu_sides
-from mocax.io.keypoint_files import ntu
+from mocax.io import ntu
 
 NAMES = ["S001C001P001R001A001", "S002C002P003R001A058", "S019C003P045R002A061"]
 FRAMES = {f: [pose] for f, pose in enumerate(in_image(body(6)))}
@@ -120,6 +120,11 @@ def test_own_labels_come_on_top_and_a_name_without_any_is_reported():
     with pytest.raises(ValueError, match="handshake has no label"):
         mocax.MotionDataset("ntu")
     assert mocax.MotionDataset("ntu", file_pattern="hand*").names == ["handshake"]
+
+
+def test_a_function_gives_the_classes_of_the_whole_folder_whatever_the_pattern():
+    dataset = mocax.MotionDataset("ntu", labels=lambda name: name[:4], file_pattern="*A058")
+    assert (dataset.names, dataset.classes()) == (NAMES[1:2], ["S001", "S002", "S019"])
 
 
 def test_scenes_of_one_and_two_are_prepared_streamed_and_held():

@@ -10,7 +10,7 @@ from keypoint_generator import IDS, body, ntu_text, write, write_ntu
 
 import mocax
 from mocax.io import formats
-from mocax.io.keypoint_files.ntu import read_columns
+from mocax.io.ntu import read_columns
 
 ACTOR, PARTNER = body(12, 0, sway=0.2), body(12, 1, x=1)
 TEXT = ntu_text(
@@ -172,7 +172,7 @@ def with_line(number, change):
     ids=range(14),
 )
 def test_a_bad_file_is_named_with_its_cause(load_text, text, message):
-    with pytest.raises(ValueError, match=rf"a\.skeleton: .*{message}"):
+    with pytest.raises(ValueError, match=rf"a\.skeleton[:,] .*{message}"):
         load_text(text)
 
 
@@ -180,8 +180,8 @@ def test_a_large_file_is_refused_unread(tmp_path, monkeypatch):
     path = write(tmp_path / "large.skeleton", "")
     with path.open("wb") as file:
         file.truncate(2**26 + 1)
-    unread = dataclasses.replace(formats.KEYPOINT_FORMATS[0], read=None)
-    monkeypatch.setattr("mocax.io.people.KEYPOINT_FORMATS", [unread])
+    unread = [dataclasses.replace(entry, read=None) for entry in formats.FORMATS]
+    monkeypatch.setattr(formats, "FORMATS", unread)
     with pytest.raises(ValueError, match=r"large\.skeleton: larger than the limit of 64 MiB"):
         mocax.load(path)
 
@@ -203,7 +203,7 @@ def test_options_apply_or_are_refused_by_name(tmp_path):
         with pytest.raises(ValueError, match=f"{name}= does not apply to NTU RGB"):
             mocax.load(path, **{name: value})
     mocax.save(mocax.samples.walk(3), tmp_path / "walk.bvh")
-    with pytest.raises(ValueError, match="num_people= is for keypoints"):
+    with pytest.raises(ValueError, match="num_people= does not apply to BVH"):
         mocax.load(tmp_path / "walk.bvh", num_people=2)
 
 

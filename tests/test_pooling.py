@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.data.reading import folder as folder_module
 from mocax.data.reading import pool
+from mocax.data.reading import search as folder_module
 from mocax.io.recording import rescaled, turn_between, with_root_turned
 from mocax.pictures.plot import make_drawings
 from mocax.skeleton.axes import parse_axis
@@ -159,7 +159,8 @@ def test_each_rig_is_worked_out_once_from_several_clips(mixed, monkeypatch):
     counts = []
 
     def counting(clips, *others, **options):
-        counts.append(len(clips))
+        # The target is checked with a retargeter too.
+        counts.extend([len(clips)] if isinstance(clips, list) else [])
         return mocax.Retargeter(clips, *others, **options)
 
     monkeypatch.setattr(pool, "Retargeter", counting)

@@ -11,7 +11,7 @@ from corpora import NAMES, actor, save
 from loading import mocax_caches
 
 import mocax
-from mocax.data.reading.reader import stood_up
+from mocax.data.reading.rigs import stood_up
 from mocax.rigging import up_axis
 from mocax.rigging.infer import observed_body
 from mocax.skeleton.axes import parse_axis
@@ -86,7 +86,7 @@ def test_the_quick_quantiles_are_numpys(count):
 @pytest.mark.parametrize("prepare", [False, True])
 def test_each_file_of_a_folder_is_opened_once(folder, monkeypatch, prepare):
     # Some files then vote on the rig, and others do not.
-    monkeypatch.setattr("mocax.data.reading.survey._SAMPLE_FILES", 3)
+    monkeypatch.setattr("mocax.data.reading.rigs.SAMPLE_FILES", 3)
     opened, real_open = collections.Counter(), Path.open
 
     def counted(path, *args, **kwargs):
@@ -99,6 +99,24 @@ def test_each_file_of_a_folder_is_opened_once(folder, monkeypatch, prepare):
     else:
         mocax.MotionDataset(folder)
     assert [opened[folder / f"{name}.bvh"] for name in NAMES] == [1] * len(NAMES)
+
+
+@pytest.mark.parametrize("options", [{}, {"target_skeleton": "mixamo"}])
+def test_one_up_axis_for_many_smpl_files_is_checked_on_one_reading(tmp_path, monkeypatch, options):
+    for index in range(2):
+        body = mocax.retarget(actor(index), to=mocax.ready_skeleton("smpl22"))
+        save(body, tmp_path / f"{index}.npz")
+    reads, real_read = collections.Counter(), Path.read_bytes
+
+    def counted(path):
+        reads[path.name] += 1
+        return real_read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", counted)
+    assert len(mocax.MotionDataset(tmp_path, up_axis="+y", **options)) == 2
+    assert (reads["0.npz"], reads["1.npz"]) == (1, 1)
+    with pytest.raises(ValueError, match=r"shows that \+y is up"):
+        mocax.MotionDataset(tmp_path, up_axis="+z", **options)
 
 
 def test_a_file_that_votes_keeps_its_warning_and_its_digest(folder):

@@ -206,7 +206,7 @@ def test_load_explains_what_is_missing():
         ("a.npz", {"fps": 30, "root": "left_hip"}, "body_models="),
         (write("shape.npz", {"betas": np.ones(16)}), {}, "an actor's shape and no poses"),
         (write("b.npz", take(fps=[1, 2])), {}, "frame rate must be one number"),
-        ("walk.bvh", {"num_joints": 52}, "num_joints= is for SMPL"),
+        ("walk.bvh", {"num_joints": 52}, "num_joints= does not apply .* only to SMPL"),
     ):
         with pytest.raises(ValueError, match=f"{path}: .*{message}"):
             mocax.load(path, **options)

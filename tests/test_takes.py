@@ -121,7 +121,7 @@ def test_annotations_outlast_a_repair_and_derived_values_do_not(monkeypatch):
     walk = mocax.samples.walk(20)
     save(walk.replace(root_pos=walk.root_pos + np.eye(20, 1) * 5), Path("in/a.bvh"))
     with monkeypatch.context() as patch:
-        patch.setattr("mocax.data.reading.reader.without_calibration_pose", lambda x: (x, 0))
+        patch.setattr("mocax.data.reading.clips.without_calibration_pose", lambda x: (x, 0))
         for key, clips in {"grade": "in", "start": mocax.MotionDataset("in")}.items():
             with mocax.ChannelWriter(clips, key, "npy") as writer:
                 writer.add(5, "a")

@@ -69,10 +69,10 @@ from mocax.features.pybvh_ml import (
 )
 from mocax.features.spec import FeatureSpec
 from mocax.io.body_models import BodyModels
-from mocax.io.keypoint_files.ntu import ntu_labels
-from mocax.io.keypoint_files.pyskl import from_pyskl
+from mocax.io.estimators import from_pyskl
 from mocax.io.keypoints import from_keypoints
 from mocax.io.load import load
+from mocax.io.ntu import ntu_labels
 from mocax.io.save import save
 from mocax.io.smpl import from_smpl
 from mocax.kinematics.forward import forward_kinematics

@@ -1,13 +1,20 @@
-"""The `mocax` command."""
+"""The `mocax` command, and the cache that spares its next run from compiling again."""
 
 import io
+import os
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
+import jax
+import platformdirs
 import typer
 from typer.core import TyperGroup
 
-from mocax.cli import augment, convert, demo, inspect, prepare, preview
+from mocax.cli import inspect, preview, write
+
+MAX_CACHE_BYTES = 2**28
 
 
 class _Commands(TyperGroup):
@@ -23,11 +30,11 @@ app = typer.Typer(
 )
 for command in (
     inspect.inspect,
-    convert.convert,
-    augment.augment,
-    prepare.prepare,
+    write.convert,
+    write.augment,
+    write.prepare,
     preview.preview,
-    demo.demo,
+    preview.demo,
 ):
     app.command()(command)
 
@@ -39,7 +46,41 @@ def main() -> None:
 
 def run() -> None:
     """The installed command. It has the process to itself, so it may change JAX's settings."""
-    from mocax.cli.cache import use_compilation_cache
-
     use_compilation_cache()
     app()
+
+
+def use_compilation_cache() -> None:
+    """Switch on JAX's persistent cache. Whatever the user has set for it stays as it is."""
+    if not jax.config.values["jax_enable_compilation_cache"]:
+        return
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    folder = platformdirs.user_cache_path("mocax", appauthor=False) / "compiled"
+    if not _make_private(folder):
+        return
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_compilation_cache_max_size": MAX_CACHE_BYTES,
+        # By default JAX keeps only what took a second to compile, and a pipeline may take less.
+        "jax_persistent_cache_min_compile_time_secs": 0.0,
+    }
+    for name, value in settings.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
+
+
+def _make_private(folder: Path) -> bool:
+    """Whether `folder` is there, and only this user can write to it. It holds code that is run."""
+    # Without a home folder the path is relative, and would be made in the current one.
+    if not folder.is_absolute():
+        return False
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            return False
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True

@@ -1,12 +1,14 @@
 """What the commands share: their flags, and what they print."""
 
 import contextlib
+import fnmatch
 import functools
 import inspect
+import json
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +16,7 @@ import typer
 
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.base.messages import with_progress
+from mocax.data.reading.search import clip_name
 from mocax.io.body_models import GENDERS, BodyModels
 from mocax.io.formats import format_names
 from mocax.io.load import FILE_ERRORS, LoadOptions
@@ -53,7 +56,7 @@ def warnings_as_notes() -> Iterator[None]:
         _say_lines(f"note: {in_options(note.message)}")
 
 
-def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None]) -> int:
+def for_each_file(paths: Collection[Path], label: str, work: Callable[[Path], None]) -> int:
     """Do `work` on every file, whatever happens to the others. Returns how many went well."""
     done = 0
     for path in with_progress(paths, label):
@@ -70,7 +73,7 @@ def for_each_file(paths: Sequence[Path], label: str, work: Callable[[Path], None
     return done
 
 
-def finish(verb: str, done: int, paths: Sequence[Path]) -> None:
+def finish(verb: str, done: int, paths: Collection[Path]) -> None:
     say(f"{verb} {done} of {len(paths)} file{'s' * (len(paths) != 1)}")
     raise typer.Exit(0 if done == len(paths) else 1)
 
@@ -104,7 +107,7 @@ def _checked_fps(fps: float | None) -> float | None:
     return fps
 
 
-Source = Annotated[
+InputPath = Annotated[
     Path,
     typer.Argument(
         metavar="IN", help=f"A {format_names()} file, or a folder of them at any depth."
@@ -117,6 +120,20 @@ Fps = Annotated[
     typer.Option(
         callback=_checked_fps, help="The true frame rate of files that state a wrong one."
     ),
+]
+
+RIG_CHOICES = "a ready rig such as smpl22 or mixamo, or the rig of a file"
+
+JointMaps = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--joint-map",
+        metavar="[PATTERN=]FILE",
+        help="A JSON file of source joints and their target joints, for the clips that match.",
+    ),
+]
+FindFloor = Annotated[
+    bool, typer.Option(help="Move a retargeted clip to height 0 if its floor is elsewhere.")
 ]
 
 _TAKE_HELP = (
@@ -203,3 +220,40 @@ def _body_models(flags: list[str]) -> BodyModels:
             raise ValueError(f"each --body-models must be {'|'.join(GENDERS)}=FILE, got {flag!r}")
         paths[gender.lower()].append(path)
     return BodyModels(**paths)
+
+
+def parsed_joint_maps(flags: Sequence[str] | None) -> Callable[[str], Any] | None:
+    """A function from a clip's name to the map of the first flag that matches it, or None."""
+    if not flags:
+        return None
+    parts = (("*", x) if Path(x).is_file() else x.rpartition("=")[::2] for x in flags)
+    maps = [(clip_name(pattern or "*"), _read_joint_map(Path(file))) for pattern, file in parts]
+    return functools.partial(_first_match, maps)
+
+
+def require_rig(to: str | None, joint_maps: Sequence[str] | None) -> None:
+    if joint_maps and to is None:
+        raise ValueError("--joint-map is for retargeting; also pass --to with a rig")
+
+
+def _first_match(maps: Sequence[tuple[str, Any]], name: str) -> Any:
+    return next(
+        (x for pattern, x in maps if fnmatch.fnmatchcase(name.lower(), pattern.lower())), None
+    )
+
+
+def _read_joint_map(path: Path) -> dict[str, Any]:
+    try:
+        joints = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        raise ValueError(f"{path} is not a joint map in JSON: {error}") from None
+    if not isinstance(joints, dict):
+        raise ValueError(f'{path} must hold one object, such as {{"Hips": "pelvis", "Tail": null}}')
+    return joints
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    names = [name for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"it names {twice[0]!r} twice")
+    return dict(pairs)

@@ -1,7 +1,7 @@
 """`mocax inspect`: what mocax makes of some files, and what is wrong with them."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -10,18 +10,18 @@ import typer
 
 from mocax.augment.mirror import mirrored_skeleton
 from mocax.cli import console
-from mocax.cli.console import with_load_flags
-from mocax.cli.files import body_among, find_inputs
-from mocax.cli.people import inspect_people, keypoint_inputs
-from mocax.cli.retargeting import RIG_CHOICES, JointMaps, Retargeting
-from mocax.data.reading.folder import stacking_key
-from mocax.data.reading.repairs import find_jumps
+from mocax.cli.console import RIG_CHOICES, JointMaps, with_load_flags
+from mocax.cli.inputs import Inputs
+from mocax.data.reading.clips import find_jumps, keypoint_rig_name
+from mocax.data.reading.rigs import hierarchy_of
 from mocax.io.formats import format_names
-from mocax.io.load import LoadOptions, read
+from mocax.io.load import LoadOptions
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.scene import Scene
+from mocax.motion.tracks import CONFIDENCE
 from mocax.rigging.info import get_body_partitions
-from mocax.skeleton.compare import group_by_rig
+from mocax.skeleton.compare import group_by
 from mocax.skeleton.landmarks import get_feet
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import mirror_obstacle
@@ -44,7 +44,7 @@ class _Summary:
 def inspect(
     source: Annotated[
         Path,
-        typer.Argument(metavar="PATH", help=f"A {format_names()} file, keypoints, or a folder."),
+        typer.Argument(metavar="PATH", help=f"A {format_names()} file, or a folder."),
     ],
     to: Annotated[
         str, typer.Option(metavar="RIG", help=f"Show the joint map to {RIG_CHOICES}.")
@@ -55,23 +55,52 @@ def inspect(
 ) -> None:
     """Show each rig's joints, axes, pairs, parts, feet and joint map, and each file's problems."""
     with console.errors_end_the_command(), console.warnings_as_notes():
-        if clips := keypoint_inputs(source):
-            inspect_people(clips, loading)
-            return
-        paths = find_inputs(source)
-        retargeting = Retargeting(paths, source, to, joint_maps, loading)
-    summaries: dict[Path, _Summary] = {}
+        inputs = Inputs.find(source, loading)
+        inputs.retarget_to(to, joint_maps, find_floor=False)
+    summaries: list[_Summary] = []
 
     def work(path: Path) -> None:
-        recording = read(path, loading.for_file(path))
-        body = body_among(paths, path, recording, loading)
-        summaries[path] = _summarise(path, body, recording.takes)
+        motion, takes = inputs.read_with_takes(path)
+        if isinstance(motion, Scene):
+            _print(str(path), _scene_lines(motion, inputs.clips[path].file_format.name))
+        else:
+            summaries.append(_summarise(path, motion, takes))
 
-    done = console.for_each_file(paths, "Reading", work)
-    rigs = {path: summary.rig for path, summary in summaries.items()}
-    for group in group_by_rig(rigs, lambda x: (stacking_key(rigs[x]), rigs[x].lateral_axis)):
-        _report([summaries[path] for path in group], _joint_maps(retargeting, group))
-    console.finish("Read", done, paths)
+    def heading(summary: _Summary) -> Hashable:
+        """The vote tells the rigs apart. Files of one rig may still differ in what is printed."""
+        rig, label = summary.rig, inputs.rig_label(summary.path)
+        return label, hierarchy_of(rig), rig.lr_pairs, rig.world_up, rig.lateral_axis
+
+    done = console.for_each_file(inputs.clips, "Reading", work)
+    for group in group_by(summaries, heading):
+        first, others = group[0], len(group) - 1
+        maps = _joint_maps(inputs, [summary.path for summary in group])
+        lines = (*_timing(group), *_anatomy(first.rig), *maps, *_oddities(group))
+        _print(f"{first.path}" + f" and {others} more of the same rig" * (others > 0), lines)
+    console.finish("Read", done, inputs.clips)
+
+
+def _print(heading: str, lines: Iterable[tuple[str, str]]) -> None:
+    console.say(heading)
+    for label, text in lines:
+        console.say(f"  {label:<10}{text}")
+    console.say("")
+
+
+def _scene_lines(scene: Scene, format_name: str) -> Iterator[tuple[str, str]]:
+    rig = scene.skeleton
+    assert rig is not None
+    rate = f"{scene.fps:g} fps" if scene.fps else "an unknown rate; --fps gives it"
+    yield "format", f"{format_name}, {scene.dims}D"
+    yield "frames", f"{scene.frame_count}, at {rate}"
+    yield "rig", keypoint_rig_name(rig.joint_names) or f"{rig.num_joints} joints"
+    for is_present, scores in zip(scene.present, scene.track(CONFIDENCE), strict=True):
+        if (frames := np.flatnonzero(is_present)).size:
+            lost = np.mean(scores[frames] == 0)
+            span = f"{len(frames)} of the frames {frames[0]} to {frames[-1]}"
+            yield "person", f"in {span}, with {lost:.0%} of the joints missing"
+    if empty := np.count_nonzero(~scene.present.any(axis=0)):
+        yield "problem", f"nobody is in {empty} of the frames"
 
 
 def _summarise(path: Path, clip: MotionArrays, takes: tuple[str, ...]) -> _Summary:
@@ -80,14 +109,6 @@ def _summarise(path: Path, clip: MotionArrays, takes: tuple[str, ...]) -> _Summa
     moves = [] if clip.joint_trans is None else np.ptp(clip.joint_trans, axis=0).any(axis=-1)
     sliding = np.flatnonzero(moves).tolist()
     return _Summary(path, rig, clip.frame_count, clip.fps, takes, sliding, _find_problems(clip))
-
-
-def _report(summaries: Sequence[_Summary], maps: Iterable[tuple[str, str]]) -> None:
-    first, others = summaries[0], len(summaries) - 1
-    console.say(f"{first.path}" + f" and {others} more of the same rig" * (others > 0))
-    for label, text in (*_timing(summaries), *_anatomy(first.rig), *maps, *_oddities(summaries)):
-        console.say(f"  {label:<10}{text}")
-    console.say("")
 
 
 def _timing(summaries: Sequence[_Summary]) -> Iterator[tuple[str, str]]:
@@ -113,20 +134,21 @@ def _anatomy(rig: Skeleton) -> Iterator[tuple[str, str]]:
         yield "feet", "none found"
 
 
-def _joint_maps(retargeting: Retargeting, paths: Sequence[Path]) -> Iterable[tuple[str, str]]:
+def _joint_maps(inputs: Inputs, paths: Sequence[Path]) -> Iterable[tuple[str, str]]:
     """Each rig label and joint map that a dataset would give these files, once."""
-    lines, target = [], retargeting.target
+    assert inputs.pool is not None
+    lines, target = [], inputs.pool.target
     for path in paths:
         try:
-            route = retargeting.route(path)
+            pooled = inputs.pooled_rig(path)
         except ValueError as error:
             cause = console.in_options(error).removeprefix(f"{path}: ")
             lines.append(("map", f"none to {target.name}: {cause}"))
             continue
-        matches = route.retargeter.joint_map
+        matches = pooled.retargeter.joint_map
         entries = ", ".join(f"{own} -> {other}" for own, other in matches.items())
-        lines += [("rig", route.label), ("map", f"to {target.name}: {entries}")]
-        if rest := [x for x in route.skeleton.joint_names if x not in matches]:
+        lines += [("rig", pooled.label), ("map", f"to {target.name}: {entries}")]
+        if rest := [x for x in pooled.skeleton.joint_names if x not in matches]:
             lines.append(("unmatched", ", ".join(rest)))
     return dict.fromkeys(lines)
 

@@ -15,7 +15,7 @@ from mocax.data.channels.manifest import Channel, check_channel_name, directory_
 from mocax.data.channels.run import check_dependencies
 from mocax.data.dataset import MotionDataset
 from mocax.data.kinds import as_track, declared
-from mocax.data.reading.folder import clip_name
+from mocax.data.reading.search import clip_name
 from mocax.data.sample import MOTION, Sample
 
 

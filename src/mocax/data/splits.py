@@ -13,7 +13,7 @@ from mocax.base.checks import check_choice
 from mocax.base.messages import listed
 from mocax.data.copies import groups_with_copies
 from mocax.data.source import Source
-from mocax.io.keypoint_files.ntu import is_bad_sample, ntu_labels
+from mocax.io.ntu import is_bad_sample, ntu_labels
 
 T = TypeVar("T")
 _Cost = tuple[int, int, float]

@@ -35,7 +35,7 @@ _LONGEST_REMEMBERED = 2**18
 
 
 @dataclasses.dataclass(eq=False)
-class Node:
+class _Node:
     """A joint, or with no `name` an end site. `channels` maps names like "xrotation" to columns.
 
     Files with the same header share their nodes, so none may change once it is parsed.
@@ -49,8 +49,8 @@ class Node:
     adds_to_offset: bool = False
 
 
-class BvhText(NamedTuple):
-    nodes: tuple[Node, ...]
+class _BvhText(NamedTuple):
+    nodes: tuple[_Node, ...]
     declared_frames: int
     frame_time: float
     rows: np.ndarray
@@ -101,7 +101,7 @@ def has_hierarchy(text: str) -> bool:
     return _HIERARCHY.search(text) is not None
 
 
-def parse(text: str) -> BvhText:
+def parse(text: str) -> _BvhText:
     """The nodes in file order. Each ROOT has the parent -1."""
     if "," in text and _COMMA_IN_FRAME_TIME.search(text):
         # An exporter followed its user's locale, and 0,0333 can only be a decimal.
@@ -120,14 +120,14 @@ def parse(text: str) -> BvhText:
     if len(body) - 2 < frames:
         cause = f"the file is cut off after {len(body) - 2} of its {frames:.0f} frames"
         raise LineError(body[-1][0], cause)
-    return BvhText(nodes, int(frames), frame_time, _rows(body[2:], num_columns))
+    return _BvhText(nodes, int(frames), frame_time, _rows(body[2:], num_columns))
 
 
-def _header(text: str, first_line: int) -> tuple[tuple[Node, ...], int, int]:
+def _header(text: str, first_line: int) -> tuple[tuple[_Node, ...], int, int]:
     """Every tree up to MOTION, the number of channels, and the line that MOTION is on."""
     tokens = _Tokens(text.split("\n"), first_line)
     tokens.expect("HIERARCHY")
-    nodes: list[Node] = []
+    nodes: list[_Node] = []
     num_columns, keyword = 0, tokens.expect("ROOT")
     while keyword == "ROOT":
         num_columns = _tree(tokens, nodes, num_columns)
@@ -139,7 +139,7 @@ def _header(text: str, first_line: int) -> tuple[tuple[Node, ...], int, int]:
 _remembered_header = functools.lru_cache(maxsize=64)(_header)
 
 
-def _tree(tokens: _Tokens, nodes: list[Node], num_columns: int) -> int:
+def _tree(tokens: _Tokens, nodes: list[_Node], num_columns: int) -> int:
     current = _open(tokens, nodes, -1, is_joint=True)
     while current >= 0:
         node, word = nodes[current], tokens.take()
@@ -159,11 +159,11 @@ def _tree(tokens: _Tokens, nodes: list[Node], num_columns: int) -> int:
     return num_columns
 
 
-def _open(tokens: _Tokens, nodes: list[Node], parent: int, *, is_joint: bool) -> int:
+def _open(tokens: _Tokens, nodes: list[_Node], parent: int, *, is_joint: bool) -> int:
     if len(nodes) == MAX_NODES:
         raise tokens.fail(f"more than the limit of {MAX_NODES} joints and end sites")
     name = tokens.name()
-    nodes.append(Node(name if is_joint else None, parent))
+    nodes.append(_Node(name if is_joint else None, parent))
     return len(nodes) - 1
 
 
@@ -279,24 +279,26 @@ def _decoded(data: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "backslashreplace").read()
 
 
-def _without_anchors(text: BvhText) -> tuple[Node, ...]:
+def _without_anchors(text: _BvhText) -> tuple[_Node, ...]:
     """Merge each anchor that `save` wrote back into the sliding joint below it."""
     if not any(node.name and node.name.endswith(ANCHOR_SUFFIX) for node in text.nodes):
         return text.nodes
-    nodes: list[Node] = []
+    nodes: list[_Node] = []
     new_index = {-1: -1}
     for index, node in enumerate(text.nodes):
         if _is_anchored(text, index):
             anchor = nodes.pop()
-            node = Node(node.name, anchor.parent, anchor.offset, node.channels, adds_to_offset=True)
+            node = _Node(
+                node.name, anchor.parent, anchor.offset, node.channels, adds_to_offset=True
+            )
         else:
-            node = Node(node.name, new_index[node.parent], node.offset, node.channels)
+            node = _Node(node.name, new_index[node.parent], node.offset, node.channels)
         new_index[index] = len(nodes)
         nodes.append(node)
     return tuple(nodes)
 
 
-def _is_anchored(text: BvhText, index: int) -> bool:
+def _is_anchored(text: _BvhText, index: int) -> bool:
     """Whether the node's parent is its anchor, and no editor has since moved or extended that."""
     node, above = text.nodes[index], text.nodes[max(index - 1, 0)]
     return (
@@ -316,11 +318,11 @@ def _refuse_scaling(rows: np.ndarray, layout: _Layout) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _layout(nodes: tuple[Node, ...]) -> _Layout:
+def _layout(nodes: tuple[_Node, ...]) -> _Layout:
     has_world_root = sum(node.parent < 0 for node in nodes) > 1
     if has_world_root:
         below = (dataclasses.replace(node, parent=node.parent + 1) for node in nodes)
-        nodes = (Node("", -1, [0.0] * 3), *below)
+        nodes = (_Node("", -1, [0.0] * 3), *below)
     is_joint = np.array([node.name is not None for node in nodes])
     joints = [node for node in nodes if node.name is not None]
     orders = [_euler_order(joint) for joint in joints]
@@ -342,13 +344,13 @@ def _layout(nodes: tuple[Node, ...]) -> _Layout:
     )
 
 
-def _euler_order(joint: Node) -> str:
+def _euler_order(joint: _Node) -> str:
     """The joint's rotation axes in file order, then those it lacks, which stay at zero."""
     axes = [channel[0] for channel in joint.channels if channel.endswith("rotation")]
     return "".join(dict.fromkeys([*axes, *"zyx"])).upper()
 
 
-def _columns(joints: Sequence[Node], axes: Sequence[str], kind: str) -> np.ndarray:
+def _columns(joints: Sequence[_Node], axes: Sequence[str], kind: str) -> np.ndarray:
     return np.array(
         [
             [joint.channels.get(axis + kind, -1) for axis in order.lower()]

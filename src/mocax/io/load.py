@@ -1,9 +1,10 @@
-"""`mocax.load`."""
+"""`mocax.load`, and the options and steps of reading that datasets and commands share with it."""
 
+import contextlib
 import dataclasses
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,98 +13,41 @@ from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.body_models import BodyModels
-from mocax.io.bvh import starts_as_bvh
+from mocax.io.detections import Detections, NobodyError, rig_for, scene_of
 from mocax.io.extract import Extraction, on_rig
-from mocax.io.formats import FORMATS, Format, alternatives, format_names, format_of
-from mocax.io.people import find_people, holds_keypoints, load_people
+from mocax.io.formats import (
+    Condition,
+    Format,
+    StoredClip,
+    format_names,
+    has_keypoints,
+    has_rotations,
+    locate,
+)
 from mocax.io.recording import LineError, Recording, Request, body_of, rounded_rate
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import stack
-from mocax.motion.scene import Scene
+from mocax.motion.scene import Motion, Scene
 from mocax.motion.validation import box_of_size
 from mocax.rigging.infer import infer_rig, observed_up_axis
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, check_smpl_joints
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
-SUFFIXES = FORMATS.keys()
-MAX_BYTES = 2**30
 # What `load` raises for one file. The last is for a format whose extra is not installed.
 FILE_ERRORS = (OSError, ValueError, ModuleNotFoundError)
+
 # The options that only some formats take.
-_FORMAT_OPTIONS: dict[str, Callable[[Format], bool]] = {
+_APPLIES_TO: dict[str, Condition] = {
     "take": lambda x: x.has_takes,
-    "num_joints": lambda x: x.has_body_model,
-    "body_models": lambda x: x.has_body_model,
+    **dict.fromkeys(("num_joints", "body_models"), lambda x: x.has_body_model),
+    **dict.fromkeys(("root", "lr_pairs", "position_space", "position_centering"), has_rotations),
+    "up_axis": lambda x: x.keypoint_dims != 2,
+    "num_people": has_keypoints,
+    "image_size": lambda x: x.keypoint_dims == 2,
 }
-_KEYPOINT_OPTIONS = ("num_people", "image_size")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LoadOptions(Extraction):
-    """The options of `load`, which datasets and commands share. Creating them checks them."""
-
-    take: str | int | None = None
-    fps: float | None = None
-    root: str | int | None = None
-    up_axis: str | None = None
-    lr_pairs: Iterable[Any] | None = None
-    skeleton: Skeleton | None = None
-    num_joints: int | None = None
-    body_models: BodyModels | None = None
-    num_people: int | None = None
-    image_size: Any = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.fps is not None:
-            check_scalar("fps", self.fps, POSITIVE)
-        if self.up_axis is not None:
-            parse_axis(self.up_axis, "up_axis")
-        if self.skeleton is not None:
-            require_skeleton(self.skeleton, "skeleton")
-            if self.lr_pairs is not None:
-                raise ValueError("skeleton= brings its own pairs, so leave out lr_pairs=")
-        if self.num_joints is not None:
-            check_smpl_joints(self.num_joints)
-        if not isinstance(self.body_models, BodyModels | None):
-            raise TypeError(f"body_models must be a mocax.BodyModels, got {self.body_models!r}")
-        if self.num_people is not None:
-            check_count("num_people", self.num_people)
-        if self.image_size is not None:
-            box_of_size(self.image_size)
-
-    @classmethod
-    def picked_from(cls, values: Mapping[str, Any]) -> Self:
-        """The options named in `values`, which must hold them all and may hold more."""
-        return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
-
-    @property
-    def smpl_joints(self) -> int | None:
-        """How many of a body model's joints `num_joints` or `skeleton` asks for, if either does."""
-        own = self.skeleton.num_joints if self.skeleton else None
-        return self.num_joints or (own if own in SMPL_JOINT_COUNTS else None)
-
-    def for_file(self, path: Path) -> Self:
-        """The options for one file of many, without those that concern other formats."""
-        foreign: dict[str, Any] = dict.fromkeys(self.foreign_to(format_of(path)))
-        return dataclasses.replace(self, **foreign) if foreign else self
-
-    def foreign_to(self, file_format: Format) -> list[str]:
-        """The names of the options that are set, but that only other formats take."""
-        names = [name for name, applies in _FORMAT_OPTIONS.items() if not applies(file_format)]
-        return [name for name in names if getattr(self, name) is not None]
-
-    def rigged_body(self, recording: Recording) -> MotionArrays:
-        """The recorded body in float64, on `skeleton` or else on a rig inferred from it."""
-        clip = body_of(recording, self.root, self.skeleton)
-        if self.skeleton is not None:
-            if recording.conversion is not None:
-                clip = recording.conversion.undone(clip, self.skeleton)
-            return on_rig(clip, self.skeleton, self.up_axis)
-        if recording.is_rigged and self.lr_pairs is None:
-            return clip
-        return infer_rig(clip, up_axis=self.up_axis, lr_pairs=self.lr_pairs)
+# A folder may mix formats, so its files that have no use for these ignore them.
+_IGNORED_IN_FOLDERS = ("take", "num_joints", "body_models")
 
 
 def load(
@@ -171,61 +115,152 @@ def load(
         ((21, 6), (21, 3))
     """
     options = LoadOptions.picked_from(locals())
-    if holds_keypoints(Path(path)):
-        return load_people(find_people(Path(path)), vars(options))
-    recording = read(Path(path), options)
-    try:
+    return load_stored(locate(Path(path)), options)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LoadOptions(Extraction):
+    """The options of `load`, which datasets and commands share. Creating them checks them."""
+
+    take: str | int | None = None
+    fps: float | None = None
+    root: str | int | None = None
+    up_axis: str | None = None
+    lr_pairs: Iterable[Any] | None = None
+    skeleton: Skeleton | None = None
+    num_joints: int | None = None
+    body_models: BodyModels | None = None
+    num_people: int | None = None
+    image_size: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fps is not None:
+            check_scalar("fps", self.fps, POSITIVE)
+        if self.up_axis is not None:
+            parse_axis(self.up_axis, "up_axis")
+        if self.skeleton is not None:
+            require_skeleton(self.skeleton, "skeleton")
+            if self.lr_pairs is not None:
+                raise ValueError("skeleton= brings its own pairs, so leave out lr_pairs=")
+        if self.num_joints is not None:
+            check_smpl_joints(self.num_joints)
+        if not isinstance(self.body_models, BodyModels | None):
+            raise TypeError(f"body_models must be a mocax.BodyModels, got {self.body_models!r}")
+        if self.num_people is not None:
+            check_count("num_people", self.num_people)
+        if self.image_size is not None:
+            box_of_size(self.image_size)
+
+    @classmethod
+    def picked_from(cls, values: Mapping[str, Any]) -> Self:
+        """The options named in `values`, which must hold them all and may hold more."""
+        return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
+
+    @property
+    def smpl_joints(self) -> int | None:
+        """How many of a body model's joints `num_joints` or `skeleton` asks for, if either does."""
+        own = self.skeleton.num_joints if self.skeleton else None
+        return self.num_joints or (own if own in SMPL_JOINT_COUNTS else None)
+
+    def for_format(self, file_format: Format) -> Self:
+        """The options for one file of many, without those that concern other formats."""
+        unused = [x for x in self.foreign_to(file_format) if x in _IGNORED_IN_FOLDERS]
+        cleared: dict[str, Any] = dict.fromkeys(unused)
+        return dataclasses.replace(self, **cleared) if cleared else self
+
+    def foreign_to(self, file_format: Format) -> list[str]:
+        """The names of the options that are set, but that only other formats take."""
+        return [x for x in _APPLIES_TO if self._is_set(x) and not _APPLIES_TO[x](file_format)]
+
+    def scene(self, detected: Detections) -> Scene:
+        """The people that were detected, on `skeleton` or else on the format's own rig."""
+        rig = rig_for(detected, self.skeleton, self.up_axis)
+        return scene_of(detected, rig, self.num_people, self.image_size, self.dtype)
+
+    def rigged_body(self, recording: Recording) -> MotionArrays:
+        """The recorded body in float64, on `skeleton` or else on a rig inferred from it."""
+        clip = body_of(recording, self.root, self.skeleton)
+        if self.skeleton is not None:
+            if recording.conversion is not None:
+                clip = recording.conversion.undone(clip, self.skeleton)
+            return on_rig(clip, self.skeleton, self.up_axis)
+        if recording.is_rigged and self.lr_pairs is None:
+            return clip
+        return infer_rig(clip, up_axis=self.up_axis, lr_pairs=self.lr_pairs)
+
+    def _is_set(self, name: str) -> bool:
+        value, default = getattr(self, name), getattr(LoadOptions, name)
+        return value is not None and (default is None or value != default)
+
+
+def load_stored(stored: StoredClip, options: LoadOptions) -> Motion:
+    """What `load` gives. It raises `NobodyError` for keypoints in which nobody is ever seen."""
+    recording = read(stored, options)
+    with errors_naming(stored):
+        if isinstance(recording, Detections):
+            return options.scene(recording)
         if recording.characters:
-            return _scene_of(recording, options)
+            return _saved_scene(recording, options)
         return options.apply(options.rigged_body(recording))
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(stored: StoredClip) -> bytes:
     """The file's content, for a caller that needs it besides what `read` makes of it."""
-    _refuse_large(path)
-    return path.read_bytes()
+    with errors_naming(stored):
+        _refuse_large(stored)
+    return stored.path.read_bytes()
 
 
 def read(
-    path: Path, options: LoadOptions, data: bytes | None = None, *, motion_only: bool = False
-) -> Recording:
+    stored: StoredClip,
+    options: LoadOptions,
+    data: bytes | None = None,
+    *,
+    motion_only: bool = False,
+    checks_up_axis: bool = False,
+) -> Recording | Detections:
     """The chosen take, with `options.fps` in place of the file's rate. Errors name the file.
 
-    `data` is what `read_bytes` gave, if it was called.
+    `data` is what `read_bytes` gave, if it was called. The keywords are those of a `Request`.
     """
-    if holds_keypoints(path):
-        kind = find_people(path).file_format.name
-        raise ValueError(f"{path}: this needs rotations, and {kind} files hold only keypoints")
-    if data is None:
-        _refuse_large(path)
-    fps = rounded_rate(options.fps)
-    try:
-        recording = _read_in_its_format(path, options, fps, data, motion_only)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"{path}: {error}", name=error.name) from None
-    except LineError as error:
-        raise ValueError(f"{path}, {error}") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    return recording if fps is None else recording._replace(clip=recording.clip.replace(fps=fps))
+    file_format = stored.file_format
+    request = Request(
+        take=options.take if isinstance(options.take, str | None) else operator.index(options.take),
+        fps=rounded_rate(options.fps),
+        data=data,
+        files=stored.files,
+        root=options.root,
+        up_axis=options.up_axis,
+        checks_up_axis=checks_up_axis,
+        num_joints=options.smpl_joints,
+        body_models=options.body_models,
+        motion_only=motion_only,
+    )
+    with errors_naming(stored):
+        for name in options.foreign_to(file_format):
+            raise ValueError(
+                f"{name}= does not apply to {file_format.name} files, "
+                f"only to {format_names(_APPLIES_TO[name])}"
+            )
+        if data is None:
+            _refuse_large(stored)
+        recording = file_format.read(stored.path, request)
+    if request.fps is None:
+        return recording
+    if isinstance(recording, Detections):
+        return recording._replace(fps=request.fps)
+    return recording._replace(clip=recording.clip.replace(fps=request.fps))
 
 
-def confirm_up_axis(path: Path, body: MotionArrays, options: LoadOptions) -> None:
-    """Refuse a file whose motion shows another up axis than `options` give to many files at once.
+def confirm_up_axis(recording: Recording, body: MotionArrays, up_axis: str) -> None:
+    """Refuse a file whose motion shows another up axis than was given to many files at once.
 
-    Either may be right: the files may be mixed, or this one may show someone lying down.
+    Either may be right: the files may be mixed, or this one may show someone lying down. The file
+    must have been read with `checks_up_axis`.
     """
-    if options.up_axis is None:
-        return
-    given = str(parse_axis(options.up_axis))
-    if format_of(path).has_body_model:
-        # Its reader infers the axis, which needs no bones, but only if it is given none.
-        unassisted = dataclasses.replace(options, up_axis=None)
-        shown = read(path, unassisted, motion_only=True).rig.world_up
-    else:
-        shown = observed_up_axis(body, given)
+    given = str(parse_axis(up_axis))
+    shown = recording.shown_up if recording.is_rigged else observed_up_axis(body, given)
     if shown not in (None, given):
         raise ValueError(
             f"its motion shows that {shown} is up, but up_axis= gives {given} to all the files; "
@@ -233,7 +268,7 @@ def confirm_up_axis(path: Path, body: MotionArrays, options: LoadOptions) -> Non
         )
 
 
-def _scene_of(recording: Recording, options: LoadOptions) -> Scene:
+def _saved_scene(recording: Recording, options: LoadOptions) -> Scene:
     """The file's characters on one rig, whose joint names lack the prefix of each person."""
     roots, present = zip(*recording.characters, strict=True)
     if options.skeleton is None:
@@ -250,35 +285,21 @@ def _scene_of(recording: Recording, options: LoadOptions) -> Scene:
     return Scene(stack(people), None if np.all(present) else np.array(present))
 
 
-def _refuse_large(path: Path) -> None:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+def _refuse_large(stored: StoredClip) -> None:
+    limit = stored.file_format.max_bytes
+    if sum(path.stat().st_size for path in stored.files) > limit:
+        raise ValueError(f"larger than the limit of {limit // 2**20} MiB")
 
 
-def _read_in_its_format(
-    path: Path, options: LoadOptions, fps: float | None, data: bytes | None, motion_only: bool
-) -> Recording:
-    if path.suffix.lower() in {".npy", ".pkl"} - SUFFIXES:
-        raise ValueError(
-            f"load reads {format_names()} files; for arrays, use from_smpl or from_keypoints"
-        )
-    # A pipe can be read only once.
-    if path.suffix.lower() not in SUFFIXES and path.is_file() and not starts_as_bvh(path):
-        suffix = f"the unknown suffix {path.suffix!r}" if path.suffix else "no suffix"
-        raise ValueError(
-            f"it has {suffix}, and is not BVH text in UTF-8; "
-            f"{format_names()} files must end in {alternatives(SUFFIXES)}"
-        )
-    file_format = format_of(path)
-    if given := [name for name in _KEYPOINT_OPTIONS if getattr(options, name) is not None]:
-        raise ValueError(f"{given[0]}= is for keypoints, and {file_format.name} files hold none")
-    for name in options.foreign_to(file_format):
-        cause = "hold just one" if name == "take" else "have joints and bones of their own"
-        raise ValueError(
-            f"{name}= is for {format_names(_FORMAT_OPTIONS[name])}, "
-            f"and {file_format.name} files {cause}"
-        )
-    take = options.take if isinstance(options.take, str | None) else operator.index(options.take)
-    joints, models = options.smpl_joints, options.body_models
-    request = Request(take, fps, data, options.root, options.up_axis, joints, models, motion_only)
-    return file_format.read(path, request)
+@contextlib.contextmanager
+def errors_naming(stored: StoredClip) -> Iterator[None]:
+    """Put the clip's path before the message of an error."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"{stored.path}: {error}", name=error.name) from None
+    except ValueError as error:
+        kind = NobodyError if isinstance(error, NobodyError) else ValueError
+        video = "" if stored.video is None else f", video {stored.video!r}"
+        separator = "," if isinstance(error, LineError) else ":"
+        raise kind(f"{stored.path}{video}{separator} {error}") from None

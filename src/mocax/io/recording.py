@@ -80,7 +80,7 @@ def _is_shortened(exact: float, written: Decimal) -> bool:
 _PROP_JOINTS = 3
 
 
-class Hierarchy(NamedTuple):
+class _Hierarchy(NamedTuple):
     """A file's joints. The last two fields are those of a `Recording`."""
 
     names: tuple[str, ...]
@@ -90,7 +90,7 @@ class Hierarchy(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def find_characters(file: Hierarchy) -> tuple[tuple[int, ...], ...]:
+def _find_characters(file: _Hierarchy) -> tuple[tuple[int, ...], ...]:
     """The top joints of each character: that of its body, then any others of its armature."""
     children, sizes = children_of(file.parents), subtree_sizes(file.parents)
     tops = sorted(children[0], key=lambda top: -sizes[top]) if file.has_world_root else [0]
@@ -109,7 +109,7 @@ def find_characters(file: Hierarchy) -> tuple[tuple[int, ...], ...]:
     return tuple((body, *(x for x in others if _share_armature(file, x, body))) for body in bodies)
 
 
-def _is_another_character(file: Hierarchy, top: int, bodies: list[int]) -> bool:
+def _is_another_character(file: _Hierarchy, top: int, bodies: list[int]) -> bool:
     if _repeats(file, top, bodies[0]) or _has_four_limbs(file, top):
         return True
     if named_side(file.names[top]):
@@ -120,11 +120,11 @@ def _is_another_character(file: Hierarchy, top: int, bodies: list[int]) -> bool:
     return _has_two_pairs_of_limbs(_parents_below(file, top))
 
 
-def _share_armature(file: Hierarchy, joint: int, other: int) -> bool:
+def _share_armature(file: _Hierarchy, joint: int, other: int) -> bool:
     return bool(file.armatures) and file.armatures[joint] == file.armatures[other]
 
 
-def _repeats(file: Hierarchy, top: int, main: int) -> bool:
+def _repeats(file: _Hierarchy, top: int, main: int) -> bool:
     """Whether a tree repeats the `main` one, by name or in shape."""
     bare, parents = bare_names(file.names), _parents_below(file, top)
     # Joints that had no names differ only in their numbers.
@@ -133,7 +133,7 @@ def _repeats(file: Hierarchy, top: int, main: int) -> bool:
     return bare[top] == bare[main] or (is_numbered_alike and is_copy)
 
 
-def _has_four_limbs(file: Hierarchy, top: int) -> bool:
+def _has_four_limbs(file: _Hierarchy, top: int) -> bool:
     """Whether the names below `top` are those of two arms and two legs."""
     names = tuple(file.names[joint] for joint in depth_first(file.parents, top))
     body = Body(names, _parents_below(file, top))
@@ -147,7 +147,7 @@ def _has_two_pairs_of_limbs(parents: tuple[int, ...]) -> bool:
     return sum(len({*lengths}) < len(lengths) for lengths in limbs) >= 2
 
 
-def _parents_below(file: Hierarchy, top: int) -> tuple[int, ...]:
+def _parents_below(file: _Hierarchy, top: int) -> tuple[int, ...]:
     """The tree of `top` and its descendants, numbered depth first."""
     place = {old: new for new, old in enumerate(depth_first(file.parents, top))}
     return tuple(place.get(file.parents[joint], -1) for joint in place)
@@ -251,8 +251,11 @@ class Request(NamedTuple):
         fps: The rate that the clip will be given, or None for the file's own. It matters only to
             a reader that must choose the times at which it samples curves.
         data: The file's content, if the caller has read it already.
+        files: For a format with a file for each frame, the clip's files.
         root: The joint that will be the root, so that a reader can prefer the takes that move it.
         up_axis: The axis that the clip will be given, which spares a reader from inferring one.
+        checks_up_axis: Whether the caller will compare `up_axis` with what the motion shows. A
+            reader that gives a known rig must then infer the axis all the same, as `shown_up`.
         num_joints: How many of a body model's joints to keep, or None for all.
         body_models: The user's models, which give a body model's bones.
         motion_only: Leave out the tracks, which a folder's files need not have alike.
@@ -261,8 +264,10 @@ class Request(NamedTuple):
     take: str | int | None = None
     fps: float | None = None
     data: bytes | None = None
+    files: Sequence[Path] = ()
     root: str | int | None = None
     up_axis: str | None = None
+    checks_up_axis: bool = False
     num_joints: int | None = None
     body_models: BodyModels | None = None
     motion_only: bool = False
@@ -299,6 +304,7 @@ class Recording(NamedTuple):
         takes: The names of all takes in the file.
         is_rigged: Whether `clip` is already a body on a known rig, which may have no bones. It
             then has no `joint_trans`.
+        shown_up: For such a body, the up axis that its motion shows, if the request checks that.
         side_data: Whatever else than the file it was made from, so that a dataset sees a change.
         convention: What else than their rig files must share to be taken for one collection.
         conversion: What `save` changed to suit the format, if it wrote the file.
@@ -311,6 +317,7 @@ class Recording(NamedTuple):
     has_world_root: bool = False
     takes: tuple[str, ...] = ()
     is_rigged: bool = False
+    shown_up: str | None = None
     side_data: tuple[bytes, ...] = ()
     convention: tuple[object, ...] = ()
     conversion: Conversion | None = None
@@ -380,8 +387,8 @@ def _with_side_branches(recording: Recording, root: int) -> list[int]:
 
 def _characters(recording: Recording) -> tuple[tuple[int, ...], ...]:
     rig = recording.rig
-    return find_characters(
-        Hierarchy(rig.joint_names, rig.parents, recording.has_world_root, recording.armatures)
+    return _find_characters(
+        _Hierarchy(rig.joint_names, rig.parents, recording.has_world_root, recording.armatures)
     )
 
 

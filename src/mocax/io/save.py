@@ -8,7 +8,7 @@ import jax
 
 from mocax.io.export import require_exportable
 from mocax.io.files import atomic_write
-from mocax.io.formats import FORMATS, Format, alternatives, format_names, writable_suffixes
+from mocax.io.formats import Format, alternatives, format_to_write
 from mocax.motion import resolve
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.retargeting.fit import fit_rotations
@@ -44,12 +44,8 @@ def save(
         >>> mocax.load("mirrored.glb").frame_count == clip.frame_count
         True
     """
-    file_format = FORMATS.get(Path(path).suffix.lower())
-    if file_format is None or file_format.write is None:
-        raise ValueError(
-            f"save writes {format_names(lambda x: x.write)}, so the path must end in "
-            f"{alternatives(writable_suffixes())}; got {path}"
-        )
+    file_format = format_to_write(Path(path))
+    assert file_format.write is not None
     options = {name: value for name, value in options.items() if value is not None}
     _check_options(file_format, options)
     clip = _with_rotations(clip)

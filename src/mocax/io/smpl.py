@@ -47,8 +47,6 @@ from mocax.skeleton.ready import (
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import bare_names
 
-# --- Clips from SMPL, SMPL-H and SMPL-X poses.
-
 # What `save` adds to AMASS's keys.
 SAVED_OFFSETS, SAVED_UP_AXIS = "mocax_offsets", "mocax_up_axis"
 
@@ -123,8 +121,12 @@ def read_smpl(path: Path, request: Request) -> Recording:
     clip = _clip_of(take, request)
     assert clip.skeleton is not None
     bones = () if clip.skeleton.offsets is None else (clip.skeleton.offsets.tobytes(),)
+    shown = None
+    if request.checks_up_axis:
+        shown = _own_up_axis(take, np.asarray(clip.joint_rot), np.asarray(clip.root_pos))
     # Unrelated data sets share these joints, and each has a floor of its own.
-    return Recording(clip, is_rigged=True, side_data=bones, convention=(take.family, take.usual_up))
+    convention = take.family, take.usual_up
+    return Recording(clip, is_rigged=True, shown_up=shown, side_data=bones, convention=convention)
 
 
 def holds_poses(path: Path) -> bool | None:
@@ -137,7 +139,7 @@ def holds_poses(path: Path) -> bool | None:
 
 
 @functools.cache
-def rows_in(family: int, num_joints: int) -> list[int]:
+def _rows_in(family: int, num_joints: int) -> list[int]:
     """Where the joints of the rig of `num_joints` are among the `family` joints of another."""
     ours, theirs = (_bare_rig(count).joint_names for count in (num_joints, family))
     shared = [theirs.index(name) for name in ours if name in theirs]
@@ -149,7 +151,7 @@ def rows_in(family: int, num_joints: int) -> list[int]:
     return shared
 
 
-def shared_joints(count: int, other: int) -> int:
+def _shared_joints(count: int, other: int) -> int:
     """The joint count of the largest rig that lies within both of two others."""
     return count if count == other else 52 if min(count, other) == 52 else 22
 
@@ -168,15 +170,14 @@ def _clip_of(take: Parameters, request: Request, bones: np.ndarray | None = None
     elif is_average_pelvis(bones[0]):
         bones = np.vstack([usual_pelvis(take.family), bones[1:]])
     stored = poses.shape[1]
-    count = request.num_joints or (stored if bones is None else shared_joints(stored, len(bones)))
-    rows = rows_in(stored, count)
+    count = request.num_joints or (stored if bones is None else _shared_joints(stored, len(bones)))
+    rows = _rows_in(stored, count)
     kept = poses[:, :count] if rows[-1] == count - 1 else poses.take(rows, axis=1)
     rotations = finite_array(np.ascontiguousarray(kept), "poses")
     # SMPL turns the body about its pelvis, which rests a little below the model's origin.
     pelvis = usual_pelvis(take.family) if bones is None else bones[0]
     path = trans + pelvis
-    up = request.up_axis or _saved_up_axis(take.others)
-    up = up or _infer_up_axis(rotations, path, take)
+    up = request.up_axis or _own_up_axis(take, rotations, path)
     if take.stated_family is None and bones is not None and len(bones) in FAMILIES:
         take = take._replace(stated_family=len(bones))
     rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
@@ -185,7 +186,7 @@ def _clip_of(take: Parameters, request: Request, bones: np.ndarray | None = None
     return MotionArrays(
         root_pos=path,
         joint_rot=rotations,
-        skeleton=rig if bones is None else rig.replace(offsets=bones[rows_in(len(bones), count)]),
+        skeleton=rig if bones is None else rig.replace(offsets=bones[_rows_in(len(bones), count)]),
         tracks={} if request.motion_only else model_tracks(take, pelvis),
         representation="axisangle",
         fps=rounded_rate(fps),
@@ -221,8 +222,10 @@ def _joint_rows(value: Any, name: str) -> np.ndarray:
     return rows
 
 
-def _saved_up_axis(keys: Mapping[str, Any]) -> str | None:
-    return str(keys[SAVED_UP_AXIS]) if SAVED_UP_AXIS in keys else None
+def _own_up_axis(take: Parameters, poses: np.ndarray, pelvis: np.ndarray) -> str | None:
+    """The up axis that `save` noted in the file, or else the one that the motion shows."""
+    saved = str(take.others[SAVED_UP_AXIS]) if SAVED_UP_AXIS in take.others else None
+    return saved or _infer_up_axis(poses, pelvis, take)
 
 
 def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: Parameters) -> str | None:
@@ -299,9 +302,9 @@ def write_smpl(
     facts = facts if family == usual else None
     body, bones = _in_metres(convert_arrays(in_float64(clip), to_repr="axisangle"), order, unit)
     poses = np.zeros((clip.frame_count, family, 3))
-    shared = shared_joints(family, len(order))
-    joints = np.take(order, rows_in(len(order), shared))
-    poses[:, rows_in(family, shared)] = np.asarray(body.joint_rot)[:, joints]
+    shared = _shared_joints(family, len(order))
+    joints = np.take(order, _rows_in(len(order), shared))
+    poses[:, _rows_in(family, shared)] = np.asarray(body.joint_rot)[:, joints]
     pelvis = facts.pelvis if facts else _pelvis(None if betas is None else bones, family)
     trans = np.asarray(body.root_pos) - pelvis
     arrays: dict[str, Any] = {"poses": poses.reshape(len(poses), -1), "trans": trans, **_MEAN_BODY}

@@ -13,17 +13,15 @@ import numpy as np
 from mocax.data.corpus.file import HEADER, Entries, read_corpus, write_corpus
 from mocax.data.corpus.peer import HDF5_SUFFIXES, read_peer
 from mocax.data.corpus.samples import Sorter
-from mocax.data.reading.folder import find_clip_files
-from mocax.data.reading.keypoint_folder import named_keypoint_clips, survey_of
 from mocax.data.reading.labels import Classes, Labels, with_encoding
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.route import target_files
-from mocax.data.reading.survey import HOME
+from mocax.data.reading.pool import target_files
+from mocax.data.reading.search import find_clip_files
+from mocax.data.reading.sources import HOME, FolderReader
 from mocax.data.sample import Sample
 from mocax.data.source import Source
 from mocax.io.files import InputFiles, atomic_write, sole_writer
-from mocax.io.formats import keypoint_suffixes
-from mocax.io.load import SUFFIXES
+from mocax.io.formats import format_suffixes, has_rotations
 from mocax.motion.scene import clips_of
 from mocax.motion.validation import SPACES
 
@@ -115,16 +113,12 @@ def preprocess_directory(
     if path.exists():
         label_files = [Path(labels)] if isinstance(labels, str | os.PathLike) else []
         others = [*label_files, *target_files(reading.target_skeleton)]
-        if path.suffix.lower() in keypoint_suffixes():
-            others += [
-                x for clip in named_keypoint_clips(Path(folder)).values() for x in clip.files
-            ]
         InputFiles([*find_clip_files(Path(folder)), *others]).refuse_to_replace(path)
     _refuse_existing(path, overwrite)
-    survey = survey_of(Path(folder), with_encoding(labels, encoding), classes, reading)
-    entries: Entries = ((clip, {}) for clip in survey)
-    more = {"center_root": reading.center_root, **survey.pooling}
-    return _write(path, overwrite, entries, lambda: survey.source(()), more)
+    reader = FolderReader(Path(folder), with_encoding(labels, encoding), classes, reading)
+    entries: Entries = ((clip, {}) for clip in reader)
+    more = {"center_root": reading.center_root, **reader.pooling}
+    return _write(path, overwrite, entries, lambda: reader.source(()), more)
 
 
 def prepare_samples(
@@ -143,7 +137,10 @@ def prepare_samples(
 
 def _check_name(path: Path) -> None:
     # SMPL files share the usual suffix, and a folder search tells the two apart by their keys.
-    if path.suffix.lower() in {*HDF5_SUFFIXES, *SUFFIXES, ".csv"} - {".npz"} or path.is_dir():
+    if (
+        path.suffix.lower() in {*HDF5_SUFFIXES, *format_suffixes(has_rotations), ".csv"} - {".npz"}
+        or path.is_dir()
+    ):
         raise ValueError(f"{path} does not suit a prepared file; use a name such as train.npz")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mocax.data.corpus.records import encoded, layout_of
 from mocax.data.kinds import ChannelKind, check_numbers
-from mocax.data.reading.memory import rig_of
+from mocax.data.reading.sources import rig_of
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source, Unpaired
 from mocax.motion import resolve

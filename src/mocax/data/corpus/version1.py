@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from mocax.data.reading.reader import UNIT_GAP
+from mocax.data.reading.sources import UNIT_GAP
 from mocax.skeleton.skeleton import Skeleton
 
 

@@ -14,11 +14,16 @@ from mocax.data.dataset.batching import Batching
 from mocax.data.dataset.deriving import Deriving
 from mocax.data.dataset.storing import Storing
 from mocax.data.humanml3d import read_humanml3d
-from mocax.data.reading.keypoint_folder import DATASET_PEOPLE, survey_of
+from mocax.data.reading.clips import DATASET_PEOPLE
 from mocax.data.reading.labels import Classes, Labels, with_classes, with_encoding
-from mocax.data.reading.memory import Annotations, source_of_annotations, source_of_clips
 from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.survey import HOME, read_folder
+from mocax.data.reading.sources import (
+    HOME,
+    Annotations,
+    source_of_annotations,
+    source_of_clips,
+    source_of_folder,
+)
 from mocax.features.describe import DEFAULT_STREAMS
 from mocax.features.spec import FeatureSpec
 from mocax.motion.scene import Motion
@@ -102,8 +107,8 @@ class MotionDataset(Deriving, Storing, Batching):
         **options: Any,
     ) -> None:
         labels = with_encoding(labels, encoding)
-        survey = survey_of(Path(folder), labels, classes, ReadOptions(**options))
-        self._open(Store(read_folder(survey)), keys, seed)
+        source = source_of_folder(Path(folder), labels, classes, ReadOptions(**options))
+        self._open(Store(source), keys, seed)
 
     @classmethod
     def from_clips(

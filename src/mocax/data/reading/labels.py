@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from mocax.base.messages import listed
-from mocax.data.reading.folder import ClipFinder, clip_name
+from mocax.data.reading.search import clip_name
 from mocax.data.sample import MOTION
 from mocax.data.source import Source
-from mocax.io.load import SUFFIXES
+from mocax.io.formats import format_suffixes, has_rotations
 
 # --- Reading label, caption and list files, and other files of limited size, in one piece.
 
@@ -77,7 +77,7 @@ _FORMATTED = re.compile(
 _MISSING = re.compile(r"n\.?/?a\.?|nan|null|none|unknown|missing|#.*|\W+", re.I)
 
 
-def parse_column(
+def _parse_column(
     title: str, cells: Mapping[int, str], delimiter: str, needed: Container[int]
 ) -> Mapping[int, Any]:
     """The `cells`, by line, as numbers if at least half of their values look like numbers.
@@ -142,7 +142,7 @@ def classify(
     return columns | spelt, classes
 
 
-def warn_of_lookalikes(rows: Iterable[Mapping[str, Any]], path: object) -> None:
+def _warn_of_lookalikes(rows: Iterable[Mapping[str, Any]], path: object) -> None:
     """Name two strings that are kept apart only because their encoding is a guess."""
     firsts: dict[tuple[str, str], str] = {}
     for channel, text in (x for row in rows for x in row.items() if isinstance(x[1], Guessed)):
@@ -269,13 +269,14 @@ def label_rows(
     labels: Labels | None,
     names: Sequence[str],
     others: Iterable[str] = (),
-    suffixes: Collection[str] = SUFFIXES,
+    suffixes: Collection[str] | None = None,
 ) -> Rows:
     """Every row of `labels`: also those of clips beyond `names`, such as the folder's `others`."""
     if labels is None:
         return {name: {} for name in names}
     if isinstance(labels, str | os.PathLike):
-        return _read_csv(labels, ClipFinder(names, others, suffixes), names)
+        suffixes = suffixes or format_suffixes(has_rotations)
+        return _read_csv(labels, _ClipFinder(names, others, suffixes), names)
     values = {name: labels(name) if callable(labels) else labels.get(name) for name in names}
     for name in others if callable(labels) else labels:
         # A function need not cope with the files that were filtered out.
@@ -300,7 +301,38 @@ def in_label_file(labels: object) -> str:
     return f" in {labels}" if isinstance(labels, str | os.PathLike) else ""
 
 
-def _read_csv(path: str | os.PathLike[str], find: ClipFinder, names: Sequence[str]) -> Rows:
+class _ClipFinder:
+    """The clip that a text means: by its path, in any letter case, or by a file name of its own.
+
+    `others` are the clips that were filtered out. Their paths never stand for one of `names`.
+    """
+
+    def __init__(
+        self, names: Sequence[str], others: Iterable[str], suffixes: Collection[str]
+    ) -> None:
+        self._suffixes = suffixes
+        self._names: dict[str, str] = {}
+        others = list(others)
+        for spell in (lambda name: name.casefold().rpartition("/")[2], str.casefold):
+            for group in (others, names):
+                counts = Counter(map(spell, group))
+                self._names = {x: name for x, name in self._names.items() if x not in counts}
+                self._names |= {spell(name): name for name in group if counts[spell(name)] == 1}
+        self._names |= {name: name for name in (*others, *names)}
+
+    def __call__(self, text: str) -> str | None:
+        path = text.replace("\\", "/")
+        # Clips from memory may have been named after their files, suffix and all.
+        texts = clip_name(path, self._suffixes), path
+        spellings = (y for x in texts for y in (x, x.casefold()))
+        return next(filter(None, map(self._names.get, spellings)), None)
+
+    def is_clip(self, text: str) -> bool:
+        """Whether it names a clip, here or elsewhere."""
+        return text.lower().endswith(tuple(self._suffixes)) or self(text) is not None
+
+
+def _read_csv(path: str | os.PathLike[str], find: _ClipFinder, names: Sequence[str]) -> Rows:
     text = read_text(path, MAX_BYTES, path.encoding if isinstance(path, _EncodedFile) else None)
     try:
         rows = _parse_csv(unicodedata.normalize("NFC", text), find, set(names))
@@ -312,11 +344,11 @@ def _read_csv(path: str | os.PathLike[str], find: ClipFinder, names: Sequence[st
     if isinstance(text, Guessed):
         for row in rows.values():
             row |= {title: Guessed(x) for title, x in row.items() if isinstance(x, str)}
-        warn_of_lookalikes(rows.values(), path)
+        _warn_of_lookalikes(rows.values(), path)
     return rows
 
 
-def _parse_csv(text: str, find: ClipFinder, wanted: set[str]) -> Rows:
+def _parse_csv(text: str, find: _ClipFinder, wanted: set[str]) -> Rows:
     tables = {delimiter: _lines(text, delimiter) for delimiter in "\t;|,"}
     delimiter = max(tables, key=lambda delimiter: len(tables[delimiter]))
     titles, body = _split_header(tables[delimiter], find)
@@ -331,7 +363,7 @@ def _parse_csv(text: str, find: ClipFinder, wanted: set[str]) -> Rows:
     rows: Rows = {}
     for i in (i for i, title in enumerate(titles) if title and i != own):
         cells = {line: cell for line, cell in columns[i].items() if line in names}
-        for line, value in parse_column(titles[i], cells, delimiter, needed).items():
+        for line, value in _parse_column(titles[i], cells, delimiter, needed).items():
             first = rows.setdefault(names[line], {}).setdefault(titles[i], value)
             if first != value and line in needed:
                 raise ValueError(
@@ -348,7 +380,7 @@ def _lines(text: str, delimiter: str) -> dict[int, list[str]]:
 
 
 def _split_header(
-    lines: dict[int, list[str]], find: ClipFinder
+    lines: dict[int, list[str]], find: _ClipFinder
 ) -> tuple[list[str], dict[int, list[str]]]:
     """The columns' titles and the rows below them. A title may stand above the header."""
     ranks = {}
@@ -372,12 +404,12 @@ def _split_header(
     return titles, {n: row for n, row in lines.items() if n > start and row != lines[start]}
 
 
-def _names_other_arrays(cells: Iterable[str], find: ClipFinder) -> bool:
+def _names_other_arrays(cells: Iterable[str], find: _ClipFinder) -> bool:
     """Whether a column lists files such as features/walk.npz, which share SMPL's suffix."""
     return all(cell.lower().endswith(".npz") and not find(cell) for cell in cells if cell)
 
 
-def _name_column(titles: list[str], columns: list[dict[int, str]], find: ClipFinder) -> int:
+def _name_column(titles: list[str], columns: list[dict[int, str]], find: _ClipFinder) -> int:
     """The titles decide, since row numbers and labels can look like the names of clips."""
     titled = [i for i, title in enumerate(titles) if _FILE_TITLE.fullmatch(title)]
     allowed = titled or [i for i, title in enumerate(titles) if title not in _LABEL_TITLES]

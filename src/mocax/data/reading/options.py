@@ -1,22 +1,20 @@
-"""How a folder is read."""
+"""The options with which a folder is read, and what they come to for each of its clips."""
 
-import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from mocax.base.arrays import default_float
 from mocax.base.checks import POSITIVE, check_count, check_scalar
-from mocax.io.formats import format_of
+from mocax.io.formats import StoredClip
 from mocax.io.load import LoadOptions
 from mocax.io.recording import Take
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.landmarks import metres_in
-from mocax.skeleton.skeleton import Skeleton
 
 # Every family of SMPL has these joints, so that a folder may mix them.
-_BODY = 22
+SMPL_BODY_JOINTS = 22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,17 +40,14 @@ class ReadOptions(LoadOptions):
     filter_fn: Callable[[str], bool] | None = None
     skip_errors: bool = False
     max_workers: int | None = None
-    _takes: Mapping[str, Take] = dataclasses.field(default_factory=dict, init=False, repr=False)
-    _keeps_all_joints: bool = dataclasses.field(default=False, init=False, repr=False)
-    _shared_options: LoadOptions = dataclasses.field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         # Chosen here, because a worker process does not know whether x64 is on.
         vars(self)["dtype"] = default_float() if self.dtype is None else self.dtype
         if self.lr_pairs is not None:
             vars(self)["lr_pairs"] = list(self.lr_pairs)
-        # What a function returns is checked later, for each clip.
-        vars(self)["_shared_options"] = self._load_options(lambda function: None)
+        # This checks the options of `load`. What a function returns is checked for each clip.
+        _ = self._shared_options
         checks: dict[str, Callable[[Any, str], object]] = {
             "target_world_up": parse_axis,
             **dict.fromkeys(("unit", "target_unit"), metres_in),
@@ -68,45 +63,21 @@ class ReadOptions(LoadOptions):
             )
         self._check_pooling()
 
-    def for_target(self, target: Skeleton) -> Self:
-        """What a worker needs to pool a file, which is not the clips that may show the target."""
-        options = copy.copy(self)
-        vars(options).update(target_skeleton=None, _keeps_all_joints=target.num_joints > _BODY)
-        return options
-
-    def with_takes(self, takes: Mapping[str, Take]) -> Self:
-        """The options for clips of which some, by name, are one of their file's takes."""
-        options = copy.copy(self)
-        vars(options)["_takes"] = takes
-        return options
-
-    def for_worker(self, name: str) -> Self:
-        """The options without the other clips' takes, which would be sent along with every job."""
-        return self.with_takes({name: self._takes[name]} if name in self._takes else {})
-
-    def for_clip(self, name: str, path: Path) -> LoadOptions:
-        """The options with which to load one clip."""
-        loading = self.for_name(name).for_file(path)
-        if take := self._takes.get(name):
-            fps = loading.fps or (take.fps if self.target_fps is None else None)
-            return dataclasses.replace(loading, take=take.number, fps=fps)
-        if format_of(path).has_body_model and not (loading.smpl_joints or self._keeps_all_joints):
-            return dataclasses.replace(loading, num_joints=_BODY)
-        return loading
-
     def for_name(self, name: str) -> LoadOptions:
+        """The options of `load`, with what any functions give for this clip."""
         if any(map(callable, (self.fps, self.up_axis, self.image_size))):
             return self._load_options(lambda function: function(name))
         return self._shared_options
-
-    def up_axis_of(self, name: str) -> str | None:
-        return self.up_axis(name) if callable(self.up_axis) else self.up_axis
 
     def unit_of(self, name: str) -> str | float | None:
         return self.unit(name) if callable(self.unit) else self.unit
 
     def joint_map_of(self, name: str) -> Any:
         return self.joint_map(name) if callable(self.joint_map) else self.joint_map
+
+    @functools.cached_property
+    def _shared_options(self) -> LoadOptions:
+        return self._load_options(lambda function: None)
 
     def _check_pooling(self) -> None:
         if self.target_skeleton is None and self.joint_map is not None:
@@ -126,3 +97,35 @@ class ReadOptions(LoadOptions):
         per_clip = {"fps": self.fps, "up_axis": self.up_axis, "image_size": self.image_size}
         values = {name: evaluate(value) for name, value in per_clip.items() if callable(value)}
         return LoadOptions.picked_from(vars(self) | values)
+
+
+class FolderClip(NamedTuple):
+    """One clip of a folder, with all that a worker process needs to read it.
+
+    Attributes:
+        take: Which of its file's takes it is, if the file has several.
+        is_one_of_many: Whether other files are read with the same options.
+        keeps_all_joints: Whether an SMPL file keeps its hands and face by default.
+    """
+
+    name: str
+    stored: StoredClip
+    options: ReadOptions
+    take: Take | None = None
+    is_one_of_many: bool = False
+    keeps_all_joints: bool = False
+
+    @property
+    def checks_up_axis(self) -> bool:
+        """Whether its motion must agree with `up_axis=`. For a single file, that is final."""
+        return self.is_one_of_many and isinstance(self.options.up_axis, str)
+
+    def load_options(self) -> LoadOptions:
+        file_format = self.stored.file_format
+        loading = self.options.for_name(self.name).for_format(file_format)
+        if self.take:
+            fps = loading.fps or (self.take.fps if self.options.target_fps is None else None)
+            return dataclasses.replace(loading, take=self.take.number, fps=fps)
+        if file_format.has_body_model and not (loading.smpl_joints or self.keeps_all_joints):
+            return dataclasses.replace(loading, num_joints=SMPL_BODY_JOINTS)
+        return loading

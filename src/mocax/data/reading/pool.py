@@ -1,192 +1,314 @@
-"""Sorting a folder's files by rig, and working out once how each rig drives the target."""
+"""Retargeting a folder's clips, of whatever rigs, to one target rig."""
 
-import contextlib
+import dataclasses
 import hashlib
+import os
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from mocax.base.messages import with_progress
-from mocax.data.reading.folder import is_large, run_jobs, worker_count
-from mocax.data.reading.options import ReadOptions
-from mocax.data.reading.reader import Parsed, described_error, parse_file, shares_up_axis
-from mocax.data.reading.repairs import clearance, without_calibration_pose
-from mocax.data.reading.route import Route, read_target, retargeted, source_body
-from mocax.io.load import FILE_ERRORS, confirm_up_axis
-from mocax.io.recording import rescaled
+from mocax.data.reading.clips import (
+    Converted,
+    Entry,
+    Failure,
+    Parsed,
+    at_rate,
+    body_entry,
+    clearance,
+    on_the_floor,
+    parse,
+    without_calibration_pose,
+)
+from mocax.data.reading.options import SMPL_BODY_JOINTS, FolderClip, ReadOptions
+from mocax.data.reading.rigs import (
+    SAMPLE_FILES,
+    Ballot,
+    body_on_rig,
+    digest_of,
+    elected,
+    skeleton_of,
+    vote,
+)
+from mocax.data.reading.search import is_large, run_jobs, worker_count
+from mocax.io.formats import locate
+from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, load_stored
+from mocax.io.recording import rescaled, turn_between, with_root_turned
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.convert import convert_arrays
 from mocax.retargeting.retargeter import Retargeter
-from mocax.skeleton.compare import HIERARCHY, INFERRED, group_by, group_by_rig, with_fields_of
-from mocax.skeleton.landmarks import body_size
+from mocax.rigging.mirror import with_world_up
+from mocax.skeleton.axes import horizontal_axes, parse_axis
+from mocax.skeleton.compare import group_by, with_fields_of
+from mocax.skeleton.landmarks import UNITS, body_size, human_unit, metres_in
+from mocax.skeleton.ready import KEYPOINT_RIGS, READY_SKELETONS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.tree import bare_names
-
-# How many of a rig's files show how its limbs bend and its feet stand.
-_SAMPLE_FILES = 15
 
 
-class _Sighting(NamedTuple):
-    """What a first reading of a file showed.
+class Target(NamedTuple):
+    """The rig that every clip ends up on.
+
+    Attributes:
+        skeleton: With the bones, unit and up axis that clips are served in.
+        factor: From the unit of the rig as it was given to the one that is served.
+        metres_per_unit: The unit that is served, if the way the rig was given states it.
+        name: The ready name or the file's name, if it was given by one.
+        digest: It changes with the rig, and with any clips that show it.
+    """
+
+    skeleton: Skeleton
+    factor: float
+    metres_per_unit: float | None
+    name: str | None
+    digest: str
+
+    def retargeted(self, body: MotionArrays, retargeter: Retargeter) -> MotionArrays:
+        """The body on `skeleton`, in its unit and with its up axis, as float64 quaternions."""
+        clip = retargeter(body if body.joint_rot is None else convert_arrays(body, to_repr="quat"))
+        old, new = (resolve.upright_rig(x, "the target")[1] for x in (clip.skeleton, self.skeleton))
+        if old != new:
+            clip = with_root_turned(clip, turn_between(old, new), str(new))
+        clip = clip if self.factor == 1 else rescaled(clip, self.factor)
+        return clip.replace(skeleton=self.skeleton)
+
+
+class PooledRig(NamedTuple):
+    """One of a folder's rigs, and how a file that has it gets onto the target.
+
+    Attributes:
+        label: The name of the file's own rig.
+        skeleton: That rig, whose root, joint order, pairs and feet the file takes.
+        up: The file's up axis.
+        is_floor_at_zero: Whether a file of this rig stands on a floor at height 0.
+        digest: It changes with the target, the joint map and the files that showed the rig.
+        shows_up: False if `up` is only that of the rig's other files.
+    """
+
+    label: str
+    skeleton: Skeleton
+    up: str
+    retargeter: Retargeter
+    target: Target
+    is_floor_at_zero: bool
+    digest: str
+    shows_up: bool = True
+
+    def entry(self, clip: FolderClip, parsed: Parsed | None) -> Entry:
+        parsed, options = parsed or parse(clip), clip.options
+        body = body_on_rig(parsed.recording, options.root, self.skeleton, self.up)
+        return body_entry(clip, parsed, body, lambda repaired: self.convert(repaired, options))
+
+    def convert(self, body: MotionArrays, options: ReadOptions) -> Converted:
+        """Retarget what `body_on_rig` gave for this rig, and put it on the floor."""
+        clip = self.target.retargeted(at_rate(body, options.target_fps), self.retargeter)
+        height = 0.0
+        if options.find_floor:
+            clip, height = on_the_floor(clip, is_floor_at_zero=self.is_floor_at_zero)
+        changes, assumed_up = (
+            (self.digest, self.up, options.find_floor),
+            None if self.shows_up else self.up,
+        )
+        return Converted(clip, self.target.skeleton.world_up, assumed_up, changes, height)
+
+
+class _FirstReading(NamedTuple):
+    """What a file showed of its rig.
 
     Attributes:
         digest: Of its content.
-        family: A short name for the set of joints in the file.
-        rig: Its skeleton, as `load` gives it.
-        up: Its up axis, if that shows.
         convention: That of its `Recording`.
         parsed: The file, if it was kept so that it need not be read again.
     """
 
     digest: str
-    family: str
-    rig: Skeleton
-    up: str | None
+    ballot: Ballot
     convention: tuple[object, ...]
     parsed: Parsed | None
 
 
 class Pool:
-    """How each file of a folder gets onto `options.target_skeleton`.
+    """How each clip of a folder gets onto `options.target_skeleton`.
 
-    A file's route depends only on the files that have the same joints. They are taken in the order
-    of their digests, so their names do not matter, and one more seldom changes a large sample.
+    That depends only on the files that have the same joints. They are taken in the order of their
+    digests, so their names do not matter, and one more seldom changes a large sample.
 
     Attributes:
-        target: The rig that the routes lead to.
-        options: Those with which the files are read.
-        routes: By name, for each file that can be retargeted.
+        target: The rig that they end up on.
+        clips: By name, with the options to read them with.
+        labels: By name, what the rig of each readable clip is called.
+        rigs: By name, for each clip that can be retargeted.
         failures: By name, why each of the others cannot.
         parsed: By name, the files that need not be read again.
     """
 
-    def __init__(self, files: Mapping[str, Path], options: ReadOptions) -> None:
-        self.target, self._shown = read_target(options)
-        self._files, self.options = files, options.for_target(self.target.skeleton)
-        self.routes: dict[str, Route] = {}
-        self.failures: dict[str, str] = {}
-        self._seen = self._sight_all()
-        self.parsed = {name: x.parsed for name, x in self._seen.items() if x.parsed}
-        for family in group_by(self._seen, lambda name: self._seen[name].family):
-            for number, names in enumerate(self._rigs_in(family), start=1):
-                label = self._seen[names[0]].family + f"-{number}" * (number > 1)
-                self._add_rig(label, names)
+    def __init__(self, clips: Iterable[FolderClip], options: ReadOptions) -> None:
+        self.target, self._shown_target = _read_target(options)
+        self._options = options
+        # A worker needs neither of these, and the target may be many clips.
+        for_workers = dataclasses.replace(options, target_skeleton=None, joint_map=None)
+        has_hands = self.target.skeleton.num_joints > SMPL_BODY_JOINTS
+        self.clips = {
+            x.name: x._replace(options=for_workers, keeps_all_joints=has_hands) for x in clips
+        }
+        self.labels: dict[str, str] = {}
+        self.rigs: dict[str, PooledRig] = {}
+        self.failures: dict[str, Failure] = {}
+        self._readings = self._read_all()
+        self.parsed = {name: x.parsed for name, x in self._readings.items() if x.parsed}
+        ballots = {name: x.ballot for name, x in self._readings.items()}
+        for names in group_by(ballots, lambda name: ballots[name].joint_set):
+            groups = vote({name: ballots[name] for name in names}, self._body)
+            for number, skeletons in enumerate(groups, start=1):
+                label = ballots[names[0]].joint_set + f"-{number}" * (number > 1)
+                self.labels |= dict.fromkeys(skeletons, label)
+                self._add_rig(label, skeletons)
 
-    def _sight_all(self) -> dict[str, _Sighting]:
-        paths = self._files.values()
-        keep, workers = not is_large(paths), worker_count(paths, self.options.max_workers)
-        confirms_up = shares_up_axis(self._files, self.options)
-        jobs = (
-            (name, path, self.options.for_worker(name), keep, confirms_up)
-            for name, path in self._files.items()
-        )
-        results = with_progress(run_jobs(_sight, jobs, workers), "Finding rigs", len(paths))
-        seen = dict(zip(self._files, results, strict=True))
-        self.failures |= {name: x for name, x in seen.items() if isinstance(x, str)}
-        readable = ((name, x) for name, x in seen.items() if not isinstance(x, str))
-        return dict(sorted(readable, key=lambda item: item[1].digest))
+    def _read_all(self) -> dict[str, _FirstReading]:
+        stored = [clip.stored for clip in self.clips.values()]
+        keep, workers = not is_large(stored), worker_count(stored, self._options)
+        results = run_jobs(_read_for_rig, ((x, keep) for x in self.clips.values()), workers)
+        progress, readings = with_progress(results, "Finding rigs", len(stored)), {}
+        for name, result in zip(self.clips, progress, strict=True):
+            if isinstance(result, Failure):
+                self.failures[name] = result
+            else:
+                readings[name] = result
+        return dict(sorted(readings.items(), key=lambda item: item[1].digest))
 
-    def _rigs_in(self, family: Sequence[str]) -> list[list[str]]:
-        """The files of each rig among those with one set of joints. The first matches the rest."""
-        rigs = {name: self._seen[name].rig for name in family}
-        usual, *others = group_by(family, lambda name: _hierarchy(rigs[name]))
-        # A rig's files may differ in prefix, in joint order and in the joint that travels.
-        for name in (name for names in others for name in names):
-            with contextlib.suppress(*FILE_ERRORS):
-                rigs[name] = _rig(self._body(name, rigs[usual[0]], None))
-                self._seen[name] = self._seen[name]._replace(rig=rigs[name])
-        return group_by_rig(rigs, lambda x: (_hierarchy(rigs[x]), rigs[x].offsets is None))
-
-    def _add_rig(self, label: str, names: Sequence[str]) -> None:
-        shown = {self._seen[name].up for name in names} - {None}
+    def _add_rig(self, label: str, skeletons: Mapping[str, Skeleton]) -> None:
+        own_ups = {name: self._readings[name].ballot.rig.world_up for name in skeletons}
+        shown = {*own_ups.values()} - {None}
         usual_up = shown.pop() if len(shown) == 1 else None
-        ups = {name: up for name in names if (up := self._seen[name].up or usual_up)}
-        self._fail((x for x in names if x not in ups), "its up axis cannot be told; pass up_axis=")
+        ups = {name: up for name in skeletons if (up := own_ups[name] or usual_up)}
+        self._fail(skeletons.keys() - ups.keys(), "its up axis cannot be told; pass up_axis=")
         if not ups:
             return
-        sample = list(ups)[:_SAMPLE_FILES]
-        rig = _elected([self._seen[name].rig for name in sample])
+        sample = list(ups)[:SAMPLE_FILES]
+        rig = with_fields_of(skeletons[sample[0]], elected(skeletons[name] for name in sample))
         clips = _in_one_unit([self._body(name, rig, ups[name]) for name in sample])
-        studied = [(self._seen[name].digest, ups[name]) for name in sample]
+        studied = [(self._readings[name].digest, ups[name]) for name in sample]
         evidence = self.target.digest, rig.lr_pairs, studied
-        maps = {name: self.options.joint_map_of(name) for name in ups}
+        maps = {name: self._options.joint_map_of(name) for name in ups}
         for alike in group_by(maps, lambda name: repr(maps[name])):
             try:
-                retargeter = Retargeter(clips, self._shown, joint_map=maps[alike[0]])
+                retargeter = Retargeter(clips, self._shown_target, joint_map=maps[alike[0]])
             except ValueError as error:
                 self._fail(alike, f"it cannot be retargeted: {error}")
                 continue
-            digest = _digest([*evidence, retargeter.joint_map, maps[alike[0]] is None])
-            for group in group_by(alike, lambda name: (ups[name], self._seen[name].convention)):
+            digest = digest_of([*evidence, retargeter.joint_map, maps[alike[0]] is None])
+            for group in group_by(alike, lambda name: (ups[name], self._readings[name].convention)):
                 up = ups[group[0]]
                 at_zero = self._shows_floor_at_zero(group, rig, up, retargeter)
-                route = Route(label, rig, up, retargeter, self.target, at_zero, digest)
-                for name in group:
-                    self.routes[name] = route._replace(shows_up=self._seen[name].up is not None)
+                pooled = PooledRig(label, rig, up, retargeter, self.target, at_zero, digest)
+                self.rigs |= {x: pooled._replace(shows_up=own_ups[x] is not None) for x in group}
 
     def _shows_floor_at_zero(
         self, names: Sequence[str], rig: Skeleton, up: str, retargeter: Retargeter
     ) -> bool:
         """Whether any of a collection's files stands at height 0. Usually the first does."""
-        if not self.options.find_floor or len(names) == 1:
+        if not self._options.find_floor or len(names) == 1:
             return False
-        bodies = (self._body(name, rig, up) for name in names[:_SAMPLE_FILES])
-        clips = (
-            retargeted(without_calibration_pose(x)[0], retargeter, self.target) for x in bodies
-        )
-        return any(clearance(clip) == 0 for clip in clips)
+        bodies = (without_calibration_pose(self._body(x, rig, up))[0] for x in names[:SAMPLE_FILES])
+        return any(clearance(self.target.retargeted(body, retargeter)) == 0 for body in bodies)
 
-    def _body(self, name: str, rig: Skeleton, up: str | None) -> MotionArrays:
-        path = self._files[name]
-        parsed = self.parsed.get(name) or parse_file(path, self.options.for_clip(name, path))
-        return source_body(parsed.recording, self.options.root, rig, up)
+    def _body(self, name: str, rig: Skeleton, up: str | None = None) -> MotionArrays:
+        parsed = self.parsed.get(name) or parse(self.clips[name])
+        return body_on_rig(parsed.recording, self._options.root, rig, up)
 
     def _fail(self, names: Iterable[str], cause: str) -> None:
-        self.failures |= {name: f"{self._files[name]}: {cause}" for name in names}
+        self.failures |= {x: Failure(f"{self.clips[x].stored.path}: {cause}") for x in names}
 
 
-def _sight(
-    name: str, path: Path, options: ReadOptions, keep: bool, confirms_up: bool
-) -> _Sighting | str:
-    """Read a file for its rig. If that fails, return the error message."""
+def _read_for_rig(clip: FolderClip, keep: bool) -> _FirstReading | Failure:
     try:
-        loading = options.for_clip(name, path)
-        parsed = parse_file(path, loading)
+        parsed = parse(clip)
+        recording = parsed.recording
         with warnings.catch_warnings(action="ignore"):
-            body = loading.rigged_body(parsed.recording)
-            if confirms_up:
-                confirm_up_axis(path, body, loading)
+            body = clip.load_options().rigged_body(recording)
+            if clip.checks_up_axis:
+                confirm_up_axis(recording, body, clip.options.up_axis)
     except FILE_ERRORS as error:
-        return described_error(path, error)
-    recording, rig = parsed.recording, _rig(body)
-    joints = sorted(bare_names(recording.rig.joint_names[recording.has_world_root :]))
-    family = f"{len(joints)}-joints-{_digest(joints)[:6]}"
-    digest, kept = parsed.digest().hexdigest(), parsed if keep else None
-    return _Sighting(digest, family, rig, rig.world_up, recording.convention, kept)
-
-
-def _elected(rigs: Sequence[Skeleton]) -> Skeleton:
-    """The first rig's bones, with the commonest pairs, axes and feet."""
-    commonest = group_by(rigs, lambda rig: tuple(getattr(rig, field) for field in INFERRED))[0]
-    return with_fields_of(rigs[0], commonest[0])
+        return Failure.of(clip.stored.path, error)
+    digest, ballot = parsed.digest().hexdigest(), Ballot.of(recording, body)
+    return _FirstReading(digest, ballot, recording.convention, parsed if keep else None)
 
 
 def _in_one_unit(clips: Sequence[MotionArrays]) -> list[MotionArrays]:
     """The clips at the first one's size, since their frames are studied together."""
-    if _rig(clips[0]).offsets is None:
+    if skeleton_of(clips[0]).offsets is None:
         return list(clips)
-    sizes = [body_size(_rig(clip)) or 1 for clip in clips]
+    sizes = [body_size(skeleton_of(clip)) or 1 for clip in clips]
     return [rescaled(clip, sizes[0] / size) for clip, size in zip(clips, sizes, strict=True)]
 
 
-def _hierarchy(rig: Skeleton) -> Hashable:
-    return tuple(getattr(rig, field) for field in HIERARCHY)
+# --- The target, from a skeleton, clips, a ready name or a file.
 
 
-def _rig(clip: MotionArrays) -> Skeleton:
-    return resolve.rig(clip.skeleton, "pooling")
+def target_files(given: Any) -> list[Path]:
+    """The file that a `target_skeleton` names, if it names one. A ready name never does."""
+    is_ready = isinstance(given, str) and given in READY_SKELETONS
+    return [Path(given)] if isinstance(given, str | os.PathLike) and not is_ready else []
 
 
-def _digest(values: Any) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()
+def _read_target(options: ReadOptions) -> tuple[Target, Any]:
+    """Describe `options.target_skeleton`. It also returns what a `Retargeter` takes as that rig."""
+    shown, name, metres = _opened(options)
+    try:
+        rig = Retargeter(shown, shown).target
+    except (TypeError, ValueError) as error:
+        cause = str(error).replace("the source", "it")
+        raise type(error)(f"target_skeleton= cannot be a target: {cause}") from None
+    factor = 1.0
+    if options.target_unit is not None:
+        own = metres or _guessed_unit(rig, options)
+        metres = metres_in(options.target_unit, "target_unit")
+        factor = own / metres
+    if options.target_world_up is not None:
+        up = parse_axis(options.target_world_up)
+        rig = with_world_up(rig, str(up))
+        rig = rig.replace(lateral_axis=rig.lateral_axis or str(horizontal_axes(up)[0]))
+    if options.representation == "euler" and rig.euler_orders is None:
+        rig = rig.replace(euler_orders=("ZYX",) * rig.num_joints)
+    rig = jax.tree.map(lambda bones: np.asarray(bones, np.float64) * factor, rig)
+    digest = hashlib.sha256(repr((rig.joint_names, rig.parents, rig.world_up)).encode())
+    for values in jax.tree.leaves((rig, shown)):
+        digest.update(np.asarray(values, np.float32).tobytes())
+    return Target(rig, factor, metres, name, digest.hexdigest()), shown
+
+
+def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
+    """The rig as a skeleton or as clips, its name, and the unit that its kind states."""
+    given = options.target_skeleton
+    for path in target_files(given):
+        if not path.is_file():
+            raise ValueError(
+                f"the target {str(path)!r} is neither a file nor a ready rig such as 'smpl22'"
+            )
+        # The other options describe the files that are pooled.
+        stored = locate(path)
+        loading = LoadOptions(body_models=options.body_models).for_format(stored.file_format)
+        return load_stored(stored, loading), path.name, stored.file_format.metres_per_unit
+    if isinstance(given, str) and given in KEYPOINT_RIGS:
+        raise ValueError(
+            f"the target {given!r} has keypoints and no bones, so only files of keypoints go onto "
+            f"it; for these, open them as they are and use mocax.keypoints.convert(clip, {given!r})"
+        )
+    if isinstance(given, str):
+        return ready_skeleton(given), given, 1.0
+    return list(given) if isinstance(given, Iterator) else given, None, None
+
+
+def _guessed_unit(rig: Skeleton, options: ReadOptions) -> float:
+    if metres := human_unit(rig):
+        return metres
+    if options.unit is None or callable(options.unit):
+        raise ValueError(
+            f"the target rig's unit cannot be told, since it is not a person in any of "
+            f"{list(UNITS)}; pass unit=, the metres in one of its units"
+        )
+    return metres_in(options.unit, "unit")

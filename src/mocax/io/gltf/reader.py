@@ -43,9 +43,9 @@ from mocax.skeleton.compare import group_by
 
 # --- A glTF animation's curves, the frames at which to sample them, and their values there.
 
-PROPERTIES = {"translation": TRANSLATION, "rotation": ROTATION, "scale": SCALE}
+_PROPERTIES = {"translation": TRANSLATION, "rotation": ROTATION, "scale": SCALE}
 # A node, and one of its `PROPERTIES`.
-Target = tuple[int, str]
+_Property = tuple[int, str]
 
 _VALUES_PER_KEY = {"STEP": 1, "LINEAR": 1, "CUBICSPLINE": 3}
 _POINTER = re.compile(r"/nodes/(\d{1,9})/(\w+)")
@@ -57,16 +57,16 @@ _LONGEST_FRAME = 0.101
 _KEY_SLACK = 0.04
 
 
-class Curve(NamedTuple):
+class _Curve(NamedTuple):
     """The (K,) key times of one property of one node, and its (K, 1 or 3, width) values."""
 
-    target: Target
+    target: _Property
     interpolation: str
     times: np.ndarray
     values: np.ndarray
 
 
-class Timeline(NamedTuple):
+class _Timeline(NamedTuple):
     """Evenly spaced frames. A key within `slack` frames of one counts as lying on it."""
 
     start: float
@@ -81,7 +81,7 @@ class Timeline(NamedTuple):
         return np.where(np.abs(frames - nearest) <= self.slack, nearest, frames)
 
 
-def channels_of(animation: Json) -> dict[Target, Json]:
+def _channels_of(animation: Json) -> dict[_Property, Json]:
     """The channels that move a node. Those for morph targets or materials are left out."""
     channels = {}
     for channel in objects(animation, "channels"):
@@ -91,14 +91,14 @@ def channels_of(animation: Json) -> dict[Target, Json]:
             pointer = nested(target, "extensions", "KHR_animation_pointer", "pointer")
             match = _POINTER.fullmatch(str(pointer))
             node, path = (int(match[1]), match[2]) if match else (None, None)
-        if node is not None and isinstance(path, str) and path in PROPERTIES:
+        if node is not None and isinstance(path, str) and path in _PROPERTIES:
             channels[node, path] = channel
     return channels
 
 
-def read_curves(
-    document: Document, animation: Json, channels: Mapping[Target, Json]
-) -> list[Curve]:
+def _read_curves(
+    document: Document, animation: Json, channels: Mapping[_Property, Json]
+) -> list[_Curve]:
     """The curves of `channels`. Those that have the same key times share one array of them."""
     samplers = [item(animation, "samplers", field(x, "sampler", int)) for x in channels.values()]
     inputs = [field(sampler, "input", int) for sampler in samplers]
@@ -113,7 +113,7 @@ def read_curves(
     ]
 
 
-def timeline_of(curves: Sequence[Curve], fps: float | None, saved_fps: float | None) -> Timeline:
+def _timeline_of(curves: Sequence[_Curve], fps: float | None, saved_fps: float | None) -> _Timeline:
     """Frames from the first key to the last, at `fps`, or else at a rate that meets every key.
 
     glTF states no rate. `saved_fps` is what `save` noted, which an editor may have outdated.
@@ -129,11 +129,11 @@ def timeline_of(curves: Sequence[Curve], fps: float | None, saved_fps: float | N
         fps = max(round(1 / np.median(np.diff(times))), _USUAL_RATES[0])
     slack = _rounding(times) * fps
     count = int((times[-1] - times[0]) * fps + slack) + 1
-    return Timeline(times[0], 1 / fps, count, float(fps), slack)
+    return _Timeline(times[0], 1 / fps, count, float(fps), slack)
 
 
-def sample_into(
-    transforms: np.ndarray, rows: Mapping[int, int], curves: Sequence[Curve], timeline: Timeline
+def _sample_into(
+    transforms: np.ndarray, rows: Mapping[int, int], curves: Sequence[_Curve], timeline: _Timeline
 ) -> None:
     """Write each curve's values into its node's row of the (nodes, frames, 10) `transforms`."""
     for group in group_by(curves, lambda x: (id(x.times), x.interpolation, x.target[1])):
@@ -144,10 +144,10 @@ def sample_into(
             raise ValueError(f"the {path} of node {node} holds NaN or infinity")
         keys, nodes = timeline.frames_of(times), [rows[curve.target[0]] for curve in group]
         sampled = _sampled(keys, values, interpolation, timeline)
-        transforms[nodes, :, PROPERTIES[path]] = sampled
+        transforms[nodes, :, _PROPERTIES[path]] = sampled
 
 
-def normalize(quats: np.ndarray) -> np.ndarray:
+def _normalize(quats: np.ndarray) -> np.ndarray:
     """Scale quaternions to unit length, in place. Files round them to as few as eight bits."""
     lengths = np.sqrt(np.einsum("...i,...i", quats, quats))[..., None]
     if not lengths.all():
@@ -164,7 +164,7 @@ def _key_times(document: Document, accessor: int, known: dict[bytes, np.ndarray]
     return known[key]
 
 
-def _curve(document: Document, target: Target, sampler: Json, times: np.ndarray) -> Curve:
+def _curve(document: Document, target: _Property, sampler: Json, times: np.ndarray) -> _Curve:
     interpolation = field(sampler, "interpolation", str, "LINEAR").upper()
     if interpolation not in _VALUES_PER_KEY:
         raise ValueError(f"interpolation {interpolation!r} is none of {list(_VALUES_PER_KEY)}")
@@ -174,10 +174,10 @@ def _curve(document: Document, target: Target, sampler: Json, times: np.ndarray)
         raise ValueError(
             f"the {path} of node {node} has {count:,} values for {shape[0]:,} {interpolation} keys"
         )
-    return Curve(target, interpolation, times, document.array(output, shape[2]).reshape(shape))
+    return _Curve(target, interpolation, times, document.array(output, shape[2]).reshape(shape))
 
 
-def _on_every_key(times: np.ndarray, saved_fps: float | None) -> Timeline | None:
+def _on_every_key(times: np.ndarray, saved_fps: float | None) -> _Timeline | None:
     """Frames at the saved rate, at that of the closest keys, or at a usual one, if any fits."""
     gaps, since_start = np.diff(times), times - times[0]
     rates = [(1 / fps, float(fps)) for fps in _USUAL_RATES]
@@ -191,7 +191,7 @@ def _on_every_key(times: np.ndarray, saved_fps: float | None) -> Timeline | None
     for step, fps in [(1 / saved_fps, saved_fps), *rates] if saved_fps else rates:
         frames = since_start / step
         if np.abs(frames - np.rint(frames)).max() < _KEY_SLACK + _rounding(times) / step:
-            return Timeline(times[0], step, round(frames[-1]) + 1, fps, 0.5)
+            return _Timeline(times[0], step, round(frames[-1]) + 1, fps, 0.5)
     return None
 
 
@@ -201,7 +201,7 @@ def _rounding(times: np.ndarray) -> float:
 
 
 def _sampled(
-    keys: np.ndarray, values: np.ndarray, interpolation: str, timeline: Timeline
+    keys: np.ndarray, values: np.ndarray, interpolation: str, timeline: _Timeline
 ) -> np.ndarray:
     """(curves, frames, width) of (curves, keys, 1 or 3, width) `values`. `keys` are in frames."""
     # A spline's key holds the slope that leads in, the value, and the slope that leads out.
@@ -227,7 +227,7 @@ def _sampled(
             + t * (1 - t) * span * timeline.step * slopes
         )
     if points.shape[-1] == 4:
-        return np.asarray(quat_slerp(normalize(start), normalize(end), t[:, 0]))
+        return np.asarray(quat_slerp(_normalize(start), _normalize(end), t[:, 0]))
     return start + t * (end - start)
 
 
@@ -248,7 +248,7 @@ class _Animations:
             raise ValueError(
                 "it is a VRM character with no animation; VRM keeps motion in .vrma files"
             )
-        channels = [channels_of(animation) for animation in animations]
+        channels = [_channels_of(animation) for animation in animations]
         self.tree = skeleton_tree(root, (node for targets in channels for node, _ in targets))
         nodes = set(self.tree.nodes)
         channels = [{x: y for x, y in targets.items() if x[0] in nodes} for targets in channels]
@@ -261,8 +261,8 @@ class _Animations:
         self.names = tuple(str(animations[x].get("name") or f"animation_{x}") for x in takes)
         self._takes = [(animations[x], channels[x]) for x in takes]
 
-    def curves_of(self, document: Document, take: int) -> Sequence[Curve]:
-        return read_curves(document, *self._takes[take])
+    def curves_of(self, document: Document, take: int) -> Sequence[_Curve]:
+        return _read_curves(document, *self._takes[take])
 
 
 # A dataset reads a file once for each take, and the JSON describes all of them.
@@ -284,7 +284,7 @@ def gltf_takes(path: Path, request: Request) -> list[Take]:
     for take in range(animations.own_count):
         # A damaged take is reported when it is read, and must not hide the others.
         with contextlib.suppress(ValueError):
-            timeline = timeline_of(animations.curves_of(document, take), None, saved)
+            timeline = _timeline_of(animations.curves_of(document, take), None, saved)
             rates += [timeline.fps] * (timeline.num_frames > 1)
     fps = max(statistics.multimode(rates), default=None)
     return [Take(animations.names[take], take, fps) for take in range(animations.own_count)]
@@ -294,7 +294,7 @@ def read_gltf(path: Path, request: Request) -> Recording:
     document, animations = _opened(path, request, has_many=request.take is not None)
     tree, names = animations.tree, animations.names
     keyed = animations.curves_of(document, _chosen_take(names, request.take))
-    timeline = timeline_of(keyed, request.fps, _saved_number(document.root, "fps"))
+    timeline = _timeline_of(keyed, request.fps, _saved_number(document.root, "fps"))
     people = saved_people(document.root, tree) if request.root is None else {}
     hiding = [x for x in keyed if x.target[0] in people and x.target[1] == "scale"]
     moving = [x for x in keyed if x.target[0] not in people or x.target[1] != "scale"]
@@ -339,16 +339,16 @@ def _saved_conversion(root: Json) -> Conversion | None:
 
 
 def _characters(
-    people: Mapping[int, str], hiding: Sequence[Curve], timeline: Timeline
+    people: Mapping[int, str], hiding: Sequence[_Curve], timeline: _Timeline
 ) -> tuple[Character, ...]:
     """`save` hides someone who is absent by scaling the node above their root to zero."""
     transforms = np.ones((len(people), timeline.num_frames, 10))
-    sample_into(transforms, {node: row for row, node in enumerate(people)}, hiding, timeline)
+    _sample_into(transforms, {node: row for row, node in enumerate(people)}, hiding, timeline)
     return tuple(map(Character, people.values(), np.all(transforms[..., SCALE], axis=-1)))
 
 
 def _posed_joints(
-    root: Json, tree: Tree, keyed: Sequence[Curve], timeline: Timeline
+    root: Json, tree: Tree, keyed: Sequence[_Curve], timeline: _Timeline
 ) -> RigidJoints:
     """The joints at rest, and then in each frame."""
     if timeline.num_frames * len(tree.nodes) > MAX_POSES:
@@ -360,8 +360,8 @@ def _posed_joints(
     rest = rest_transforms(root, tree.nodes).T[..., None]
     transforms = rest.repeat(1 + timeline.num_frames, axis=-1).transpose(1, 2, 0)
     rows = {node: row for row, node in enumerate(tree.nodes)}
-    sample_into(transforms[:, 1:], rows, keyed, timeline)
-    normalize(transforms[..., ROTATION])
+    _sample_into(transforms[:, 1:], rows, keyed, timeline)
+    _normalize(transforms[..., ROTATION])
     with np.errstate(all="ignore"):
         joints = rigid_joints(tree.parents, transforms, list(tree.names))
     if not (np.abs(joints.translations) < 1e38).all():

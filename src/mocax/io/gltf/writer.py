@@ -36,7 +36,7 @@ _COLOURS = {"left": (0.05, 0.25, 0.8), "right": (0.9, 0.25, 0.04)}
 _GREY = (0.55, 0.55, 0.55)
 
 
-class Figure(NamedTuple):
+class _Mesh(NamedTuple):
     """(V, 3) points and their colours, the (V,) joints that move them, and (T, 3) triangles."""
 
     points: np.ndarray
@@ -45,7 +45,7 @@ class Figure(NamedTuple):
     triangles: np.ndarray
 
 
-def figure_of(rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> Figure:
+def _stick_figure(rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> _Mesh:
     """The body around joints and end sites that lie at (B, 3) `places`.
 
     `slides` says how far each of these moves in its parent's frame.
@@ -71,7 +71,7 @@ def figure_of(rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> Figure:
     moved_by[:, 1] = owners
     colours = np.array([_COLOURS.get(part.partition("_")[0], _GREY) for part in parts_of(rig)])
     triangles = 6 * np.arange(len(owners))[:, None, None] + _FACES[None]
-    return Figure(
+    return _Mesh(
         np.concatenate(points).reshape(-1, 3),
         np.repeat(colours[owners], 6, axis=0),
         moved_by.ravel(),
@@ -246,7 +246,7 @@ def _bind_pose(rig: Skeleton, offsets: np.ndarray, rest: np.ndarray) -> tuple[np
 
 def _add_mesh(glb: _Glb, rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> int:
     """It has no normals, so viewers shade each face flat."""
-    figure, first_of_four = figure_of(rig, places, slides), np.eye(1, 4)
+    figure, first_of_four = _stick_figure(rig, places, slides), np.eye(1, 4)
     attributes = {
         "POSITION": glb.accessor(figure.points, target=_VERTICES, bounds=True),
         "COLOR_0": glb.accessor(figure.colours, target=_VERTICES),

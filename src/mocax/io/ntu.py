@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocax.io.keypoint_files.sightings import Sightings, check_size, extents, identified, rows_by
-from mocax.io.recording import LineError
+from mocax.io.detections import Detections, check_size, extents, rows_by, tracked_by_id
+from mocax.io.recording import LineError, Request
 
 # --- Reading thousands of short decimal numbers from a text at once, exactly as `float` would.
 #
@@ -140,44 +140,44 @@ def is_ntu(path: Path) -> bool:
         return bool(re.match(rb"\W*\d+\s", file.read(256)))
 
 
-def read_ntu(files: Sequence[Path], take: str | None) -> Sightings:
-    data = files[0].read_bytes()
+def read_ntu(path: Path, request: Request) -> Detections:
+    data = request.bytes_of(path)
     if len(data) > _MAX_LINES and max(map(data.count, b"\n\r")) > _MAX_LINES:
         raise ValueError(f"it has more than the limit of {_MAX_LINES:,} lines")
     try:
-        seen = _parsed(_Lines(data))
+        detected = _parsed(_Lines(data))
     except LineError:
         # The fast reading takes only the spacing that the data set's own files have.
-        seen = _parsed(_tidied(data))
-    return _actors_first(identified(seen.cleaned()))
+        detected = _parsed(_tidied(data))
+    return _actors_first(tracked_by_id(detected.cleaned()))
 
 
-def _actors_first(seen: Sightings) -> Sightings:
+def _actors_first(detected: Detections) -> Detections:
     """Make people 0 and 1 of the bodies, as CTR-GCN and PYSKL do. Any other body comes after.
 
     The Kinect gives a new id to someone whom it lost for a moment. So each body in turn joins the
     first of the two actors who is not there at the same time.
     """
-    if not seen.people.any():
-        return seen
-    bodies = rows_by(seen.people)
-    spreads = [_spread(seen.points[rows], seen.scores[rows] > 0) for rows in bodies]
+    if not detected.people.any():
+        return detected
+    bodies = rows_by(detected.people)
+    spreads = [_spread(detected.points[rows], detected.scores[rows] > 0) for rows in bodies]
     lasting = [x for x, rows in enumerate(bodies) if len(rows) > _GHOST_FRAMES]
     lasting = lasting or [*range(len(bodies))]
     actors = {x for x in lasting if not spreads[x].is_furniture} or {*lasting}
-    people, count = np.empty_like(seen.people), 2
+    people, count = np.empty_like(detected.people), 2
     # Both sources count the second actor's time from the start of the clip.
-    starts, ends = [seen.num_frames, 0], [0, 0]
+    starts, ends = [detected.num_frames, 0], [0, 0]
     for body in sorted(range(len(bodies)), key=lambda x: -spreads[x].variance):
         rows = bodies[body]
-        start, end = seen.frames[rows[0]], seen.frames[rows[-1]] + 1
+        start, end = detected.frames[rows[0]], detected.frames[rows[-1]] + 1
         free = [x for x in (0, 1) if body in actors and max(start, starts[x]) >= min(end, ends[x])]
         if free:
             people[rows] = actor = free[0]
             starts[actor], ends[actor] = min(start, starts[actor]), max(end, ends[actor])
         else:
             people[rows], count = count, count + 1
-    return seen._replace(people=people)
+    return detected._replace(people=people)
 
 
 class _Spread(NamedTuple):
@@ -234,7 +234,7 @@ def _tidied(data: bytes) -> _Lines:
     return _Lines(b"\n".join(kept.values()), list(kept))
 
 
-def _parsed(lines: _Lines) -> Sightings:
+def _parsed(lines: _Lines) -> Detections:
     first = lines.text[: lines.ends[0]]
     is_count = np.array([first.isdigit() and len(first) < 20])
     lines.require(is_count, np.zeros(1, int), "the number of frames")
@@ -248,7 +248,7 @@ def _parsed(lines: _Lines) -> Sightings:
     is_placed = (points[:, 0] != 0) | (points[:, 1] != 0) | (points[:, 2] != 0)
     scores = (_tracking_scores(lines, rows) * is_placed).reshape(-1, _JOINTS)
     people, points = _people(lines, heads), points.reshape(-1, _JOINTS, 3)
-    return Sightings(frames, people, points, scores, num_frames, "kinect25", _FPS)
+    return Detections(frames, people, points, scores, num_frames, "kinect25", _FPS, num_people=2)
 
 
 def _layout(lines: _Lines) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,4 +1,7 @@
-"""The poses that a keypoint reader found, which rig they are on, and who is who."""
+"""What every reader of keypoints returns, and how a scene is made of that.
+
+A file lists poses frame by frame. It may not say which rig they are on, or who is who.
+"""
 
 import functools
 import itertools
@@ -21,11 +24,9 @@ from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors
 
-# --- What every keypoint reader returns, and how a scene is made of that.
-
 # The most that people times frames may be: over two hours of two people at 30 frames a second.
-MAX_POSES = 500_000
-MAX_PEOPLE_IN_FRAME = 200
+MAX_DETECTIONS = 500_000
+_MAX_PEOPLE_IN_FRAME = 200
 
 
 class NobodyError(ValueError):
@@ -35,7 +36,7 @@ class NobodyError(ValueError):
         super().__init__(message)
 
 
-class Sightings(NamedTuple):
+class Detections(NamedTuple):
     """N poses, each of one person in one frame. No person has two in a frame.
 
     Attributes:
@@ -47,6 +48,7 @@ class Sightings(NamedTuple):
         rig: The name of the ready rig that the first joints are on, or None if it is unknown.
         fps: None if the format does not say.
         source_frames: (num_frames,) each frame's number in its video, unless they count from 0.
+        num_people: How many people the scene has, unless the user says. None keeps everyone.
     """
 
     frames: np.ndarray
@@ -57,8 +59,9 @@ class Sightings(NamedTuple):
     rig: str | None
     fps: float | None = None
     source_frames: np.ndarray | None = None
+    num_people: int | None = None
 
-    def cleaned(self) -> "Sightings":
+    def cleaned(self) -> "Detections":
         """With zeros for NaN and for joints without a score, and without poses of no joint."""
         points, scores = self.points, self.scores
         # Comparisons with NaN are false.
@@ -76,17 +79,18 @@ class Sightings(NamedTuple):
         points, scores = np.where(is_known[..., None], points, 0), np.where(is_known, scores, 0)
         return self._replace(points=points, scores=scores).only(np.any(is_known, axis=1))
 
-    def only(self, rows: np.ndarray) -> "Sightings":
+    def only(self, rows: np.ndarray) -> "Detections":
         arrays = ("frames", "people", "points", "scores")
         return self._replace(**{name: getattr(self, name)[rows] for name in arrays})
 
 
 def check_size(num_frames: int, num_people: int = 1) -> None:
-    if num_frames * num_people > MAX_POSES:
+    if num_frames * num_people > MAX_DETECTIONS:
         people = f" of {num_people} people" * (num_people > 1)
-        hint = "; keep fewer with num_people=" * (num_frames <= MAX_POSES)
+        hint = "; keep fewer with num_people=" * (num_frames <= MAX_DETECTIONS)
         raise ValueError(
-            f"{num_frames:,} frames{people} are more than the limit of {MAX_POSES:,} poses{hint}"
+            f"{num_frames:,} frames{people} are more than the limit of "
+            f"{MAX_DETECTIONS:,} poses{hint}"
         )
 
 
@@ -103,26 +107,26 @@ def extents(points: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(joints) - np.fmin.reduce(joints)
 
 
-def most_moving_first(seen: Sightings) -> Sightings:
+def most_moving_first(detected: Detections) -> Detections:
     """Number the people from the one who moves most, leaving out numbers that nobody has.
 
     Movement is the squared distance of each joint from its mean place, summed over the frames. So
     neither a chair that was taken for a person nor a brief false detection counts for much.
     """
-    if not seen.people.any():
-        return seen
-    groups = rows_by(seen.people)
-    groups.sort(key=lambda rows: (-_movement(seen, rows), -seen.scores[rows].sum()))
-    people = np.empty_like(seen.people)
+    if not detected.people.any():
+        return detected
+    groups = rows_by(detected.people)
+    groups.sort(key=lambda rows: (-_movement(detected, rows), -detected.scores[rows].sum()))
+    people = np.empty_like(detected.people)
     for number, rows in enumerate(groups):
         people[rows] = number
-    return seen._replace(people=people)
+    return detected._replace(people=people)
 
 
-def _movement(seen: Sightings, rows: np.ndarray) -> float:
+def _movement(detected: Detections, rows: np.ndarray) -> float:
     points, counts = (
-        seen.points.take(rows, axis=0),
-        (seen.scores.take(rows, axis=0) > 0).sum(axis=0),
+        detected.points.take(rows, axis=0),
+        (detected.scores.take(rows, axis=0) > 0).sum(axis=0),
     )
     squares = np.einsum("fjd,fjd->", points, points)
     squared_means = points.sum(axis=0) ** 2 / np.maximum(counts, 1)[:, None]
@@ -130,10 +134,10 @@ def _movement(seen: Sightings, rows: np.ndarray) -> float:
     return float(max(squares - squared_means.sum() - 1e-12 * squares, 0))
 
 
-def rig_for(seen: Sightings, given: Skeleton | None, up_axis: str | None = None) -> Skeleton:
+def rig_for(detected: Detections, given: Skeleton | None, up_axis: str | None = None) -> Skeleton:
     """The `given` skeleton, which must fit, or else the format's own."""
-    count = seen.points.shape[1]
-    own = ready_skeleton(seen.rig) if seen.rig else None
+    count = detected.points.shape[1]
+    own = ready_skeleton(detected.rig) if detected.rig else None
     if (rig := given or own) is None:
         raise ValueError(f"no ready rig is known for its {count} keypoints; pass skeleton=")
     if rig.num_joints not in (count, own and own.num_joints):
@@ -143,45 +147,50 @@ def rig_for(seen: Sightings, given: Skeleton | None, up_axis: str | None = None)
 
 
 def scene_of(
-    seen: Sightings,
+    detected: Detections,
     rig: Skeleton,
     num_people: int | None,
     image_size: Any,
     dtype: DTypeLike | None,
 ) -> Scene:
-    """The scene of the first `num_people`, filled up with absent ones. None keeps everyone."""
-    count, joints = num_people or int(seen.people.max()) + 1, rig.num_joints
-    check_size(seen.num_frames, count)
-    if seen.people.max() >= count:
-        seen = seen.only(seen.people < count)
+    """The scene of the first `num_people`, filled up with absent ones."""
+    count, joints = (
+        num_people or detected.num_people or int(detected.people.max()) + 1,
+        rig.num_joints,
+    )
+    check_size(detected.num_frames, count)
+    if detected.people.max() >= count:
+        detected = detected.only(detected.people < count)
     size = None if image_size is None else tuple(image_size)
     wanted = None if dtype is None else np.dtype(dtype)
-    blank = _blank_scene(rig, count, seen.points.shape[-1], size, wanted)
+    blank = _blank_scene(rig, count, detected.points.shape[-1], size, wanted)
     narrow = blank.people.root_pos.dtype
-    if narrow.itemsize < 4 and np.abs(seen.points).max() > float(jnp.finfo(narrow).max):
+    if narrow.itemsize < 4 and np.abs(detected.points).max() > float(jnp.finfo(narrow).max):
         raise ValueError(f"it holds values too large for {narrow}")
-    shape, wide = (count, seen.num_frames), compute_dtype(blank.people.root_pos)
+    shape, wide = (count, detected.num_frames), compute_dtype(blank.people.root_pos)
 
     def spread(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         full = np.zeros(shape + values.shape[1:], dtype)
-        full[seen.people, seen.frames] = values
+        full[detected.people, detected.frames] = values
         full.flags.writeable = False
         return full
 
-    points = spread(seen.points[:, :joints], narrow)
+    points = spread(detected.points[:, :joints], narrow)
     tracks = {
-        CONFIDENCE: spread(seen.scores[:, :joints], wide),
-        PRESENT: spread(np.ones(len(seen.frames)), bool),
+        CONFIDENCE: spread(detected.scores[:, :joints], wide),
+        PRESENT: spread(np.ones(len(detected.frames)), bool),
     }
-    frames = np.arange(seen.num_frames) if seen.source_frames is None else seen.source_frames
+    frames = (
+        np.arange(detected.num_frames) if detected.source_frames is None else detected.source_frames
+    )
     # Checking the clip again would take longer than reading a small file does.
     people = blank.people._unchecked_replace(
         root_pos=points[:, :, 0],
         joint_pos=points,
         tracks={k: blank.people.tracks[k]._unchecked_replace(values=x) for k, x in tracks.items()},
-        length=np.full(count, seen.num_frames, blank.people.length.dtype),
+        length=np.full(count, detected.num_frames, blank.people.length.dtype),
         source_frame=np.broadcast_to(frames.astype(wide), shape),
-        fps=seen.fps,
+        fps=detected.fps,
     )
     return blank.with_people(people)
 
@@ -208,41 +217,45 @@ _OFF_CENTRE = 0.2
 _LEAST_FIT, _MARGIN = 0.2, 0.15
 
 
-def rig_of_25_in_an_image(seen: Sightings) -> str:
+def rig_of_25_in_an_image(detected: Detections) -> str:
     """BODY_25 puts a neck midway between the shoulders, and a pelvis midway between the hips.
 
     BODY_25B has neither. From the side that is hard to see, so its bones must fit as well.
     """
-    if _lie_midway(seen, (1, 2, 5), (8, 9, 12)):
+    if _lie_midway(detected, (1, 2, 5), (8, 9, 12)):
         return "body25"
-    distances = _mean_distances(seen)
-    is_other = _fit(distances, "body25b") > max(_fit(distances, "body25") - _MARGIN, _LEAST_FIT)
+    distances = _mean_distances(detected)
+    is_other = _agreement(distances, "body25b") > max(
+        _agreement(distances, "body25") - _MARGIN, _LEAST_FIT
+    )
     return "body25b" if is_other else "body25"
 
 
-def rig_of_17_in_space(seen: Sightings) -> str:
+def rig_of_17_in_space(detected: Detections) -> str:
     """Human3.6M has a joint halfway up the spine, where COCO has an elbow."""
-    return "h36m17" if _lie_midway(seen, (7, 0, 8)) else "coco17"
+    return "h36m17" if _lie_midway(detected, (7, 0, 8)) else "coco17"
 
 
-def _lie_midway(seen: Sightings, *triples: tuple[int, int, int]) -> bool:
+def _lie_midway(detected: Detections, *triples: tuple[int, int, int]) -> bool:
     """Whether the first of each three joints is seen midway between the other two, on average."""
     joints = np.array(triples)
-    middle, a, b = seen.points[:, joints][(seen.scores[:, joints] > 0).all(axis=-1)].swapaxes(0, 1)
+    middle, a, b = detected.points[:, joints][
+        (detected.scores[:, joints] > 0).all(axis=-1)
+    ].swapaxes(0, 1)
     off, width = (np.linalg.norm(x, axis=-1).sum() for x in (middle - (a + b) / 2, a - b))
     return bool(off < _OFF_CENTRE * width)
 
 
-def _mean_distances(seen: Sightings) -> np.ndarray:
+def _mean_distances(detected: Detections) -> np.ndarray:
     """(J, J) between the joints, or zero for two that are never seen together."""
-    step = len(seen.frames) // _ENOUGH_POSES + 1
-    points, is_known = seen.points[::step], seen.scores[::step] > 0
+    step = len(detected.frames) // _ENOUGH_POSES + 1
+    points, is_known = detected.points[::step], detected.scores[::step] > 0
     has_both = is_known[:, :, None] & is_known[:, None]
     distances = np.linalg.norm(points[:, :, None] - points[:, None], axis=-1)
     return (distances * has_both).sum(axis=0) / np.maximum(has_both.sum(axis=0), 1)
 
 
-def _fit(distances: np.ndarray, rig: str) -> float:
+def _agreement(distances: np.ndarray, rig: str) -> float:
     """How well the `distances` correlate with the numbers of bones between the joints of `rig`."""
     parents = ready_skeleton(rig).parents
     paths = [{joint, *ancestors(parents, joint)} for joint in range(len(parents))]
@@ -266,71 +279,75 @@ _COASTING, _MEMORY = 10, 300
 _MOST_SHARED = 0.25
 
 
-def identified(seen: Sightings) -> Sightings:
+def tracked_by_id(detected: Detections) -> Detections:
     """Follow a tracker's ids, which `people` holds. Poses without one have -1, and are linked.
 
     Of several poses with one id in a frame, the most confident keeps it.
     """
-    places = seen.people * seen.num_frames + seen.frames
+    places = detected.people * detected.num_frames + detected.frames
     ordered = np.sort(places)
     if ordered[0] >= 0 and (ordered[1:] != ordered[:-1]).all():
-        return seen
+        return detected
     # Converters write one id for everyone.
-    if (seen.people == seen.people[0]).all():
-        return linked(seen)
-    order = np.lexsort((-seen.scores.sum(axis=1), places))
-    has_id = seen.people >= 0
+    if (detected.people == detected.people[0]).all():
+        return tracked_by_pose(detected)
+    order = np.lexsort((-detected.scores.sum(axis=1), places))
+    has_id = detected.people >= 0
     has_id[order[1:][np.diff(places[order]) == 0]] = False
-    others = linked(seen.only(~has_id))
-    people = seen.people.copy()
+    others = tracked_by_pose(detected.only(~has_id))
+    people = detected.people.copy()
     people[~has_id] = people.max() + 1 + others.people
-    return seen._replace(people=people)
+    return detected._replace(people=people)
 
 
-def linked(seen: Sightings) -> Sightings:
+def tracked_by_pose(detected: Detections) -> Detections:
     """Give each pose its person, by the best assignment to those of the frames before."""
     from scipy.optimize import linear_sum_assignment  # It takes long to import.
 
-    people, recent, count = np.empty_like(seen.frames), list[_Person](), 0
-    for rows in _frames(seen):
-        frame, points, scores = int(seen.frames[rows[0]]), seen.points[rows], seen.scores[rows]
+    people, recent, count = np.empty_like(detected.frames), list[_TrackedPerson](), 0
+    for rows in _frames(detected):
+        frame, points, scores = (
+            int(detected.frames[rows[0]]),
+            detected.points[rows],
+            detected.scores[rows],
+        )
         recent = [x for x in recent if frame - x.frame <= _MEMORY]
-        recent = sorted(recent, key=lambda x: -x.frame)[: 2 * MAX_PEOPLE_IN_FRAME]
-        fits = _fits(recent, frame, points, scores)
+        recent = sorted(recent, key=lambda x: -x.frame)[: 2 * _MAX_PEOPLE_IN_FRAME]
+        fits = _match_scores(recent, frame, points, scores)
         pairs = zip(*linear_sum_assignment(fits, maximize=True), strict=True)
         owners = {pose: recent[person] for person, pose in pairs if fits[person, pose] > 0}
         for pose, row in enumerate(rows):
             if pose in owners:
                 owners[pose].move(frame, points[pose], scores[pose])
             else:
-                owners[pose] = _Person(count, frame, points[pose], scores[pose])
+                owners[pose] = _TrackedPerson(count, frame, points[pose], scores[pose])
                 recent.append(owners[pose])
                 count += 1
             people[row] = owners[pose].number
-    return seen._replace(people=people)
+    return detected._replace(people=people)
 
 
-def with_pieces_joined(seen: Sightings) -> Sightings:
+def with_pieces_joined(detected: Detections) -> Detections:
     """Make one pose of two in a frame that are parts of the same pose in the frame before or after.
 
     An estimator that finds joints first and then groups them sometimes fails to connect the hips
     to the shoulders.
     """
-    counts = np.count_nonzero(seen.scores, axis=1)
-    is_piece = counts <= seen.scores.shape[1] / (2 - _MOST_SHARED)
+    counts = np.count_nonzero(detected.scores, axis=1)
+    is_piece = counts <= detected.scores.shape[1] / (2 - _MOST_SHARED)
     if not is_piece.any():
-        return seen
-    seen = seen._replace(points=seen.points.copy(), scores=seen.scores.copy())
-    frames = _frames(seen)
+        return detected
+    detected = detected._replace(points=detected.points.copy(), scores=detected.scores.copy())
+    frames = _frames(detected)
     for beside, rows in (*itertools.pairwise(frames), *itertools.pairwise(frames[::-1])):
         if len(rows) > 1 and is_piece[rows].any():
-            _join_pieces(seen, *(x[seen.scores[x].any(axis=1)] for x in (rows, beside)))
-    return seen.only(np.any(seen.scores, axis=1))
+            _join_pieces(detected, *(x[detected.scores[x].any(axis=1)] for x in (rows, beside)))
+    return detected.only(np.any(detected.scores, axis=1))
 
 
-def _join_pieces(seen: Sightings, rows: np.ndarray, wholes: np.ndarray) -> None:
+def _join_pieces(detected: Detections, rows: np.ndarray, wholes: np.ndarray) -> None:
     """In place. The piece that is taken up is left with no scores."""
-    points, scores = seen.points, seen.scores
+    points, scores = detected.points, detected.scores
     distances = _distances(points[wholes], scores[wholes], points[rows], scores[rows])
     firsts: dict[int, int] = {}
     for pose in np.flatnonzero(distances.min(axis=0) < _NEAR):
@@ -344,15 +361,17 @@ def _join_pieces(seen: Sightings, rows: np.ndarray, wholes: np.ndarray) -> None:
             scores[row] = 0
 
 
-def _frames(seen: Sightings) -> list[np.ndarray]:
+def _frames(detected: Detections) -> list[np.ndarray]:
     """The rows of each frame that has anybody."""
-    frames = rows_by(seen.frames)
-    if (most := max(map(len, frames))) > MAX_PEOPLE_IN_FRAME:
-        raise ValueError(f"a frame has {most} people, more than the limit of {MAX_PEOPLE_IN_FRAME}")
+    frames = rows_by(detected.frames)
+    if (most := max(map(len, frames))) > _MAX_PEOPLE_IN_FRAME:
+        raise ValueError(
+            f"a frame has {most} people, more than the limit of {_MAX_PEOPLE_IN_FRAME}"
+        )
     return frames
 
 
-class _Person:
+class _TrackedPerson:
     """Someone's latest pose and speed. A joint that is out of sight moves along with the rest."""
 
     def __init__(self, number: int, frame: int, points: np.ndarray, scores: np.ndarray) -> None:
@@ -370,7 +389,9 @@ class _Person:
         self.scores, self.frame = np.where(scores > 0, scores, self.scores), frame
 
 
-def _fits(people: list[_Person], frame: int, points: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _match_scores(
+    people: list[_TrackedPerson], frame: int, points: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     """(people, poses) how well each pose continues each person. Zero rules it out."""
     if not people:
         return np.zeros((0, len(points)))
