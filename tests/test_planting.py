@@ -8,7 +8,7 @@ import pytest
 from support import KEY, assert_close, assert_consistent, assert_same_motion, padded
 
 import mocax
-from mocax.skeleton.landmarks import two_bone_legs
+from mocax.skeleton.landmarks import legs_of_feet
 
 Pipeline = mocax.AugmentationPipeline
 
@@ -16,7 +16,7 @@ Pipeline = mocax.AugmentationPipeline
 def knee_accelerations(clip):
     points = mocax.forward_kinematics(clip)
     hips, knees, ankles = (
-        points[:, list(x)] for x in zip(*two_bone_legs(clip.skeleton), strict=True)
+        points[:, list(x)] for x in zip(*legs_of_feet(clip.skeleton), strict=True)
     )
     upper, lower = knees - hips, ankles - knees
     bend = np.arctan2(np.linalg.norm(np.cross(upper, lower), axis=-1), (upper * lower).sum(-1))

@@ -97,11 +97,13 @@ from mocax.rigging.info import (
     get_body_partitions,
     get_edge_list,
     get_feet,
+    get_limbs,
     get_lr_pairs,
     get_node_lr_pairs,
     get_skeleton_info,
 )
 from mocax.rotations import convert_rotations
+from mocax.skeleton.limbs import Limb
 from mocax.skeleton.ready import MIXAMO_15, kinect_skeleton, ready_skeleton, smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton
 
@@ -156,6 +158,7 @@ __all__ = [
     "Frame",
     "FramePreprocessor",
     "GraphDescriptor",
+    "Limb",
     "LogUniform",
     "Masked",
     "Mixed",
@@ -207,6 +210,7 @@ __all__ = [
     "get_body_partitions",
     "get_edge_list",
     "get_feet",
+    "get_limbs",
     "get_lr_pairs",
     "get_node_lr_pairs",
     "get_skeleton_info",

@@ -22,7 +22,7 @@ from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import get_feet, two_bone_legs
+from mocax.skeleton.landmarks import get_feet, legs_of_feet
 from mocax.skeleton.skeleton import Skeleton
 
 
@@ -90,7 +90,7 @@ def _planted(
     weights = planting.contact_weights(is_down, clean, jnp.asarray(blend, clip.dtype))
     has_feet = planting.known_feet([clip, clean], rig)
     targets, turns = _foot_targets(now, then, rig, up, weights, has_feet)
-    legs = planting.Legs.of(two_bone_legs(rig), now.points, now.turns)
+    legs = planting.Legs.of(legs_of_feet(rig), now.points, now.turns)
     bend, swing = reach(*legs.bones, planes.subtract(targets, legs.hips))
     rotations = legs.bent(clip.joint_rot or (), bend, swing, turns)
     if has_feet is not None:

@@ -17,6 +17,7 @@ from mocax.ops.space import recentered, root_start
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import foot_joints, get_feet
+from mocax.skeleton.limbs import Limb
 from mocax.skeleton.skeleton import EndSite, Skeleton
 from mocax.skeleton.tree import ancestors, find_joint
 
@@ -51,6 +52,7 @@ def subset(rig: Skeleton, joints: Sequence[int]) -> Skeleton:
         euler_orders=_pick(rig.euler_orders, joints),
         body_parts=_pick(rig.body_parts, joints),
         feet=feet or None,
+        limbs=_kept_limbs(rig, [*joints, *(rig.num_joints + tip for _, tip in tips)]),
         **_mirror_fields(rig, joints),
     )
 
@@ -66,6 +68,15 @@ def kept_bones(rig: Skeleton, joints: Sequence[int]) -> list[int]:
         elif bone >= rig.num_joints and bone_parents[bone] in place:
             rank[bone] = (last, 1)
     return sorted(rank, key=lambda bone: rank[bone])
+
+
+def _kept_limbs(rig: Skeleton, bones: Sequence[int]) -> list[Limb] | None:
+    """The limbs whose joints are all among `bones`, which list the new joints and end sites."""
+    place = {old: new for new, old in enumerate(bones) if new}
+    whole = [limb for limb in rig.limbs or () if place.keys() >= {*limb.joints}]
+    if rig.limbs is None:
+        return None
+    return [limb._replace(joints=tuple(place[x] for x in limb.joints)) for limb in whole]
 
 
 def _pick(values: Sequence[str] | None, joints: Sequence[int]) -> list[str] | None:

@@ -15,7 +15,7 @@ from mocax.retargeting.transfer import Leg, Plan, Reference
 from mocax.rigging.humanoid import SIDES, Humanoid, NotHumanoidError
 from mocax.rotations import convert_rotations
 from mocax.skeleton.compare import frame_difference
-from mocax.skeleton.landmarks import sole_bones, two_bone_legs
+from mocax.skeleton.landmarks import legs_of_feet, sole_bones
 from mocax.skeleton.parts import Feet, mean_cosine, unit
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors, bare_names, depth_first
@@ -304,7 +304,7 @@ def _matched_legs(source: Skeleton, target: Skeleton, matches: Mapping[int, int]
         ours, theirs = (
             [
                 Leg(*leg, sole[-1], sole[-1])
-                for leg, sole in zip(two_bone_legs(x), sole_bones(x), strict=True)
+                for leg, sole in zip(legs_of_feet(x), sole_bones(x), strict=True)
             ]
             for x in (source, target)
         )

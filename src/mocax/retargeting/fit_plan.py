@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,23 +12,14 @@ from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import shortest_arc, without
 from mocax.skeleton.landmarks import limb_chains, parts_of
-from mocax.skeleton.parts import LIMBS, Body, feet_by_name, unit
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.parts import LIMBS, Body, unit
+from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of
 from mocax.skeleton.symmetry import sides_of
 from mocax.skeleton.tree import ancestors, children_of, depth_first, subtree_sizes
 
-# --- A rig's legs and arms, and the hinge of each, from its names and its tree.
-#
-# The bones are not read, unlike in retargeting, since they may be traced or unknown.
 
-_MIDDLE = re.compile(
-    r"elbow|radius|(fore|lo|low|lower).?arm|knee|shin|calf|tibia|(lo|low|lower).?leg"
-)
-_TWIST = re.compile("twist|roll")
-
-
-class Limb(NamedTuple):
-    """A leg or an arm.
+class Branch(NamedTuple):
+    """All the joints of a leg or an arm, from its collar to a tip.
 
     Attributes:
         chain: Its joints from the trunk outwards.
@@ -43,27 +32,18 @@ class Limb(NamedTuple):
     is_leg: bool
 
 
-def limbs_of(rig: Skeleton, ankles: Sequence[int]) -> tuple[Limb, ...]:
+def _limb_branches(rig: Skeleton) -> tuple[Branch, ...]:
     """The left and the right leg, then the arms, as far as the rig has them."""
-    body, limbs = Body(rig.joint_names, rig.parents), []
-    for left, right in limb_chains(rig):
-        places, is_leg = _hinge_places(body, left, ankles), parts_of(rig)[left[0]] == "left_leg"
-        limbs += [Limb(side, [side[x] for x in places], is_leg) for side in (left, right)]
-    return tuple(limbs)
-
-
-def _hinge_places(body: Body, chain: list[int], ankles: Sequence[int]) -> list[int]:
-    """Where in `chain` its hinge lies: by the middle joint's name, by the ankle, or by count."""
-    names = [body.bare_names[joint].lower() for joint in chain]
-    places = [place for place, name in enumerate(names) if not _TWIST.search(name)]
-    if any(map(_MIDDLE.search, names)):
-        # Some rigs cut each bone in two, as in "upperarm01" and "upperarm02".
-        stems = ["", *(re.sub(r"\d", "", name) for name in names)]
-        places = [place for place in places if stems[place + 1] != stems[place]]
-    by_name = [index for index, place in enumerate(places) if _MIDDLE.search(names[place])]
-    by_ankle = [index - 1 for index, place in enumerate(places) if chain[place] in ankles]
-    middle = [*by_name, *by_ankle, min(2, len(places) - 2)][0]
-    return places[middle - 1 : middle + 2] if 0 < middle < len(places) - 1 else []
+    branches: list[Branch] = []
+    for chain in (chain for sides in limb_chains(rig) for chain in sides):
+        limb = next((x for x in limbs_of(rig) if {*x.joints} <= {*chain}), None)
+        is_leg = (limb.kind if limb else parts_of(rig)[chain[0]]).endswith("leg")
+        hinge = list(limb.joints) if limb else []
+        if any(rig.parents[x.chain[0]] == chain[0] for x in branches):
+            # A shoulder from which a hip hangs must turn with the trunk, and not with the arm.
+            hinge = []
+        branches.append(Branch(chain, hinge, is_leg))
+    return tuple(branches)
 
 
 # --- What `fit_rotations` knows of a rig before it sees a number: limbs, a T-pose, an order of
@@ -123,7 +103,7 @@ class Plan:
     parents: tuple[int, ...]
     parts: tuple[str, ...]
     sides: tuple[int, ...]
-    limbs: tuple[Limb, ...]
+    limbs: tuple[Branch, ...]
     controls: frozenset[int]
     is_quadruped: bool
 
@@ -149,7 +129,7 @@ class Plan:
         return np.array([max(children, key=rank, default=0) for children in self.children])
 
     @functools.cached_property
-    def hinges(self) -> dict[int, Limb]:
+    def hinges(self) -> dict[int, Branch]:
         """The limbs that have a hinge, by their hip or shoulder."""
         return {limb.hinge[0]: limb for limb in self.limbs if limb.hinge}
 
@@ -265,15 +245,14 @@ def _plan(rig: Skeleton, num_vertices: int) -> Plan:
     joints = [*range(rig.num_joints), *parents[rig.num_joints :]]
     sides = [paired.get(joint) or parts[joint].split("_")[0] for joint in joints]
     body = Body(rig.joint_names, rig.parents)
-    feet = feet_by_name(body, rig.lr_pairs, parts) if rig.feet is None else rig.feet
     return Plan(
         rig.num_joints,
         parents,
         tuple(parts[joint] for joint in joints),
         tuple({"left": 1, "right": -1}.get(side, 0) for side in sides),
-        limbs_of(rig, [foot[0] for foot in feet]),
+        _limb_branches(rig),
         frozenset(body.controls),
-        len(feet) > 2,
+        len(feet_of(rig)) > 2,
     )
 
 
@@ -352,7 +331,7 @@ def _turned_joints(plan: Plan, girdles: list[int]) -> tuple[np.ndarray, np.ndarr
     return least, tops, sources
 
 
-def _girdle_frames(plan: Plan, pairs: list[tuple[Limb, Limb]], rest: Planes) -> Planes:
+def _girdle_frames(plan: Plan, pairs: list[tuple[Branch, Branch]], rest: Planes) -> Planes:
     """The rotations of the pelvis and the chest: those that take a rig's axes to the body's."""
     gaps, rises = np.zeros((2, len(pairs), len(plan.parents))), np.zeros((len(pairs), len(rest[0])))
     for row, (left, right) in enumerate(pairs):

@@ -18,9 +18,8 @@ from mocax.retargeting.rig import (
     nearest_rotation,
     standard_axes,
 )
-from mocax.rigging.anatomy import leftward_from_pairs
 from mocax.rigging.humanoid import FINGERS, SIDES, Humanoid
-from mocax.rigging.posture import at_rest, rest_axes
+from mocax.rigging.posture import at_rest, leftward_from_pairs, rest_axes
 from mocax.skeleton.parts import mean_cosine, unit
 
 LEG, ARM = ("thigh", "shin"), ("upper_arm", "forearm")

@@ -3,28 +3,39 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mocax.rigging.posture import at_rest, leftward_from_pairs
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.limbs import Limb, Limbs, find_limbs, leg_and_arm_branches, limb_pair
 from mocax.skeleton.parts import (
     LIMBS,
     Body,
     Feet,
-    feet_by_name,
     feet_from_left_ankles,
     find_in_limb,
     limb_roots,
     mean_cosine,
+    named_parts,
     propagate_parts,
     unit,
 )
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import (
+    Skeleton,
+    feet_of,
+    inferred_limbs,
+)
 from mocax.skeleton.symmetry import Pairs, pairs_by_name, sides_of
-from mocax.skeleton.tree import ancestors, depth_first, name_without_side, named_side
+from mocax.skeleton.tree import (
+    ancestors,
+    bare_names,
+    depth_first,
+    name_without_side,
+    named_side,
+)
 
 # --- Recognise legs, arms, feet and the left side from a body's shape.
 #
@@ -33,83 +44,42 @@ from mocax.skeleton.tree import ancestors, depth_first, name_without_side, named
 _WRIST = re.compile("wrist|hand")
 
 
-class Limbs(NamedTuple):
-    """The first joint of each leg and of each arm."""
-
-    legs: tuple[int, int]
-    arms: tuple[int, int]
-
-
-def with_parts_and_feet(skeleton: Skeleton, body: Body) -> Skeleton:
-    """Fill in `body_parts` and `feet` from the body's shape, where the names do not give them."""
-    if body.positions is None:
-        return skeleton
-    if skeleton.body_parts is None and not {*LIMBS} <= {*parts_of(skeleton)}:
-        skeleton = skeleton.replace(body_parts=_parts_by_shape(body, skeleton.lr_pairs))
-    evidence = body, skeleton.lr_pairs, parts_of(skeleton)
-    if skeleton.feet is None and not feet_by_name(*evidence):
-        skeleton = skeleton.replace(feet=_feet_by_shape(*evidence) or None)
-    return skeleton
+def with_anatomy(rig: Skeleton, body: Body) -> Skeleton:
+    """Fill in `limbs`, and also `body_parts` and `feet` where the names do not give them."""
+    given, has_shape = rig.limbs, body.positions is not None
+    if has_shape and rig.body_parts is None and not {*LIMBS} <= {*parts_of(rig)}:
+        rig = rig.replace(body_parts=_parts_by_shape(body, rig.lr_pairs, parts_of(rig)), limbs=None)
+    limbs, feet = inferred_limbs(rig, body) if given is None else given, rig.feet
+    if has_shape and feet is None and not feet_of(rig):
+        ankles = [limb.joints[2] for limb in limbs or () if limb[:2] == ("leg", "left")]
+        feet = feet_from_left_ankles(body, rig.lr_pairs, ankles) or None
+    # What was found in the rig fits it, and checking that again would slow down every load.
+    return rig._unchecked_replace(limbs=limbs, feet=feet)
 
 
-def find_limbs(body: Body, pairs: Iterable[tuple[int, int]]) -> Limbs | None:
-    """Pick the legs and the arms among `pairs`, or return None if that is unclear.
-
-    They are the two longest pairs of branches that share a parent. The legs are the pair that
-    starts nearer to the root.
-    """
-    tops = [(a, b) for a, b in pairs if body.parents[a] == body.parents[b]]
-    tops = [pair for pair in tops if len(body.chain(pair[0])) > 2 and not body.controls & {*pair}]
-    longest = sorted(tops, key=lambda pair: -body.reach[pair[0]])[:2]
-    if body.positions is None or len(longest) < 2:
-        return None
-    (low, legs), (high, arms) = sorted(
-        (sum(body.lengths[joint] for joint in ancestors(body.parents, pair[0])), pair)
-        for pair in longest
-    )
-    is_plausible = high - low > 0.1 * body.reach[legs[0]] and (
-        0.3 < body.reach[arms[0]] / body.reach[legs[0]] < 3
-    )
-    return Limbs(legs, arms) if is_plausible else None
-
-
-def hip_knee_ankle(body: Body, top: int) -> list[int]:
-    """Return the hip, knee and ankle of the leg that starts at the joint `top`.
-
-    They are found by length, since twist joints would upset a count: the foot is about a fifth of
-    the leg, and the knee is halfway between the hip and the ankle.
-    """
-    chain = body.chain(top)
-    joints = [vertex for vertex in chain if vertex < len(body.names)]
-    to_tip = (body.reach - body.lengths)[joints]
-    ankle = np.abs(to_tip - 0.2 * to_tip[0]).argmin()
-    knee = np.abs(to_tip - (to_tip[0] + to_tip[ankle]) / 2).argmin()
-    hip = np.abs(to_tip - (2 * to_tip[knee] - to_tip[ankle])).argmin()
-    return [joints[hip], joints[knee], joints[ankle]]
-
-
-def leftward_from_shape(body: Body, limbs: Limbs) -> np.ndarray | None:
-    """Return the (F, 3) direction of the body's left, whichever way round `limbs` are given.
+def _leftward_from_shape(body: Body, branches: Pairs, limbs: Limbs) -> np.ndarray | None:
+    """Return the (F, 3) direction of the body's left, whichever way round the sides are.
 
     The toes, the knees and the trunk each show where the front is. The result is None if they
     disagree, or if none of them is clear.
     """
-    across = unit(body.right_to_left(*limbs.legs))
-    if abs(mean_cosine(across, body.right_to_left(*limbs.arms))) < 0.7:
+    if not branches or not (legs := limb_pair(limbs, "leg")):
         return None
-    trunk = unit(body.between(body.parents[limbs.legs[0]], body.parents[limbs.arms[0]]))
-    clues = np.mean([_forward_clues(body, top, across, trunk) for top in limbs.legs], axis=0)
+    hips, collars = branches
+    across = unit(body.right_to_left(*hips))
+    if abs(mean_cosine(across, body.right_to_left(*collars))) < 0.7:
+        return None
+    trunk = unit(body.between(body.parents[hips[0]], body.parents[collars[0]]))
+    clues = _forward_clues(body, legs, across, trunk)
     signs = {np.sign(clue) for clue in clues if abs(clue) > 0.1}
     return signs.pop() * across if len(signs) == 1 else None
 
 
-def sides_match_shape(body: Body, pairs: Iterable[tuple[int, int]]) -> bool | None:
-    """Whether the left limbs of `pairs` are on the body's left, or None if that is unclear."""
-    limbs = find_limbs(body, pairs)
-    leftward = limbs and leftward_from_shape(body, limbs)
-    if limbs is None or leftward is None:
-        return None
-    return mean_cosine(leftward, body.right_to_left(*limbs.legs)) > 0
+def _sides_match_shape(body: Body, pairs: Pairs, limbs: Limbs) -> bool | None:
+    """Whether the left limbs are on the body's left, or None if that is unclear."""
+    branches = leg_and_arm_branches(body, pairs, named_parts(body.names, body.joint_parents, pairs))
+    leftward = _leftward_from_shape(body, branches, limbs)
+    return None if leftward is None else mean_cosine(leftward, body.right_to_left(*branches[0])) > 0
 
 
 def front_paws(body: Body, pairs: Pairs, parts: Sequence[str], feet: Feet, up: Axis) -> Feet:
@@ -129,42 +99,33 @@ def front_paws(body: Body, pairs: Pairs, parts: Sequence[str], feet: Feet, up: A
     return feet_from_left_ankles(body, pairs, [wrist]) if is_down else ()
 
 
-def _parts_by_shape(body: Body, pairs: Pairs) -> tuple[str, ...] | None:
+def _parts_by_shape(body: Body, pairs: Pairs, named: Sequence[str]) -> tuple[str, ...] | None:
     """Return each joint's body part, or None unless the body has two arms and two legs."""
-    limbs = find_limbs(body, pairs)
-    if limbs is None:
+    if not (branches := leg_and_arm_branches(body, pairs, named)):
         return None
-    sides, chest = sides_of(pairs), body.parents[limbs.arms[0]]
-    known = dict(zip((*limbs.arms, *limbs.legs), LIMBS, strict=True))
-    known |= dict.fromkeys((chest, body.parents[limbs.legs[0]]), "torso")
-    if necks := [joint for joint in body.child_joints(chest) if joint not in sides]:
+    hips, collars = branches
+    sides, chest = sides_of(pairs), body.parents[collars[0]]
+    known = dict(zip((*collars, *hips), LIMBS, strict=True))
+    known |= dict.fromkeys((chest, body.parents[hips[0]]), "torso")
+    taken = {*sides, *ancestors(body.parents, hips[0])}
+    if necks := [joint for joint in body.child_joints(chest) if joint not in taken]:
         known[max(necks, key=lambda joint: body.reach[joint])] = "head"
     return propagate_parts(body, known, sides)
 
 
-def _feet_by_shape(body: Body, pairs: Pairs, parts: Sequence[str]) -> Feet:
-    """Find the feet from the proportions of the legs."""
-    ankles = {top: hip_knee_ankle(body, top)[-1] for top in limb_roots(body, parts, "left_leg")}
-    return feet_from_left_ankles(
-        body, pairs, [x for top, x in ankles.items() if _is_foot(body, top, x)]
-    )
-
-
-def _is_foot(body: Body, top: int, ankle: int) -> bool:
-    """Whether `ankle` starts a foot. On a leg that ends in a knee and an end site it does not."""
-    to_tip = body.reach - body.lengths
-    return bool(to_tip[ankle] < 0.4 * to_tip[top])
-
-
-def _forward_clues(body: Body, top: int, across: np.ndarray, trunk: np.ndarray) -> list[float]:
-    """Score how far the toes, the knee and the trunk point forward, if `across` points left."""
-    hip, knee, ankle = hip_knee_ankle(body, top)
-    thigh, shin = unit(body.between(knee, hip)), unit(body.between(ankle, knee))
-    toes = mean_cosine(np.cross(across, shin), body.between(ankle, body.chain(ankle)[-1]))
-    bend = (np.cross(across, thigh) * shin).sum(axis=-1).mean()
+def _forward_clues(
+    body: Body, legs: Sequence[Limb], across: np.ndarray, trunk: np.ndarray
+) -> list[float]:
+    """Score how far the toes, the knees and the trunk point forward, if `across` points left."""
+    assert body.positions is not None
+    joints = [(*leg.joints, body.chain(leg.joints[2])[-1]) for leg in legs]
+    hips, knees, ankles, tips = body.positions[:, joints].transpose(2, 1, 0, 3)
+    bones = unit(np.array([hips - knees, knees - ankles, hips - ankles]))
+    thighs_ahead, shins_ahead, legs_ahead = np.cross(across, bones)
+    bend = (thighs_ahead * bones[1]).sum(axis=-1).mean()
+    leans = (unit(legs_ahead) * trunk).sum(axis=-1).mean(axis=1)
     # A quadruped's level trunk points forward. An upright trunk may lean either way.
-    lean = mean_cosine(np.cross(across, body.between(ankle, hip)), trunk)
-    return [toes if _is_foot(body, top, ankle) else 0, bend, lean if abs(lean) > 0.7 else 0]
+    return [mean_cosine(shins_ahead, tips - ankles), bend, (leans * (np.abs(leans) > 0.7)).mean()]
 
 
 # --- Find a rig's left/right pairs of joints.
@@ -180,7 +141,7 @@ _MAX_DIFFERENCE = 0.25
 # Comparing all with all is quadratic, and a joint with more children holds markers, not limbs.
 _MAX_BRANCHES = 256
 
-_sides_match_at_rest = functools.lru_cache(maxsize=64)(sides_match_shape)
+_sides_match_at_rest = functools.lru_cache(maxsize=64)(_sides_match_shape)
 
 
 def find_pairs(body: Body) -> Pairs:
@@ -206,21 +167,26 @@ def _named_pairs(names: tuple[str, ...], parents: tuple[int, ...]) -> tuple[Pair
     )
 
 
-def with_correct_sides(pairs: Pairs, body: Body, rest: Body) -> Pairs:
-    """Swap `pairs` if the joints named "Left" are on the body's right, as some sensors write them.
+@functools.lru_cache(maxsize=64)
+def _names_give_sides(names: tuple[str, ...], parents: tuple[int, ...]) -> bool:
+    return bool(_named_pairs(names, parents)[0]) or any(map(named_side, bare_names(names)))
 
-    The `rest` pose is checked first, so that all clips of one rig get the same answer.
+
+def with_correct_sides(rig: Skeleton, body: Body) -> Pairs:
+    """Return the pairs, swapped if the "Left" joints are on the right, as some sensors write them.
+
+    The rest pose is checked first, so that all clips of one rig get the same answer.
     """
-    if _sides_match_at_rest(rest, pairs) or sides_match_shape(body, pairs) is not False:
+    pairs = rig.lr_pairs
+    if not _names_give_sides(body.names, body.joint_parents):
+        return pairs
+    limbs = inferred_limbs(rig) or ()
+    if (
+        _sides_match_at_rest(at_rest(rig), pairs, limbs)
+        or _sides_match_shape(body, pairs, limbs) is not False
+    ):
         return pairs
     return tuple((right, left) for left, right in pairs)
-
-
-def leftward_from_pairs(body: Body, pairs: Pairs) -> np.ndarray | None:
-    """Return the (F, 3) direction of the body's left, or None if no pair shares a parent."""
-    tops = [(a, b) for a, b in pairs if body.parents[a] == body.parents[b]]
-    gaps = [unit(body.right_to_left(a, b)) for a, b in tops if a not in body.controls]
-    return np.sum(gaps, axis=0) if gaps else None
 
 
 def _extend_pairs(body: Body, known: Pairs, leftward: np.ndarray | None) -> Pairs:
@@ -313,10 +279,18 @@ def _leftward(body: Body, pairs: Pairs) -> np.ndarray | None:
         return None
     if (leftward := leftward_from_pairs(body, pairs)) is not None:
         return leftward
-    branches = (body.child_joints(joint) for joint in range(len(body.names)))
-    candidates = (pair for joints in branches for pair in _similar_siblings(body, joints))
-    limbs = find_limbs(body, candidates)
-    return limbs and leftward_from_shape(body, limbs)
+    families = (body.child_joints(joint) for joint in range(len(body.names)))
+    # Until the sides are known, any two similar branches are a pair, in either order.
+    siblings = [pair for joints in families for pair in _similar_siblings(body, joints)]
+    sided = {joint for pair in siblings for joint in pair}
+    tops = tuple(x for x in siblings if sided.isdisjoint(ancestors(body.parents, x[0])))
+    parts = ["other"] * len(body.names)
+    if not (branches := leg_and_arm_branches(body, tops, parts)):
+        return None
+    parts[branches[0][0]] = "left_leg"
+    chains = (body.chain(top) for top in branches[0])
+    legs = find_limbs(body, tuple(zip(*chains, strict=False)), parts)
+    return _leftward_from_shape(body, branches, legs)
 
 
 def _similar_branches(
@@ -362,5 +336,5 @@ def _branch_profile(body: Body, joint: int, landmarks: Sequence[int]) -> list[fl
         profile.append(len(level) if body.positions is None else longest)
         level = [child for vertex in level for child in body.children[vertex]]
     if body.positions is not None:
-        profile += [np.linalg.norm(body.between(joint, x), axis=-1).mean() for x in landmarks]
+        profile += [body.distance(joint, x) for x in landmarks]
     return profile

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mocax.rigging.limbs import LimbPair, find_legs_and_arms, mean_distance, path_down
 from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.limbs import KINDS, Limb, limb_pair
 from mocax.skeleton.parts import Body, mean_cosine, unit
-from mocax.skeleton.skeleton import Skeleton, bone_pairs
-from mocax.skeleton.tree import ancestors, depth_first, subtree_sizes
+from mocax.skeleton.skeleton import Skeleton, bone_pairs, inferred_limbs
+from mocax.skeleton.symmetry import SIDES
+from mocax.skeleton.tree import ancestors, common_ancestor, depth_first, path_down, subtree_sizes
 
 # --- Tell the fingers of a hand apart.
 
@@ -72,12 +73,10 @@ def _by_shape(body: Body, wrist: int, branches: list[Branch]) -> dict[str, Branc
         branches = [x for x in branches if len(x) >= max(map(len, branches)) - 2]
     if not 3 <= len(branches) <= 5:
         return {}
-    thumb = min(
-        branches, key=lambda x: mean_distance(body, wrist, _phalanges(body, wrist, x, True)[0])
-    )
+    thumb = min(branches, key=lambda x: body.distance(wrist, _phalanges(body, wrist, x, True)[0]))
     others = [x for x in branches if x != thumb]
     base = _phalanges(body, wrist, thumb, True)[0]
-    others.sort(key=lambda x: mean_distance(body, base, _phalanges(body, wrist, x, False)[0]))
+    others.sort(key=lambda x: body.distance(base, _phalanges(body, wrist, x, False)[0]))
     return dict(zip(FINGERS, (thumb, *others), strict=False))
 
 
@@ -92,7 +91,6 @@ def _phalanges(body: Body, wrist: int, branch: Branch, is_thumb: bool) -> Branch
 
 # --- Work out which joint is which part of a humanoid, from the tree, the geometry and the names.
 
-SIDES = ("left", "right")
 
 _HEAD = re.compile("head(?!.*(end|top|nub|tip|site))")
 _NOT_A_TOE = re.compile("heel|roll|twist")
@@ -151,26 +149,35 @@ def find_humanoid(rig: Skeleton, body: Body) -> Humanoid:
     pairs = bone_pairs(rig, rig.lr_pairs) if len(body.parents) > rig.num_joints else rig.lr_pairs
     if not pairs:
         raise NotHumanoidError("it has no left/right pairs of joints")
-    limbs = find_legs_and_arms(body, dict(pairs), parts_of(rig))
-    if limbs is None:
+    limbs = (inferred_limbs(rig, body) or ()) if rig.limbs is None else rig.limbs
+    legs, arms = (
+        limb_pair([x for x in limbs if x.joints[2] < len(body.parents)], x) for x in KINDS
+    )
+    if legs is None or arms is None:
         raise NotHumanoidError("it does not have two arms and two legs, each of two long bones")
-    legs, arms = limbs
-    leg = sum(mean_distance(body, *legs.left[i : i + 2]) for i in range(2))
+    if arms[0].joints[0] in ancestors(body.parents, legs[0].joints[0]):
+        raise NotHumanoidError("it has no pelvis, and its legs hang from its shoulders")
+    leg = sum(body.distance(*legs[0].joints[i : i + 2]) for i in range(2))
     trunk = _middle(body, arms, 0) - _middle(body, legs, 0)
     if len(rig.feet or ()) > 2 or _has_animal_build(body, legs, trunk, leg):
         raise NotHumanoidError("it stands on four legs")
-    pelvis, chest = (_fork(body, x.left[0], x.right[0]) for x in limbs)
+    pelvis, chest = (
+        common_ancestor(body.parents, a.joints[0], b.joints[0]) for a, b in (legs, arms)
+    )
     chains, ends = _trunk(body, pelvis, chest, _middle(body, legs, 0), trunk), dict[str, int]()
     taken = {x for pair in pairs for x in pair} | body.controls | {*sum(chains.values(), ())}
     chains |= _neck_and_head(body, rig, [chest, *chains["spine"][-2:-1]], taken, trunk)
     for side, own_leg, own_arm in zip(SIDES, legs, arms, strict=True):
-        for found in (_leg(body, pelvis, own_leg, leg), _arm(body, chest, own_arm, leg)):
+        for found in (
+            _leg(body, pelvis, own_leg.joints, leg),
+            _arm(body, chest, own_arm.joints, leg),
+        ):
             chains |= {f"{side}_{part}": x for part, x in found.chains.items()}
             ends |= {f"{side}_{part}": x for part, x in found.ends.items()}
     return Humanoid({part: joints for part, joints in chains.items() if joints}, ends)
 
 
-def _has_animal_build(body: Body, legs: LimbPair, trunk: np.ndarray, leg: float) -> bool:
+def _has_animal_build(body: Body, legs: Sequence[Limb], trunk: np.ndarray, leg: float) -> bool:
     """Whether the trunk is at a right angle to the legs, and longer than a crawling person's."""
     is_long = np.linalg.norm(trunk, axis=-1).mean() > 0.9 * leg
     return bool(
@@ -181,7 +188,7 @@ def _has_animal_build(body: Body, legs: LimbPair, trunk: np.ndarray, leg: float)
 def _trunk(body: Body, pelvis: int, chest: int, hips: np.ndarray, trunk: np.ndarray) -> Chains:
     """The pelvis and the spine. The root may be at the hips, below them or up in the chest."""
     assert body.positions is not None
-    fork = _fork(body, pelvis, chest)
+    fork = common_ancestor(body.parents, pelvis, chest)
     heights = ((body.positions - hips[:, None]) * trunk[:, None]).sum(-1) / (trunk**2).sum(-1)[
         :, None
     ]
@@ -233,12 +240,12 @@ def _leg(body: Body, pelvis: int, joints: Sequence[int], leg: float) -> Humanoid
     ahead = body.chain(branches[-1]) if branches else []
     # A joint in the first part of the foot is its arch, and not the ball.
     least = max(0.4 * body.reach[ahead[0]], _NO_LENGTH * leg) if ahead else 0
-    ahead = [x for x in ahead if mean_distance(body, ankle, x) > least]
+    ahead = [x for x in ahead if body.distance(ankle, x) > least]
     limb.chains["foot"] = (ankle,)
     if ahead:
         limb.ends["foot"] = ahead[0]
         limb.chains["toe"] = tuple(x for x in ahead[:1] if x < len(body.names))
-        if mean_distance(body, ahead[0], ahead[-1]) > _NO_LENGTH * leg:
+        if body.distance(ahead[0], ahead[-1]) > _NO_LENGTH * leg:
             limb.ends["toe"] = ahead[-1]
     return limb
 
@@ -249,7 +256,7 @@ def _arm(body: Body, chest: int, joints: Sequence[int], leg: float) -> Humanoid:
         return limb
     # Some rigs split the wrist into joints at one place: one that twists, and one that bends.
     chain = body.chain(wrist)
-    at_wrist = [x for x in chain if mean_distance(body, wrist, x) < _NO_LENGTH * leg]
+    at_wrist = [x for x in chain if body.distance(wrist, x) < _NO_LENGTH * leg]
     limb.chains["hand"] = tuple(x for x in at_wrist if x == wrist or body.child_joints(x))
     fingers = find_fingers(body, wrist)
     for finger, vertices in fingers.items():
@@ -270,12 +277,6 @@ def _long_bones(body: Body, parts: Sequence[str], base: int, joints: Sequence[in
     return Humanoid(dict(zip(parts, (chains[0][1:], *chains[1:]), strict=True)), dict(ends))
 
 
-def _fork(body: Body, a: int, b: int) -> int:
-    """The lowest joint that has both `a` and `b` at or below it."""
-    above = {a, *ancestors(body.parents, a)}
-    return next(x for x in (b, *ancestors(body.parents, b)) if x in above)
-
-
-def _middle(body: Body, limbs: LimbPair, place: int) -> np.ndarray:
+def _middle(body: Body, limbs: Sequence[Limb], place: int) -> np.ndarray:
     assert body.positions is not None
-    return body.positions[:, [limbs.left[place], limbs.right[place]]].mean(axis=1)
+    return body.positions[:, [limb.joints[place] for limb in limbs]].mean(axis=1)

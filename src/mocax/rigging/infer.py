@@ -12,14 +12,14 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import filled
-from mocax.rigging.anatomy import find_pairs, with_correct_sides, with_parts_and_feet
+from mocax.rigging.anatomy import find_pairs, with_anatomy, with_correct_sides
 from mocax.rigging.mirror import with_mirror, with_world_up
 from mocax.rigging.posture import at_rest, body_up
 from mocax.rigging.up_axis import STANDING_COSINE, find_up_axis, with_up_axis
 from mocax.rotations import planes
 from mocax.rotations.encoding import quat_to_rotmat
 from mocax.skeleton.axes import horizontal_axes, parse_axis
-from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.landmarks import leg_ankles, parts_of
 from mocax.skeleton.parts import Body
 from mocax.skeleton.skeleton import EndSite, Skeleton
 from mocax.skeleton.symmetry import Pairs, check_pairs
@@ -34,7 +34,7 @@ _SAMPLE_FRAMES, _QUICK_FRAMES = 64, 8
 def infer_rig(
     clip: MotionArrays, *, up_axis: str | None = None, lr_pairs: Iterable[Any] | None = None
 ) -> MotionArrays:
-    """Fill in a skeleton's up axis, left and right pairs, body parts and feet from a clip's motion.
+    """Fill in a skeleton's up axis, left and right pairs, parts, limbs and feet from a clip.
 
     `load` does this itself, so call it only on clips that you build. Fields that the skeleton
     already has are kept, except that the reflections are inferred again if it has bones. It cannot
@@ -84,13 +84,13 @@ def inferred_skeleton(
     """
     body, turns = _observe(clip, rig, _SAMPLE_FRAMES)
     mean_pose = None if turns is None else turns.mean(axis=0)
-    shape, pairs = body or at_rest(rig), rig.lr_pairs
-    if not pairs and not pairs_are_final:
-        pairs = find_pairs(shape)
-        # Tracked keypoints have no mean pose. Their knees and toes are too noisy to overrule names.
-        if mean_pose is not None:
-            pairs = with_correct_sides(pairs, shape, at_rest(rig))
-    rig = with_parts_and_feet(_with_pairs(rig, pairs, clip), shape)
+    shape = body or at_rest(rig)
+    is_searched = not rig.lr_pairs and not pairs_are_final
+    rig = _with_pairs(rig, find_pairs(shape) if is_searched else rig.lr_pairs, clip)
+    # Tracked keypoints have no mean pose. Their knees and toes are too noisy to overrule names.
+    if is_searched and mean_pose is not None:
+        rig = _with_pairs(rig, with_correct_sides(rig, shape), clip)
+    rig = with_anatomy(rig, shape)
     rig = with_mirror(rig if body is None else with_up_axis(rig, body, fallback_up), mean_pose)
     if clip.joint_rot is None and rig.lateral_axis is None and rig.world_up is not None:
         # Any vertical plane gives a true mirror image of positions alone.
@@ -123,7 +123,8 @@ def upright_axis(clip: MotionArrays) -> str | None:
 def observed_body(clip: MotionArrays, max_frames: int = _SAMPLE_FRAMES) -> Body | None:
     """Return the world positions in a sample of the frames, or None if there are none."""
     assert clip.skeleton is not None
-    return _observe(clip, clip.skeleton, max_frames)[0]
+    body = _observe(clip, clip.skeleton, max_frames)[0]
+    return body and body.with_ankles(leg_ankles(clip.skeleton))
 
 
 def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
@@ -215,7 +216,7 @@ def from_parents(
     rig = Skeleton(joint_names=joint_names, parents=indices, offsets=offsets, **given)
     rest = at_rest(rig)
     pairs = rig.lr_pairs if "lr_pairs" in given else find_pairs(rest)
-    found = with_parts_and_feet(rig.replace(lr_pairs=pairs, reflections=None), rest)
+    found = with_anatomy(rig.replace(lr_pairs=pairs, reflections=None, limbs=rig.limbs), rest)
     return found.replace(reflections=rig.reflections) if rig.reflections else with_mirror(found)
 
 

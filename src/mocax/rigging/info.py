@@ -10,10 +10,13 @@ from mocax.rigging.mirror import with_mirror
 from mocax.rigging.posture import rest_axes
 from mocax.skeleton import landmarks
 from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.limbs import Limb
 from mocax.skeleton.parts import group_parts
 from mocax.skeleton.skeleton import (
     Skeleton,
     in_node_space,
+    inferred_limbs,
+    limbs_of,
     mismatched_pairs,
     node_names,
     pairs_of_nodes,
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
-_OPTIONAL_FIELDS = ("world_up", "lateral_axis", "reflections", "body_parts", "feet")
+_OPTIONAL_FIELDS = ("world_up", "lateral_axis", "reflections", "body_parts", "feet", "limbs")
 
 
 def get_edge_list(rig: "Skeleton | Bvh", include_end_sites: bool = False) -> list[tuple[int, int]]:
@@ -140,6 +143,24 @@ def get_feet(rig: "Skeleton | Bvh") -> list[tuple[int, ...]]:
     return landmarks.get_feet(as_skeleton(rig))
 
 
+def get_limbs(rig: "Skeleton | Bvh") -> list[Limb]:
+    """List a rig's legs and arms.
+
+    Args:
+        rig: A `Skeleton` or a `pybvh.Bvh`.
+
+    Returns:
+        The skeleton's `limbs`, or those that its joint names give if it has none. Legs come before
+        arms. The list is empty for a rig that has neither, such as a hand.
+
+    Example:
+        >>> leg = mocax.get_limbs(clip.skeleton)[0]
+        >>> leg.kind, leg.side, [clip.skeleton.joint_names[joint] for joint in leg.joints]
+        ('leg', 'left', ['LeftUpLeg', 'LeftLeg', 'LeftFoot'])
+    """
+    return list(limbs_of(as_skeleton(rig)))
+
+
 def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -> dict[str, Any]:
     """Describe a rig as a dict that JSON can store.
 
@@ -165,6 +186,7 @@ def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -
         **_axes(skeleton),
         "body_parts": _as_list(skeleton.body_parts),
         "feet": _as_list(skeleton.feet),
+        "limbs": None if skeleton.limbs is None else [list(limb) for limb in skeleton.limbs],
         **_node_space(skeleton),
     }
     if include_partitions:
@@ -177,7 +199,7 @@ def build_fk_topology(skeleton_info: Mapping[str, Any]) -> Skeleton:
 
     Args:
         skeleton_info: The dict, from mocax or from pybvh-ml 0.6.0. pybvh-ml's does not say how the
-            rig is mirrored, so that is inferred from the bones.
+            rig is mirrored. That and the limbs are inferred from the bones if the dict lacks them.
 
     Returns:
         The skeleton.
@@ -210,6 +232,8 @@ def build_fk_topology(skeleton_info: Mapping[str, Any]) -> Skeleton:
         lr_pairs=skeleton_info.get("lr_pairs") or (),
         **{key: skeleton_info.get(key) for key in _OPTIONAL_FIELDS},
     )
+    if "limbs" not in skeleton_info:
+        skeleton = skeleton.replace(limbs=inferred_limbs(skeleton))
     return skeleton if "lateral_axis" in skeleton_info else with_mirror(skeleton)
 
 

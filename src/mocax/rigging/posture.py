@@ -3,36 +3,22 @@
 The rest pose is the pose with no joint rotated. `parts` always holds each joint's body part.
 """
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from mocax.rigging.anatomy import hip_knee_ankle, leftward_from_pairs
 from mocax.skeleton.axes import Axis, nearest_axis, parse_axis
 from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.parts import LIMBS, Body, group_parts, limb_roots, mean_cosine, unit
+from mocax.skeleton.parts import LIMBS, Body, group_parts, limb_roots, mean_cosine, rest_body, unit
 from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.symmetry import Pairs
 from mocax.skeleton.tree import path_sums
 
 
 def at_rest(skeleton: Skeleton) -> Body:
-    """Return the rest pose as a `Body`. It has no positions if the skeleton has no offsets.
-
-    Equal bones give the same read-only object, so it serves as a key to remember results by.
-    """
+    """Return the rest pose as a `Body`. It has no positions if the skeleton has no offsets."""
     bones = None if skeleton.offsets is None else host_offsets(skeleton).tobytes()
-    return _rest_body(skeleton.joint_names, skeleton.bone_parents, bones)
-
-
-@functools.lru_cache(maxsize=64)
-def _rest_body(names: tuple[str, ...], parents: tuple[int, ...], bones: bytes | None) -> Body:
-    if bones is None:
-        return Body(names, parents)
-    offsets = np.frombuffer(bones).reshape(-1, 3)
-    positions = path_sums(parents, offsets)[None]
-    positions.flags.writeable = False
-    return Body(names, parents, positions, offsets)
+    return rest_body(skeleton.joint_names, skeleton.bone_parents, bones)
 
 
 def rest_positions(skeleton: Skeleton) -> np.ndarray:
@@ -82,11 +68,16 @@ def body_forward(body: Body, parts: Sequence[str], up: np.ndarray) -> np.ndarray
     return unit(np.cross(body.right_to_left(left[0], right[0]), up)) if left and right else 0 * up
 
 
-def toes_are_pointed(body: Body, parts: Sequence[str], up: np.ndarray) -> bool:
+def leftward_from_pairs(body: Body, pairs: Pairs) -> np.ndarray | None:
+    """Return the (F, 3) direction of the body's left, or None if no pair shares a parent."""
+    tops = [(a, b) for a, b in pairs if body.parents[a] == body.parents[b]]
+    gaps = [unit(body.right_to_left(a, b)) for a, b in tops if a not in body.controls]
+    return np.sum(gaps, axis=0) if gaps else None
+
+
+def toes_are_pointed(body: Body, up: np.ndarray) -> bool:
     """Whether both feet are in line with the legs, as they are when they carry no weight."""
-    legs = [leg for side in ("left_leg", "right_leg") for leg in limb_roots(body, parts, side)]
-    ankles = [hip_knee_ankle(body, leg)[-1] for leg in legs]
-    slopes = [mean_cosine(body.between(body.chain(x)[-1], x), up) for x in ankles]
+    slopes = [mean_cosine(body.between(body.chain(x)[-1], x), up) for x in body.ankles]
     return min(slopes, default=0) > 0.75
 
 

@@ -22,7 +22,7 @@ from mocax.rigging.posture import (
     toes_are_pointed,
 )
 from mocax.skeleton.axes import AXIS_NAMES, Axis, parse_axis
-from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.landmarks import leg_ankles, parts_of
 from mocax.skeleton.parts import Body, feet_by_name
 from mocax.skeleton.skeleton import Skeleton
 
@@ -114,7 +114,7 @@ def _measure_evidence(body: Body, parts: Sequence[str], stance: _Stance) -> Evid
         hips_at_zero=np.abs(hips_low) < 0.1,
         hips_are_raised=(hips_low > 0.15) & (hips_low < 0.55),
         rests_at_zero=stance.rests_at_zero,
-        points_toes=toes_are_pointed(body, parts, top),
+        points_toes=toes_are_pointed(body, top),
         walks=_walks(hips, ahead),
         faces_camera=_faces_camera(points, hips, ahead),
     )
@@ -176,6 +176,7 @@ def with_up_axis(skeleton: Skeleton, body: Body, fallback: str | None = None) ->
     """
     if body.positions is None:
         return skeleton
+    body = body.with_ankles(leg_ankles(skeleton))
     parts, up = parts_of(skeleton), skeleton.world_up
     if up is None:
         axis = find_up_axis(body, None if skeleton.offsets is None else at_rest(skeleton), parts)

@@ -18,7 +18,7 @@ from mocax.skeleton.tree import ancestors, find_controls
 # The static fields besides `HIERARCHY`, which may come out differently for each file of one rig.
 INFERRED = (
     *("lr_pairs", "euler_orders", "world_up", "lateral_axis", "reflections"),
-    *("body_parts", "feet"),
+    *("body_parts", "feet", "limbs"),
 )
 
 # The distance allowed between a bone's two unit directions, if it is the longest bone: 29 degrees.

@@ -1,43 +1,22 @@
-"""Looking up a rig's parts, limbs and feet, and telling its unit from their size."""
+"""Looking up a rig's limbs and feet, and telling its unit from their size.
 
-import functools
+The look-ups read only a skeleton's static fields, so they work under `jit`.
+"""
+
 import itertools
-import re
 
 import numpy as np
 
 from mocax.base.checks import POSITIVE, check_choice, check_scalar
-from mocax.skeleton.parts import Body, feet_by_name, limb_roots, parts_by_name
-from mocax.skeleton.skeleton import Skeleton
-from mocax.skeleton.symmetry import Pairs
-from mocax.skeleton.tree import ancestors
-
-# --- Look up the joints that steps and features rely on: body parts, limbs and feet.
-#
-# Only a skeleton's static fields are read, so all of this works under `jit`.
-
-_TWIST = re.compile("twist|roll", re.IGNORECASE)
-
-
-def parts_of(skeleton: Skeleton) -> tuple[str, ...]:
-    """Return each joint's body part: the skeleton's `body_parts`, or else what the names say."""
-    return skeleton.body_parts or _named_parts(
-        skeleton.joint_names, skeleton.parents, skeleton.lr_pairs
-    )
-
-
-# Every file of a folder asks for the same ones.
-@functools.lru_cache
-def _named_parts(names: tuple[str, ...], parents: tuple[int, ...], pairs: Pairs) -> tuple[str, ...]:
-    return parts_by_name(Body(names, parents), pairs)
+from mocax.skeleton.limbs import KINDS, limb_above, limb_pair
+from mocax.skeleton.parts import limb_roots, rest_body
+from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of, parts_of
+from mocax.skeleton.tree import ancestors, path_down
 
 
 def get_feet(skeleton: Skeleton) -> list[tuple[int, ...]]:
     """Return each foot's joints: the skeleton's `feet`, or else what the names say."""
-    if skeleton.feet is not None:
-        return list(skeleton.feet)
-    body = Body(skeleton.joint_names, skeleton.parents)
-    if feet := feet_by_name(body, skeleton.lr_pairs, parts_of(skeleton)):
+    if (feet := feet_of(skeleton)) or skeleton.feet is not None:
         return list(feet)
     raise ValueError(
         "no feet were found on this rig; name them, as in "
@@ -48,21 +27,24 @@ def get_feet(skeleton: Skeleton) -> list[tuple[int, ...]]:
 
 def count_feet(rig: Skeleton) -> int:
     """Return 0 where `get_feet` would raise."""
-    try:
-        return len(get_feet(rig))
-    except ValueError:
-        return 0
+    return len(feet_of(rig))
 
 
 def limb_chains(rig: Skeleton) -> list[tuple[list[int], list[int]]]:
-    """Return `(left, right)` chains of joints, from the trunk outwards: the legs, then the arms."""
-    body, right_of = Body(rig.joint_names, rig.parents), dict(rig.lr_pairs)
+    """Return the `(left, right)` joints of the legs and then the arms, from the trunk to a tip.
+
+    A chain includes any collar. It is there even if too few joints are left to make a `Limb`.
+    """
+    body, right_of = rest_body(rig.joint_names, rig.parents, None), dict(rig.lr_pairs)
     chains = []
-    for limb in ("left_leg", "left_arm"):
-        tops = [top for top in limb_roots(body, parts_of(rig), limb) if top in right_of]
-        if tops:
-            longest = body.chain(max(tops, key=lambda top: body.reach[top]))
-            left = [joint for joint in longest if joint in right_of]
+    for kind in KINDS:
+        tops = [x for x in limb_roots(body, parts_of(rig), f"left_{kind}") if x in right_of]
+        chain = body.chain(max(tops, key=lambda top: body.reach[top])) if tops else []
+        if pair := limb_pair(limbs_of(rig), kind):
+            first, *_, last = (joint for joint in pair[0].joints if joint < rig.num_joints)
+            top = next((x for x in (first, *ancestors(rig.parents, first)) if x in tops), first)
+            chain = [*path_down(rig.parents, top, last), *body.chain(last)]
+        if left := [joint for joint in chain if joint in right_of]:
             chains.append((left, [right_of[joint] for joint in left]))
     return chains
 
@@ -79,22 +61,34 @@ def sole_bones(rig: Skeleton) -> list[tuple[int, ...]]:
 
 
 def leg_joints(rig: Skeleton) -> list[list[int]]:
-    """List, for the first two feet, the joints from the ankle up to just below the pelvis."""
+    """List, for the first two feet, the joints from the ankle up to just below the pelvis.
+
+    Their bones add up to the leg's length. On a keypoint rig whose hips hang from its shoulders,
+    the list stops below the hip.
+    """
     paths = [[ankle, *ancestors(rig.parents, ankle)] for ankle, *_ in get_feet(rig)[:2]]
     shared = set(paths[0]) & set(paths[-1]) if len(paths) > 1 else {0}
+    tops = {limb.joints[0] for limb in limbs_of(rig)}
+    shared |= {top for top in tops if rig.parents[top] in tops}
     return [list(itertools.takewhile(lambda joint: joint not in shared, path)) for path in paths]
 
 
-def two_bone_legs(rig: Skeleton) -> list[tuple[int, int, int]]:
-    """Return the hip, knee and ankle of each foot, skipping twist joints, which do not bend."""
-    legs = []
+def legs_of_feet(rig: Skeleton) -> list[tuple[int, int, int]]:
+    """Return each foot's ankle, after the hip and the knee of the limb that it hangs from."""
+    legs: list[tuple[int, int, int]] = []
     for ankle, *_ in get_feet(rig):
-        above = [x for x in ancestors(rig.parents, ankle) if not _TWIST.search(rig.joint_names[x])]
-        legs.append((*above[1::-1], ankle))
-    joints = [joint for leg in legs for joint in leg]
-    if 0 in joints or len(set(joints)) < 3 * len(legs):
-        raise ValueError("each foot needs a knee and a hip of its own; see skeleton.replace(feet=)")
-    return [(hip, knee, ankle) for hip, knee, ankle in legs]
+        limb = limb_above(limbs_of(rig), rig.parents, ankle)
+        if limb is None or any(limb.joints[1] == knee for _, knee, _ in legs):
+            raise ValueError(
+                "each foot needs a knee and a hip of its own; see skeleton.replace(feet=, limbs=)"
+            )
+        legs.append((limb.joints[0], limb.joints[1], ankle))
+    return legs
+
+
+def leg_ankles(rig: Skeleton) -> list[int]:
+    """List the last joint or end site of each leg."""
+    return [limb.joints[2] for limb in limbs_of(rig) if limb.kind == "leg"]
 
 
 def supporting_joints(rig: Skeleton) -> list[int]:
@@ -108,8 +102,6 @@ def shoulder_joints(rig: Skeleton) -> list[int]:
     arms = (x for x in limb_chains(rig) if parts_of(rig)[x[0][0]] == "left_arm")
     return [chain[0] for chain in next(arms, ())]
 
-
-# --- Units of length, and telling a rig's unit from the size of its body.
 
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 # From the pelvis to an ankle, in each unit: from a small child to a giant. A tall adult in inches

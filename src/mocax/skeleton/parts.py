@@ -1,5 +1,6 @@
 """Finding a rig's body parts and feet."""
 
+import copy
 import dataclasses
 import functools
 import re
@@ -10,7 +11,14 @@ from typing import TypeAlias
 import numpy as np
 
 from mocax.skeleton.symmetry import Pairs, sides_of
-from mocax.skeleton.tree import bare_names, children_of, depth_first, find_controls, subtree_sizes
+from mocax.skeleton.tree import (
+    bare_names,
+    children_of,
+    depth_first,
+    find_controls,
+    path_sums,
+    subtree_sizes,
+)
 
 # --- `Body`: the names, tree and observed positions from which facts about a rig are inferred.
 
@@ -24,18 +32,26 @@ class Body:
         parents: The parent of each vertex. The vertices are the joints, then any end sites.
         positions: (F, V, 3) positions in any right-handed frame, or None if they are unknown.
         offsets: (V, 3) position of each vertex in its parent's frame, if no bone slides.
+        ankles: The last vertex of each leg, once the rig's limbs are known.
     """
 
     names: tuple[str, ...]
     parents: tuple[int, ...]
     positions: np.ndarray | None = None
     offsets: np.ndarray | None = None
+    ankles: tuple[int, ...] = ()
 
     def posed(self, positions: np.ndarray) -> "Body":
         """The body with its bones in other poses. It shares what was measured of the bones."""
         body = Body(self.names, self.parents, positions, self.offsets)
-        shared = ("joint_parents", "children", "lengths", "reach", "_chains")
+        shared = ("joint_parents", "children", "lengths", "depths", "reach", "_chains")
         vars(body).update({name: getattr(self, name) for name in shared})
+        return body
+
+    def with_ankles(self, ankles: Iterable[int]) -> "Body":
+        """The body with those of `ankles` that it has, since it may lack the rig's end sites."""
+        body = copy.copy(self)
+        vars(body)["ankles"] = tuple(x for x in ankles if x < len(self.parents))
         return body
 
     @cached_property
@@ -62,6 +78,11 @@ class Body:
             return np.minimum(np.arange(len(self.parents)), 1.0)
         above = self.positions[:, np.maximum(self.parents, 0)]
         return np.linalg.norm(self.positions - above, axis=-1).mean(axis=0)
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        """The distance along the bones from the root to each vertex."""
+        return path_sums(self.parents, self.lengths)
 
     @cached_property
     def reach(self) -> np.ndarray:
@@ -94,6 +115,14 @@ class Body:
         assert self.positions is not None
         return self.positions[:, end] - self.positions[:, start]
 
+    def distance(self, start: int, end: int) -> float:
+        """Return the mean distance in a straight line between two vertices."""
+        return float(np.linalg.norm(self.between(start, end), axis=-1).mean())
+
+    def length_along(self, top: int, bottom: int) -> float:
+        """Return the distance along the bones from `top` down to `bottom`."""
+        return float(self.depths[bottom] - self.depths[top])
+
     def right_to_left(self, left: int, right: int) -> np.ndarray:
         """Return the (F, 3) vector from the limb that starts at `right` to the one at `left`.
 
@@ -103,6 +132,20 @@ class Body:
         gaps = (self.between(b, a) for a, b in zip(*map(self.chain, (left, right)), strict=False))
         parted = (gap for gap in gaps if np.linalg.norm(gap[0]) > 0.02 * self.reach[left])
         return next(parted, self.between(left, left))
+
+
+@functools.lru_cache(maxsize=64)
+def rest_body(names: tuple[str, ...], parents: tuple[int, ...], bones: bytes | None) -> Body:
+    """Return the pose in which no joint is rotated, given the bytes of (V, 3) float64 bones.
+
+    Equal bones give the same read-only object, so it serves as a key to remember results by.
+    """
+    if bones is None:
+        return Body(names, parents)
+    offsets = np.frombuffer(bones).reshape(-1, 3)
+    positions = path_sums(parents, offsets)[None]
+    positions.flags.writeable = False
+    return Body(names, parents, positions, offsets)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -140,6 +183,12 @@ def parts_by_name(body: Body, pairs: Pairs) -> tuple[str, ...]:
     sides = sides_of(pairs)
     named = {j: _named_part(name.lower(), sides.get(j)) for j, name in enumerate(body.bare_names)}
     return propagate_parts(body, named, sides)
+
+
+# Every file of a folder asks for the same ones.
+@functools.lru_cache
+def named_parts(names: tuple[str, ...], parents: tuple[int, ...], pairs: Pairs) -> tuple[str, ...]:
+    return parts_by_name(Body(names, parents), pairs)
 
 
 def group_parts(parts: Sequence[str]) -> dict[str, list[int]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mocax.base.checks import check_choice
-from mocax.skeleton.skeleton import EndSite, Skeleton
+from mocax.skeleton.skeleton import EndSite, Skeleton, limbs_of
 
 # --- The joints of pose estimators and depth cameras, which give positions and have no bones.
 #
@@ -230,7 +230,7 @@ MIXAMO_15 = (
 
 
 def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
-    """Return a well-known rig, with its left and right pairs, body parts and feet.
+    """Return a well-known rig, with its left and right pairs, body parts, limbs and feet.
 
     "smpl22" (also HumanML3D's rig), "smpl24", "smpl52" (SMPL-H), "smpl55" (SMPL-X) and "mixamo"
     have an average adult's bones, in metres. The bones are rounded to the centimetre, and are not
@@ -338,7 +338,9 @@ def _built(name: str, up_axis: str | None) -> Skeleton:
 def _estimator_rig(entries: list[str], world_up: str | None) -> Skeleton:
     rig = _rig(entries, world_up)
     names = rig.joint_names
-    return rig.replace(body_parts=tuple(map(estimator_part, names)), feet=estimator_feet(names))
+    parts, feet = tuple(map(estimator_part, names)), estimator_feet(names)
+    rig = rig.replace(body_parts=parts, feet=feet, limbs=None)
+    return rig.replace(limbs=limbs_of(rig))
 
 
 def _average_smpl(num_joints: int, world_up: str | None) -> Skeleton:

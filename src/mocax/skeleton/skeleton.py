@@ -1,6 +1,7 @@
 """The `Skeleton` pytree."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Self
@@ -12,7 +13,16 @@ from mocax.base.checks import check_choice
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.rotations.encoding import check_euler_orders
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.parts import PARTS, Feet
+from mocax.skeleton.limbs import (
+    Limbs,
+    checked_limbs,
+    find_limbs,
+    is_named,
+    limb_above,
+    named_joints,
+    without_overlaps,
+)
+from mocax.skeleton.parts import PARTS, Body, Feet, feet_by_name, named_parts, rest_body
 from mocax.skeleton.symmetry import (
     Pairs,
     axis_reflection,
@@ -20,6 +30,7 @@ from mocax.skeleton.symmetry import (
     find_symmetry,
     format_reflection,
     parse_reflection,
+    sides_of,
 )
 from mocax.skeleton.tree import check_tree, find_joint
 
@@ -27,6 +38,8 @@ from mocax.skeleton.tree import check_tree, find_joint
 
 # The fields of `Skeleton` that must be equal for two clips to be of one rig.
 HIERARCHY = ("joint_names", "parents", "end_sites")
+# The fields that the limbs follow from.
+_BEHIND_LIMBS = ("parents", "end_sites", "lr_pairs", "body_parts", "feet")
 
 
 class EndSite(NamedTuple):
@@ -63,6 +76,8 @@ class Skeleton(FrozenPytree):
             that of `get_body_partitions` may be given instead.
         feet: The indices `(ankle, toe)` or `(ankle,)` of each foot, or None if the joint names give
             the feet. Names may be given instead.
+        limbs: Each leg and then each arm, as a `Limb`, or None if the joint names give the limbs.
+            Names may be given for their joints.
 
     Raises:
         ValueError: If `parents` is not a tree with its root first, or a field does not fit it.
@@ -85,15 +100,22 @@ class Skeleton(FrozenPytree):
     reflections: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     body_parts: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     feet: Feet | None = dataclasses.field(default=None, metadata=STATIC)
+    limbs: Limbs | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         self._validate(vars(self).keys())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._assign(**{"limbs": None} | state)
+        if "limbs" not in state:
+            # The pickle is of a release that had no limbs.
+            self._assign(limbs=inferred_limbs(self))
 
     @classmethod
     def from_parents(
         cls, names: Sequence[str], parents: Iterable[Any], offsets: Any = None, **fields: Any
     ) -> "Skeleton":
-        """Build a skeleton, and infer its left and right pairs, body parts, feet and reflections.
+        """Build a skeleton, and infer its left and right pairs, parts, limbs, feet and mirror.
 
         Args:
             names: The name of each joint, with the root first.
@@ -122,6 +144,9 @@ class Skeleton(FrozenPytree):
         `lateral_axis` is an axis of the world. If you change it, the joints keep their reflections,
         unless you also pass `reflections` or the bones fit the new axis much better than the old.
 
+        If you change the tree, the pairs, the body parts or the feet and do not pass `limbs`, any
+        limb that no longer fits them is found again.
+
         Args:
             **changes: The new value of each field to change.
 
@@ -136,7 +161,13 @@ class Skeleton(FrozenPytree):
             ((15,), (19,))
         """
         new = self._unchecked_replace(**changes)
-        new._validate({name for name, x in changes.items() if x is not getattr(self, name)})
+        changed = {name for name, x in changes.items() if x is not getattr(self, name)}
+        if "limbs" in changes or self.limbs is None or changed.isdisjoint(_BEHIND_LIMBS):
+            new._validate(changed)
+        else:
+            new._assign(limbs=None)
+            new._validate(changed)
+            new._assign(limbs=_updated_limbs(self, new))
         if "reflections" in changes or self.reflections or self.lateral_axis is None:
             return new
         old_dim = parse_axis(self.lateral_axis).dim
@@ -236,7 +267,7 @@ class Skeleton(FrozenPytree):
             (self._validate_bones, ("offsets", "end_site_offsets")),
             (self._validate_axes, ("world_up", "lateral_axis")),
             (self._validate_reflections, ("reflections", "lr_pairs")),
-            (self._validate_anatomy, ("body_parts", "feet")),
+            (self._validate_anatomy, ("body_parts", "feet", "limbs")),
         )
         for check, fields in checks:
             if not changed.isdisjoint(HIERARCHY + fields):
@@ -294,6 +325,8 @@ class Skeleton(FrozenPytree):
             self._assign(body_parts=_checked_parts(self.body_parts, self.joint_names))
         if self.feet is not None:
             self._assign(feet=tuple(_checked_foot(foot, self.joint_names) for foot in self.feet))
+        if self.limbs is not None:
+            self._assign(limbs=checked_limbs(self.limbs, self.joint_names, self.bone_parents))
 
 
 def require_skeleton(value: object, keyword: str) -> Skeleton:
@@ -303,6 +336,82 @@ def require_skeleton(value: object, keyword: str) -> Skeleton:
             "build_fk_topology makes one from a skeleton_info dict"
         )
     return value
+
+
+def parts_of(rig: Skeleton) -> tuple[str, ...]:
+    """Return each joint's body part: the skeleton's `body_parts`, or else what the names say."""
+    return rig.body_parts or named_parts(rig.joint_names, rig.parents, rig.lr_pairs)
+
+
+def feet_of(rig: Skeleton) -> Feet:
+    """Return the skeleton's `feet`, or else those that the names give, which may be none."""
+    if rig.feet is not None:
+        return rig.feet
+    return feet_by_name(Body(rig.joint_names, rig.parents), rig.lr_pairs, parts_of(rig))
+
+
+def limbs_of(rig: Skeleton) -> Limbs:
+    """Return the skeleton's `limbs`, or else what the names say. The bones are not read."""
+    if rig.limbs is not None:
+        return rig.limbs
+    return _limbs_in(rig, rest_body(rig.joint_names, rig.bone_parents, None))
+
+
+def inferred_limbs(rig: Skeleton, observed: Body | None = None) -> Limbs | None:
+    """Find the limbs to store in `rig`, or return None if it shows none.
+
+    Limbs belong to the rig and not to a take, so the `observed` motion is read only if the names do
+    not confirm them. With no lengths at all, such limbs are a guess that is not worth storing.
+    """
+    rest = _first_actor_at_rest(rig)
+    body = rest if observed is None or observed.positions is None else observed
+    if any(named_joints(rest.bare_names)):
+        limbs = _limbs_in(rig, rest)
+        if limbs and all(is_named(limb.joints, rest) for limb in limbs):
+            return limbs
+    return None if body.positions is None else _limbs_in(rig, body) or None
+
+
+def _first_actor_at_rest(rig: Skeleton) -> Body:
+    bones = None
+    if rig.offsets is not None and not is_traced(rig.offsets, rig.end_site_offsets):
+        bones = np.asarray(rig.bone_offsets, np.float64).reshape(-1, 3)[: rig.num_nodes].tobytes()
+    return rest_body(rig.joint_names, rig.bone_parents, bones)
+
+
+def _limbs_in(rig: Skeleton, body: Body) -> Limbs:
+    """Find the limbs of `body`, which shows `rig` with or without its end sites."""
+    pairs = bone_pairs(rig, rig.lr_pairs) if len(body.parents) > rig.num_joints else rig.lr_pairs
+    # Only bodies at rest come again, and keeping the others would keep their frames.
+    is_at_rest = body.positions is None or len(body.positions) == 1
+    return (_remembered_limbs if is_at_rest else find_limbs)(
+        body, pairs, parts_of(rig), feet_of(rig)
+    )
+
+
+_remembered_limbs = functools.lru_cache(maxsize=128)(find_limbs)
+
+
+def _updated_limbs(old: Skeleton, new: Skeleton) -> Limbs | None:
+    """Keep the limbs of `old` that fit `new`, which may be a user's own, and find the others."""
+    sides, parts, old_parts = sides_of(new.lr_pairs), parts_of(new), parts_of(old)
+    kept = [
+        limb
+        for limb in (limbs_of(old) if old.bone_parents == new.bone_parents else ())
+        if sides.get(middle := limb.joints[1], limb.side) == limb.side
+        and parts[middle] in (old_parts[middle], f"{limb.side}_{limb.kind}")
+    ]
+    found, parents = _limbs_in(new, _first_actor_at_rest(new)), new.parents
+    ankles = [foot[0] for foot in feet_of(new) if not limb_above(kept, parents, foot[0])]
+    added = [
+        limb
+        for limb in found
+        if (
+            limb[:2] not in [x[:2] for x in kept]
+            or any(limb_above([limb], parents, x) for x in ankles)
+        )
+    ]
+    return without_overlaps([*kept, *added]) or None
 
 
 def _check_one_per_joint(name: str, values: Sequence[str], num_joints: int) -> None:

@@ -38,6 +38,8 @@ _SIGNED_PERMUTATIONS = np.array(
 # The 24 reflections that map each axis onto an axis.
 REFLECTIONS = _SIGNED_PERMUTATIONS[np.linalg.det(_SIGNED_PERMUTATIONS) < 0]
 
+SIDES = ("left", "right")
+
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
@@ -175,7 +177,7 @@ def check_pairs(
 
 def sides_of(pairs: Iterable[tuple[int, int]]) -> dict[int, str]:
     """Map each paired vertex to "left" or "right"."""
-    return {pair[i]: side for pair in pairs for i, side in enumerate(("left", "right"))}
+    return {pair[i]: side for pair in pairs for i, side in enumerate(SIDES)}
 
 
 def pairs_by_name(names: Sequence[str], parents: Sequence[int]) -> Pairs:

@@ -41,6 +41,18 @@ def ancestors(parents: Sequence[int], vertex: int) -> Iterator[int]:
         yield vertex
 
 
+def common_ancestor(parents: Sequence[int], a: int, b: int) -> int:
+    """Return the lowest vertex that has both `a` and `b` at or below it."""
+    above = {a, *ancestors(parents, a)}
+    return next(x for x in (b, *ancestors(parents, b)) if x in above)
+
+
+def path_down(parents: Sequence[int], top: int, bottom: int) -> tuple[int, ...]:
+    """List the vertices from `top` down to just above `bottom`."""
+    above = [*ancestors(parents, bottom)][::-1]
+    return tuple(above[above.index(top) :]) if top != bottom else ()
+
+
 def subtree_sizes(parents: Sequence[int]) -> list[int]:
     """Count each vertex's descendants, itself included."""
     sizes = [1] * len(parents)

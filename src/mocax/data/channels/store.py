@@ -235,6 +235,8 @@ def _form(motion: Motion) -> bytes:
     # One sliding joint in any other clip of the folder gives every clip a `joint_trans`.
     streams = {name: x.dtype.name for name, x in clip.streams.items() if name != "joint_trans"}
     rig = {field: getattr(clip.skeleton, field, None) for field in (*HIERARCHY, *INFERRED)}
+    # The limbs follow from the rest, and counting them would outdate channels of older releases.
+    del rig["limbs"]
     if clip.representation != "euler":
         del rig["euler_orders"]
     text = json.dumps([streams, clip.representation, clip.position_centering, rig], default=int)
