@@ -11,7 +11,7 @@ PAGES = {
     "files": ("Files and arrays", ["io"]),
     "steps": ("Augmentation steps", ["augment", "kinematics.origin"]),
     "pipelines": ("Pipelines", ["pipeline", "base"]),
-    "features": ("Model inputs", ["features", "data.statistics"]),
+    "features": ("Model inputs", ["features", "data.normalizer"]),
     "datasets": ("Datasets", ["data"]),
     "retargeting": ("Retargeting", ["retargeting"]),
     "metrics": ("Metrics", ["metrics"]),

@@ -1,5 +1,6 @@
 """Folders of generated files, and preprocessors for them."""
 
+import jax
 import numpy as np
 
 import mocax
@@ -44,3 +45,8 @@ class Height(mocax.FramePreprocessor):
 
     def __call__(self, sample):
         return sample.data["motion"].root_pos[1] * self.scale
+
+
+def frames_held(resident, frame_shape):
+    """How many frames of that shape the largest array of them has, of all that a resident holds."""
+    return max(len(x) for x in jax.tree.leaves(resident) if x.shape[1:] == frame_shape and x.ndim)

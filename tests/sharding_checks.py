@@ -13,7 +13,7 @@ from step_cases import CASES
 from support import KEY, assert_same_leaves, tumbling
 
 import mocax
-from mocax.data.feeding import streaming
+from mocax.data import streaming
 
 COLLECTIVES = re.compile("all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter")
 BY_CLIP = PartitionSpec("data")

@@ -287,7 +287,7 @@ def test_each_text_is_encoded_once_and_may_give_a_dict():
     dataset = dataset.with_captions({"clip 0": captions, "clip 1": "left 1"}, encode=tokenise)
     assert len(seen) == len(set(seen)) == 401
     resident = dataset[1:].transform(Pipeline([(mocax.mirror, 1, MIRROR)])).resident()
-    assert len(resident.captions.codes["ids"]) == 2
+    assert max(x.size for x in jax.tree.leaves(resident.table.captions)) == 4
     assert resident.sample(KEY, 1)["caption"]["ids"].tolist() == [[len("right 1"), 0]]
 
 

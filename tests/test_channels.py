@@ -1,6 +1,8 @@
 """Stored channels."""
 
 import concurrent.futures
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from corpora import LENGTHS, NAMES, Height, actor, contents, labelled, save
 from support import assert_close
 
 import mocax
-from mocax.data.channels.identity import identity_of
+from mocax.data.channels.run import identity_of
 
 LOADERS = ["npy", "npys", "bin"]
 
@@ -223,44 +225,128 @@ def test_a_changed_preprocessor_run_on_some_clips_leaves_the_others_stale(folder
     assert_heights(dataset, 2)
 
 
-@pytest.mark.parametrize(("noise", "checks"), [(0, 1), (1, 2)])
+class Log:
+    """The clips that a preprocessor was called on. They are in a file, so it stays the same."""
+
+    def __init__(self, folder):
+        self.path = folder / "calls.log"
+
+    def add(self, sample):
+        with self.path.open("a") as file:
+            file.write(f"{sample.index} ")
+            return file.tell()
+
+    def take(self):
+        calls = [int(x) for x in self.path.read_text().split()]
+        self.path.unlink()
+        return calls
+
+
+class Place(mocax.SequencePreprocessor):
+    output_key = "place"
+
+    def __init__(self, log, handle=None, noise=0):
+        self.log, self._handle, self.noise, self.count = log, handle, noise, 0
+
+    def __call__(self, sample):
+        self.count += 1
+        return sample.index + self.noise * self.log.add(sample)
+
+
+@pytest.mark.parametrize(("noise", "checks"), [(0, 1), (1000, 2)])
 def test_an_unchanged_preprocessor_computes_only_what_is_missing(folder, noise, checks):
-    calls = []
-
-    class Busy(mocax.SequencePreprocessor):
-        output_key = "busy"
-
-        def __init__(self):
-            self.count, self._lock = 0, threading.Lock()
-
-        def __call__(self, sample):
-            self.count += 1
-            calls.append(sample.index)
-            return noise * len(calls)
-
-    dataset, used = labelled(folder), Busy()
-    dataset[:3].run_preprocess(used)
+    dataset, log = labelled(folder), Log(folder)
+    dataset[2::-1].run_preprocess(used := Place(log, noise=noise))
+    log.take()
     for preprocessor, clips, missing in [
         (used, 4, [3]),
         (used, 4, []),
         (used, 5, [4]),
-        (Busy(), 6, [5]),
+        (Place(log, noise=noise), 6, [5]),
     ]:
-        before = len(calls)
         dataset[:clips].run_preprocess(preprocessor, overwrite="stale")
-        assert calls[before:] == [0] * checks + missing
+        assert log.take() == [0] * checks + missing
+
+
+@pytest.mark.parametrize(
+    ("values", "change"),
+    [
+        ({3: 1}, lambda x: x.update({3: 2})),
+        ([0, 0], lambda x: x.append(0)),
+        ({"a"}, lambda x: x.add("b")),
+        (np.zeros(2), lambda x: x.fill(1)),
+    ],
+    ids=["dict", "list", "set", "array"],
+)
+def test_a_change_to_what_a_preprocessor_closes_over_replaces_every_value(folder, values, change):
+    class Closing(mocax.SequencePreprocessor):
+        output_key = "text"
+
+        def __call__(self, sample):
+            # The first clip, which is computed again as a check, shows nothing.
+            return repr(values) if sample.index else ""
+
+    dataset = labelled(folder)
+    dataset.run_preprocess(Closing())
+    change(values)
+    dataset.run_preprocess(Closing(), overwrite="stale")
+    assert dataset[3]["text"] == repr(values)
+
+
+def test_a_change_in_another_module_of_the_users_is_noticed(tmp_path, monkeypatch):
+    (tmp_path / "own_helpers.py").write_text("TABLE = {3: 1}\ndef look(x): return TABLE.get(x)")
+    monkeypatch.syspath_prepend(tmp_path)
+    for source in ("from own_helpers import look", "import own_helpers"):
+        call = "look" if "look" in source else "own_helpers.look"
+        script = f"{source}{SCRIPT.replace('sample.index', f'{call}(sample.index)')}"
+        before = identity_of(from_notebook(script))
+        assert identity_of(from_notebook(script)) == before
+        sys.modules["own_helpers"].TABLE[3] += 1
+        assert identity_of(from_notebook(script)) != before
+
+
+def test_a_preprocessor_that_cannot_be_pickled_computes_again_and_loses_no_other_clip(folder):
+    dataset, log = labelled(folder), Log(folder)
+    dataset.run_preprocess(Place(log, threading.Lock()))
+    log.take()
+    dataset[2:4].run_preprocess(Place(log, threading.Lock()), overwrite="stale")
+    assert log.take() == [0, 2, 3]
+    assert [sample["place"] for sample in dataset] == list(range(6))
+
+
+def test_a_cache_key_stands_for_the_whole_preprocessor(folder):
+    dataset, log = labelled(folder), Log(folder)
+    for key, expected in [("a", [*range(6)]), ("a", [0]), ("b", [*range(6)])]:
+        preprocessor = Place(log, threading.Lock())
+        preprocessor.cache_key = key
+        dataset.run_preprocess(preprocessor, overwrite="stale")
+        assert log.take() == expected
+
+
+def test_the_makers_that_an_earlier_release_recorded_make_no_other_clip_stale(folder):
+    dataset, log = labelled(folder), Log(folder)
+    dataset.run_preprocess(Place(log))
+    (makers,) = folder.glob(".mocax/channels/*/makers.json")
+    makers.write_text(json.dumps({"clips": dict.fromkeys(NAMES, "0123456789abcdef"), "later": {}}))
+    log.take()
+    dataset[4:].run_preprocess(Place(log), overwrite="stale")
+    assert (log.take(), dataset.stale_channels()) == ([0, 4, 5], {})
 
 
 def test_a_preprocessor_is_recognised_in_another_process_and_after_a_comment(tmp_path):
     report = "from mocax.data.channels.identity import identity_of\nprint(identity_of(Place()))"
-    (tmp_path / "script.py").write_text(f"# A comment\n{SCRIPT}{report}")
-    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
-    assert printed.strip() == identity_of(from_notebook(SCRIPT))
+    printed = set()
+    for seed, comment in enumerate(["", "# A comment\n"], 1):
+        (script := tmp_path / "script.py").write_text(f"{comment}{SCRIPT}{report}")
+        environment = os.environ | {"PYTHONHASHSEED": str(seed)}
+        printed.add(subprocess.check_output([sys.executable, script], text=True, env=environment))
+    assert len(printed) == 1
+    assert printed != {"None\n"}
 
 
-@pytest.mark.parametrize(("change", "redone"), [(None, 4), ("setting", 6), ("helper", 7)])
+@pytest.mark.parametrize(("change", "redone"), [(None, 4), ("setting", 6), ("file", 7)])
 def test_an_interrupted_run_resumes_unless_the_preprocessor_changed(folder, change, redone):
-    calls, outside = [], {"fails": True, "factor": 1}
+    log, factor = Log(folder), folder / "factor"
 
     class Fragile(mocax.SequencePreprocessor):
         output_key, timestamps_from = "height", "motion"
@@ -269,18 +355,19 @@ def test_an_interrupted_run_resumes_unless_the_preprocessor_changed(folder, chan
             self.scale = scale
 
         def __call__(self, sample):
-            if outside["fails"] and sample.index == 3:
+            if not factor.exists() and sample.index == 3:
                 raise KeyboardInterrupt
-            calls.append(sample.index)
-            return sample.data["motion"].root_pos[:, 1] * self.scale * outside["factor"]
+            log.add(sample)
+            scale = self.scale * (int(factor.read_text()) if factor.exists() else 1)
+            return sample.data["motion"].root_pos[:, 1] * scale
 
     with pytest.raises(KeyboardInterrupt):
         labelled(folder).run_preprocess(Fragile(1))
     assert "height" not in labelled(folder)[0]
-    calls.clear()
-    outside.update(fails=False, factor=1 + (change == "helper"))
+    log.take()
+    factor.write_text("2" if change == "file" else "1")
     labelled(folder).run_preprocess(Fragile(1 + (change == "setting")))
-    assert len(calls) == redone
+    assert len(log.take()) == redone
     assert_heights(labelled(folder), 2 if change else 1)
 
 

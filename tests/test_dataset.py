@@ -1,5 +1,8 @@
 """Opening a folder: names, labels, splits, and bringing files to agree."""
 
+import dataclasses
+import inspect
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from support import assert_close, assert_same_motion, tipped, with_sliding_joints
 
 import mocax
+from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.search import find_clip_files
 
 Z_UP = Rotation.from_euler("x", 90, degrees=True)
@@ -226,3 +230,24 @@ def test_the_real_folders(mocap):
     with pytest.warns(UserWarning, match="another rig"):
         mixamo = mocax.MotionDataset(mocap / "fbx", skip_errors=True, target_fps=30)
     assert len(mixamo) >= 2
+
+
+def test_the_signature_shows_every_option_with_its_default():
+    shown = inspect.signature(mocax.MotionDataset).parameters
+    options = {x.name: x.default for x in dataclasses.fields(ReadOptions) if x.init}
+    assert {name: shown[name].default for name in options} == options
+    assert inspect.signature(mocax.load).parameters.keys() - shown.keys() == {"path"}
+
+
+def test_clips_in_memory_take_names():
+    clips, labels = [actor(0), actor(1)], {"b": "wave", "a": "walk"}
+    dataset = mocax.MotionDataset.from_clips(iter(clips), names=np.array(["a", "b"]), labels=labels)
+    assert (dataset.names, dataset["b"]["label"]) == (["a", "b"], "wave")
+    for given, names, error, message in [
+        (clips, ["a"], ValueError, "1 names for 2 clips"),
+        (clips, ["a", "a"], ValueError, "a is repeated"),
+        (clips, "ab", TypeError, "a list with a name"),
+        ({"x": clips[0]}, ["a"], TypeError, "its own names"),
+    ]:
+        with pytest.raises(error, match=message):
+            mocax.MotionDataset.from_clips(given, names=names)

@@ -119,11 +119,46 @@ def test_to_grain_draws_afresh_in_each_repeat():
         assert own == {(index, draw) for index, _, draw in in_epoch(epoch)}
 
 
-def test_a_grain_source_with_random_transforms_needs_a_chosen_epoch():
+class Wrapper:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+    def __getitem__(self, index):
+        return self.dataset[index]
+
+
+@pytest.mark.parametrize("wrap", [lambda dataset: dataset, Wrapper], ids=["bare", "wrapped"])
+def test_a_loader_that_repeats_an_epoch_by_index_is_stopped(wrap):
     dataset = drawing()
-    source = grain.MapDataset.source(dataset)
-    for loader in (source.repeat(2), source.batch(2, batch_fn=dataset.collate)):
-        with pytest.raises(ValueError, match=r"to_grain\(\)"):
-            list(loader)
+    source = grain.MapDataset.source(wrap(dataset)).shuffle(0).repeat(3)
+    draws = {x.index: x["draw"] for x in source[:6]}
+    with pytest.warns(UserWarning, match=r"set_epoch.*to_grain\(\)"):
+        assert {x.index: x["draw"] for x in source[6:12]} == draws
+    with pytest.raises(ValueError, match=r"set_epoch.*to_grain\(\)"):
+        list(source[12:])
     dataset.set_epoch(1)
-    assert source[0]["draw"] == dataset.get(0, epoch=1)["draw"]
+    assert [x["draw"] for x in source if x.index == 0] == [dataset.get(0, epoch=1)["draw"]] * 3
+
+
+def test_looking_at_samples_again_is_no_repeated_epoch():
+    dataset = drawing()
+    first = [dataset[i]["draw"] for i in range(6)]
+    for _ in range(4):
+        assert [dataset[i]["draw"] for i in range(3)] == first[:3]
+        assert [dataset.get(i)["draw"] for i in range(6)] == first
+        assert [dataset[name]["draw"] for name in dataset.names] == first
+        copy = dataset.transform("draw", int)
+        assert [copy[i]["draw"] for i in range(6)] == first
+    fixed = plain()
+    assert len({fixed[i % 6].name for i in range(24)}) == 6
+
+
+def test_a_loader_that_reads_only_its_share_of_a_large_dataset_is_stopped_too():
+    dataset = plain().windows(1).transform("motion", lambda clip, key: clip)
+    with pytest.warns(UserWarning, match="set_epoch"):
+        [dataset[i] for _ in range(2) for i in range(0, len(dataset), 3)]
+    with pytest.raises(ValueError, match="set_epoch"):
+        [dataset[i] for i in range(0, len(dataset), 3)]

@@ -5,11 +5,11 @@ import json
 import jax
 import numpy as np
 import pytest
-from corpora import LENGTHS, Height, labelled
+from corpora import LENGTHS, Height, frames_held, labelled
 
 import mocax
 from mocax.data.channels.store import Store
-from mocax.data.feeding.weighted import draw_rows, ticket_totals
+from mocax.data.sampling import draw_rows, ticket_totals
 
 Dataset, KEY = mocax.MotionDataset, jax.random.key(0)
 ROOT = mocax.FeatureSpec(["root_pos"], center_root=False)
@@ -87,7 +87,7 @@ def test_windows_are_fed_without_samples_and_without_copies(folder, tmp_path, mo
         assert_close(list(dataset.stream(8, 7, epoch=1)), expected)
         resident = dataset.resident()
         assert_close(resident.take(rows, KEY, 7), taken)
-        assert len(resident.motions["motion"].joined.root_pos) == sum(LENGTHS[1:])
+        assert frames_held(resident, (3,)) == sum(LENGTHS[1:])
 
 
 def test_windows_of_scenes_cut_their_signals_and_channels(tmp_path):
@@ -101,7 +101,7 @@ def test_windows_of_scenes_cut_their_signals_and_channels(tmp_path):
     dataset = dataset.transform("time", lambda x: x[-1:], "last")
     windows = Dataset.from_preprocessed(dataset.to_preprocessed(tmp_path / "a.npz")).windows(4, 3)
     resident = windows.resident()
-    assert len(resident.per_frame["time"]) == 14
+    assert len(resident.table.by_take["time"].values) == 14
     frames = np.array([[0, 1, 2, 2, 2], [0, 1, 2, 3, 3], [3, 4, 5, 6, 6], [6, 7, 8, 9, 9]])
     for batch in (*windows.stream(4, 5, shuffle=False), resident.take(np.arange(4), KEY, 5)):
         assert_close(np.asarray(batch.motion.people.root_pos)[:, 1, :, 2], frames)
@@ -121,7 +121,7 @@ def test_windows_read_their_takes_stored_channels(folder):
     assert_close(window["height"], window["motion"].root_pos[:, 1])
     assert (window["note"].frames.tolist(), window["note"].values.tolist()) == ([3], [13])
     resident = dataset[2:].windows(10, 1).resident(keys=["height", "label"])
-    assert len(resident.per_frame["height"]) == sum(LENGTHS[2:])
+    assert frames_held(resident, ()) == sum(LENGTHS[2:])
     batch = resident.sample(KEY, 8, 7)
     assert_close(batch["height"], batch.motion.root_pos[..., 1])
     with pytest.raises(ValueError, match="store them before cutting"):

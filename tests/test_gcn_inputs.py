@@ -308,3 +308,20 @@ def test_of_two_who_are_seen_equally_often_pyskl_leads_with_the_first_to_appear(
     early_first = mocax.Scene(mocax.stack(people[::-1]), present[::-1])
     inputs, key = mocax.recipes.PysklInputs(num_frames=8), jax.random.key(0)
     np.testing.assert_array_equal(inputs(late_first, key=key), inputs(early_first, key=key))
+
+
+@pytest.mark.parametrize(
+    ("loader", "samples"), [(CTR_GCN, samples_3d), (PYSKL, samples_3d), (PYSKL_2D, samples_2d)]
+)
+def test_a_dataset_takes_a_loader_as_a_transform(loader, samples):
+    dataset = mocax.MotionDataset.from_clips(mocax.unstack(scenes(samples)))
+    testing = loader.replace(mode="test")
+    fed, expected = dataset.transform(testing), testing.batch(scenes(samples))
+    assert_close(fed[2]["features"], expected[2], 1e-6)
+    assert_close(fed.resident().take(np.arange(4), KEY)["features"], expected, 1e-6)
+    training = dataset.transform(loader)
+    (batch,) = training.stream(4, epoch=1, shuffle=False)
+    (drawn,) = training.drawn(2, epoch=1)
+    assert_close(batch["features"][2], loader(dataset[2]["motion"], key=drawn.key), 1e-5)
+    assert_close(training.get(2, epoch=1)["features"], batch["features"][2], 1e-5)
+    assert not np.allclose(training.get(2, epoch=0)["features"], batch["features"][2])

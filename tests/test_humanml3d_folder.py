@@ -5,9 +5,9 @@ import functools
 import jax
 import numpy as np
 import pytest
+from corpora import frames_held
 
 import mocax
-from mocax.data import captioning
 
 read = functools.partial(mocax.MotionDataset.from_humanml3d, min_rows=1)
 TEXT = (
@@ -54,7 +54,7 @@ def test_a_caption_with_a_span_belongs_to_that_span(root):
         "000002": ["walks"],
     }
     resident = dataset.resident()
-    assert len(resident.motions["motion"].joined.root_pos) == 70
+    assert frames_held(resident, (3,)) == 70
     taken = resident.take(np.arange(4), jax.random.key(0))
     for batch in jax.device_get([*dataset.stream(4, shuffle=False), taken]):
         assert batch.motion.length.tolist() == [40, 16, 10, 30]
@@ -166,7 +166,7 @@ def test_a_bad_motion_is_named_and_can_be_skipped(root, change, cause):
 def test_missing_cut_off_and_huge_files_are_all_named_at_once(root, monkeypatch):
     add(root, "000003")
     add(root, "000004", text="\n")
-    monkeypatch.setattr(captioning, "MAX_CAPTION_BYTES", 100)
+    monkeypatch.setattr("mocax.data.captions.MAX_CAPTION_BYTES", 100)
     (root / "texts/000002.txt").unlink()
     (path := root / "new_joints/000003.npy").write_bytes(path.read_bytes()[:500])
     causes = "1.txt is larger.*2.txt cannot be read.*3.npy is cut off.*4.txt holds no caption"

@@ -6,7 +6,6 @@ import pytest
 from support import KEY, assert_close, padded
 
 import mocax
-from mocax.data.statistics import fitting
 
 STREAMS = ("root_pos", "joint_rot", "joint_pos", "joint_vel", "foot_contact")
 SPEC = mocax.FeatureSpec(STREAMS)
@@ -125,7 +124,7 @@ def test_bad_clips_do_not_hide_each_other():
 
 
 def test_clips_beyond_one_comparison_group_are_all_counted(monkeypatch):
-    monkeypatch.setattr(fitting, "_GROUP_CLIPS", 60)
+    monkeypatch.setattr("mocax.data.moments._GROUP_CLIPS", 60)
     values = waves(185)
     values[-1, 0] = 500
     with pytest.warns(UserWarning, match="in clip 184 of batch 0: left out"):

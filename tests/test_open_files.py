@@ -11,8 +11,8 @@ import pytest
 from corpora import Height, actor, labelled, save
 
 import mocax
-from mocax.data.corpus import record_file
-from mocax.data.corpus.open_file import OpenFile
+from mocax.data.prepared import record_file
+from mocax.data.prepared.record_file import OpenFile
 
 Dataset = mocax.MotionDataset
 WRITTEN = "was written to after it was opened; open it again"

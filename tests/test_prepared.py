@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import mocax
 from mocax.cli import app
-from mocax.data.corpus.version1 import in_units_of_clips
+from mocax.data.prepared.record_file import in_units_of_clips
 
 VERSION_1 = Path(__file__).parent / "stored" / "prepared_v1.npz"
 

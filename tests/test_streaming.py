@@ -14,10 +14,10 @@ from corpora import LENGTHS, actor, labelled, save
 from support import with_sliding_joints
 
 import mocax
+from mocax.data import prefetch, sampling
 from mocax.data.channels.store import Store
-from mocax.data.corpus import record_file
-from mocax.data.feeding import chance, passes
-from mocax.data.feeding.streaming import Stream
+from mocax.data.prepared import record_file
+from mocax.data.streaming import Stream
 
 Dataset = mocax.MotionDataset
 REVERSE = mocax.AugmentationPipeline([(mocax.reverse_time, 0.5)])
@@ -59,13 +59,13 @@ def finishers(monkeypatch):
 @pytest.mark.parametrize("count", [1, 2, 79, 4**8, 4**8 + 1])
 def test_each_epoch_has_every_row_once(count):
     epochs, positions = np.divmod(np.arange(2 * count), count)
-    rows = chance.shuffled(positions, epochs, count, 2**32 - 1).reshape(2, count)
+    rows = sampling.shuffled(positions, epochs, count, 2**32 - 1).reshape(2, count)
     assert (np.sort(rows) == np.arange(count)).all()
 
 
 def test_every_order_is_about_as_likely_as_any_other():
     epochs, positions = np.divmod(np.arange(4 * 1200), 4)
-    orders = chance.shuffled(positions, epochs, 4, 7).reshape(-1, 4)
+    orders = sampling.shuffled(positions, epochs, 4, 7).reshape(-1, 4)
     counts = np.unique(orders, axis=0, return_counts=True)[1]
     assert len(counts) == 24
     assert scipy.stats.chisquare(counts).pvalue > 0.001
@@ -73,8 +73,8 @@ def test_every_order_is_about_as_likely_as_any_other():
 
 def test_a_windows_place_does_not_depend_on_the_rest_of_its_batch():
     epochs, indices = np.array([0, 1, 1, 0]), np.array([3, 3, 5000, 0])
-    together = chance.places(9, epochs, indices)
-    alone = [chance.places(9, epochs[[i]], indices[[i]])[0] for i in range(4)]
+    together = sampling.window_places(9, epochs, indices)
+    alone = [sampling.window_places(9, epochs[[i]], indices[[i]])[0] for i in range(4)]
     assert together.tolist() == alone
     assert len(set(alone)) == 4
 
@@ -121,7 +121,7 @@ def test_a_files_channels_that_do_not_fit_a_batch_are_named(paths, path):
 
 def test_only_the_labels_of_the_clips_that_are_fed_must_be_numbers():
     dataset = Dataset.from_clips(PATHS[:3], labels=[1, 2**40, 3])
-    assert dataset[::2].resident().per_clip["label"].tolist() == [1, 3]
+    assert dataset[::2].resident().take([0, 1], jax.random.key(0))["label"].tolist() == [1, 3]
     with pytest.raises(ValueError, match="'label' of clip 1 is too large"):
         list(dataset.stream(3))
 
@@ -160,7 +160,7 @@ def test_other_threads_augment_and_change_no_batch(paths, finishers, monkeypatch
     assert finishers[0] is threading.current_thread()
     assert (threading.current_thread() not in finishers[1:]) == (jax.default_backend() == "cpu")
     finishers.clear()
-    monkeypatch.setattr(passes, "_MOST_BYTES_AHEAD", 1)
+    monkeypatch.setattr(prefetch, "_MOST_BYTES_AHEAD", 1)
     assert list(stream) == batches
     assert finishers == [threading.current_thread()] * 12
 

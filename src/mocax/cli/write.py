@@ -30,7 +30,7 @@ from mocax.cli.console import (
 from mocax.cli.inputs import Inputs, Outputs
 from mocax.cli.inspect import mirror_problem, up_axis_problem
 from mocax.data.buckets import bucket_size
-from mocax.data.corpus.prepare import preprocess_directory
+from mocax.data.prepared.corpus import preprocess_directory
 from mocax.data.reading.clips import calibration_note, without_calibration_pose
 from mocax.data.reading.pool import target_files
 from mocax.io.formats import (

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from mocax.data.channels import entries
-from mocax.data.channels.manifest import Channel, check_channel_name, directory_for, locked, publish
+from mocax.data.channels import disk
+from mocax.data.channels.disk import Channel, check_channel_name, directory_for, locked, publish
 from mocax.data.channels.run import check_dependencies
 from mocax.data.dataset import MotionDataset
-from mocax.data.kinds import as_track, declared
+from mocax.data.fields import as_track, declared
 from mocax.data.reading.search import clip_name
 from mocax.data.sample import MOTION, Sample
 
@@ -107,17 +107,17 @@ class ChannelWriter:
         """
         if not self._is_open:
             raise ValueError("this ChannelWriter is closed")
-        array, sample = entries.as_stored(value), self._sample(stem)
+        array, sample = disk.as_stored(value), self._sample(stem)
         self._check_shape(array, sample)
-        path, data = self._path(sample, frame, timestamp), entries.encoded(self._channel, array)
+        path, data = self._path(sample, frame, timestamp), disk.encoded(self._channel, array)
         with locked(self._store.home, self._key):
             self._adopt_what_exists()
-            self._channel = entries.with_format(self._channel, array)
+            self._channel = disk.with_format(self._channel, array)
             if path.exists() and not overwrite and path.read_bytes() != data:
                 raise FileExistsError(f"{stem} has another value there; pass overwrite=True")
             if not self._description.exists():
-                entries.write_file(self._description, json.dumps(vars(self._channel)).encode())
-            entries.write_file(path, data)
+                disk.write_file(self._description, json.dumps(vars(self._channel)).encode())
+            disk.write_file(path, data)
 
     def has(self, stem: str, *, frame: int | None = None, timestamp: float | None = None) -> bool:
         """Check whether a value is stored already, so that a resumed job can skip it.
@@ -163,7 +163,7 @@ class ChannelWriter:
     @property
     def _description(self) -> Path:
         """Written before the first value, so that those of a killed writer can still be read."""
-        return entries.channel_folder(self._store.home, self._channel) / "channel.json"
+        return disk.channel_folder(self._store.home, self._channel) / "channel.json"
 
     def _adopt_what_exists(self) -> None:
         self._store.refresh()
@@ -211,4 +211,4 @@ class ChannelWriter:
         assert frame is not None
         if not 0 <= operator.index(frame) < clip.frame_count:
             raise ValueError(f"{sample.name} has {clip.frame_count} frames, so none at {frame}")
-        return entries.frame_path(entry, self._channel, frame)
+        return disk.frame_path(entry, self._channel, frame)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mocax.base.arrays import default_float
 from mocax.base.messages import listed
-from mocax.data.captioning import BySpan, Caption, by_span, captioned, read_captions, read_lines
+from mocax.data.captions import BySpan, Caption, by_span, captioned, read_captions, read_lines
 from mocax.data.channels.store import Store
 from mocax.data.reading.labels import read_bytes
 from mocax.data.source import Source

@@ -1,29 +1,31 @@
 """What a dataset hands out: a clip or a scene with its channels, and the frames within it."""
 
 import dataclasses
-from collections.abc import Iterator
+import sys
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
 import jax
-import numpy as np
 
-from mocax.base.arrays import Array, namespace
+from mocax.base.arrays import Array
 from mocax.base.pytree import FrozenPytree
-from mocax.data.kinds import ChannelKind, as_signal, declared, signal_window
+from mocax.data.columns import signal_rows
+from mocax.data.fields import PER_FRAME, Field, as_signal, declared
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import stack
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.validation import STREAMS
-from mocax.ops.time import Picks
 
 MOTION = "motion"
 
 
 @dataclasses.dataclass
-class Sample:
+class Sample(Mapping[str, Any]):
     """One clip or scene of a dataset, with its labels and other channels.
 
-    Read a channel with `sample[name]`, and write one into `sample.data`. A `FramePreprocessor` gets
-    a sample for each frame.
+    It is a mapping from the names of its channels to their values, so `sample[name]`,
+    `dict(sample)` and PyTorch's default collation work. Write a channel into `sample.data`. A
+    `FramePreprocessor` gets a sample for each frame.
 
     Attributes:
         data: The values by channel: "motion", the labels, and whatever was stored or derived.
@@ -46,7 +48,7 @@ class Sample:
     index: int = 0
     per_frame: set[str] = dataclasses.field(default_factory=set)
     timestamp: Any = None
-    kinds: dict[str, ChannelKind] = dataclasses.field(default_factory=dict)
+    kinds: dict[str, Field] = dataclasses.field(default_factory=dict)
     other_sides: dict[str, Any] = dataclasses.field(default_factory=dict)
     epoch: int = dataclasses.field(default=0, compare=False)
 
@@ -55,8 +57,16 @@ class Sample:
             raise KeyError(f"{self.name} has no channel {channel!r}, only {list(self.data)}")
         return self.data[channel]
 
-    def __contains__(self, channel: str) -> bool:
+    def __contains__(self, channel: object) -> bool:
         return channel in self.data
+
+    def __iter__(self) -> Iterator[Any]:
+        # PyTorch's collation lists a sample's channels just before it meets the motion.
+        _teach_pytorch_to_stack()
+        return iter(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
 
     def declare(self, channel: str, kind: str, rate: float | None = None) -> None:
         """Declare what a channel holds, so that later steps move it with the motion.
@@ -69,25 +79,39 @@ class Sample:
         Raises:
             ValueError: If the kind is unknown, or does not take a rate.
         """
-        self.set_kind(channel, declared(kind, rate))
+        if field := declared(kind, rate):
+            self.set_field(channel, field)
 
-    def set_kind(self, channel: str, kind: ChannelKind | None) -> None:
-        """Record a declaration that has been checked. None changes nothing.
+    def set_field(self, channel: str, field: Field) -> None:
+        """Record what a channel is, in `per_frame` and `kinds`.
 
         :meta private:
         """
-        if kind is not None:
-            self.kinds[channel] = kind
-            (self.per_frame.add if kind.rate is None else self.per_frame.discard)(channel)
+        (self.per_frame.add if field.is_per_frame else self.per_frame.discard)(channel)
+        if field.is_declared:
+            self.kinds[channel] = field
+        else:
+            self.kinds.pop(channel, None)
 
     @property
-    def timed(self) -> dict[str, ChannelKind | None]:
-        """The channels whose rows run through time, each with its declaration, if any.
+    def timed(self) -> dict[str, Field]:
+        """The field of each channel whose rows run through time.
 
         :meta private:
         """
         names = sorted((self.per_frame | self.kinds.keys()) & self.data.keys())
-        return {name: self.kinds.get(name) for name in names}
+        return {name: self.kinds.get(name, PER_FRAME) for name in names}
+
+
+def _teach_pytorch_to_stack() -> None:
+    """Add clips and scenes to the types that `default_collate` knows, if PyTorch is in use."""
+    if collation := sys.modules.get("torch.utils.data._utils.collate"):
+        for kind in (MotionArrays, Scene):
+            collation.default_collate_fn_map.setdefault(kind, _stacked)
+
+
+def _stacked(motions: Sequence[Any], *, collate_fn_map: Any = None) -> Motion:
+    return stack(motions)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -133,26 +157,34 @@ class Frame(FrozenPytree):
 
 @dataclasses.dataclass
 class Frames(Sample):
-    """A whole clip's sample, which also iterates over a sample for each frame."""
+    """A whole clip's sample, whose length and iteration are those of its frames."""
 
     motion: Any = None
 
     def __len__(self) -> int:
         return int(self.motion.length)
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[Any]:
         return map(self.at, range(len(self)))
+
+    def keys(self) -> KeysView[str]:
+        return self.data.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self.data.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.data.items()
 
     def at(self, frame: Any) -> Sample:
         """The sample of one frame, which may be traced."""
         data, motion = dict(self.data), self.motion
-        for channel, kind in self.timed.items():
-            if kind is None or kind.rate is None:
+        for channel, field in self.timed.items():
+            if field.rate is None:
                 data[channel] = _row(data[channel], frame)
             else:
-                chosen = Picks(namespace(frame).asarray([frame]), np.ones((), np.int32))
-                signal = as_signal(channel, data[channel], kind, motion)
-                data[channel] = signal_window(signal, motion, chosen)
+                rows = as_signal(channel, data[channel], field, motion)
+                data[channel] = signal_rows(rows, field.rate, motion, frame, 1)
         if MOTION in data:
             data[MOTION] = Frame(_one_frame(motion, frame))
         count = frame.astype(motion.source_frame.dtype) if isinstance(frame, jax.Array) else frame

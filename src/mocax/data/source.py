@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from mocax.base.messages import listed
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.data.kinds import ChannelKind
+from mocax.data.fields import Field
 from mocax.skeleton.skeleton import Skeleton
 from mocax.text import side_pairs
 
@@ -42,17 +42,28 @@ class Numbering(NamedTuple):
     ids: Mapping[str, Mapping[str, int]] = {}
     counts: Mapping[str, int] = {}
 
+    def fields(self, names: Iterable[str]) -> dict[str, Field]:
+        """The field of each of these channels that has classes."""
+        return {name: Field(num_classes=self.counts[name]) for name in names if name in self.counts}
+
+
+NO_CLASSES = Numbering()
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Source:
-    """Clips or scenes of one rig without padding, and one entry a clip in each other sequence.
+    """Clips or scenes of one rig, without padding. Each other sequence has an entry for each clip.
 
-    A clip's digest changes with its file, and with any option that moves or retimes it. `home`
-    is the folder for stored channels, and `extras` gives a clip's other arrays. `timed` names
-    those whose rows run through time, each with its declaration, if any.
-    `classes` lists a label's values, including any that none of these clips has. `other_sides`
-    has, for each label that says left or right, the value that was declared for each clip's mirror
-    image. None there means that the label has a side, and that its partner is yet to be found.
+    Attributes:
+        classes: A label's values, including any that none of these clips has.
+        other_sides: For each label that says left or right, the value that was declared for each
+            clip's mirror image. None means that the value has a side, and that its partner is yet
+            to be found.
+        digests: A hash that changes with the clip's file, and with any option that moves or
+            retimes it.
+        home: The folder for stored channels.
+        extras: A function that gives a clip's other arrays.
+        timed: The field of each of those arrays whose rows run through time.
     """
 
     names: Sequence[str]
@@ -66,7 +77,7 @@ class Source:
     skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
     home: Path | None = None
     extras: Callable[[int], dict[str, np.ndarray]] | None = None
-    timed: Mapping[str, ChannelKind | None] = dataclasses.field(default_factory=dict)
+    timed: Mapping[str, Field] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def indices(self) -> dict[str, int]:

@@ -1,4 +1,8 @@
-"""What a dataset does to a sample when it is asked for."""
+"""What a dataset does to a sample or a batch when it is asked for.
+
+Functions run on the host, a sample at a time. Pipelines, feature specs and the recipes' loaders run
+on the device, on whole batches. A single sample goes through those as a batch of one.
+"""
 
 import copy
 import dataclasses
@@ -9,8 +13,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from mocax.augment.traits import is_fused, step_name, traits_of
+from mocax.base.pytree import STATIC, FrozenPytree
+from mocax.data.batch import FEATURES, MASK, MIRRORED, Batch, is_flag, is_mixing
 from mocax.data.buckets import bucket_size
 from mocax.data.channels.preprocessors import (
     FramePreprocessor,
@@ -19,20 +26,26 @@ from mocax.data.channels.preprocessors import (
     output_kinds,
     output_names,
 )
-from mocax.data.feeding.batch import FEATURES, MASK, MIRRORED
-from mocax.data.feeding.carrying import Cargo
-from mocax.data.feeding.device_steps import DeviceStep, DeviceSteps, flip_mirrored
-from mocax.data.kinds import ChannelKind
+from mocax.data.fields import PER_FRAME, Attachment, Field
 from mocax.data.sample import MOTION, Sample
-from mocax.data.sides import keeping_sides, transformed_side, unpaired
+from mocax.data.sides import (
+    exchange_sides,
+    keeping_sides,
+    refuse_unpaired,
+    transformed_side,
+    unpaired,
+)
 from mocax.data.source import Unpaired
+from mocax.data.table import table_of_samples
+from mocax.features.layouts import time_axis
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import pad, trim
-from mocax.motion.scene import Scene
-from mocax.motion.tracks import VISIBLE
+from mocax.motion.batching import pad, trim, unstack
+from mocax.motion.scene import Motion, Scene
+from mocax.motion.tracks import VISIBLE, Track
 from mocax.pipeline.pipeline import AugmentationPipeline
-from mocax.pipeline.step import StepRecord, open_keywords
+from mocax.pipeline.step import StepRecord, open_keywords, will_mirror
+from mocax.recipes.inputs import GcnInputs
 
 
 class Compose:
@@ -103,7 +116,7 @@ class Output(NamedTuple):
 
     name: str | None = None
     per_frame: bool = False
-    kind: ChannelKind | None = None
+    kind: Field | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,13 +165,11 @@ class HostStep:
             _put(sample, channel, fn(value), per_frame, kind or sample.kinds.get(channel))
 
 
-def _put(sample: Sample, name: str, value: Any, per_frame: bool, kind: ChannelKind | None) -> None:
+def _put(sample: Sample, name: str, value: Any, per_frame: bool, kind: Field | None) -> None:
     sample.data[name] = value
-    sample.kinds.pop(name, None)
     sample.other_sides.pop(name, None)
-    if per_frame:
-        sample.per_frame.add(name)
-    sample.set_kind(name, kind)
+    is_per_frame = per_frame or name in sample.per_frame
+    sample.set_field(name, kind or (PER_FRAME if is_per_frame else Field()))
 
 
 def _in_bucket(fn: Callable[..., Any], clip: Any) -> Any:
@@ -169,14 +180,130 @@ def _in_bucket(fn: Callable[..., Any], clip: Any) -> Any:
 def _change_motion(sample: Sample, fn: Callable[..., Any]) -> None:
     """Replace the motion with `fn` of it. The channels that have a kind follow."""
     before = sample[MOTION]
-    kinds = [(x, kind) for x, kind in sample.timed.items() if kind or hasattr(sample[x], "shape")]
-    cargo = Cargo(tuple(kinds))
-    after = sample.data[MOTION] = fn(cargo.load(before, sample.data) if kinds else before)
+    timed = sample.timed.items()
+    schema = tuple(
+        (x, field) for x, field in timed if field.is_declared or hasattr(sample[x], "shape")
+    )
+    attachment = Attachment(schema)
+    after = sample.data[MOTION] = fn(attachment.attach(before, sample.data) if schema else before)
     if isinstance(after, MotionArrays | Scene):
-        if kinds:
-            sample.data[MOTION], channels = cargo.unload(before, after)
+        if schema:
+            sample.data[MOTION], channels = attachment.detach(before, after)
             sample.data.update(jax.device_get(channels))
-        flip_mirrored(sample, before)
+        _flip_mirrored(sample, before)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DeviceStep(FrozenPytree):
+    """A pipeline, a feature spec, or the one and then the other with no conversion in between.
+
+    It works on the motion, and the channels follow. With a `view`, the pipeline instead makes a
+    second channel from a first, and nothing else changes. With a `loader`, it only adds the
+    features that the loader makes.
+    """
+
+    pipeline: AugmentationPipeline | None = None
+    spec: FeatureSpec | None = None
+    view: tuple[str, str] | None = dataclasses.field(default=None, metadata=STATIC)
+    loader: GcnInputs | None = None
+
+    @property
+    def fn(self) -> Any:
+        return self.loader or (self.spec if self.pipeline is None else self.pipeline)
+
+    @property
+    def random_fns(self) -> list[Any]:
+        """Those that take a key, in order."""
+        if self.loader is not None:
+            return [self.loader] if self.loader.mode == "train" else []
+        specs = [self.spec] if self.spec and self.spec.is_random else []
+        return specs if self.pipeline is None else [self.pipeline, *specs]
+
+    def on_batch(self, batch: Batch, keys: Sequence[Any]) -> tuple[Batch, list[StepRecord]]:
+        spec_keys = keys[-1] if keys else None
+        if self.loader is not None:
+            features = self.loader.batch(batch.motion, key=spec_keys)
+            return batch.with_channels({FEATURES: features, MASK: None}), []
+        if self.pipeline is None:
+            return batch.with_features(self.fn, key=spec_keys), []
+        if self.view is None:
+            return batch.augment_and_pack(self.pipeline, keys[0], self.spec, spec_keys)
+        channel, output = self.view
+        clips, records = self.pipeline.batch(batch[channel], key=keys[0], return_params=True)
+        return batch.with_channels({output: clips}), records
+
+    def on_sample(self, sample: Sample, keys: Sequence[Any]) -> tuple[Sample, list[StepRecord]]:
+        """As a batch of one, padded to a bucket so that few shapes are compiled."""
+        if self.pipeline is not None and is_mixing(self.pipeline):
+            raise ValueError(
+                "this pipeline mixes clips with each other, so a lone sample has no partner; use "
+                "stream() or resident(), or leave the pipeline out and call batch.augment"
+            )
+        if self.pipeline is not None and self.view is None:
+            refuse_unpaired(sample.other_sides, will_mirror(self.pipeline))
+        channel, output = self.view or (MOTION, MOTION)
+        clip, timed = sample[channel], {} if self.view else {x: sample[x] for x in sample.timed}
+        alone = dataclasses.replace(sample, data={MOTION: clip, **timed}, other_sides={})
+        batch = table_of_samples([alone]).cut(np.zeros(1, int), bucket_size(int(clip.length)))
+        step = dataclasses.replace(self, view=None)
+        batch, records = jax.device_get(_on_lone_clip(step, batch, keys))
+        (changed,) = unstack(batch.motion)
+        sample.data[output] = changed
+        if self.view is None:
+            self._put_channels(batch, sample)
+            _flip_mirrored(sample, clip)
+            if MIRRORED in batch.data:
+                sample.data.setdefault(MIRRORED, bool(changed.mirrored))
+        return sample, jax.tree.map(lambda x: x[0], records)
+
+    def _put_channels(self, batch: Batch, sample: Sample) -> None:
+        """Without padding, but for features of a fixed length."""
+        frames, fps = sample[MOTION].frame_count, sample[MOTION].fps
+        for name, field in batch.timed.items():
+            track = Track(batch[name][0], "signal", field.rate)
+            sample.data[name] = np.array(track.values[: track.row_count(frames, fps)])
+            sample.set_field(name, field)
+        if self.loader is not None:
+            sample.data[FEATURES] = np.array(batch[FEATURES][0])
+            sample.data.pop(MASK, None)
+        if self.spec is not None:
+            shown = np.arange(self.spec.num_frames or frames)
+            axis = time_axis(self.spec.layout)
+            sample.data[FEATURES] = batch[FEATURES][0].take(shown, axis)
+            sample.data[MASK] = batch[MASK][0].take(
+                shown, 0 if self.spec.mask == "frames" else axis
+            )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DeviceSteps(FrozenPytree):
+    """`first_slot` counts the random transforms before these, and `dropped` channels go after."""
+
+    steps: tuple[DeviceStep, ...]
+    first_slot: int = dataclasses.field(metadata=STATIC)
+    dropped: tuple[str, ...] = dataclasses.field(metadata=STATIC)
+
+    def __call__(self, batch: Batch, clip_keys: jax.Array) -> Batch:
+        slots, fold_in = itertools.count(self.first_slot), jax.vmap(jax.random.fold_in, (0, None))
+        for step in self.steps:
+            keys = [fold_in(clip_keys, next(slots)) for _ in step.random_fns]
+            batch = step.on_batch(batch, keys)[0]
+        return batch.with_channels(dict.fromkeys(self.dropped))
+
+
+def _flip_mirrored(sample: Sample, before: Motion) -> None:
+    """Have "mirrored" and the channels with sides follow a motion that `before` has become."""
+    flag = sample.data.get(MIRRORED)
+    if not (is_flag(flag) or sample.other_sides) or sample[MOTION].mirrored == before.mirrored:
+        return
+    exchange_sides(sample)
+    if is_flag(flag):
+        sample.data[MIRRORED] = not flag
+
+
+@jax.jit
+def _on_lone_clip(step: DeviceStep, batch: Batch, keys: Any) -> tuple[Batch, list[StepRecord]]:
+    return step.on_batch(batch, [key[None] for key in keys])
 
 
 Step = HostStep | DeviceStep
@@ -242,8 +369,9 @@ class Transforms:
         device = tuple(step for step in self.steps if isinstance(step, DeviceStep))
         if len(host) + len(device) < len(self.steps):
             raise ValueError(
-                "pipelines and feature specs run on the device, so a function cannot follow them; "
-                "register it first, make it a step of the pipeline, or apply it to the batch"
+                "pipelines, feature specs and loaders run on the device, so a function cannot "
+                "follow them; register it first, make it a step of the pipeline, or apply it to "
+                "the batch"
             )
         views = [step.view for step in device if step.view]
         needed = [MOTION, *(channel for channel, _ in views)]
@@ -262,8 +390,8 @@ class Transforms:
 def _followed_by(steps: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
     """A feature spec joins the pipeline just before it, and packs from its working form."""
     last = steps[-1] if steps else None
-    is_open = isinstance(last, DeviceStep) and last.spec is None and last.view is None
-    if is_open and isinstance(step, DeviceStep) and step.pipeline is None:
+    is_open = isinstance(last, DeviceStep) and not (last.spec or last.view or last.loader)
+    if is_open and isinstance(step, DeviceStep) and step.spec is not None:
         return *steps[:-1], DeviceStep(steps[-1].fn, step.spec)  # type: ignore[arg-type]
     return *steps, step
 
@@ -290,6 +418,8 @@ def _as_steps(fn: Any, channel: str | None, output: Output) -> Iterator[Step]:
         yield DeviceStep(fn, view=None if view == (MOTION, MOTION) else view)
     elif isinstance(fn, FeatureSpec) and channel is None:
         yield DeviceStep(spec=fn)
+    elif isinstance(fn, GcnInputs) and channel is None:
+        yield DeviceStep(loader=fn)
     else:
         yield HostStep(fn, channel, output)
 

@@ -155,7 +155,9 @@ class LoadOptions(Extraction):
     @classmethod
     def picked_from(cls, values: Mapping[str, Any]) -> Self:
         """The options named in `values`, which must hold them all and may hold more."""
-        return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
+        return cls(
+            **{field.name: values[field.name] for field in dataclasses.fields(cls) if field.init}
+        )
 
     @property
     def smpl_joints(self) -> int | None:

@@ -1,124 +1,85 @@
-"""A hash of a preprocessor's attributes and code, which is the same in every process."""
+"""Recognising a preprocessor: a hash of its pickle, which holds the user's code by value.
 
-import contextlib
-import dis
+Whatever the code can reach is in that pickle. So a change may be reported where there was none,
+which only costs time, but none goes unnoticed.
+"""
+
+import functools
 import hashlib
-import inspect
 import io
-import pickle
 import sys
 import sysconfig
 import types
-import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
+from mocax.data.channels.preprocessors import Preprocessor
+
+_PREFIX = "pickle:"
+_CACHED_FUNCTION = type(functools.cache(len))
 _LIBRARIES = (
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
     Path(__file__).parents[2],
 )
 
 
-def identity_of(preprocessor: object) -> str:
-    """It covers the user's own functions, classes and globals that the code names, at any depth.
-
-    With a public attribute that cannot be pickled, it is different each time. A private one is
-    taken for a handle, such as a lock or a connection.
-    """
-    package, seen = type(preprocessor).__module__.partition(".")[0], set[Any]()
-    hashes = {"__class__": _hash(type(preprocessor), package, seen)}
-    for name, value in inspect.getmembers_static(preprocessor):
-        if not name.startswith("__"):
-            hashes[name] = _hash(value, package, seen)
-            if hashes[name] is None and not name.startswith("_"):
-                return uuid.uuid4().hex
-    return hashlib.sha256(repr(sorted(hashes.items())).encode()).hexdigest()[:16]
-
-
-def _hash(value: Any, package: str, seen: set[Any]) -> str | None:
-    """None if `value` cannot be pickled."""
-    buffer = io.BytesIO()
+def identity_of(preprocessor: Preprocessor) -> str | None:
+    """None if it cannot be pickled, so that nothing it stored is taken to be up to date."""
+    key, buffer = preprocessor.cache_key, io.BytesIO()
+    pickler = _ByValue(buffer, type(preprocessor).__module__.partition(".")[0])
     try:
-        _Describer(buffer, package, seen).dump(value)
+        pickler.dump(preprocessor if key is None else key)
     except Exception:
         # Each object refuses in its own way.
         return None
-    return hashlib.sha256(buffer.getbuffer()).hexdigest()
+    return _PREFIX + hashlib.sha256(buffer.getbuffer()).hexdigest()[:16]
 
 
-class _Describer(pickle.Pickler):
-    """Writes the user's code out where pickle writes just its name, and sets in a fixed order."""
+def is_identity(text: str) -> bool:
+    return text.startswith(_PREFIX)
 
-    def __init__(self, file: io.BytesIO, package: str, seen: set[Any]) -> None:
+
+class _ByValue(cloudpickle.Pickler):
+    """Writes the same bytes in every process. They are only hashed, and never loaded."""
+
+    def __init__(self, file: io.BytesIO, package: str) -> None:
         super().__init__(file, protocol=4)
-        self._package, self._seen = package, seen
+        self._package = package
+
+    def reducer_override(self, value: Any) -> Any:
+        """Code that can be imported is otherwise written as just its name."""
+        if isinstance(value, _CACHED_FUNCTION):
+            return list, (), value.__wrapped__
+        if isinstance(value, types.FunctionType) and self._is_users(value.__module__):
+            parts = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
+            unimportable = types.FunctionType(*parts)
+            vars(unimportable).update(vars(value), keywords=value.__kwdefaults__)
+            return super().reducer_override(unimportable)
+        if isinstance(value, type) and self._is_users(value.__module__):
+            return list, (), (value.__bases__, _members(value))
+        if isinstance(value, types.ModuleType) and self._is_users(value.__name__):
+            return list, (), _members(value)
+        return super().reducer_override(value)
 
     def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, str):
-            # Pickle would tell equal strings apart by whether they are one object.
+        """Leave out what differs between runs: shared strings, a set's order, line numbers."""
+        if type(value) is str:
             return repr(value).encode()
-        if isinstance(value, set | frozenset):
-            return sorted(str(_hash(x, self._package, set(self._seen))) for x in value)
-        if isinstance(value, types.CodeType):
-            return [value.co_code, *value.co_names, *value.co_consts]
-        if isinstance(value, types.ModuleType):
-            return [value.__name__]
-        if isinstance(value, property):
-            return [value.fget]
-        if isinstance(value, types.FunctionType | type):
-            return self._definition(value)
-        # As `jax.jit`, `functools.cache` and `staticmethod` leave it.
-        wrapped = getattr(value, "__wrapped__", None)
-        return [wrapped] if inspect.isfunction(wrapped) else None
+        if type(value) in (set, frozenset) and all(type(x) is str for x in value):
+            return sorted(value)
+        if isinstance(value, types.CodeType) and value.co_filename:
+            return [value.replace(co_filename="", co_firstlineno=1, co_linetable=b"")]
+        return None
 
-    def _definition(self, value: types.FunctionType | type) -> list[Any]:
-        # A decorator's function takes the `__module__` of the one that it wraps.
-        module = value.__module__ if isinstance(value, type) else value.__globals__.get("__name__")
-        if value in self._seen or not self._is_own(module or "__main__"):
-            return [
-                value.__qualname__,
-                inspect.isfunction(value) and vars(value).get("__wrapped__"),
-            ]
-        self._seen.add(value)
-        parts = _class_parts(value) if isinstance(value, type) else self._function_parts(value)
-        return [_hash(part, self._package, self._seen) for part in parts]
-
-    def _function_parts(self, function: types.FunctionType) -> Iterator[Any]:
-        yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-        steps = list(_instructions(function.__code__))
-        names = sorted({x.argval for x in steps if x.opname == "LOAD_GLOBAL"})
-        attributes = sorted({x.argval for x in steps if x.opname in ("LOAD_ATTR", "LOAD_METHOD")})
-        for value in (*map(function.__globals__.get, names), *_enclosed(function)):
-            yield value
-            if inspect.ismodule(value) and self._is_own(value.__name__):
-                yield from map(vars(value).get, attributes)
-
-    def _is_own(self, module: str) -> bool:
-        """Whether it is the preprocessor's package, or else not an installed library."""
-        file = getattr(sys.modules.get(module), "__file__", None)
+    def _is_users(self, module: str | None) -> bool:
+        """Whether it is the preprocessor's own package, or else not an installed library."""
+        file = getattr(sys.modules.get(module or ""), "__file__", None)
         is_local = file is not None and not any(map(Path(file).is_relative_to, _LIBRARIES))
-        return is_local or module.partition(".")[0] in (self._package, "__main__")
+        return is_local or (module or "").partition(".")[0] in (self._package, "__main__")
 
 
-def _class_parts(cls: type) -> Iterator[Any]:
-    yield from cls.__bases__
-    for name, value in vars(cls).items():
-        if not name.startswith("__") or callable(value):
-            yield name, value
-
-
-def _enclosed(function: types.FunctionType) -> Iterator[Any]:
-    """What it closes over, but for containers, which there are mostly logs and caches."""
-    for cell in function.__closure__ or ():
-        # A cell is empty until its variable is assigned.
-        with contextlib.suppress(ValueError):
-            if not isinstance(cell.cell_contents, list | dict | set):
-                yield cell.cell_contents
-
-
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+def _members(owner: Any) -> dict[str, Any]:
+    members = vars(owner).items()
+    return {x: y for x, y in members if not x.startswith(("__", "_abc_")) or callable(y)}

@@ -10,9 +10,8 @@ import numpy as np
 
 from mocax.base.checks import check_choice
 from mocax.data.buckets import bucket_size
-from mocax.data.channels.entries import as_stored, stacked
-from mocax.data.channels.manifest import LOADERS, check_channel_name
-from mocax.data.kinds import ChannelKind, as_track, declared
+from mocax.data.channels.disk import LOADERS, as_stored, check_channel_name, stacked
+from mocax.data.fields import Field, as_track, declared
 from mocax.data.sample import MOTION, Frames, Sample
 from mocax.motion.batching import pad
 
@@ -28,6 +27,7 @@ class Preprocessor(abc.ABC):
     sources: Sequence[str] | None = None
     kind: str | Mapping[str, str] | None = None
     rate: float | Mapping[str, float] | None = None
+    cache_key: Any = None
 
     @abc.abstractmethod
     def __call__(self, sample: Any) -> Any:
@@ -88,6 +88,9 @@ class SequencePreprocessor(Preprocessor):
         kind: What the values are, as in `MotionArrays.with_track`, so that steps move them with the
             motion. With `output_keys` it may be a dict by channel.
         rate: For the kind "signal", its rows per second. It may also be a dict by channel.
+        cache_key: A string, or other plain data, that you change whenever the results would. It
+            then stands for the whole preprocessor in `overwrite="stale"`. By default its
+            attributes, its code and all that the code refers to are compared.
 
     Example:
         >>> class Seconds(mocax.SequencePreprocessor):
@@ -118,7 +121,7 @@ def output_names(preprocessor: Preprocessor) -> list[str]:
     return names
 
 
-def output_kinds(preprocessor: Preprocessor) -> dict[str, ChannelKind | None]:
+def output_kinds(preprocessor: Preprocessor) -> dict[str, Field | None]:
     """What it declares about each channel. Without a `kind`, a `rate` is its own business."""
     names, title, fields = output_names(preprocessor), type(preprocessor).__name__, []
     for given in (preprocessor.kind, preprocessor.rate if preprocessor.kind else None):

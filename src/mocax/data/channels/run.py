@@ -1,20 +1,24 @@
-"""Running a preprocessor over a dataset.
+"""Running a preprocessor over a dataset, and deciding which entries to compute again.
 
-Results go into new directories that nothing reads, and the manifest then switches to them all
-at once. Their names follow from the preprocessor, so a run that was killed is found again.
+Results go into new directories that nothing reads, and the manifest then switches to them all at
+once. Their names follow from the preprocessor, so a run that was killed is found again.
 """
 
 import dataclasses
+import json
 import shutil
+import uuid
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import jax
+import numpy as np
 
 from mocax.base.messages import with_progress
-from mocax.data.channels import entries
-from mocax.data.channels.identity import identity_of
-from mocax.data.channels.makers import Makers
-from mocax.data.channels.manifest import Channel, directory_for, locked, publish
+from mocax.data.channels import disk
+from mocax.data.channels.disk import Channel, directory_for, locked, publish, write_file
+from mocax.data.channels.identity import identity_of, is_identity
 from mocax.data.channels.preprocessors import (
     Preprocessor,
     derive,
@@ -22,10 +26,13 @@ from mocax.data.channels.preprocessors import (
     output_names,
     timed_by,
 )
-from mocax.data.channels.staleness import inputs_of, same_values, what_is_stale
 from mocax.data.channels.store import Store
-from mocax.data.kinds import ChannelKind
+from mocax.data.fields import Field
 from mocax.data.sample import Sample
+
+# Another machine, or another run on a GPU, rounds differently.
+_ROUNDING = 1e-5
+_MAKERS = "makers.json"
 
 
 def run_preprocess(
@@ -41,7 +48,7 @@ def run_preprocess(
         check_dependencies(store, names, preprocessor.input_keys)
         identity, todo, outdated = identity_of(preprocessor), indices, dict[str, set[str]]()
         if overwrite == "stale":
-            todo, outdated = what_is_stale(store, preprocessor, identity, indices)
+            todo, outdated = _what_is_stale(store, preprocessor, identity, indices)
         elif not overwrite:
             _refuse_existing(store, names, indices)
         if todo:
@@ -72,22 +79,23 @@ def _refuse_existing(store: Store, names: Sequence[str], indices: Sequence[int])
             )
 
 
-def _record_later_identity(store: Store, preprocessor: Preprocessor, identity: str) -> None:
+def _record_later_identity(store: Store, preprocessor: Preprocessor, identity: str | None) -> None:
     """Just checking one clip may have changed its attributes, as by loading a model."""
     if (afterwards := identity_of(preprocessor)) != identity:
         for name in store.channels.keys() & output_names(preprocessor):
-            folder = entries.channel_folder(store.home, store.channels[name])
-            Makers.read(folder).after_run((), identity, afterwards).write(folder)
+            folder = disk.channel_folder(store.home, store.channels[name])
+            _Makers.read(folder).after_run((), identity, afterwards).write(folder)
 
 
 class _Run:
     def __init__(
-        self, store: Store, preprocessor: Preprocessor, identity: str, todo: Sequence[int]
+        self, store: Store, preprocessor: Preprocessor, identity: str | None, todo: Sequence[int]
     ) -> None:
         self._store, self._preprocessor, self._todo = store, preprocessor, todo
         self._identity, names = identity, output_names(preprocessor)
         self._old = {name: store.channels[name] for name in names if name in store.channels}
-        run = identity, [x.directory for x in self._old.values()]
+        # A preprocessor with no identity must not take up what another left unfinished.
+        run = identity or uuid.uuid4().hex, [x.directory for x in self._old.values()]
         self._new = {name: _channel(preprocessor, directory_for(name, run)) for name in names}
         for name, kind in output_kinds(preprocessor).items():
             self._new[name] = self._new[name].declaring(kind or self._declared_before(name))
@@ -109,25 +117,25 @@ class _Run:
         for name, channel in self._new.items():
             self._remove_others(name, channel)
 
-    def _declared_before(self, name: str) -> ChannelKind | None:
+    def _declared_before(self, name: str) -> Field | None:
         """What `declare_channel` said outlasts a run that gives the channel in the same form."""
         old = self._old.get(name)
         return old.declaration if old and old.form == self._new[name].form else None
 
     def _keep(self, name: str, clip: str, *, is_outdated: bool) -> None:
         folders = (self._folder(channels[name]) for channels in (self._old, self._new))
-        old, new = (folder / (clip + entries.CLIP_SUFFIX) for folder in folders)
+        old, new = (folder / (clip + disk.CLIP_SUFFIX) for folder in folders)
         shutil.rmtree(new, ignore_errors=True)
         if is_outdated:
             # An entry that no fingerprint leads to, so that the clip is reported as stale.
-            entries.write_file(new / "outdated", b"")
+            disk.write_file(new / "outdated", b"")
         else:
             shutil.copytree(old, new)
 
     def _record_makers(self) -> None:
         afterwards = identity_of(self._preprocessor)
         for name, channel in self._new.items():
-            makers = Makers.read(self._folder(self._old[name])) if name in self._old else Makers()
+            makers = _Makers.read(self._folder(self._old[name])) if name in self._old else _Makers()
             makers.after_run(self._redone, self._identity, afterwards).write(self._folder(channel))
 
     def _other_clips(self, name: str) -> list[str]:
@@ -135,7 +143,7 @@ class _Run:
         old, new, folder = self._old[name], self._new[name], self._folder(self._old[name])
         if old.kind == "written":
             raise ValueError(f"{name!r} holds what a ChannelWriter wrote; see remove_channel")
-        others = [clip for clip in entries.stored_clips(folder) if clip not in self._redone]
+        others = [clip for clip in disk.stored_clips(folder) if clip not in self._redone]
         is_redeclared = old.declaration not in (None, new.declaration)
         if others and (old.form != new.form or is_redeclared):
             raise ValueError(
@@ -158,16 +166,16 @@ class _Run:
     def _is_reproduced(self, sample: Sample) -> bool:
         paths, fresh = self._paths(sample), self._derive(sample)
         try:
-            stored = {x: entries.read_entry(paths[x], self._new[x]) for x in fresh}
+            stored = {x: disk.read_entry(paths[x], self._new[x]) for x in fresh}
         except ValueError:
             return False
-        return same_values(fresh, stored)
+        return _same_values(fresh, stored)
 
     def _paths(self, sample: Sample) -> dict[str, Path]:
         return {name: self._store.entry(sample, channel) for name, channel in self._new.items()}
 
     def _inputs(self, index: int) -> Sample:
-        return inputs_of(self._store, self._preprocessor, index)
+        return _inputs_of(self._store, self._preprocessor, index)
 
     def _is_done(self, sample: Sample) -> bool:
         return all(path.exists() for path in self._paths(sample).values())
@@ -179,7 +187,7 @@ class _Run:
                 if isinstance(value, list) and self._new[name].loader == "npy":
                     raise ValueError(f"the frames of {name} differ in shape, which needs 'npys'")
                 for row in value if self._new[name].loader == "bin" else ():
-                    self._new[name] = entries.with_format(self._new[name], row)
+                    self._new[name] = disk.with_format(self._new[name], row)
         except Exception as error:
             error.add_note(f"while preprocessing {sample.name}")
             raise
@@ -190,10 +198,10 @@ class _Run:
         paths = self._paths(sample)
         for name, value in self._derive(sample).items():
             shutil.rmtree(paths[name].parent, ignore_errors=True)
-            entries.write_entry(paths[name], self._new[name], value)
+            disk.write_entry(paths[name], self._new[name], value)
 
     def _folder(self, channel: Channel) -> Path:
-        return entries.channel_folder(self._store.home, channel)
+        return disk.channel_folder(self._store.home, channel)
 
     def _remove_others(self, name: str, channel: Channel) -> None:
         """The directory that it replaced, and the drafts of runs that were given up."""
@@ -213,3 +221,117 @@ def _channel(preprocessor: Preprocessor, directory: str) -> Channel:
         sources=list(sources),
         timestamps_from=timed_by(preprocessor),
     )
+
+
+def _what_is_stale(
+    store: Store, preprocessor: Preprocessor, identity: str | None, indices: Sequence[int]
+) -> tuple[list[int], dict[str, set[str]]]:
+    """The `indices` to compute, and for each channel the clips that another preprocessor made."""
+    names, todo, outdated = store.source.names, set[int](), {}
+    for name in output_names(preprocessor):
+        current, outdated[name] = _by_maker(store, preprocessor, identity, name)
+        todo |= {i for i in indices if names[i] not in current or not _is_fresh(store, name, i)}
+    return [index for index in indices if index in todo], outdated
+
+
+def _inputs_of(store: Store, preprocessor: Preprocessor, index: int) -> Sample:
+    sample, timing = store.base_sample(index), preprocessor.timestamps_from
+    store.add(sample, [*preprocessor.input_keys, *([timing] if timing else [])])
+    return sample
+
+
+def _same_values(a: Any, b: Any) -> bool:
+    """Whether two trees of arrays are equal but for rounding."""
+    ours, theirs = jax.tree.leaves(a), jax.tree.leaves(b)
+    return len(ours) == len(theirs) and all(map(_same_array, ours, theirs))
+
+
+def _by_maker(
+    store: Store, preprocessor: Preprocessor, identity: str | None, name: str
+) -> tuple[set[str], set[str]]:
+    """The clips whose entries this preprocessor surely made, and those that it surely did not."""
+    if name not in store.channels:
+        return set(), set()
+    folder = disk.channel_folder(store.home, store.channels[name])
+    makers, stored = _Makers.read(folder), set(disk.stored_clips(folder))
+    known = stored & makers.clips.keys() if identity else set()
+    own = {clip for clip in known if makers.clips[clip] == makers.maker(identity)}
+    unknown = stored - known
+    own, unknown = (
+        set() if _gives_other_values(store, preprocessor, name, clips) else clips
+        for clips in (own, unknown)
+    )
+    return own, stored - own - unknown
+
+
+def _gives_other_values(
+    store: Store, preprocessor: Preprocessor, name: str, clips: set[str]
+) -> bool:
+    """Compute one of `clips` again, since no identity covers libraries or the files it reads."""
+    indices = (index for index, clip in enumerate(store.source.names) if clip in clips)
+    index = next((index for index in indices if _is_fresh(store, name, index)), None)
+    if index is None:
+        return False
+
+    def computed() -> Any:
+        return derive(preprocessor, _inputs_of(store, preprocessor, index))[name]
+
+    first = computed()
+    if _same_values(first, store.sample(index, [name])[name]):
+        return False
+    # One that draws at random never repeats itself, changed or not.
+    return _same_values(first, computed())
+
+
+def _is_fresh(store: Store, name: str, index: int) -> bool:
+    return store.has_any(name, store.source.names[index]) and not store.is_stale(name, index)
+
+
+def _same_array(a: np.ndarray, b: np.ndarray) -> bool:
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    if a.dtype.kind not in "fc":
+        return np.array_equal(a, b)
+    size = np.abs(a[np.isfinite(a)]).max(initial=0)
+    return np.allclose(a, b, rtol=0, atol=_ROUNDING * size, equal_nan=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Makers:
+    """Which preprocessor made each of a channel's entries, where that is known.
+
+    Attributes:
+        clips: The identity of the preprocessor that made each clip's entry.
+        later: For an identity that a preprocessor took on while it ran, as by loading a model or
+            counting calls, the one that it started with.
+    """
+
+    clips: dict[str, str] = dataclasses.field(default_factory=dict)
+    later: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / _MAKERS
+        try:
+            record = cls(**json.loads(path.read_bytes())) if path.exists() else cls()
+            # Earlier releases hashed in another way, which says nothing about today's identities.
+            return cls(
+                {clip: x for clip, x in record.clips.items() if is_identity(x)}, record.later
+            )
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is damaged: {error}") from None
+
+    def write(self, folder: Path) -> None:
+        write_file(folder / _MAKERS, json.dumps(vars(self)).encode())
+
+    def maker(self, identity: str | None) -> str | None:
+        return identity and self.later.get(identity, identity)
+
+    def after_run(self, clips: Collection[str], before: str | None, after: str | None) -> Self:
+        """The record once `clips` are made by a preprocessor with these two identities."""
+        made, later = {x: y for x, y in self.clips.items() if x not in clips}, dict(self.later)
+        if maker := self.maker(before):
+            made |= dict.fromkeys(clips, maker)
+            later[after or maker] = maker
+        in_use = set(made.values())
+        return type(self)(made, {x: y for x, y in later.items() if y in in_use and x != y})

@@ -1,6 +1,7 @@
-"""Reading a clip's channels, and telling when a stored one is stale."""
+"""Serving a clip or a span with its labels and stored channels."""
 
 import copy
+import dataclasses
 import functools
 import hashlib
 import json
@@ -13,13 +14,15 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from mocax.data.channels import entries
-from mocax.data.channels.manifest import Channel, locked, publish, read_manifest
-from mocax.data.corpus.columns import MotionColumns, Runs
-from mocax.data.corpus.file import PreparedClips
-from mocax.data.kinds import ChannelKind, as_track
+from mocax.base.checks import check_count
+from mocax.data.channels import disk
+from mocax.data.channels.disk import Channel, Sparse, locked, publish, read_manifest
+from mocax.data.columns import MotionColumns, Spans, pick_rows, signal_rows
+from mocax.data.fields import PER_FRAME, Field, as_signal, as_track
+from mocax.data.prepared.format import PreparedClips
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import REPAIR_MARK, Source
+from mocax.data.splits import span_name
 from mocax.motion.scene import Motion, clips_of
 from mocax.skeleton.compare import HIERARCHY, INFERRED
 
@@ -43,13 +46,15 @@ class StaleChannelError(ValueError):
 
 
 class Store:
-    """A source's clips with their labels and stored channels. Every value is the caller's own."""
+    """A source's clips with their labels and stored channels. Every value is the caller's own.
 
-    # If its clips are stretches of those of another store, `takes`, where in those they lie.
-    spans: Runs | None = None
+    Attributes:
+        spans: Where each of its samples lies in the clips of `takes`. Here each is a whole clip.
+    """
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.spans = Spans.whole(np.arange(len(source.names)), source.lengths.astype(np.int32))
         self.refresh()
 
     @property
@@ -85,10 +90,10 @@ class Store:
         labels = {channel: values[index] for channel, values in source.labels.items()}
         extras = source.extras(index) if source.extras else {}
         data = {MOTION: source.clips[index], **copy.deepcopy(labels), **extras}
-        sample = Sample(data, source.names[index], index, source.timed.keys() & extras.keys())
+        sample = Sample(data, source.names[index], index)
         sample.other_sides = {x: copy.copy(y[index]) for x, y in source.images.items()}
-        for name in list(sample.per_frame):
-            sample.set_kind(name, source.timed[name])
+        for name in source.timed.keys() & extras.keys():
+            sample.set_field(name, source.timed[name])
         return sample
 
     def checked_names(self, keys: Iterable[str] | None) -> list[str] | None:
@@ -128,7 +133,7 @@ class Store:
             if name in sample.data or name not in self.channels or name in needed_by:
                 continue
             channel = self.channels[name]
-            if not entries.channel_folder(self.home, channel).exists():
+            if not disk.channel_folder(self.home, channel).exists():
                 # Another run has replaced it since the manifest was read.
                 self.refresh()
                 channel = self.channels.get(name, channel)
@@ -146,19 +151,19 @@ class Store:
                 digest.update(_content(name, self._as_written(name, sample.data.get(name))))
             elif not any_form:
                 digest.update(_form(sample[MOTION]) + repairs.encode())
-        return entries.entry_path(self.home, channel, sample.name, digest.hexdigest()[:16])
+        return disk.entry_path(self.home, channel, sample.name, digest.hexdigest()[:16])
 
     def find(self, sample: Sample, channel: Channel) -> Path | None:
         """The entry that is not stale, if any. Those of format version 1 all hold for any form."""
         paths = (self.entry(sample, channel, any_form=x) for x in (False, True))
-        return next(filter(entries.is_written, paths), None)
+        return next(filter(disk.is_written, paths), None)
 
     def has_any(self, name: str, clip: str) -> bool:
         """Whether the clip has an entry, stale or not."""
         if name not in self.channels:
             return False
-        folder = entries.entry_path(self.home, self.channels[name], clip, "any").parent
-        return any(map(entries.is_written, entries.visible(folder)))
+        folder = disk.entry_path(self.home, self.channels[name], clip, "any").parent
+        return any(map(disk.is_written, disk.visible(folder)))
 
     def is_stale(self, name: str, index: int) -> bool:
         try:
@@ -169,12 +174,12 @@ class Store:
 
     def remove(self, name: str) -> None:
         with locked(self.home, name):
-            folder = entries.channel_folder(self.home, self._stored(name))
+            folder = disk.channel_folder(self.home, self._stored(name))
             publish(self.home, {name: None})
             shutil.rmtree(folder, ignore_errors=True)
             self.refresh()
 
-    def declare(self, name: str, kind: ChannelKind | None) -> None:
+    def declare(self, name: str, kind: Field | None) -> None:
         """Record what a stored channel holds, if that fits every entry that is not stale."""
         with locked(self.home, name):
             channel = self._stored(name).declaring(kind)
@@ -184,7 +189,7 @@ class Store:
                     self.add(sample, [name])
                 except StaleChannelError:
                     continue
-                if kind and not isinstance(sample.data.get(name), entries.Sparse | None):
+                if kind and not isinstance(sample.data.get(name), disk.Sparse | None):
                     try:
                         as_track(name, sample[name], kind, sample[MOTION])
                     except ValueError as error:
@@ -196,9 +201,9 @@ class Store:
         """A declared channel is served as an array, which must not make its dependants stale."""
         channel = self.channels.get(name)
         is_by_frame = channel and channel.kind == "written" and channel.loader != "npy"
-        if not is_by_frame or isinstance(value, entries.Sparse | None):
+        if not is_by_frame or isinstance(value, disk.Sparse | None):
             return value
-        return entries.Sparse(np.arange(len(value), dtype=np.int32), value)
+        return disk.Sparse(np.arange(len(value), dtype=np.int32), value)
 
     def _stored(self, name: str) -> Channel:
         self.refresh()
@@ -211,11 +216,11 @@ class Store:
             return
         self.add(sample, channel.inputs, (*needed_by, name))
         entry = self.find(sample, channel)
-        value: Any = entry and entries.read_entry(entry, channel)
+        value: Any = entry and disk.read_entry(entry, channel)
         kind, length = channel.declaration, self.source.lengths[sample.index]
-        if kind and isinstance(value, entries.Sparse) and len(value.frames) == length:
+        if kind and isinstance(value, disk.Sparse) and len(value.frames) == length:
             value = value.values
-        per_frame = channel.is_per_frame and not isinstance(value, entries.Sparse)
+        per_frame = channel.is_per_frame and not isinstance(value, disk.Sparse)
         # Another version of a reader may find more frames in the same file.
         if value is None or (per_frame and len(value) != length):
             raise StaleChannelError(
@@ -224,9 +229,8 @@ class Store:
                 "changed. Write it again, as with run_preprocess(overwrite='stale')"
             )
         sample.data[name] = value
-        if per_frame:
-            sample.per_frame.add(name)
-        sample.set_kind(name, kind)
+        if field := kind or (PER_FRAME if per_frame else None):
+            sample.set_field(name, field)
 
 
 def _form(motion: Motion) -> bytes:
@@ -247,3 +251,115 @@ def _content(name: str, value: Any) -> bytes:
     arrays = [np.asarray(leaf) for leaf in jax.tree.leaves(value)]
     parts = [repr(x.tolist()).encode() if x.dtype.hasobject else x.tobytes() for x in arrays]
     return repr((name, [x.shape for x in arrays])).encode() + b"".join(parts)
+
+
+def window_spans(
+    source: Source, indices: Sequence[int], num_frames: int, stride: int | None, keep_tail: bool
+) -> Spans:
+    """The windows of the clips at `indices`. A clip that is too short for one is a short one."""
+    size = check_count("num_frames", num_frames)
+    step = size if stride is None else check_count("stride", stride)
+    clips = np.asarray(indices, np.intp)
+    spare = np.maximum(source.lengths[clips] - size, 0)
+    counts = 1 + (-(-spare // step) if keep_tail else spare // step)
+    numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    takes = clips.repeat(counts)
+    starts = np.minimum(numbers * step, spare.repeat(counts))
+    return Spans(takes, starts, np.minimum(source.lengths[takes], size))
+
+
+class SpanStore(Store):
+    """Spans of another store's clips, with their labels and channels. They share its frames.
+
+    Args:
+        whole: The store whose clips they lie in. Those may be spans themselves.
+        spans: Where they lie.
+        names: By default each is its clip's name and its frames, as in "walk[0:64]".
+    """
+
+    def __init__(self, whole: Store, spans: Spans, names: Sequence[str] | None = None) -> None:
+        source, rows = whole.source, spans.takes.tolist()
+        if names is None:
+            names = [span_name(source.names[i], *span) for i, *span in np.array(spans).T.tolist()]
+        outer, self._takes = pick_rows(whole.spans, spans.takes), whole.takes
+        starts = outer.starts + spans.starts
+        self.spans = Spans(outer.takes, starts.astype(np.int32), spans.counts.astype(np.int32))
+        self.source = dataclasses.replace(
+            source,
+            names=names,
+            clips=_SpanMotions(self._takes, self.spans),
+            lengths=spans.counts,
+            labels={x: [column[i] for i in rows] for x, column in source.labels.items()},
+            other_sides={x: [column[i] for i in rows] for x, column in source.other_sides.items()},
+            # The classes are still those of all the clips.
+            classes={x: source.classes_of(x) for x in source.numbering.counts},
+            digests=(),
+            extras=None,
+        )
+
+    @property
+    def takes(self) -> Store:
+        return self._takes
+
+    @property
+    def home(self) -> Path:
+        raise ValueError(
+            "channels are stored for whole clips, and these are windows or spans; store them "
+            "before cutting, or write these into a file of their own with to_preprocessed"
+        )
+
+    @property
+    def channels(self) -> Any:  # type: ignore[override]
+        return self._takes.channels
+
+    @property
+    def own_names(self) -> list[str]:
+        return list(dict.fromkeys([*self._takes.own_names, *self.source.labels]))
+
+    def refresh(self) -> None:
+        self._takes.refresh()
+
+    def is_stale(self, name: str, index: int) -> bool:
+        return self._takes.is_stale(name, int(self.spans.takes[index]))
+
+    def sample(self, index: int, keys: Sequence[str] | None) -> Sample:
+        sample = self.base_sample(index)
+        # Without other channels, the rest of the take is never read.
+        if self._takes.source.extras or any(keys is None or x in keys for x in self.channels):
+            take, start, count = (int(x[index]) for x in self.spans)
+            whole = self._takes.sample(take, keys)
+            for name in whole.data.keys() - sample.data.keys():
+                sample.data[name] = _part_of(whole, name, start, count)
+            sample.per_frame, sample.kinds = whole.per_frame, whole.kinds
+        return sample
+
+
+class _SpanMotions(Sequence[Motion]):
+    """The motion of each span, which is cut when it is asked for."""
+
+    def __init__(self, takes: Store, spans: Spans) -> None:
+        self._takes, self._spans = takes, spans
+
+    def __len__(self) -> int:
+        return len(self._spans.takes)
+
+    def __getitem__(self, index: Any) -> Any:
+        span, columns = pick_rows(self._spans, np.array([index])), self._takes.columns
+        if columns is None:
+            source, take = self._takes.source, int(span.takes[0])
+            columns = MotionColumns.of([source.clips[take]], [source.names[take]])
+            span = span._replace(takes=np.zeros(1, int))
+        return jax.tree.map(lambda x: x[0, ...], columns.windows(span, int(span.counts[0])))
+
+
+def _part_of(whole: Sample, name: str, start: int, count: int) -> Any:
+    """The part of a take's channel that goes with `count` frames from `start`."""
+    value, field = whole[name], whole.timed.get(name, Field())
+    if isinstance(value, Sparse):
+        inside = np.flatnonzero((value.frames >= start) & (value.frames < start + count))
+        rows = slice(inside[0], inside[-1] + 1) if len(inside) else slice(0)
+        return Sparse(value.frames[rows] - start, value.values[rows])
+    if field.rate:
+        signal = as_signal(name, value, field, whole[MOTION])
+        return signal_rows(signal, field.rate, whole[MOTION], start, count)
+    return copy.copy(value[start : start + count]) if field.is_timed else value

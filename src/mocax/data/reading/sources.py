@@ -13,7 +13,7 @@ import numpy as np
 
 from mocax.base.checks import check_choice
 from mocax.base.messages import listed, with_progress
-from mocax.data.kinds import first_present
+from mocax.data.fields import first_present
 from mocax.data.reading.clips import (
     Converter,
     Entry,

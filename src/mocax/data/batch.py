@@ -1,23 +1,30 @@
-"""`Batch`: what both ways of feeding a step give."""
+"""`Batch`, which every way of feeding a step gives."""
+
+from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.mirror import mirror
-from mocax.augment.traits import is_fused, traits_of
-from mocax.base.arrays import Array, is_traced
+from mocax.base.arrays import Array
 from mocax.base.checks import check_count, check_key, report
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.base.sharding import clip_keys, over_clips
-from mocax.data.feeding.carrying import Cargo, carry, visibility_channel
-from mocax.data.feeding.mixture import Mixture, innermost
+from mocax.base.sharding import clip_keys, over_clips, take_local
+from mocax.data.fields import (
+    PER_FRAME,
+    VISIBILITY,
+    Attachment,
+    Field,
+    Schema,
+    run_attached,
+    schema_of,
+    visibility_channel,
+)
 from mocax.data.forks import require_jax
-from mocax.data.kinds import VISIBILITY, ChannelKind
 from mocax.data.sample import MOTION
 from mocax.data.sides import exchanged, refuse_unpaired, unpaired
 from mocax.data.source import CAPTION
@@ -28,24 +35,24 @@ from mocax.motion.scene import Motion, clips_of
 from mocax.motion.tracks import CONFIDENCE, VISIBLE
 from mocax.pipeline.control import visibility
 from mocax.pipeline.pipeline import AugmentationPipeline, augment_batch
-from mocax.pipeline.step import Config, Nested, StepRecord, mixes
+from mocax.pipeline.step import StepRecord, may_mirror, mixes, will_mirror
 
 FEATURES, MASK, MIRRORED = "features", "mask", "mirrored"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Batch(FrozenPytree):
+class Batch(FrozenPytree, Mapping[str, Any]):
     """A batch of samples, as a pytree. Every array has a leading axis of B rows.
 
-    Streams, `Resident` and `MotionDataset.collate` all give one. Read a channel with `batch[name]`.
-    String labels have become indices into `dataset.classes(name)`.
+    Streams, `Resident` and `MotionDataset.collate` all give one. It is a mapping from the names of
+    its channels to their values, so `batch[name]` and `dict(batch)` work, and `len(batch)` counts
+    the channels. String labels have become indices into `dataset.classes(name)`.
 
     Attributes:
         data: The arrays by channel. The channel "motion" is a batch of clips or of scenes.
         index: (B,) each clip's index in the whole dataset, or -1 for a row of filler.
-        per_frame: The names of the channels of shape (B, F, ...), which line up with the frames.
-        kinds: The name and the declaration of each channel that has a kind.
-        class_counts: The name and the number of classes of each label that has classes.
+        schema: The name and the description of each channel that runs through time or has classes.
+            Read it with `per_frame`, `kinds` and `class_counts`.
         mixture: After a step that mixes clips, the labels that went into each row. Read it with
             `soft_labels` and `soft_values`.
         other_sides: For captions and mirrored labels, the values that a mirror would give.
@@ -59,14 +66,18 @@ class Batch(FrozenPytree):
 
     data: dict[str, Any]
     index: Array
-    per_frame: tuple[str, ...] = dataclasses.field(default=(), metadata=STATIC)
-    kinds: tuple[tuple[str, ChannelKind], ...] = dataclasses.field(default=(), metadata=STATIC)
-    class_counts: tuple[tuple[str, int], ...] = dataclasses.field(default=(), metadata=STATIC)
+    schema: Schema = dataclasses.field(default=(), metadata=STATIC)
     mixture: Mixture | None = None
     other_sides: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, channel: str) -> Any:
         return self.data[channel]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
 
     @property
     def motion(self) -> Any:
@@ -79,12 +90,27 @@ class Batch(FrozenPytree):
         return self.index >= 0
 
     @property
-    def timed(self) -> dict[str, ChannelKind | None]:
-        """The channels whose rows run through time, each with its declaration, if any.
+    def per_frame(self) -> tuple[str, ...]:
+        """The names of the channels of shape (B, F, ...), which line up with the frames."""
+        return tuple(name for name, field in self.schema if field.is_per_frame)
+
+    @property
+    def kinds(self) -> Schema:
+        """The name of each channel that has a kind, with its `kind` and its `rate`."""
+        return tuple((name, field) for name, field in self.schema if field.is_declared)
+
+    @property
+    def class_counts(self) -> tuple[tuple[str, int], ...]:
+        """The name and the number of classes of each label that has classes."""
+        return tuple((name, x.num_classes) for name, x in self.schema if x.num_classes is not None)
+
+    @property
+    def timed(self) -> dict[str, Field]:
+        """The field of each channel whose rows run through time.
 
         :meta private:
         """
-        return dict.fromkeys(self.per_frame) | dict(self.kinds)
+        return {name: field for name, field in self.schema if field.is_timed}
 
     def soft_labels(self, channel: str = "label", num_classes: int | None = None) -> Array:
         """Return the share of each class in each row. It is one-hot unless clips were mixed.
@@ -179,14 +205,14 @@ class Batch(FrozenPytree):
         if spec is not None:
             self._check_packable(spec)
             spec_keys = self._keys_for(spec, spec_key)
-        refuse_unpaired(self.other_sides, will_mirror(pipeline.config))
+        refuse_unpaired(self.other_sides, will_mirror(pipeline))
         arguments = pipeline, keys, spec, spec_keys
         batch, (records, packed) = self._changed(_augmented, *arguments, mixes=is_mixing(pipeline))
         batch = batch._with_visible(is_masked=visibility(records) is not None)
-        if _may_mirror(pipeline):
+        if may_mirror(pipeline):
             if unpaired(self.other_sides):
                 # Whether a custom step mirrors is known only once it has run.
-                flips: Any = [x.mirrored for record in records for x in innermost(record)]
+                flips: Any = [x.mirrored for record in records for x in _innermost(record)]
                 refuse_unpaired(self.other_sides, jnp.asarray(flips).any())
             batch = batch._with_mirrored(self.motion.mirrored)._with_sides(self.motion.mirrored)
         if is_mixing(pipeline) or self.mixture is not None:
@@ -235,8 +261,7 @@ class Batch(FrozenPytree):
         return dataclasses.replace(
             self,
             data=data,
-            per_frame=tuple(name for name in self.per_frame if name in data),
-            kinds=tuple(entry for entry in self.kinds if entry[0] in data),
+            schema=tuple(entry for entry in self.schema if entry[0] in data),
             mixture=self.mixture and self.mixture.without(channels),
             other_sides={name: x for name, x in self.other_sides.items() if name not in channels},
         )
@@ -247,14 +272,20 @@ class Batch(FrozenPytree):
     def _check_packable(self, spec: FeatureSpec) -> None:
         tracks = clips_of(self.motion).tracks
         for name in map(track_name, spec.streams):
-            if name in self.timed and self.timed[name] is None and name not in tracks:
+            if (name, PER_FRAME) in self.schema and name not in tracks:
                 raise ValueError(f"to pack the channel {name!r}, declare it with kind=")
 
     def _changed(
         self, change: Callable[..., tuple[Motion, Any]], *arguments: Any, mixes: bool = False
     ) -> tuple[Self, Any]:
-        cargo, channels = Cargo(tuple(self.timed.items()), mixes), {x: self[x] for x in self.timed}
-        motion, channels, more = carry(change, cargo, self.motion, channels, *arguments)
+        """The batch after `change(motion, *arguments)`, and the second result of that."""
+        if channels := {name: self[name] for name in self.timed}:
+            attachment = Attachment(schema_of(self.timed), mixes)
+            motion, channels, more = run_attached(
+                change, attachment, self.motion, channels, *arguments
+            )
+        else:
+            motion, more = change(self.motion, *arguments)
         return self.with_channels({MOTION: motion, **channels}), more
 
     def _with_packed(self, features: Array, mask: Array) -> Self:
@@ -289,15 +320,11 @@ class Batch(FrozenPytree):
         """A user's own channel of that name is narrowed down, and not replaced."""
         if not clips_of(self.motion).tracks.keys() & {CONFIDENCE, VISIBLE}:
             return self
-        visible, kinds = visibility_channel(self.motion), dict(self.kinds)
+        visible = visibility_channel(self.motion)
         if VISIBLE in self.data:
             return self.with_channels({VISIBLE: visible & self[VISIBLE]} if is_masked else {})
-        return dataclasses.replace(
-            self,
-            data={**self.data, VISIBLE: visible},
-            per_frame=tuple(sorted({*self.per_frame, VISIBLE})),
-            kinds=tuple(sorted({**kinds, VISIBLE: ChannelKind(VISIBILITY)}.items())),
-        )
+        schema = schema_of({**dict(self.schema), VISIBLE: Field(VISIBILITY)})
+        return dataclasses.replace(self, data={**self.data, VISIBLE: visible}, schema=schema)
 
     def _mixture(self) -> Mixture:
         if self.mixture is not None:
@@ -329,25 +356,6 @@ def is_flag(value: Any, shape: tuple[int, ...] = ()) -> bool:
     return dtype is not None and dtype.kind in "biu" and np.shape(value) == shape
 
 
-def will_mirror(config: Config) -> bool:
-    """Whether it has a `mirror` step whose chance is known to be above zero."""
-    return any(
-        will_mirror(fn.config) if isinstance(fn, Nested) else traits_of(fn).fused is mirror
-        for fn, prob, _ in config.steps
-        if not is_traced(prob) and np.asarray(prob) > 0
-    )
-
-
-def _may_mirror(pipeline: AugmentationPipeline) -> bool:
-    """Whether it has `mirror`, or a custom step that might call it. The clip tells if it did."""
-
-    def is_another_built_in(fn: Callable[..., Any]) -> bool:
-        step = traits_of(fn).fused
-        return is_fused(fn) and step is not mirror and step.__module__.startswith("mocax.")
-
-    return not all(map(is_another_built_in, pipeline.config.functions()))
-
-
 def _augmented(
     motion: Motion, pipeline: AugmentationPipeline, keys: jax.Array, spec: Any, spec_keys: Any
 ) -> tuple[Motion, Any]:
@@ -365,3 +373,91 @@ def _frames(motion: Motion, keys: jax.Array | None, spec: FeatureSpec) -> Motion
 
 def _shown_and_packed(motion: Any, spec: FeatureSpec, keys: jax.Array | None) -> tuple[Motion, Any]:
     return _shown(motion, spec, keys)[0], spec.batch(motion, key=keys)
+
+
+class Mixture(NamedTuple):
+    """Each row is made of K clips, the first being its own. K grows with each mixing step.
+
+    It holds the clips' values and not their rows, so it stays right when a batch is sliced.
+
+    Attributes:
+        weights: (B, K) the share of each clip. A row's shares add up to 1.
+        values: By channel, the (B, K, ...) values of those clips.
+        other_sides: Those of their mirror images, for the channels that say left or right.
+    """
+
+    weights: Array
+    values: dict[str, Array]
+    other_sides: dict[str, Array]
+
+    @classmethod
+    def unmixed(
+        cls, rows: Array, channels: Mapping[str, Array], other_sides: dict[str, Any]
+    ) -> Self:
+        """`rows` is any array with one entry for each row."""
+        ones = jnp.ones_like(rows, np.float32)[:, None]
+        others = {
+            x: other_sides[x] for x in other_sides.keys() - unpaired(other_sides) if x in channels
+        }
+        return cls(ones, *jax.tree.map(lambda x: x[:, None], (dict(channels), others)))
+
+    def without(self, channels: Collection[str]) -> Self:
+        kept = ({name: x for name, x in side.items() if name not in channels} for side in self[1:])
+        return type(self)(self.weights, *kept)
+
+    def after(self, records: Sequence[StepRecord], *, is_one_stage: bool) -> Self:
+        """The mixture once a pipeline's steps have run.
+
+        Each mixing step takes its partners as the steps before have left them. The steps inside
+        a nested pipeline share one partner, and so do those of a pipeline that `is_one_stage`.
+        A mirror swaps the sides of all that has been mixed into a row by then.
+        """
+        mixture = partners = self
+        for record in records:
+            partners = partners if is_one_stage else mixture
+            for step in _innermost(record):
+                if step.weight is not None:
+                    assert step.partner is not None
+                    other = take_local(partners, step.partner)
+                    mixture = mixture._mixed_with(other, step.weight[:, None])
+                if step.mirrored is not None:
+                    own, others = exchanged(mixture.values, mixture.other_sides, step.mirrored)
+                    mixture = mixture._replace(values=mixture.values | own, other_sides=others)
+        return mixture
+
+    def mean(self, values: Array) -> Array:
+        """(B, ...) the weighted mean of (B, K, ...) `values`, as floats."""
+        dtype = np.float64 if values.dtype == np.float64 else np.float32
+        weights = jnp.expand_dims(self.weights.astype(dtype), range(2, values.ndim))
+        # A partner whose step was skipped must not pass on a NaN.
+        return (jnp.where(weights == 0, 0, values.astype(dtype)) * weights).sum(axis=1)
+
+    def largest(self, values: Any) -> Any:
+        """(B, ...) from a tree of (B, K, ...) `values`, those of the largest share.
+
+        A tie goes to the row's own clip.
+        """
+        lead = self.weights.argmax(axis=1)
+
+        def pick(array: Array) -> Array:
+            places, chosen = jnp.expand_dims(lead, range(1, array.ndim - 1)), array[:, 0]
+            for place in range(1, array.shape[1]):
+                chosen = jnp.where(places == place, array[:, place], chosen)
+            return chosen
+
+        return jax.tree.map(pick, values)
+
+    def _mixed_with(self, other: Self, weight: Array) -> Self:
+        parts = (
+            x._replace(weights=x.weights * share)
+            for x, share in ((self, weight), (other, 1 - weight))
+        )
+        return jax.tree.map(lambda *halves: jnp.concatenate(halves, axis=1), *parts)
+
+
+def _innermost(record: StepRecord) -> Iterator[StepRecord]:
+    """The step itself, or those of a nested pipeline in the order that they run in."""
+    if not record.steps:
+        yield record
+    for step in record.steps:
+        yield from _innermost(step)

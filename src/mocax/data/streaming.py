@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,11 +15,12 @@ from mocax.base.arrays import Array
 from mocax.base.checks import check_choice, check_count
 from mocax.base.messages import import_extra
 from mocax.base.sharding import batch_axes, over_clips, sharded
-from mocax.data.feeding import chance
-from mocax.data.feeding.batch import Batch
-from mocax.data.feeding.device_steps import DeviceSteps, clip_key
-from mocax.data.feeding.table import CROPS, Table
-from mocax.data.feeding.weighted import Quotas
+from mocax.data import sampling
+from mocax.data.batch import Batch
+from mocax.data.sampling import Quotas, clip_key
+from mocax.data.serving import Fetch, Samples
+from mocax.data.table import CROPS, Table
+from mocax.data.transforms import DeviceSteps
 
 # The settings that change what a transform computes. A worker is a new process, and has none.
 _WORKER_SETTINGS = (
@@ -34,30 +35,24 @@ _WORKER_SETTINGS = (
 )
 
 
-# Builds the samples at some rows of a dataset, each in its epoch and with its lot.
-_Reader = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Table]
-
-
 class Loaded(NamedTuple):
-    """A batch, each clip's epoch and lot, and the last epoch that the batch reaches into.
-
-    A lot tells apart the draws of one epoch. It is the clip's index, unless weights repeat clips.
-    """
+    """A batch, each row's epoch and draw id, and the last epoch that the batch reaches into."""
 
     batch: Batch
     epochs: np.ndarray
-    lots: np.ndarray
+    draw_ids: np.ndarray
     last_epoch: int
 
 
 @dataclasses.dataclass(frozen=True)
-class _Drawn:
-    """A `Loaded` whose windows have not been cut yet. `is_real` is False for filler."""
+class _Uncut:
+    """A `Loaded` whose windows are yet to be cut from `rows` of a table."""
 
     table: Table
+    rows: np.ndarray
     is_real: np.ndarray
     epochs: np.ndarray
-    lots: np.ndarray
+    draw_ids: np.ndarray
     last_epoch: int
 
 
@@ -77,25 +72,29 @@ class Windows:
         check_count("num_frames", self.num_frames)
 
     def rows(self, positions: np.ndarray, epochs: np.ndarray) -> tuple[np.ndarray, Any]:
-        """The dataset's row at each of these positions of an epoch, and with weights its lot."""
+        """The dataset's row at each of these positions of an epoch, and any draw id that it has."""
         if self.shuffle:
-            positions = chance.shuffled(positions, epochs, self.num_clips, self._shuffle_seed)
+            positions = sampling.shuffled(positions, epochs, self.num_clips, self._shuffle_seed)
         if self.quotas is None:
             return positions, None
-        return chance.by_epoch(self.quotas.rows, epochs, positions), positions.astype(np.int32)
+        return sampling.by_epoch(self.quotas.rows, epochs, positions), positions.astype(np.int32)
 
     @functools.cached_property
     def _shuffle_seed(self) -> int:
         """Grain adds the epoch to its seed, so seeds 0 and 1 would otherwise share their orders."""
         return int(np.random.SeedSequence(self.seed).generate_state(1)[0])
 
-    def cut(self, drawn: _Drawn) -> Loaded:
-        table, place, draw = drawn.table, CROPS[self.crop], (self.seed, drawn.epochs, drawn.lots)
-        places = chance.places(*draw) if place is None else place
-        captions = 0.0 if table.captions is None else chance.caption_places(*draw)
-        batch = table.crop(self.num_frames, places, captions)
-        index, lots = (np.where(drawn.is_real, x, -1) for x in (batch.index, drawn.lots))
-        return Loaded(dataclasses.replace(batch, index=index), drawn.epochs, lots, drawn.last_epoch)
+    def cut(self, uncut: _Uncut) -> Loaded:
+        table, place, draw = (
+            uncut.table,
+            CROPS[self.crop],
+            (self.seed, uncut.epochs, uncut.draw_ids),
+        )
+        places = sampling.window_places(*draw) if place is None else place
+        captions = 0 if table.captions is None else sampling.caption_places(*draw)
+        batch = table.cut(uncut.rows, self.num_frames, places, captions)
+        index, ids = (np.where(uncut.is_real, x, -1) for x in (batch.index, uncut.draw_ids))
+        return Loaded(dataclasses.replace(batch, index=index), uncut.epochs, ids, uncut.last_epoch)
 
 
 class _Schedule(NamedTuple):
@@ -122,14 +121,12 @@ class _Schedule(NamedTuple):
 class Stream:
     """The three stages of each batch: an element of `starting_in`, then `load`, then `finish`.
 
-    Each pass asks for the `whole` dataset's table, and if there is none calls `read` for each
-    batch. The keywords are those of `MotionDataset.stream`.
+    The keywords are those of `MotionDataset.stream`.
     """
 
     def __init__(
         self,
-        whole: Callable[[], Table | None],
-        read: _Reader,
+        samples: Samples,
         windows: Windows,
         steps: DeviceSteps,
         *,
@@ -140,7 +137,7 @@ class Stream:
         sharding: NamedSharding | None,
     ) -> None:
         import_extra("grain", "grain")
-        self._whole, self._read, self._windows, self._steps = whole, read, windows, steps
+        self._samples, self._windows, self._steps = samples, windows, steps
         self._schedule = _schedule(
             windows.num_clips, num_epochs, batch_size, drop_remainder, sharding
         )
@@ -156,12 +153,11 @@ class Stream:
         """A Grain dataset with an element for each batch of a pass."""
         import grain
 
-        schedule, table = self._schedule, self._whole()
-        read = self._read if table is None else lambda rows, *_: table.take(rows)
+        schedule, (fetch, builds_samples) = self._schedule, self._samples.fetcher()
         batches = grain.MapDataset.range(-(-schedule.num_draws // schedule.batch_size))
-        batches = batches.map(functools.partial(_draw, read, self._windows, schedule, epoch))
+        batches = batches.map(functools.partial(_draw, fetch, self._windows, schedule, epoch))
         # Samples hold their whole clips, which should not wait in memory.
-        if table is None or self.num_workers:
+        if builds_samples or self.num_workers:
             batches = batches.map(self._windows.cut)
         loader = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
         if not self.num_workers:
@@ -174,10 +170,10 @@ class Stream:
 
     def load(self, element: Any) -> Loaded:
         """It runs neither JAX nor any of the user's code, so any thread may call it."""
-        return self._windows.cut(element) if isinstance(element, _Drawn) else element
+        return self._windows.cut(element) if isinstance(element, _Uncut) else element
 
     def finish(self, loaded: Loaded) -> Batch:
-        batch, draws, sharding = loaded.batch, (loaded.epochs, loaded.lots), self._sharding
+        batch, draws, sharding = loaded.batch, (loaded.epochs, loaded.draw_ids), self._sharding
         if sharding is not None:
             on_mesh = functools.partial(jax.make_array_from_process_local_data, sharding)
             batch, draws = jax.tree.map(on_mesh, (batch, draws))
@@ -228,16 +224,17 @@ def _own_rows(sharding: NamedSharding | None, batch_size: int) -> np.ndarray:
 
 
 def _draw(
-    read: _Reader, windows: Windows, schedule: _Schedule, first_epoch: int, number: int
-) -> _Drawn:
+    fetch: Fetch, windows: Windows, schedule: _Schedule, first_epoch: int, number: int
+) -> _Uncut:
     draws, last = schedule.draws(number)
     # Filler repeats the batch's last clip, so that mixing cannot bring in a clip of another batch.
     passed, positions = np.divmod(np.minimum(draws, last), windows.num_clips)
     epochs = (first_epoch + passed).astype(np.int32)
-    rows, lots = windows.rows(positions, epochs)
-    table = read(rows, epochs, lots)
-    lots = table.index if lots is None else lots
-    return _Drawn(table, draws <= last, epochs, lots, first_epoch + last // windows.num_clips)
+    rows, draw_ids = windows.rows(positions, epochs)
+    table, rows = fetch(rows, epochs, draw_ids)
+    draw_ids = table.index[rows] if draw_ids is None else draw_ids
+    last_epoch = first_epoch + last // windows.num_clips
+    return _Uncut(table, rows, draws <= last, epochs, draw_ids, last_epoch)
 
 
 def _set_up_worker(settings: Mapping[str, Any], worker: int, num_workers: int) -> None:

@@ -1,9 +1,13 @@
 """The mean and spread of each channel, from a summary of each clip."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+
+from mocax.base.messages import listed
+from mocax.features import layouts
 
 FLOOR, MAX_Z = 0.05, 16.0
 
@@ -19,6 +23,8 @@ _USUAL_VARIANCE_RATIO = 9.0
 _GROWTH_A_PERCENT = 1.2
 # About twice the z-score of the rarest real poses among the CMU clips, which are those of ballet.
 _ABSURD_Z = 100.0
+# Clips are compared this many at a time, so that memory does not grow with their number.
+_GROUP_CLIPS = 4096
 
 
 class Moments(NamedTuple):
@@ -153,3 +159,98 @@ def _block_means(values: np.ndarray, blocks: np.ndarray, is_seen: np.ndarray) ->
 def _ratio(total: np.ndarray, count: np.ndarray) -> np.ndarray:
     """`total / count`, for a total that is 0 wherever the count is."""
     return total / np.where(count > 0, count, 1)
+
+
+class Tensors(NamedTuple):
+    """One or more `(tensor, mask)` batches of the same named clips, and any weight of each."""
+
+    names: Sequence[str]
+    batches: Sequence[tuple[Any, Any]]
+    weights: np.ndarray | None = None
+
+
+def clip_moments(
+    groups: Iterable[Tensors], layout: str, skip_nan: bool
+) -> Iterator[tuple[str, Moments]]:
+    """The moments of each clip's known values. One that is not finite in some draw is left out."""
+    shape, bad = None, []
+    for names, batches, weights in groups:
+        frames = [_by_clip(tensor, mask, layout) for tensor, mask in batches]
+        weights = np.ones(len(names), int) if weights is None else weights
+        for name, weight, *draws in zip(names, weights, *frames, strict=True):
+            real, known = map(np.concatenate, zip(*draws, strict=True))
+            if real.shape[1:] != (shape := shape or real.shape[1:]):
+                raise ValueError(f"frames of shape {real.shape[1:]} follow some of {shape}")
+            if not np.isfinite(real).all(where=known):
+                bad.append(name)
+            elif len(real):
+                moments = Moments.of_clip(real, known)
+                yield name, moments._replace(counts=moments.counts * weight)
+    _report(list(dict.fromkeys(bad)), skip_nan)
+
+
+def pool(clips: Iterable[tuple[str, Moments]], blocks: np.ndarray, robust: bool) -> Moments:
+    """The moments of all the clips. With `robust`, outliers are left out and named."""
+    parts, left_out = [], []
+    for group in _comparison_groups(clips):
+        names, rows = zip(*group, strict=True)
+        moments = Moments.joined(rows)
+        outliers = moments.outliers(blocks) if robust else np.zeros(0, int)
+        left_out += [names[index] for index in outliers]
+        kept = moments.take(np.delete(np.arange(len(names)), outliers))
+        parts.append(kept.pooled(blocks, robust=robust))
+    if left_out:
+        warnings.warn(
+            f"values far outside those of the other clips in {listed(dict.fromkeys(left_out))}: "
+            "left out of the statistics. Repair or drop these clips, since their z-scores will "
+            "be large, or pass robust=False if they are sound",
+            stacklevel=4,
+        )
+    return Moments.joined(parts).pooled(blocks, robust=False)
+
+
+def _comparison_groups(clips: Iterable[Any]) -> Iterator[list[Any]]:
+    """Spans of `_GROUP_CLIPS`. The last takes the remainder too, so that it is never small."""
+    pending = []
+    for clip in clips:
+        pending.append(clip)
+        if len(pending) == 2 * _GROUP_CLIPS:
+            yield pending[:_GROUP_CLIPS]
+            pending = pending[_GROUP_CLIPS:]
+    yield pending
+
+
+def _by_clip(tensor: Any, mask: Any, layout: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each sample's frames that hold anything, person after person, and their known entries."""
+    tensor, mask = np.asarray(tensor), np.asarray(mask, bool)
+    ranks = [len(layouts.AXES[layout]) + extra for extra in ((1,) if layout == "ctvm" else (1, 2))]
+    if tensor.ndim not in ranks or mask.shape not in (
+        tensor.shape,
+        (len(tensor), tensor.shape[layouts.time_axis(layout)]),
+    ):
+        raise ValueError(
+            f"a batch is a {layout!r} tensor with a leading axis, and its (B, T) mask or one of "
+            f"the tensor's shape; got shapes {tensor.shape} and {mask.shape}"
+        )
+    known = np.broadcast_to(layouts.entry_mask(mask, tensor.ndim, layout), tensor.shape)
+    values, known = (_frames_first(x, layout) for x in (tensor, known))
+    is_real = np.asarray(known.any(axis=tuple(range(2, known.ndim))))
+    return [(x[real], flags[real]) for x, flags, real in zip(values, known, is_real, strict=True)]
+
+
+def _frames_first(batch: np.ndarray, layout: str) -> np.ndarray:
+    """(B, people times frames, ...)."""
+    own = layouts.person_layout(layout)
+    rank = len(layouts.AXES[own])
+    people = np.asarray(layouts.people_first(batch, layout))
+    frames = np.moveaxis(people, layouts.time_axis(own), -rank)
+    return frames.reshape(len(frames), -1, *frames.shape[1 - rank :])
+
+
+def _report(bad: Sequence[str], skip_nan: bool) -> None:
+    if not bad:
+        return
+    message = f"NaN or infinity in {listed(bad, len(bad)) if skip_nan else listed(bad)}"
+    if not skip_nan:
+        raise ValueError(f"{message}; repair these clips, or pass skip_nan=True")
+    warnings.warn(f"{message}: left out of the statistics", stacklevel=7)

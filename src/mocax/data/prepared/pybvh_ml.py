@@ -16,16 +16,21 @@ import numpy as np
 
 from mocax.base.arrays import default_float
 from mocax.base.messages import import_extra
-from mocax.data.corpus.bones import measured_bones
-from mocax.data.corpus.open_file import OpenFile
-from mocax.data.kinds import JOINT_QUATS, ChannelKind
+from mocax.data.fields import JOINT_QUATS, PER_FRAME, Field
+from mocax.data.prepared.record_file import OpenFile
 from mocax.data.source import Source
 from mocax.io.recording import frame_rate
+from mocax.kinematics.forward import accumulate
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import STREAMS
+from mocax.motion.working import enter
 from mocax.rigging.infer import infer_rig
 from mocax.rigging.info import build_fk_topology, get_skeleton_info
+from mocax.rotations import planes, quat_apply, quat_inverse, quaternion
 from mocax.skeleton.skeleton import Skeleton
+
+# --- Reading the `.npz` and `.hdf5` files that pybvh-ml 0.6.0 wrote.
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 
@@ -132,7 +137,7 @@ def read_peer(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     return source, header
 
 
-def _kinds_of_extras(rig: Skeleton, feet: Sequence[str]) -> dict[str, ChannelKind | None]:
+def _kinds_of_extras(rig: Skeleton, feet: Sequence[str]) -> dict[str, Field]:
     """Its velocities are in the world's axes, per second.
 
     Its contacts have a column for each of `feet`, which by default are the toes alone, lowest
@@ -143,9 +148,9 @@ def _kinds_of_extras(rig: Skeleton, feet: Sequence[str]) -> dict[str, ChannelKin
     has_both_sides = all((a in joints) == (b in joints) for a, b in rig.lr_pairs)
     is_known = has_both_sides and 0 < len(joints) == len(feet)
     return {
-        "joint_quats": ChannelKind(JOINT_QUATS),
-        "velocities": ChannelKind("joint_velocity"),
-        "foot_contacts": ChannelKind("joint", joints=tuple(feet)) if is_known else None,
+        "joint_quats": Field(JOINT_QUATS),
+        "velocities": Field("joint_velocity"),
+        "foot_contacts": Field("joint", joints=tuple(feet)) if is_known else PER_FRAME,
     }
 
 
@@ -182,3 +187,30 @@ def _with_all_pairs(clip: MotionArrays) -> Skeleton:
     found = infer_rig(clip.replace(skeleton=blank)).skeleton
     assert found is not None
     return found if set(found.lr_pairs) >= set(clip.skeleton.lr_pairs) else clip.skeleton
+
+
+# --- Recovering an actor's bones from a clip that has both rotations and positions.
+
+
+def measured_bones(clip: MotionArrays, rig: Skeleton) -> Skeleton:
+    """`rig` with the bones that lead from the clip's rotations to its positions in frame 0.
+
+    Joint positions do not show the end sites, so those are scaled with the rest of the body.
+    """
+    work, usual = enter(clip, resolve.encoding(clip)), np.asarray(rig.bone_offsets)
+    assert work.joint_rot is not None
+    world = planes.join(accumulate(rig.parents, work.joint_rot, quaternion.multiply))[0]
+    if clip.node_pos is not None:
+        points = np.asarray(clip.node_pos)[0, rig.bone_nodes]
+    else:
+        points = np.asarray(clip.joint_pos)[0]
+    parents = list(rig.bone_parents[1 : len(points)])
+    measured = quat_apply(quat_inverse(world[parents]), points[1:] - points[parents])
+    size, usual_size = (
+        np.linalg.norm(x, axis=-1).sum() for x in (measured, usual[1 : len(points)])
+    )
+    tips = usual[len(points) :] * (size / usual_size if usual_size else 1)
+    bones = np.concatenate([usual[:1], measured, tips]).astype(usual.dtype)
+    # Rounding must not give a direction to a bone of no length.
+    bones[np.abs(bones) < 1e-9 * size] = 0
+    return rig.replace(offsets=bones[: rig.num_joints], end_site_offsets=bones[rig.num_joints :])

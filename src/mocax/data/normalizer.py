@@ -1,13 +1,15 @@
 """`Normalizer`: z-scores that stay moderate under augmentation."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -29,15 +31,31 @@ from mocax.base.checks import (
     check_scalar,
 )
 from mocax.base.pytree import STATIC, FrozenPytree
+from mocax.data.batch import Batch
+from mocax.data.buckets import bucket_size
 from mocax.data.dataset import MotionDataset
-from mocax.data.statistics import fitting, training
-from mocax.data.statistics.fitting import Clips, Draws
-from mocax.data.statistics.moments import FEWEST_TO_COMPARE, FLOOR, MAX_Z
+from mocax.data.fields import Attachment
+from mocax.data.moments import FEWEST_TO_COMPARE, FLOOR, MAX_Z, Tensors, clip_moments, pool
+from mocax.data.sample import MOTION, Sample
+from mocax.data.sampling import clip_key
+from mocax.data.serving import Samples
+from mocax.data.table import CROPS, table_of_samples
+from mocax.data.transforms import DeviceSteps
+from mocax.features.describe import FeatureDescriptor
 from mocax.features.layouts import AXES, entry_mask, person_layout
 from mocax.features.spec import FeatureSpec
 from mocax.io.files import atomic_write
+from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import named_clips, require_comparable_rotations, unstack
+from mocax.motion.resolve import require_one
+from mocax.motion.scene import Motion, Scene, is_batch
 from mocax.pipeline.pipeline import AugmentationPipeline
 
+Clips = MotionDataset | Motion | Iterable[Motion] | Mapping[str, Motion]
+
+_FRAMES_IN_A_BATCH = 8192
+# A small dataset counts as this many clips, so that a few long takes are still covered well.
+_FEWEST_SLOTS = 64
 FORMAT_VERSION = 1
 
 
@@ -139,22 +157,24 @@ class Normalizer(FrozenPytree):
         """
         is_random = pipeline is not None or spec.is_random
         key = check_key(key, ()) if is_random else None
-        if num_frames is not None or weights is not None:
-            if not isinstance(clips, MotionDataset):
-                raise TypeError("num_frames= and weights= need a dataset; see its from_clips")
-            drawing = spec, pipeline, key, check_count("draws", draws)
-            groups = training.draw_windows(clips, num_frames, crop, weights, *drawing)
-            labels = fitting.stream_labels(spec, training.batch_shapes(clips), pipeline)
+        draws, steps, seed = check_count("draws", draws), DeviceSteps((), 0, ()), 0
+        if num_frames is None and weights is None:
+            groups, draws = _whole_clips(_each_sample(clips)), draws if is_random else 1
+        elif isinstance(clips, MotionDataset):
+            check_choice("crop", crop, CROPS)
+            (samples, steps), seed = clips._samples.for_batches(None), clips.seed
+            frames = samples.longest(clips.epoch) if num_frames is None else num_frames
+            groups = _training_windows(
+                samples, check_count("num_frames", frames), crop, weights, draws
+            )
             robust = robust and len(clips) >= FEWEST_TO_COMPARE
-            return cls._gathered(groups, spec.layout, labels, floor, max_z, skip_nan, robust)
-        draws = check_count("draws", draws) if is_random else 1
-        named = fitting.each_clip(clips)
-        first = list(itertools.islice(named, 1))
-        groups = fitting.draw_features(itertools.chain(first, named), spec, pipeline, key, draws)
-        blocks = None
-        for _, clip in first:
-            blocks = fitting.stream_labels(spec, clip, pipeline)
-        return cls._gathered(groups, spec.layout, blocks, floor, max_z, skip_nan, robust)
+        else:
+            raise TypeError("num_frames= and weights= need a dataset; see its from_clips")
+        inputs = _Inputs(steps, np.uint32(seed), pipeline, spec.replace(mask="entries"), key)
+        first = list(itertools.islice(groups, 1))
+        tensors = (inputs.tensors(group, draws) for group in itertools.chain(first, groups))
+        blocks = inputs.blocks(first[0]) if first else None
+        return cls._gathered(tensors, spec.layout, blocks, floor, max_z, skip_nan, robust)
 
     @classmethod
     def from_batches(
@@ -263,7 +283,7 @@ class Normalizer(FrozenPytree):
     @classmethod
     def _gathered(
         cls,
-        groups: Iterable[Draws],
+        groups: Iterable[Tensors],
         layout: str,
         blocks: Any,
         floor: float,
@@ -274,14 +294,14 @@ class Normalizer(FrozenPytree):
         check_scalar("floor", floor, NON_NEGATIVE)
         if max_z is not None:
             check_scalar("max_z", max_z, POSITIVE)
-        clips = fitting.clip_moments(groups, layout, skip_nan)
+        clips = clip_moments(groups, layout, skip_nan)
         if (first := next(clips, None)) is None:
             raise ValueError("there are no frames to take statistics of")
         shape = first[1].means.shape[1:]
         labels = np.arange(math.prod(shape)).reshape(shape) if blocks is None else np.array(blocks)
         if labels.shape != shape:
             raise ValueError(f"blocks must have a frame's shape, {shape}; got {labels.shape}")
-        moments = fitting.pool(itertools.chain([first], clips), labels, robust)
+        moments = pool(itertools.chain([first], clips), labels, robust)
         mean, std = moments.means[0], moments.floored_std(labels, floor, max_z)
         return cls(mean.astype(default_float()), std.astype(default_float()), layout)
 
@@ -308,6 +328,141 @@ class Normalizer(FrozenPytree):
         return xp.where(entry_mask(xp.asarray(mask), tensor.ndim, self.layout), tensor, 0)
 
 
-def _numbered(batches: Iterable[tuple[Any, Any]]) -> Iterator[Draws]:
+class _Group(NamedTuple):
+    """Clips that share a batch. `batch` gives that for each draw, with filler after the `names`."""
+
+    names: Sequence[str]
+    batch: Callable[[int], Batch]
+    draw_ids: np.ndarray
+    weights: np.ndarray | None = None
+
+
+class _Inputs(NamedTuple):
+    """How a batch becomes a model's inputs. A dataset's own `steps` run first, with its `seed`."""
+
+    steps: DeviceSteps
+    seed: Any
+    pipeline: AugmentationPipeline | None
+    spec: FeatureSpec
+    key: jax.Array | None
+
+    def motion(self, batch: Batch, draw: int, draw_ids: Array) -> tuple[Motion, jax.Array | None]:
+        """The augmented motion with its declared channels as tracks, and the keys for the spec."""
+        batch = self.steps(batch, jax.vmap(clip_key, (None, 0, None))(draw, draw_ids, self.seed))
+        channels = {name: batch[name] for name, _ in batch.kinds}
+        motion = jax.vmap(Attachment(batch.kinds).attach)(batch.motion, channels)
+        if self.key is None:
+            return motion, None
+        # By draw id, so that the result does not depend on how the clips were batched.
+        own = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(self.key, draw), draw_ids)
+        keys = jax.vmap(jax.random.split)(own)
+        if self.pipeline is not None:
+            motion = self.pipeline.batch(motion, key=keys[:, 0])
+        return motion, keys[:, 1]
+
+    def tensors(self, group: _Group, draws: int) -> Tensors:
+        drawn = [_features(self, group.batch(x), x, group.draw_ids) for x in range(draws)]
+        real = jax.tree.map(lambda x: x[: len(group.names)], jax.device_get(drawn))
+        return Tensors(group.names, real, group.weights)
+
+    def blocks(self, group: _Group) -> np.ndarray:
+        """For each number of a frame, the stream that it belongs to, from 1; and 0 for filler."""
+        # A custom step may change the representation, and so the width of a frame.
+        motion, _ = jax.eval_shape(_Inputs.motion, self, group.batch(0), 0, group.draw_ids)
+        where = self.spec.describe(motion)
+        if isinstance(where, FeatureDescriptor):
+            widths = [stop - start for start, stop in where.ranges.values()]
+            return np.repeat(np.arange(len(widths)) + 1, widths)
+        labels = np.zeros((where.num_vertices, where.num_channels), int)
+        for label, channels in enumerate(where.channel_ranges.values(), 1):
+            labels[where.first_vertex :, slice(*channels)] = label
+        for label, channels in enumerate(where.root_ranges.values(), len(where.channel_ranges) + 1):
+            labels[0, slice(*channels)] = label
+        return labels if self.spec.layout == "tvc" else labels.T
+
+
+@jax.jit
+def _features(inputs: _Inputs, batch: Batch, draw: int, draw_ids: Array) -> tuple[Array, Array]:
+    motion, keys = inputs.motion(batch, draw, draw_ids)
+    return inputs.spec.batch(motion, key=keys)
+
+
+def _whole_clips(samples: Iterable[Sample]) -> Iterator[_Group]:
+    """Every clip once, in batches of a few shapes. It holds one batch of each shape at a time."""
+    waiting: dict[int, dict[int, Sample]] = defaultdict(dict)
+
+    def batch_size(capacity: int) -> int:
+        return max(1, _FRAMES_IN_A_BATCH // capacity)
+
+    def group(capacity: int) -> _Group:
+        numbers, own = zip(*waiting.pop(capacity).items(), strict=True)
+        rows = np.minimum(np.arange(batch_size(capacity)), len(own) - 1)
+        batch = jax.device_put(table_of_samples(own).cut(rows, capacity))
+        return _Group([x.name for x in own], lambda draw: batch, np.array(numbers, np.int32)[rows])
+
+    for number, sample in enumerate(samples):
+        capacity = bucket_size(int(sample[MOTION].length))
+        waiting[capacity][number] = sample
+        if len(waiting[capacity]) == batch_size(capacity):
+            yield group(capacity)
+    yield from map(group, list(waiting))
+
+
+def _training_windows(
+    samples: Samples, num_frames: int, crop: str, weights: Any, draws: int
+) -> Iterator[_Group]:
+    """The windows that a stream would give a model, spread evenly and each with its weight.
+
+    Each clip fills a slot for each time that an epoch draws it, with `draws` windows in each. A
+    slot spans its clip and counts as one, so a take that training mostly sees is no outlier.
+    """
+    shares = samples.shares(np.ones(len(samples)) if weights is None else weights)
+    counts = np.ceil(shares * max(len(samples), _FEWEST_SLOTS) * (1 - 1e-9)).astype(int)
+    clips, firsts = np.arange(len(counts)).repeat(counts), counts.cumsum() - counts
+    # Shuffled, so that a clip is mixed with others and not with itself.
+    order = np.random.RandomState(0).permutation(len(clips)).astype(np.int32)
+    size = min(len(order), max(2, _FRAMES_IN_A_BATCH // num_frames))
+    fetch, names = samples.fetcher()[0], samples.store.source.names
+
+    def group(start: int) -> _Group:
+        slots = order.take(range(start, start + size), mode="wrap")
+        rows, real = clips[slots], clips[order[start : start + size]]
+        in_epoch = functools.lru_cache(1)(lambda epoch: fetch(rows, np.full(size, epoch), slots))
+
+        def batch(draw: int) -> Batch:
+            table, own_rows = in_epoch(draw if samples.transforms.num_random else 0)
+            spread = (draw + (slots - firsts[rows] + 0.5) / counts[rows]) / draws
+            return table.cut(own_rows, num_frames, spread if CROPS[crop] is None else CROPS[crop])
+
+        own_names = [names[samples.indices[row]] for row in real]
+        return _Group(own_names, batch, slots, len(clips) * shares[real] / counts[real])
+
+    return map(group, range(0, len(order), size))
+
+
+def _each_sample(clips: Any) -> Iterator[Sample]:
+    """The motions and declared channels of a dataset, a mapping, or a mix of clips and batches."""
+    if isinstance(clips, MotionDataset):
+        # Not a loop over the dataset, which would use up an epoch.
+        for sample in map(clips.get, range(len(clips))):
+            data = {name: x for name, x in sample.items() if name == MOTION or name in sample.kinds}
+            yield dataclasses.replace(sample, data=data, other_sides={})
+        return
+    clips = [clips] if isinstance(clips, MotionArrays | Scene) else clips
+    if not isinstance(clips, Mapping):
+        clips = itertools.chain.from_iterable(unstack(x) if is_batch(x) else [x] for x in clips)
+    first: dict[str, MotionArrays] = {}
+    for name, clip in named_clips(clips):
+        require_one(clip, "Normalizer.fit")
+        first = first or {name: _one_person(clip)}
+        require_comparable_rotations({**first, name: _one_person(clip)})
+        yield Sample({MOTION: clip}, name)
+
+
+def _one_person(motion: Motion) -> MotionArrays:
+    return motion.each_person()[0] if isinstance(motion, Scene) else motion
+
+
+def _numbered(batches: Iterable[tuple[Any, Any]]) -> Iterator[Tensors]:
     for number, (tensor, mask) in enumerate(batches):
-        yield Draws([f"clip {i} of batch {number}" for i in range(len(tensor))], [(tensor, mask)])
+        yield Tensors([f"clip {i} of batch {number}" for i in range(len(tensor))], [(tensor, mask)])

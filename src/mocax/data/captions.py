@@ -1,24 +1,27 @@
-"""Giving a dataset's clips their captions, from text files, a mapping or a function."""
+"""Captions: reading them, giving them to clips and spans, and encoding them for batches."""
 
 import dataclasses
 import functools
+import itertools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
+from mocax.base.arrays import Array, namespace
 from mocax.base.messages import listed
-from mocax.data.channels.store import Store
-from mocax.data.copies import span_name, take_name
-from mocax.data.corpus.columns import Runs
+from mocax.data.channels.store import SpanStore, Store
+from mocax.data.columns import Spans, pick_rows
+from mocax.data.fields import as_numbers
 from mocax.data.reading.labels import read_text
-from mocax.data.source import CAPTION
-from mocax.data.spans import SpanStore
+from mocax.data.source import CAPTION, Source
+from mocax.data.splits import span_name, take_name
 
-Given = str | os.PathLike[str] | Mapping[str, Any] | Callable[[str], Any]
+GivenCaptions = str | os.PathLike[str] | Mapping[str, Any] | Callable[[str], Any]
 Swap = Callable[[str], str]
 # A clip's captions, by the start and the count of the frames that they describe.
 BySpan = dict[tuple[int, int], list[str]]
@@ -76,7 +79,11 @@ def by_span(
 
 
 def with_captions(
-    store: Store, indices: Sequence[int], given: Given | None, swap: Swap, encoding: str | None
+    store: Store,
+    indices: Sequence[int],
+    given: GivenCaptions | None,
+    swap: Swap,
+    encoding: str | None,
 ) -> tuple[Store, Sequence[int]]:
     """A store whose clips at `indices` have captions, and the places of their samples in it."""
     source = store.source
@@ -114,9 +121,11 @@ def captioned(
         own = [found.get(i, {}).get((0, length), []) for i, length in enumerate(lengths)]
     else:
         own = [found[i][start, count] for i, start, count in entries]
-        spans = [names[i] if x[1] == lengths[i] else span_name(names[i], *x) for i, *x in entries]
-        runs = Runs(*np.add(entries, (0, 0, extra)).T)
-        store, indices = SpanStore(store, runs, spans), range(len(entries))
+        own_names = [
+            names[i] if x[1] == lengths[i] else span_name(names[i], *x) for i, *x in entries
+        ]
+        spans = Spans(*np.add(entries, (0, 0, extra)).T)
+        store, indices = SpanStore(store, spans, own_names), range(len(entries))
     source, swap = store.source, functools.cache(swap)
     source = dataclasses.replace(
         source,
@@ -150,7 +159,7 @@ def _parsed(line: str) -> tuple[str, float, float]:
 
 
 def _captions_of(
-    store: Store, index: int, given: Given | None, encoding: str | None
+    store: Store, index: int, given: GivenCaptions | None, encoding: str | None
 ) -> list[Caption]:
     name = store.source.names[index]
     if isinstance(given, str | os.PathLike):
@@ -179,3 +188,106 @@ def _given_caption(entry: Any, name: str) -> Caption:
 
 def _refuse(place: str, cause: str) -> None:
     raise ValueError(f"{place}: {cause}")
+
+
+Encoder = Callable[[list[str]], Any]
+
+# How many texts an encoder gets at once, so that a language model's activations fit in memory.
+_TEXTS_A_CALL = 256
+
+
+class Captions(NamedTuple):
+    """The captions that each row of a table draws from, on the host or on the device.
+
+    Attributes:
+        codes: An array, or a dict of them, with a row for each text.
+        pairs: (M, 2) the text of each caption, and that of its mirror image.
+        firsts: Where in `pairs` the captions of each row start.
+        counts: How many each row has.
+    """
+
+    codes: Any
+    pairs: Array
+    firsts: Array
+    counts: Array
+
+    def drawn(self, rows: Array, chances: Array) -> tuple[Any, Any]:
+        """A caption for each row and its mirror image, given a number in [0, 1) for each."""
+        xp, (firsts, counts) = namespace(rows), pick_rows((self.firsts, self.counts), rows)
+        chosen = xp.minimum((chances * counts.astype(chances.dtype)).astype(np.int32), counts - 1)
+        pairs = pick_rows(self.pairs, firsts + chosen)
+        return pick_rows(self.codes, pairs[:, 0]), pick_rows(self.codes, pairs[:, 1])
+
+    def without_unused(self) -> Self:
+        """The same captions, with just the codes that they need."""
+        used, pairs = np.unique(self.pairs, return_inverse=True)
+        codes = jax.tree.map(lambda x: x[used], self.codes)
+        pairs = pairs.reshape(-1, 2).astype(np.int32)
+        return self._replace(codes=codes, pairs=pairs)
+
+
+class CodeBook:
+    """The distinct captions of some clips and of their mirror images, and the code of each.
+
+    With no encoder, a text's code is its place in `texts`.
+    """
+
+    def __init__(self, source: Source, indices: Iterable[int], encode: Encoder | None) -> None:
+        columns = source.labels[CAPTION], source.other_sides[CAPTION]
+        self.texts = sorted({text for i in indices for column in columns for text in column[i]})
+        self._numbers = {text: number for number, text in enumerate(self.texts)}
+        numbers = np.arange(len(self.texts), dtype=np.int32)
+        self._codes = numbers if encode is None or not self.texts else _encoded(self.texts, encode)
+
+    def captions(self, rows: Iterable[tuple[str, Any, Any]]) -> Captions:
+        """Each of the `rows` is a sample's name, its captions and their mirror images."""
+        firsts, counts, pairs = [], [], list[tuple[int, int]]()
+        # The windows of a take share one list.
+        seen: dict[int, int] = {}
+        for name, own, other in rows:
+            if id(own) not in seen:
+                seen[id(own)] = len(pairs)
+                pairs += zip(self._numbered(own, name), self._numbered(other, name), strict=True)
+            firsts.append(seen[id(own)])
+            counts.append(len(own))
+        return Captions(self._codes, *(np.array(x, np.int32) for x in (pairs, firsts, counts)))
+
+    def _numbered(self, texts: Sequence[str], owner: str) -> list[int]:
+        if not texts:
+            raise ValueError(f"{owner} has no caption; filter it out, or choose keys=")
+        try:
+            return [self._numbers[text] for text in texts]
+        except KeyError as error:
+            raise ValueError(
+                f"the caption {error} of {owner} was never encoded. If a transform wrote it, "
+                "make that change in the encode= of with_captions"
+            ) from None
+
+
+def _encoded(texts: list[str], encode: Encoder) -> Any:
+    chunks = (texts[i : i + _TEXTS_A_CALL] for i in range(0, len(texts), _TEXTS_A_CALL))
+    parts = [_checked(encode(chunk), len(chunk)) for chunk in chunks]
+    shapes = (jax.tree.map(lambda x: x.shape[1:], part) for part in parts)
+    for first, other in itertools.pairwise(shapes):
+        if first != other:
+            raise ValueError(
+                f"encode gave some captions codes of shape {first} and others of {other}; "
+                "have it pad every caption to one fixed length"
+            )
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def _checked(codes: Any, count: int) -> Any:
+    # A tokeniser's own kind of mapping is no pytree.
+    if isinstance(codes, Mapping):
+        return {name: _checked(value, count) for name, value in codes.items()}
+    try:
+        array = as_numbers(CAPTION, codes, "encode")
+    except ValueError:
+        array = np.zeros(())
+    if array.shape[:1] != (count,):
+        raise ValueError(
+            f"encode gets a list of {count} captions, and must give an array of numbers with a "
+            "row for each, or a dict of such arrays. Pad tokens to one fixed length"
+        )
+    return array
