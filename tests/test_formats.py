@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import mocax
 from mocax.cli import app
 from mocax.io import formats
-from mocax.io.detections import Detections
 from mocax.io.extract import Extraction
+from mocax.io.keypoints import Detections
 from mocax.io.load import LoadOptions
 from mocax.io.recording import Recording
 

@@ -13,7 +13,6 @@ from gltf_generator import Gltf, matrix, quats, walking
 from support import assert_close
 
 import mocax
-from mocax.io.gltf import document
 
 NAMES = ("Hips", "Spine", "Head", "Leg")
 TIMES = np.arange(5) / 30
@@ -462,7 +461,7 @@ def test_a_buffer_must_be_an_ordinary_file_within_the_limit(inner, monkeypatch):
     for uri in ("absent.bin", "sub", "pipe.bin", "x" * 5000):
         with pytest.raises(ValueError, match="is missing from the file's folder"):
             mocax.load(walking().save(inner / "clip.gltf", uri))
-    monkeypatch.setattr(document, "MAX_SIDE_BYTES", 16)
+    monkeypatch.setattr("mocax.io.gltf_document.MAX_SIDE_BYTES", 16)
     with pytest.raises(ValueError, match="buffers exceed the limit"):
         mocax.load(walking().save(inner / "clip.gltf", "sub/a b.bin"))
 

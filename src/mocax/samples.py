@@ -12,162 +12,10 @@ from mocax.rigging.infer import infer_rig, skeleton_of_nodes
 from mocax.rotations import convert_rotations, quat_apply
 from mocax.skeleton.skeleton import Skeleton
 
-# --- A plain humanoid for generated clips: metres, Y up, facing +Z, at rest in a T-pose.
-
-# In fractions of the body's height.
-THIGH, SHIN, HIP_WIDTH = 0.245, 0.245, 0.055
-ANKLE_TO_BALL = np.array([0, -0.04, 0.07])
-
-# Chains of (name, offset), each hanging from a joint. A name of None is an end site.
-_Chain = list[tuple[str | None, tuple[float, ...]]]
-_SPINE: _Chain = [("Spine", (0, 0.07, 0)), ("Chest", (0, 0.11, 0))]
-_HEAD: _Chain = [("Neck", (0, 0.125, 0)), ("Head", (0, 0.055, 0.01)), (None, (0, 0.11, 0))]
-_LEFT_ARM: _Chain = [
-    ("Shoulder", (0.02, 0.105, 0)),
-    ("Arm", (0.09, 0, 0)),
-    ("ForeArm", (0.17, 0, 0)),
-    ("Hand", (0.15, 0, 0)),
-    (None, (0.08, 0, 0)),
-]
-_LEFT_LEG: _Chain = [
-    ("UpLeg", (HIP_WIDTH, 0, 0)),
-    ("Leg", (0, -THIGH, 0)),
-    ("Foot", (0, -SHIN, 0)),
-    ("Toe", tuple(ANKLE_TO_BALL)),
-    (None, (0, 0, 0.035)),
-]
-SIDES = {"Left": 1, "Right": -1}
+__all__ = ["clips", "walk", "wave"]
 
 # Degrees about z, x and y for each frame, by joint name.
-Pose = dict[str, tuple[np.ndarray | float, np.ndarray | float, np.ndarray | float]]
-
-
-def _skeleton(height: float) -> Skeleton:
-    names: list[str | None] = ["Hips"]
-    parents, offsets = [-1], [np.zeros(3)]
-
-    def hang(chain: _Chain, joint: str, side: str = "") -> None:
-        parent = names.index(joint)
-        for name, offset in chain:
-            names.append(name and side + name)
-            parents.append(parent)
-            offsets.append(np.multiply(offset, (SIDES.get(side, 1), 1, 1)) * height)
-            parent = len(names) - 1
-
-    hang(_SPINE, "Hips")
-    hang(_HEAD, "Chest")
-    for chain, joint in ((_LEFT_ARM, "Chest"), (_LEFT_LEG, "Hips")):
-        for side in SIDES:
-            hang(chain, joint, side)
-    joints = [name for name in names if name]
-    joint_idx = [joints.index(name) if name else -1 for name in names]
-    return skeleton_of_nodes(offsets, parents, joint_idx, joint_names=joints, euler_orders="ZXY")
-
-
-def _leg(side: str, hips: np.ndarray, ball: np.ndarray, pitch: np.ndarray) -> Pose:
-    """The leg that puts the ball of the foot at `ball`, with the toes `pitch` radians down."""
-    heel_lift = np.maximum(pitch, 0)
-    tilt = convert_rotations(heel_lift[:, None] * (1, 0, 0), "axisangle", "quat")
-    x, y, z = np.transpose(
-        ball - quat_apply(tilt, ANKLE_TO_BALL) - hips - (SIDES[side] * HIP_WIDTH, 0, 0)
-    )
-    reach = np.minimum(np.sqrt(x * x + y * y + z * z), THIGH + SHIN)
-    # The thigh and the shin are equally long, so each takes half of the knee's bend.
-    knee = 2 * np.arccos(reach / (THIGH + SHIN))
-    swing, spread = np.arctan2(-z, np.hypot(x, y)) - knee / 2, np.arctan2(x, -y)
-    return {
-        f"{side}UpLeg": (np.degrees(spread), np.degrees(swing), 0),
-        f"{side}Leg": (0, np.degrees(knee), 0),
-        f"{side}Foot": (0, np.degrees(pitch - swing - knee), 0),
-        f"{side}Toe": (0, -np.degrees(heel_lift), 0),
-    }
-
-
-def _arm(
-    side: str,
-    *,
-    lowered: np.ndarray | float = 80,
-    forward: np.ndarray | float = 0,
-    twist: np.ndarray | float = 0,
-    elbow: np.ndarray | float = 12,
-) -> Pose:
-    """An arm, in degrees from the T-pose. A `twist` of 90 makes the elbow bend upwards."""
-    sign = -SIDES[side]
-    return {
-        f"{side}Arm": (sign * lowered, -twist, sign * forward),
-        f"{side}ForeArm": (0, 0, sign * elbow),
-    }
-
-
-# --- The generated motions. Each returns the path of the hips and the joint angles.
-#
-# Time is given in cycles of the motion, and lengths in body heights.
-
-_STRIDE = 0.68
-# The share of a cycle for which each foot is on the ground.
-_STANCE = 0.6
-
-
-def _walking(cycles: np.ndarray) -> tuple[np.ndarray, Pose]:
-    """One cycle is two steps, and starts as the left heel lands."""
-    phase = 2 * np.pi * cycles
-    sway, bob = 0.01 * np.sin(phase - 0.3), 0.011 * np.cos(2 * phase - 3.5)
-    hips = np.stack([sway, 0.513 + bob, _STRIDE * cycles], axis=-1)
-    pose: Pose = {
-        "Spine": (1.5 * np.sin(phase), 3, 4 * np.cos(phase)),
-        "Chest": (0, 1, 3 * np.cos(phase)),
-        "Neck": (-1.5 * np.sin(phase), -2, -6 * np.cos(phase)),
-    }
-    for side, delay in (("Left", 0.0), ("Right", 0.5)):
-        pose |= _leg(side, hips, *_foot_path(cycles, side, delay))
-        swing = -SIDES[side] * np.cos(phase - 0.2)
-        pose |= _arm(side, forward=20 * swing - 4, elbow=24 + 12 * swing)
-    return hips, pose
-
-
-def _waving(cycles: np.ndarray) -> tuple[np.ndarray, Pose]:
-    """The right hand comes up during the first cycle, and waves twice in each."""
-    phase, raised = 2 * np.pi * cycles, _ease(cycles, 0.1, 0.9)
-    still = np.zeros_like(cycles)
-    hips = np.stack([0.015 * raised + 0.004 * np.sin(phase / 2), still + 0.526, still], axis=-1)
-    pose: Pose = {
-        "Spine": (-3 * raised, 1, 0),
-        "Head": (5 * raised, 0, -8 * raised),
-        "RightShoulder": (-12 * raised, 0, 0),
-        "RightHand": (0, 0, 15 * raised * np.sin(2 * phase - 0.8)),
-        **_arm("Left", forward=3 * np.sin(phase / 2)),
-        **_arm(
-            "Right",
-            lowered=80 - 70 * raised,
-            twist=80 * raised,
-            elbow=12 + raised * (68 + 25 * np.sin(2 * phase)),
-        ),
-    }
-    for side, sign in SIDES.items():
-        pose |= _leg(side, hips, np.array([sign * 1.3 * HIP_WIDTH, 0, 0.06]), still)
-    return hips, pose
-
-
-def _foot_path(cycles: np.ndarray, side: str, delay: float) -> tuple[np.ndarray, np.ndarray]:
-    """Where the ball of a foot is, and its pitch. It does not move while it bears weight."""
-    strides, u = np.divmod(cycles - delay, 1)
-    travel = _STRIDE * (strides + delay + _ease(u, _STANCE, 1)) + 0.215
-    lift = 0.03 * np.sin(np.pi * np.clip((u - _STANCE) / (1 - _STANCE), 0, 1)) ** 2
-    heel_off = _ease(u, 0.3, 0.68) - _ease(u, 0.68, 0.95)
-    toes_up = 0.25 * (1 - _ease(u, 0, 0.12) + _ease(u, 0.85, 1))
-    across = np.full_like(u, SIDES[side] * 0.8 * HIP_WIDTH)
-    return np.stack([across, lift, travel], axis=-1), heel_off - toes_up
-
-
-def _ease(x: np.ndarray, start: float, end: float) -> np.ndarray:
-    """Smoothly from 0 at `start` to 1 at `end`."""
-    t = np.clip((x - start) / (end - start), 0, 1)
-    return t * t * (3 - 2 * t)
-
-
-# --- Generated clips of a person walking and waving, for demos and tests.
-
-__all__ = ["clips", "walk", "wave"]
+_Angles = dict[str, tuple[np.ndarray | float, np.ndarray | float, np.ndarray | float]]
 
 
 def walk(
@@ -257,7 +105,7 @@ def clips(count: int = 16, *, seed: int = 0, **options: Any) -> list[MotionArray
 
 
 def _generate(
-    action: Callable[[np.ndarray], tuple[np.ndarray, Pose]],
+    action: Callable[[np.ndarray], tuple[np.ndarray, _Angles]],
     num_frames: int,
     height: float,
     tempo: float,
@@ -276,3 +124,153 @@ def _generate(
         root_pos=hips * height, joint_rot=angles, skeleton=skeleton, representation="euler", fps=fps
     )
     return extraction.apply(infer_rig(clip, up_axis="+y"))
+
+
+# --- A plain humanoid for generated clips: metres, Y up, facing +Z, at rest in a T-pose.
+
+# In fractions of the body's height.
+_THIGH, _SHIN, _HIP_WIDTH = 0.245, 0.245, 0.055
+_ANKLE_TO_BALL = np.array([0, -0.04, 0.07])
+
+# Chains of (name, offset), each hanging from a joint. A name of None is an end site.
+_Chain = list[tuple[str | None, tuple[float, ...]]]
+_SPINE: _Chain = [("Spine", (0, 0.07, 0)), ("Chest", (0, 0.11, 0))]
+_HEAD: _Chain = [("Neck", (0, 0.125, 0)), ("Head", (0, 0.055, 0.01)), (None, (0, 0.11, 0))]
+_LEFT_ARM: _Chain = [
+    ("Shoulder", (0.02, 0.105, 0)),
+    ("Arm", (0.09, 0, 0)),
+    ("ForeArm", (0.17, 0, 0)),
+    ("Hand", (0.15, 0, 0)),
+    (None, (0.08, 0, 0)),
+]
+_LEFT_LEG: _Chain = [
+    ("UpLeg", (_HIP_WIDTH, 0, 0)),
+    ("Leg", (0, -_THIGH, 0)),
+    ("Foot", (0, -_SHIN, 0)),
+    ("Toe", tuple(_ANKLE_TO_BALL)),
+    (None, (0, 0, 0.035)),
+]
+_SIDES = {"Left": 1, "Right": -1}
+
+
+def _skeleton(height: float) -> Skeleton:
+    names: list[str | None] = ["Hips"]
+    parents, offsets = [-1], [np.zeros(3)]
+
+    def hang(chain: _Chain, joint: str, side: str = "") -> None:
+        parent = names.index(joint)
+        for name, offset in chain:
+            names.append(name and side + name)
+            parents.append(parent)
+            offsets.append(np.multiply(offset, (_SIDES.get(side, 1), 1, 1)) * height)
+            parent = len(names) - 1
+
+    hang(_SPINE, "Hips")
+    hang(_HEAD, "Chest")
+    for chain, joint in ((_LEFT_ARM, "Chest"), (_LEFT_LEG, "Hips")):
+        for side in _SIDES:
+            hang(chain, joint, side)
+    joints = [name for name in names if name]
+    joint_idx = [joints.index(name) if name else -1 for name in names]
+    return skeleton_of_nodes(offsets, parents, joint_idx, joint_names=joints, euler_orders="ZXY")
+
+
+def _leg(side: str, hips: np.ndarray, ball: np.ndarray, pitch: np.ndarray) -> _Angles:
+    """The leg that puts the ball of the foot at `ball`, with the toes `pitch` radians down."""
+    heel_lift = np.maximum(pitch, 0)
+    tilt = convert_rotations(heel_lift[:, None] * (1, 0, 0), "axisangle", "quat")
+    x, y, z = np.transpose(
+        ball - quat_apply(tilt, _ANKLE_TO_BALL) - hips - (_SIDES[side] * _HIP_WIDTH, 0, 0)
+    )
+    reach = np.minimum(np.sqrt(x * x + y * y + z * z), _THIGH + _SHIN)
+    # The thigh and the shin are equally long, so each takes half of the knee's bend.
+    knee = 2 * np.arccos(reach / (_THIGH + _SHIN))
+    swing, spread = np.arctan2(-z, np.hypot(x, y)) - knee / 2, np.arctan2(x, -y)
+    return {
+        f"{side}UpLeg": (np.degrees(spread), np.degrees(swing), 0),
+        f"{side}Leg": (0, np.degrees(knee), 0),
+        f"{side}Foot": (0, np.degrees(pitch - swing - knee), 0),
+        f"{side}Toe": (0, -np.degrees(heel_lift), 0),
+    }
+
+
+def _arm(
+    side: str,
+    *,
+    lowered: np.ndarray | float = 80,
+    forward: np.ndarray | float = 0,
+    twist: np.ndarray | float = 0,
+    elbow: np.ndarray | float = 12,
+) -> _Angles:
+    """An arm, in degrees from the T-pose. A `twist` of 90 makes the elbow bend upwards."""
+    sign = -_SIDES[side]
+    return {
+        f"{side}Arm": (sign * lowered, -twist, sign * forward),
+        f"{side}ForeArm": (0, 0, sign * elbow),
+    }
+
+
+# --- The generated motions. Each returns the path of the hips and the joint angles.
+#
+# Time is given in cycles of the motion, and lengths in body heights.
+
+_STRIDE = 0.68
+# The share of a cycle for which each foot is on the ground.
+_STANCE = 0.6
+
+
+def _walking(cycles: np.ndarray) -> tuple[np.ndarray, _Angles]:
+    """One cycle is two steps, and starts as the left heel lands."""
+    phase = 2 * np.pi * cycles
+    sway, bob = 0.01 * np.sin(phase - 0.3), 0.011 * np.cos(2 * phase - 3.5)
+    hips = np.stack([sway, 0.513 + bob, _STRIDE * cycles], axis=-1)
+    pose: _Angles = {
+        "Spine": (1.5 * np.sin(phase), 3, 4 * np.cos(phase)),
+        "Chest": (0, 1, 3 * np.cos(phase)),
+        "Neck": (-1.5 * np.sin(phase), -2, -6 * np.cos(phase)),
+    }
+    for side, delay in (("Left", 0.0), ("Right", 0.5)):
+        pose |= _leg(side, hips, *_foot_path(cycles, side, delay))
+        swing = -_SIDES[side] * np.cos(phase - 0.2)
+        pose |= _arm(side, forward=20 * swing - 4, elbow=24 + 12 * swing)
+    return hips, pose
+
+
+def _waving(cycles: np.ndarray) -> tuple[np.ndarray, _Angles]:
+    """The right hand comes up during the first cycle, and waves twice in each."""
+    phase, raised = 2 * np.pi * cycles, _ease(cycles, 0.1, 0.9)
+    still = np.zeros_like(cycles)
+    hips = np.stack([0.015 * raised + 0.004 * np.sin(phase / 2), still + 0.526, still], axis=-1)
+    pose: _Angles = {
+        "Spine": (-3 * raised, 1, 0),
+        "Head": (5 * raised, 0, -8 * raised),
+        "RightShoulder": (-12 * raised, 0, 0),
+        "RightHand": (0, 0, 15 * raised * np.sin(2 * phase - 0.8)),
+        **_arm("Left", forward=3 * np.sin(phase / 2)),
+        **_arm(
+            "Right",
+            lowered=80 - 70 * raised,
+            twist=80 * raised,
+            elbow=12 + raised * (68 + 25 * np.sin(2 * phase)),
+        ),
+    }
+    for side, sign in _SIDES.items():
+        pose |= _leg(side, hips, np.array([sign * 1.3 * _HIP_WIDTH, 0, 0.06]), still)
+    return hips, pose
+
+
+def _foot_path(cycles: np.ndarray, side: str, delay: float) -> tuple[np.ndarray, np.ndarray]:
+    """Where the ball of a foot is, and its pitch. It does not move while it bears weight."""
+    strides, u = np.divmod(cycles - delay, 1)
+    travel = _STRIDE * (strides + delay + _ease(u, _STANCE, 1)) + 0.215
+    lift = 0.03 * np.sin(np.pi * np.clip((u - _STANCE) / (1 - _STANCE), 0, 1)) ** 2
+    heel_off = _ease(u, 0.3, 0.68) - _ease(u, 0.68, 0.95)
+    toes_up = 0.25 * (1 - _ease(u, 0, 0.12) + _ease(u, 0.85, 1))
+    across = np.full_like(u, _SIDES[side] * 0.8 * _HIP_WIDTH)
+    return np.stack([across, lift, travel], axis=-1), heel_off - toes_up
+
+
+def _ease(x: np.ndarray, start: float, end: float) -> np.ndarray:
+    """Smoothly from 0 at `start` to 1 at `end`."""
+    t = np.clip((x - start) / (end - start), 0, 1)
+    return t * t * (3 - 2 * t)

@@ -13,9 +13,9 @@ from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.reading.pool import Pool, PooledRig
 from mocax.data.reading.rigs import body_on_rig
 from mocax.data.reading.search import clip_name, find_stored_clips, takes_of_files
-from mocax.io.detections import Detections
 from mocax.io.files import InputFiles, atomic_write, real_name, remove_abandoned_drafts
 from mocax.io.formats import StoredClip, format_names, format_to_write, has_rotations, locate
+from mocax.io.keypoints import Detections
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, errors_naming, read
 from mocax.io.recording import Recording, Take
 from mocax.io.save import save

@@ -66,13 +66,13 @@ def inspect(
         else:
             summaries.append(_summarise(path, motion, takes))
 
-    def heading(summary: _Summary) -> Hashable:
+    def printed_rig(summary: _Summary) -> Hashable:
         """The vote tells the rigs apart. Files of one rig may still differ in what is printed."""
         rig, label = summary.rig, inputs.rig_label(summary.path)
         return label, hierarchy_of(rig), rig.lr_pairs, rig.world_up, rig.lateral_axis
 
     done = console.for_each_file(inputs.clips, "Reading", work)
-    for group in group_by(summaries, heading):
+    for group in group_by(summaries, printed_rig):
         first, others = group[0], len(group) - 1
         maps = _joint_maps(inputs, [summary.path for summary in group])
         lines = (*_timing(group), *_anatomy(first.rig), *maps, *_oddities(group))
@@ -147,7 +147,7 @@ def _joint_maps(inputs: Inputs, paths: Sequence[Path]) -> Iterable[tuple[str, st
             continue
         matches = pooled.retargeter.joint_map
         entries = ", ".join(f"{own} -> {other}" for own, other in matches.items())
-        lines += [("rig", pooled.label), ("map", f"to {target.name}: {entries}")]
+        lines += [("rig", str(inputs.rig_label(path))), ("map", f"to {target.name}: {entries}")]
         if rest := [x for x in pooled.skeleton.joint_names if x not in matches]:
             lines.append(("unmatched", ", ".join(rest)))
     return dict.fromkeys(lines)

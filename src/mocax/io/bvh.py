@@ -22,6 +22,37 @@ from mocax.rigging.infer import skeleton_of_nodes
 from mocax.skeleton.skeleton import Skeleton, parents_of_nodes
 from mocax.skeleton.tree import depth_first
 
+
+def read_bvh(path: Path, request: Request) -> Recording:
+    text = _parse(_decoded(request.bytes_of(path)))
+    if len(text.rows) > text.declared_frames:
+        message = f"{path} declares {text.declared_frames} frames; read all {len(text.rows)} rows"
+        warnings.warn(message, stacklevel=5)
+    layout = _layout(_without_anchors(text))
+    _refuse_scaling(text.rows, layout)
+    root_pos, translations = _translations(text.rows, layout)
+    clip = MotionArrays(
+        root_pos=root_pos,
+        # The product that `np.radians` gives, in a fraction of its time.
+        joint_rot=_values(text.rows, layout.rotation_columns) * (np.pi / 180),
+        joint_trans=translations,
+        skeleton=layout.skeleton,
+        representation="euler",
+        fps=_frame_rate(text.frame_time),
+    )
+    return Recording(clip, layout.has_world_root)
+
+
+def starts_as_bvh(path: Path) -> bool:
+    """Whether a file is BVH text, going by its first MiB, which leaves room for any title."""
+    with path.open("rb") as file:
+        return _has_hierarchy(_decoded(file.read(2**20)))
+
+
+def _decoded(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "backslashreplace").read()
+
+
 # --- Parsing BVH text into what it literally says. Errors name the line and the cause.
 
 _TOKEN = re.compile(r"[{}]|[^\s{}]+")
@@ -97,11 +128,11 @@ class _Tokens:
         return " ".join(words)
 
 
-def has_hierarchy(text: str) -> bool:
+def _has_hierarchy(text: str) -> bool:
     return _HIERARCHY.search(text) is not None
 
 
-def parse(text: str) -> _BvhText:
+def _parse(text: str) -> _BvhText:
     """The nodes in file order. Each ROOT has the parent -1."""
     if "," in text and _COMMA_IN_FRAME_TIME.search(text):
         # An exporter followed its user's locale, and 0,0333 can only be a decimal.
@@ -238,7 +269,7 @@ ANCHOR_SUFFIX = "_mocax_offset"
 _frame_rate = functools.lru_cache(maxsize=64)(frame_rate)
 
 
-class _Layout(NamedTuple):
+class _ChannelLayout(NamedTuple):
     """What a header says. Columns are (J, 3), with -1 where a joint has no such channel."""
 
     skeleton: Skeleton
@@ -247,36 +278,6 @@ class _Layout(NamedTuple):
     position_columns: np.ndarray
     adds_to_offset: np.ndarray
     scale_columns: list[tuple[str | None, list[int]]]
-
-
-def read_bvh(path: Path, request: Request) -> Recording:
-    text = parse(_decoded(request.bytes_of(path)))
-    if len(text.rows) > text.declared_frames:
-        message = f"{path} declares {text.declared_frames} frames; read all {len(text.rows)} rows"
-        warnings.warn(message, stacklevel=5)
-    layout = _layout(_without_anchors(text))
-    _refuse_scaling(text.rows, layout)
-    root_pos, translations = _translations(text.rows, layout)
-    clip = MotionArrays(
-        root_pos=root_pos,
-        # The product that `np.radians` gives, in a fraction of its time.
-        joint_rot=_values(text.rows, layout.rotation_columns) * (np.pi / 180),
-        joint_trans=translations,
-        skeleton=layout.skeleton,
-        representation="euler",
-        fps=_frame_rate(text.frame_time),
-    )
-    return Recording(clip, layout.has_world_root)
-
-
-def starts_as_bvh(path: Path) -> bool:
-    """Whether a file is BVH text, going by its first MiB, which leaves room for any title."""
-    with path.open("rb") as file:
-        return has_hierarchy(_decoded(file.read(2**20)))
-
-
-def _decoded(data: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "backslashreplace").read()
 
 
 def _without_anchors(text: _BvhText) -> tuple[_Node, ...]:
@@ -310,7 +311,7 @@ def _is_anchored(text: _BvhText, index: int) -> bool:
     )
 
 
-def _refuse_scaling(rows: np.ndarray, layout: _Layout) -> None:
+def _refuse_scaling(rows: np.ndarray, layout: _ChannelLayout) -> None:
     """Scale channels are fine at 1. Producers disagree on what other values apply to."""
     for name, columns in layout.scale_columns:
         if not np.allclose(rows[:, columns], 1, atol=1e-4):
@@ -318,7 +319,7 @@ def _refuse_scaling(rows: np.ndarray, layout: _Layout) -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _layout(nodes: tuple[_Node, ...]) -> _Layout:
+def _layout(nodes: tuple[_Node, ...]) -> _ChannelLayout:
     has_world_root = sum(node.parent < 0 for node in nodes) > 1
     if has_world_root:
         below = (dataclasses.replace(node, parent=node.parent + 1) for node in nodes)
@@ -334,7 +335,7 @@ def _layout(nodes: tuple[_Node, ...]) -> _Layout:
         euler_orders=orders,
     )
     scales = ([x for name, x in node.channels.items() if name.endswith("scale")] for node in joints)
-    return _Layout(
+    return _ChannelLayout(
         skeleton,
         has_world_root,
         rotation_columns=_columns(joints, orders, "rotation"),
@@ -366,7 +367,7 @@ def _values(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return values
 
 
-def _translations(rows: np.ndarray, layout: _Layout) -> tuple[np.ndarray, np.ndarray | None]:
+def _translations(rows: np.ndarray, layout: _ChannelLayout) -> tuple[np.ndarray, np.ndarray | None]:
     """The root's path, and every joint's translation unless the root alone has position channels.
 
     Position channels replace OFFSET, unless most are about zero beside it: then they add.
@@ -396,7 +397,7 @@ def _look_added(channels: np.ndarray, offsets: np.ndarray) -> np.bool_:
 # channels.
 
 
-class _Block(NamedTuple):
+class _HeaderBlock(NamedTuple):
     """A ROOT, JOINT or End Site of the file. `channels` maps each name to its (F,) values."""
 
     title: str
@@ -428,7 +429,7 @@ def _check_joint_names(rig: Skeleton) -> None:
             )
 
 
-def _blocks(clip: MotionArrays, rig: Skeleton) -> Iterator[tuple[int, _Block]]:
+def _blocks(clip: MotionArrays, rig: Skeleton) -> Iterator[tuple[int, _HeaderBlock]]:
     """The file's blocks in order, each with its depth."""
     assert rig.euler_orders is not None
     offsets, translations = bones_of(clip)
@@ -438,41 +439,43 @@ def _blocks(clip: MotionArrays, rig: Skeleton) -> Iterator[tuple[int, _Block]]:
     for node in depth_first(parents):
         bone, depth = bones[node], depth_below[parents[node]]
         if bone >= rig.num_joints:
-            blocks = [_Block("End Site", offsets[bone], {})]
+            blocks = [_HeaderBlock("End Site", offsets[bone], {})]
         else:
             title = f"{'JOINT' if bone else 'ROOT'} {rig.joint_names[bone]}"
             angles = _named_columns(rig.euler_orders[bone], "rotation", degrees[:, bone])
-            joint = _Block(title, offsets[bone], angles)
+            joint = _HeaderBlock(title, offsets[bone], angles)
             blocks = _translated(joint, translations[bone]) if bone in translations else [joint]
         yield from enumerate(blocks, depth)
         depth_below[node] = depth + len(blocks)
 
 
-def _translated(joint: _Block, translations: np.ndarray) -> list[_Block]:
+def _translated(joint: _HeaderBlock, translations: np.ndarray) -> list[_HeaderBlock]:
     """The joint with position channels and a zero offset, below an anchor that holds its own.
 
     Without the anchor the motion would be the same, but the rest pose would collapse at the joint.
     """
     slides = _named_columns("XYZ", "position", translations - joint.offset)
-    sliding = _Block(joint.title, np.zeros(3), slides | joint.channels)
+    sliding = _HeaderBlock(joint.title, np.zeros(3), slides | joint.channels)
     if not joint.offset.any():
         return [sliding]
     # Not every reader accepts a joint without channels.
     still = {channel: np.zeros(len(translations)) for channel in joint.channels}
-    return [_Block(joint.title + ANCHOR_SUFFIX, joint.offset, still), sliding]
+    return [_HeaderBlock(joint.title + ANCHOR_SUFFIX, joint.offset, still), sliding]
 
 
 def _named_columns(axes: str, kind: str, values: np.ndarray) -> dict[str, np.ndarray]:
     return {axis + kind: column for axis, column in zip(axes, values.T, strict=True)}
 
 
-def _decimals(blocks: Sequence[_Block]) -> int:
+def _decimals(blocks: Sequence[_HeaderBlock]) -> int:
     """Enough for float32, whether the unit is the millimetre or the kilometre."""
     longest = float(np.abs([block.offset for block in blocks]).max()) or 1
     return min(max(6, 7 - math.floor(math.log10(longest))), 20)
 
 
-def _hierarchy(depths: Sequence[int], blocks: Sequence[_Block], decimals: int) -> Iterator[str]:
+def _hierarchy(
+    depths: Sequence[int], blocks: Sequence[_HeaderBlock], decimals: int
+) -> Iterator[str]:
     yield "HIERARCHY"
     for depth, next_depth, block in zip(depths, [*depths[1:], 0], blocks, strict=True):
         offset = " ".join(f"{x:.{decimals}f}" for x in block.offset)

@@ -13,11 +13,12 @@ from numpy.typing import DTypeLike
 from mocax.base.arrays import as_float_array
 from mocax.base.checks import MAX_FRAMES, POSITIVE, check_count, check_scalar
 from mocax.base.messages import listed
-from mocax.io.detections import (
+from mocax.io.keypoints import (
     MAX_DETECTIONS,
     Detections,
     NobodyError,
     check_size,
+    ends_in_scores,
     most_moving_first,
     rig_for,
     rig_of_17_in_space,
@@ -26,8 +27,8 @@ from mocax.io.detections import (
     tracked_by_id,
     tracked_by_pose,
     with_pieces_joined,
+    zero_gaps,
 )
-from mocax.io.keypoints import ends_in_scores, zero_gaps
 from mocax.io.recording import Request, rounded_rate
 from mocax.motion.scene import Scene
 from mocax.skeleton.skeleton import Skeleton, require_skeleton

@@ -1,4 +1,4 @@
-"""Clips that leave mocax, and clips exchanged with pybvh."""
+"""What a clip needs before it can leave mocax, and exchanging clips with pybvh."""
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,10 +17,11 @@ from mocax.rigging.infer import skeleton_of_bvh
 from mocax.skeleton.skeleton import Skeleton, node_names, parents_of_nodes, require_skeleton
 from mocax.skeleton.tree import depth_first
 
-# --- What a clip needs before it can leave mocax, as a file or as a `pybvh.Bvh`.
+if TYPE_CHECKING:
+    from pybvh import Bvh
 
 
-class Person(NamedTuple):
+class ExportedPerson(NamedTuple):
     """Someone's place in their scene, their clip in float64, and the (F,) frames they are in."""
 
     number: int
@@ -45,10 +46,10 @@ def require_exportable(clip: Motion, caller: str) -> None:
             raise ValueError(f"{name} holds NaN or infinity in frame {bad[0, 0]}")
 
 
-def people_of(motion: Motion) -> list[Person]:
+def people_of(motion: Motion) -> list[ExportedPerson]:
     """A clip's one person, or those of a scene who are ever present, each fit to be exported."""
     if not isinstance(motion, Scene):
-        return [Person(0, in_float64(motion), np.ones(int(motion.length), bool))]
+        return [ExportedPerson(0, in_float64(motion), np.ones(int(motion.length), bool))]
     resolve.require_one(motion, "save")
     people = []
     for number, clip in enumerate(trim(motion).each_person()):
@@ -61,7 +62,7 @@ def people_of(motion: Motion) -> list[Person]:
             known = np.where(is_present[:, None], clip.track(CONFIDENCE), 1)
             clip = clip.with_track(CONFIDENCE, known)
         require_exportable(clip, "save")
-        people.append(Person(number, in_float64(clip), is_present))
+        people.append(ExportedPerson(number, in_float64(clip), is_present))
     if not people:
         raise ValueError("nobody is present in the scene, so there is nothing to save")
     return people
@@ -114,9 +115,6 @@ def _refuse_missing_joints(clip: MotionArrays, caller: str) -> None:
 
 
 # --- Exchanging clips with pybvh.
-
-if TYPE_CHECKING:
-    from pybvh import Bvh
 
 
 def read_pybvh(

@@ -24,23 +24,23 @@ _KEPT: list[object] = []
 _POSES_COMPARED = 8
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """A stretch of time, in seconds."""
 
     start: float
     end: float
 
-    def overlap(self, other: "Span") -> "Span | None":
+    def overlap(self, other: "Interval") -> "Interval | None":
         start, end = max(self.start, other.start), min(self.end, other.end)
-        return Span(start, end) if start < end else None
+        return Interval(start, end) if start < end else None
 
 
-class Take(NamedTuple):
+class AnimationStack(NamedTuple):
     """An animation stack, and those of its curves that have keys and move the skeleton."""
 
     name: str
     anim: Any
-    declared: Span
+    declared: Interval
     curves: list[Any]
 
 
@@ -82,7 +82,7 @@ def sample(scene: Any, request: dict[str, Any]) -> tuple[dict[str, Any], "array.
     return {"nodes": described, "fps": fps, "takes": [x.name for x in takes]}, samples
 
 
-def poses(take: Take, nodes: list[Any], times: list[float]) -> "array.array[float]":
+def poses(take: AnimationStack, nodes: list[Any], times: list[float]) -> "array.array[float]":
     samples = array.array("d")
     for node, time in itertools.product(nodes, times):
         pose = ufbx.evaluate_transform(take.anim, node, time)
@@ -145,7 +145,7 @@ def skeleton_nodes(scene: Any, limit: int) -> tuple[list[Any], list[dict[str, An
     ]
 
 
-def animated_takes(scene: Any, element_ids: set[int]) -> list[Take]:
+def animated_takes(scene: Any, element_ids: set[int]) -> list[AnimationStack]:
     """Each take that moves the skeleton. Mixamo's "Take 001" does not."""
     takes = []
     for stack in listed(scene.anim_stacks):
@@ -157,12 +157,12 @@ def animated_takes(scene: Any, element_ids: set[int]) -> list[Take]:
         ]
         curves = [curve for value in values for curve in listed(value.curves) if curve is not None]
         if keyed := [curve for curve in curves if len(keep(curve.keyframes))]:
-            declared = Span(stack.time_begin, stack.time_end)
-            takes.append(Take(stack.name, keep(stack.anim), declared, keyed))
+            declared = Interval(stack.time_begin, stack.time_end)
+            takes.append(AnimationStack(stack.name, keep(stack.anim), declared, keyed))
     return takes
 
 
-def choose_take(takes: list[Take], wanted: str | int | None) -> Take:
+def choose_take(takes: list[AnimationStack], wanted: str | int | None) -> AnimationStack:
     names = [take.name for take in takes]
     if not takes:
         raise ValueError("it holds a skeleton, but no take that moves it")
@@ -175,7 +175,7 @@ def choose_take(takes: list[Take], wanted: str | int | None) -> Take:
     raise ValueError(f"take={wanted!r} is not among its takes with motion, which are {names}")
 
 
-def span_to_load(take: Take, takes: list[Take], nodes: list[Any]) -> Span:
+def span_to_load(take: AnimationStack, takes: list[AnimationStack], nodes: list[Any]) -> Interval:
     """All of the take's keys, unless it is one of several that were cut from one timeline.
 
     A declared span is often just the playback range that the animator last used.
@@ -186,13 +186,13 @@ def span_to_load(take: Take, takes: list[Take], nodes: list[Any]) -> Span:
         return keyed
     # A curve with one key holds a constant, wherever that key lies.
     moving = keyed_span([x for x in take.curves if x.min_time < x.max_time] or take.curves)
-    whole = Span(min(declared.start, moving.start), max(declared.end, moving.end))
+    whole = Interval(min(declared.start, moving.start), max(declared.end, moving.end))
     if whole != declared and any(shares_timeline(take, other, nodes) for other in takes):
         return declared
     return whole
 
 
-def shares_timeline(take: Take, other: Take, nodes: list[Any]) -> bool:
+def shares_timeline(take: AnimationStack, other: AnimationStack, nodes: list[Any]) -> bool:
     """Whether `other` declares another part of `take`'s keys, or of the same motion."""
     keyed = keyed_span(take.curves)
     if other.declared == take.declared or not other.declared.overlap(keyed_span(other.curves)):
@@ -207,8 +207,8 @@ def shares_timeline(take: Take, other: Take, nodes: list[Any]) -> bool:
     return len(times) > 1 and all(abs(ours - theirs) < 1e-4 for ours, theirs in pairs)
 
 
-def keyed_span(curves: list[Any]) -> Span:
-    return Span(min(x.min_time for x in curves), max(x.max_time for x in curves))
+def keyed_span(curves: list[Any]) -> Interval:
+    return Interval(min(x.min_time for x in curves), max(x.max_time for x in curves))
 
 
 def key_times(curves: list[Any]) -> list[float]:

@@ -12,8 +12,6 @@ from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-# --- Writing a file so that it is either whole or untouched.
-
 # A draft is named after its target, the machine and process that write it, and a random number.
 _DRAFT = re.compile(r"\.[0-9a-f]{8}\.(?:([0-9a-f]{8})-(\d{1,9})-)?[0-9a-f]{32}\.tmp")
 # Another machine's processes cannot be seen, so its drafts are kept until they are this old.

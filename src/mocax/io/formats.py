@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from mocax.io import estimators
 from mocax.io.bvh import read_bvh, starts_as_bvh, write_bvh
-from mocax.io.detections import Detections
 from mocax.io.fbx import fbx_takes, read_fbx
-from mocax.io.gltf.reader import gltf_takes, holds_animation, read_gltf
-from mocax.io.gltf.writer import write_glb
+from mocax.io.gltf_reader import gltf_takes, holds_animation, read_gltf
+from mocax.io.gltf_writer import write_glb
+from mocax.io.keypoints import Detections
 from mocax.io.ntu import is_ntu, ntu_labels, read_ntu
 from mocax.io.recording import Recording, Request, Take
 from mocax.io.smpl import holds_poses, read_smpl, write_smpl

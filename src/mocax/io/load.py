@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.body_models import BodyModels
-from mocax.io.detections import Detections, NobodyError, rig_for, scene_of
 from mocax.io.extract import Extraction, on_rig
 from mocax.io.formats import (
     Condition,
@@ -24,6 +23,7 @@ from mocax.io.formats import (
     has_rotations,
     locate,
 )
+from mocax.io.keypoints import Detections, NobodyError, rig_for, scene_of
 from mocax.io.recording import LineError, Recording, Request, body_of, rounded_rate
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import stack
@@ -207,7 +207,7 @@ def load_stored(stored: StoredClip, options: LoadOptions) -> Motion:
         return options.apply(options.rigged_body(recording))
 
 
-def read_bytes(stored: StoredClip) -> bytes:
+def stored_bytes(stored: StoredClip) -> bytes:
     """The file's content, for a caller that needs it besides what `read` makes of it."""
     with errors_naming(stored):
         _refuse_large(stored)

@@ -1,4 +1,9 @@
-"""NTU RGB+D's `.skeleton` files, their labels, and the samples to leave out."""
+"""NTU RGB+D's `.skeleton` files, the labels in their names, and the samples to leave out.
+
+A file has the number of frames, and for each frame the number of bodies. Each body has a line of
+ten fields that starts with its id, the number of joints, and a line of twelve fields for each
+joint: x, y and z in metres, eight that are not read, and the tracking state.
+"""
 
 import codecs
 import functools
@@ -9,94 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocax.io.detections import Detections, check_size, extents, rows_by, tracked_by_id
+from mocax.io.keypoints import Detections, check_size, extents, rows_by, tracked_by_id
 from mocax.io.recording import LineError, Request
-
-# --- Reading thousands of short decimal numbers from a text at once, exactly as `float` would.
-#
-# Most are a digit, a point and up to eight more digits. Those eight bytes are read as one integer
-# and turned into their value by a few multiplications. Any other number goes through `float`.
-
-_SPACE, _MINUS, _POINT, _ZERO = b" -.0"
-
-
-def _in_each_byte(value: int) -> np.uint64:
-    return np.uint64(value * 0x0101010101010101)
-
-
-_DIVISORS = np.array([1e8, -1e8])
-_ZEROS, _ABOVE_NINE, _TOP_BITS = map(_in_each_byte, (_ZERO, 0x7F - 9, 0x80))
-# Each step joins neighbouring groups of digits: the mask that picks them, the factor, the shift.
-_JOINS = [
-    tuple(map(np.uint64, (mask, 1 + (10**digits << 8 * digits), 8 * digits)))
-    for digits, mask in {
-        1: 0x0F0F0F0F0F0F0F0F,
-        2: 0x00FF00FF00FF00FF,
-        4: 0x0000FFFF0000FFFF,
-    }.items()
-]
-
-
-def read_columns(text: bytes, starts: np.ndarray, count: int) -> np.ndarray:
-    """Return (N, count) float64: the numbers at each of `starts`, with one space after each.
-
-    The text must go on for ten bytes after the last of them.
-
-    Raises:
-        ValueError: With the index of the row as its second argument, if one is no number.
-    """
-    letters = np.frombuffer(text, np.uint8)
-    words = np.ndarray((max(len(text) - 7, 0),), "<u8", text, strides=(1,))
-    numbers = np.empty((len(starts), count))
-    for column in range(count):
-        values, ends, is_short = _short_decimals(letters, words, starts)
-        rows = (~is_short).nonzero()[0]
-        slow = [text[start : text.index(b" ", start)] for start in starts[rows].tolist()]
-        values[rows] = _floats(slow, rows)
-        ends[rows] = starts[rows] + np.fromiter(map(len, slow), np.intp, len(slow))
-        numbers[:, column], starts = values, ends + 1
-    return numbers
-
-
-def _short_decimals(
-    letters: np.ndarray, words: np.ndarray, starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each number's value, where it ends, and whether it has the form for those to hold."""
-    is_negative = letters.take(starts) == _MINUS
-    first = starts + is_negative
-    whole = letters.take(first) - np.uint8(_ZERO)
-    digits = words[first + 2] ^ _ZEROS
-    others = ((digits + _ABOVE_NINE) | digits) & _TOP_BITS
-    # All the bytes before the first that is no digit.
-    marks = others >> np.uint64(7)
-    kept = (marks - np.uint64(1)) & ~marks
-    ends = first + 2 + (np.bitwise_count(kept) >> 3)
-    digits &= kept
-    for mask, factor, shift in _JOINS:
-        digits &= mask
-        digits *= factor
-        digits >>= shift
-    # Both sides of the division are exact, so it rounds as `float` does.
-    values = (whole * 1e8 + digits.view(np.int64)) / _DIVISORS.take(is_negative.view(np.uint8))
-    is_short = (whole < 10) & (letters.take(first + 1) == _POINT) & (letters.take(ends) == _SPACE)
-    return values, ends, is_short
-
-
-def _floats(words: list[bytes], rows: np.ndarray) -> list[float]:
-    values: list[float] = []
-    try:
-        values.extend(map(float, words))
-    except ValueError:
-        word = words[len(values)][:40].decode(errors="replace")
-        raise ValueError(f"{word!r} is not a number", rows[len(values)]) from None
-    return values
-
-
-# --- NTU RGB+D's `.skeleton` files, and the labels in their names.
-#
-# A file has the number of frames, and for each frame the number of bodies. Each body has a line of
-# ten fields that starts with its id, the number of joints, and a line of twelve fields for each
-# joint: x, y and z in metres, eight that are not read, and the tracking state.
 
 _JOINTS, _BODY_FIELDS, _JOINT_FIELDS = 25, 10, 12
 _BODY_LINES = _JOINTS + 2
@@ -180,12 +99,12 @@ def _actors_first(detected: Detections) -> Detections:
     return detected._replace(people=people)
 
 
-class _Spread(NamedTuple):
+class _BodySpread(NamedTuple):
     variance: float
     is_furniture: bool
 
 
-def _spread(points: np.ndarray, is_known: np.ndarray) -> _Spread:
+def _spread(points: np.ndarray, is_known: np.ndarray) -> _BodySpread:
     """A body's variance over all joints and frames. Frames that are too wide never add to it."""
     width, height, _ = extents(points, is_known).T
     is_upright = width <= _WIDEST * height
@@ -193,7 +112,7 @@ def _spread(points: np.ndarray, is_known: np.ndarray) -> _Spread:
     counted = [is_known]
     if not (is_furniture or is_upright.all()):
         counted.append(is_known & is_upright[:, None])
-    return _Spread(min(points[x].var(axis=0).sum() for x in counted), is_furniture)
+    return _BodySpread(min(points[x].var(axis=0).sum() for x in counted), is_furniture)
 
 
 class _Lines:
@@ -303,6 +222,86 @@ def _people(lines: _Lines, heads: np.ndarray) -> np.ndarray:
     text, numbers = lines.text, dict[bytes, int]()
     ids = [text[start : text.index(b" ", start)] for start in lines.starts.take(heads).tolist()]
     return np.array([numbers.setdefault(x, len(numbers)) for x in ids], int)
+
+
+# --- Reading thousands of short decimal numbers from a text at once, exactly as `float` would.
+#
+# Most are a digit, a point and up to eight more digits. Those eight bytes are read as one integer
+# and turned into their value by a few multiplications. Any other number goes through `float`.
+
+_SPACE, _MINUS, _POINT, _ZERO = b" -.0"
+
+
+def _in_each_byte(value: int) -> np.uint64:
+    return np.uint64(value * 0x0101010101010101)
+
+
+_DIVISORS = np.array([1e8, -1e8])
+_ZEROS, _ABOVE_NINE, _TOP_BITS = map(_in_each_byte, (_ZERO, 0x7F - 9, 0x80))
+# Each step joins neighbouring groups of digits: the mask that picks them, the factor, the shift.
+_JOINS = [
+    tuple(map(np.uint64, (mask, 1 + (10**digits << 8 * digits), 8 * digits)))
+    for digits, mask in {
+        1: 0x0F0F0F0F0F0F0F0F,
+        2: 0x00FF00FF00FF00FF,
+        4: 0x0000FFFF0000FFFF,
+    }.items()
+]
+
+
+def read_columns(text: bytes, starts: np.ndarray, count: int) -> np.ndarray:
+    """Return (N, count) float64: the numbers at each of `starts`, with one space after each.
+
+    The text must go on for ten bytes after the last of them.
+
+    Raises:
+        ValueError: With the index of the row as its second argument, if one is no number.
+    """
+    letters = np.frombuffer(text, np.uint8)
+    words = np.ndarray((max(len(text) - 7, 0),), "<u8", text, strides=(1,))
+    numbers = np.empty((len(starts), count))
+    for column in range(count):
+        values, ends, is_short = _short_decimals(letters, words, starts)
+        rows = (~is_short).nonzero()[0]
+        slow = [text[start : text.index(b" ", start)] for start in starts[rows].tolist()]
+        values[rows] = _floats(slow, rows)
+        ends[rows] = starts[rows] + np.fromiter(map(len, slow), np.intp, len(slow))
+        numbers[:, column], starts = values, ends + 1
+    return numbers
+
+
+def _short_decimals(
+    letters: np.ndarray, words: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each number's value, where it ends, and whether it has the form for those to hold."""
+    is_negative = letters.take(starts) == _MINUS
+    first = starts + is_negative
+    whole = letters.take(first) - np.uint8(_ZERO)
+    digits = words[first + 2] ^ _ZEROS
+    others = ((digits + _ABOVE_NINE) | digits) & _TOP_BITS
+    # All the bytes before the first that is no digit.
+    marks = others >> np.uint64(7)
+    kept = (marks - np.uint64(1)) & ~marks
+    ends = first + 2 + (np.bitwise_count(kept) >> 3)
+    digits &= kept
+    for mask, factor, shift in _JOINS:
+        digits &= mask
+        digits *= factor
+        digits >>= shift
+    # Both sides of the division are exact, so it rounds as `float` does.
+    values = (whole * 1e8 + digits.view(np.int64)) / _DIVISORS.take(is_negative.view(np.uint8))
+    is_short = (whole < 10) & (letters.take(first + 1) == _POINT) & (letters.take(ends) == _SPACE)
+    return values, ends, is_short
+
+
+def _floats(words: list[bytes], rows: np.ndarray) -> list[float]:
+    values: list[float] = []
+    try:
+        values.extend(map(float, words))
+    except ValueError:
+        word = words[len(values)][:40].decode(errors="replace")
+        raise ValueError(f"{word!r} is not a number", rows[len(values)]) from None
+    return values
 
 
 # --- The 535 samples of NTU RGB+D 120 whose skeletons are missing or incomplete.

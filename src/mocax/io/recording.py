@@ -1,4 +1,4 @@
-"""What every reader returns, and how a clip's rig is found in it."""
+"""What every reader of rotations returns, and how the body's root and bones are found in that."""
 
 import functools
 import re
@@ -34,200 +34,6 @@ from mocax.skeleton.tree import (
     named_side,
     subtree_sizes,
 )
-
-# --- Recovering a frame rate from a frame time that a file has rounded.
-
-# Usual rates whose frame times have endless decimals.
-_USUAL = (7.5, 12, 15, 24, 30, 48, 60, 72, 90, 120, 144, 150, 180, 240, 360, 480)
-_NTSC = (23.976, 29.97, 47.952, 59.94, 119.88, 239.76)
-# Half of the gap between a whole rate and its NTSC counterpart.
-_TOLERANCE = 5e-4
-
-
-def frame_rate(frame_time: float) -> float:
-    """The rate that was meant: 0.033, 0.0333 and 0.033333 all give exactly 30 a second."""
-    rate, written = 1 / frame_time, Decimal(f"{frame_time:.9g}")
-    for known in (*_USUAL, *_NTSC):
-        if _is_shortened(1 / known, written):
-            return float(known)
-    for known in (round(rate), *_NTSC):
-        if abs(known - rate) < _TOLERANCE * rate:
-            return float(known)
-    # Most files give the frame time to a microsecond, so take the simplest rate that fits that.
-    rounded = (round(rate, decimals) for decimals in range(1, 13))
-    return float(next((x for x in rounded if x and abs(1 / x - frame_time) < 1e-6), rate))
-
-
-def rounded_rate(fps: float | None) -> float | None:
-    """`fps`, rounded as a file's is: AMASS states both 120.0 and 120.00004577 for one rate."""
-    return None if fps is None else frame_rate(1 / float(check_scalar("fps", fps, POSITIVE)[0]))
-
-
-def _is_shortened(exact: float, written: Decimal) -> bool:
-    """Whether `written` is `exact` rounded to two or more digits, or cut off at three or more.
-
-    With fewer digits it may well be exact, as 0.008 is for 125 frames a second.
-    """
-    _, digits, exponent = written.as_tuple()
-    last_places = (exact - float(written)) / 10 ** int(exponent)
-    is_rounded, is_cut_off = abs(last_places) <= 0.5, 0 <= last_places < 1
-    return (is_rounded and len(digits) >= 2) or (is_cut_off and len(digits) >= 3)
-
-
-# --- Telling the characters in a file apart from each other, and from handles and props.
-
-# An armature with no more joints than this is a prop, such as a ball or a sword.
-_PROP_JOINTS = 3
-
-
-class _Hierarchy(NamedTuple):
-    """A file's joints. The last two fields are those of a `Recording`."""
-
-    names: tuple[str, ...]
-    parents: tuple[int, ...]
-    has_world_root: bool
-    armatures: tuple[int, ...]
-
-
-@functools.lru_cache(maxsize=64)
-def _find_characters(file: _Hierarchy) -> tuple[tuple[int, ...], ...]:
-    """The top joints of each character: that of its body, then any others of its armature."""
-    children, sizes = children_of(file.parents), subtree_sizes(file.parents)
-    tops = sorted(children[0], key=lambda top: -sizes[top]) if file.has_world_root else [0]
-    bodies = tops[:1]
-    for top in tops[1:]:
-        if _is_another_character(file, top, bodies):
-            bodies.append(top)
-    if len(bodies) == 1:
-        # Some exporters put one root above all the characters of a scene.
-        (fork,) = bodies
-        while len(children[fork]) == 1:
-            (fork,) = children[fork]
-        if len(people := [top for top in children[fork] if _has_four_limbs(file, top)]) > 1:
-            return tuple((top,) for top in people)
-    others = [top for top in tops if top not in bodies]
-    return tuple((body, *(x for x in others if _share_armature(file, x, body))) for body in bodies)
-
-
-def _is_another_character(file: _Hierarchy, top: int, bodies: list[int]) -> bool:
-    if _repeats(file, top, bodies[0]) or _has_four_limbs(file, top):
-        return True
-    if named_side(file.names[top]):
-        # A left and a right hand are one body.
-        return False
-    if file.armatures and not any(_share_armature(file, top, body) for body in bodies):
-        return file.armatures.count(file.armatures[top]) > _PROP_JOINTS
-    return _has_two_pairs_of_limbs(_parents_below(file, top))
-
-
-def _share_armature(file: _Hierarchy, joint: int, other: int) -> bool:
-    return bool(file.armatures) and file.armatures[joint] == file.armatures[other]
-
-
-def _repeats(file: _Hierarchy, top: int, main: int) -> bool:
-    """Whether a tree repeats the `main` one, by name or in shape."""
-    bare, parents = bare_names(file.names), _parents_below(file, top)
-    # Joints that had no names differ only in their numbers.
-    is_numbered_alike = re.sub(r"\d", "", bare[top]) == re.sub(r"\d", "", bare[main])
-    is_copy = len({*parents}) < len(parents) and parents == _parents_below(file, main)
-    return bare[top] == bare[main] or (is_numbered_alike and is_copy)
-
-
-def _has_four_limbs(file: _Hierarchy, top: int) -> bool:
-    """Whether the names below `top` are those of two arms and two legs."""
-    names = tuple(file.names[joint] for joint in depth_first(file.parents, top))
-    body = Body(names, _parents_below(file, top))
-    return {*LIMBS} <= {*parts_by_name(body, pairs_by_name(names, body.parents))}
-
-
-def _has_two_pairs_of_limbs(parents: tuple[int, ...]) -> bool:
-    """Whether two joints each carry two equal branches of three joints or more."""
-    sizes = subtree_sizes(parents)
-    limbs = ([sizes[x] for x in below if sizes[x] >= 3] for below in children_of(parents))
-    return sum(len({*lengths}) < len(lengths) for lengths in limbs) >= 2
-
-
-def _parents_below(file: _Hierarchy, top: int) -> tuple[int, ...]:
-    """The tree of `top` and its descendants, numbered depth first."""
-    place = {old: new for new, old in enumerate(depth_first(file.parents, top))}
-    return tuple(place.get(file.parents[joint], -1) for joint in place)
-
-
-# --- Converting a clip, in float64 and without positions, to a format's unit and up axis and back.
-
-# The longest path along the bones of anything from a hand to a horse, and of an adult, in metres.
-_BODY_METRES, _ADULT_METRES = (0.05, 5.0), 2.4
-
-
-class Conversion(NamedTuple):
-    """The unit and the up axis that a clip had before it was saved in metres with Y up."""
-
-    metres_per_unit: float
-    up_axis: str
-
-    def applied(self, clip: MotionArrays) -> MotionArrays:
-        return rescaled(with_root_turned(clip, self._turn(), "+y"), self.metres_per_unit)
-
-    def undone(self, clip: MotionArrays, like: Skeleton) -> MotionArrays:
-        """The clip with its first up axis, and in its first unit, as far as `like` has them."""
-        assert clip.skeleton is not None
-        if like.world_up == self.up_axis:
-            clip = with_root_turned(clip, quat_inverse(self._turn()), self.up_axis)
-        if like.offsets is None or clip.skeleton is None:
-            return clip
-        size, wanted = body_size(clip.skeleton), body_size(like)
-        # As a ratio, `wanted` is nearer to the first size if it is beyond their geometric mean.
-        is_nearer = (wanted**2 > size**2 / self.metres_per_unit) == (self.metres_per_unit < 1)
-        return rescaled(clip, 1 / self.metres_per_unit) if is_nearer else clip
-
-    def _turn(self) -> np.ndarray:
-        return turn_between(parse_axis(self.up_axis), parse_axis("+y"))
-
-
-def metres_per_unit(rig: Skeleton, unit: str | float | None) -> float:
-    """The length of `unit`, or else of the unit that the size of the rig's bones shows."""
-    if unit is not None:
-        return metres_in(unit, "unit")
-    if metres := human_unit(rig):
-        return metres
-    body = at_rest(rig)
-    size = float(max(np.sort(body.reach[list(below)])[-2:].sum() for below in body.children))
-    if size == 0 or _BODY_METRES[0] < size < _BODY_METRES[1]:
-        return 1.0
-    warnings.warn(
-        "the body's size shows no usual unit, so it is saved as large as an adult, with "
-        f"{_ADULT_METRES / size:.3g} m to a unit; for its true size pass unit=",
-        stacklevel=4,
-    )
-    return _ADULT_METRES / size
-
-
-def rescaled(clip: MotionArrays, factor: float) -> MotionArrays:
-    lengths = {name: x * factor for name, x in clip.streams.items() if name != "joint_rot"}
-    return clip.replace(**lengths, skeleton=jax.tree.map(lambda x: x * factor, clip.skeleton))
-
-
-def with_root_turned(clip: MotionArrays, turn: Array, up_axis: str | None) -> MotionArrays:
-    """The whole motion turned by a quaternion, so that `up_axis` is up. The bones are kept."""
-    clip = convert_arrays(clip, to_repr="quat")
-    assert clip.skeleton is not None
-    rotations = np.array(clip.joint_rot)
-    rotations[:, 0] = quat_multiply(turn, rotations[:, 0])
-    return clip.replace(
-        root_pos=quat_apply(turn, clip.root_pos),
-        joint_rot=rotations,
-        skeleton=with_world_up(clip.skeleton, up_axis),
-    )
-
-
-def turn_between(old: Axis, new: Axis) -> np.ndarray:
-    """The quaternion of the least turn that takes `old` to `new`."""
-    if old.dim != new.dim:
-        return np.array([1, *np.cross(old.vector, new.vector)]) / np.sqrt(2)
-    return np.eye(4)[0] if old == new else np.array([0, *horizontal_axes(old)[0].vector])
-
-
-# --- What every format's reader returns, and how the body's root and bones are found in that.
 
 MAX_NODES = 4096
 
@@ -287,7 +93,7 @@ class Take(NamedTuple):
     fps: float | None = None
 
 
-class Character(NamedTuple):
+class SavedPerson(NamedTuple):
     """One person of a scene: the name of their root joint, and the (F,) frames that they are in."""
 
     root: str
@@ -320,8 +126,8 @@ class Recording(NamedTuple):
     shown_up: str | None = None
     side_data: tuple[bytes, ...] = ()
     convention: tuple[object, ...] = ()
-    conversion: Conversion | None = None
-    characters: tuple[Character, ...] = ()
+    conversion: "SavedConversion | None" = None
+    characters: tuple[SavedPerson, ...] = ()
     armatures: tuple[int, ...] = ()
 
     @property
@@ -468,3 +274,195 @@ def _is_askew(bones: np.ndarray, rest: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm([bones, rest], axis=-1).min(axis=0)
     has_length = lengths > 0.01 * lengths[1:].max(initial=0)
     return has_length & (np.linalg.norm(unit(bones) - unit(rest), axis=-1) > _ASKEW)
+
+
+# --- Telling the characters in a file apart from each other, and from handles and props.
+
+# An armature with no more joints than this is a prop, such as a ball or a sword.
+_PROP_JOINTS = 3
+
+
+class _Hierarchy(NamedTuple):
+    """A file's joints. The last two fields are those of a `Recording`."""
+
+    names: tuple[str, ...]
+    parents: tuple[int, ...]
+    has_world_root: bool
+    armatures: tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=64)
+def _find_characters(file: _Hierarchy) -> tuple[tuple[int, ...], ...]:
+    """The top joints of each character: that of its body, then any others of its armature."""
+    children, sizes = children_of(file.parents), subtree_sizes(file.parents)
+    tops = sorted(children[0], key=lambda top: -sizes[top]) if file.has_world_root else [0]
+    bodies = tops[:1]
+    for top in tops[1:]:
+        if _is_another_character(file, top, bodies):
+            bodies.append(top)
+    if len(bodies) == 1:
+        # Some exporters put one root above all the characters of a scene.
+        (fork,) = bodies
+        while len(children[fork]) == 1:
+            (fork,) = children[fork]
+        if len(people := [top for top in children[fork] if _has_four_limbs(file, top)]) > 1:
+            return tuple((top,) for top in people)
+    others = [top for top in tops if top not in bodies]
+    return tuple((body, *(x for x in others if _share_armature(file, x, body))) for body in bodies)
+
+
+def _is_another_character(file: _Hierarchy, top: int, bodies: list[int]) -> bool:
+    if _repeats(file, top, bodies[0]) or _has_four_limbs(file, top):
+        return True
+    if named_side(file.names[top]):
+        # A left and a right hand are one body.
+        return False
+    if file.armatures and not any(_share_armature(file, top, body) for body in bodies):
+        return file.armatures.count(file.armatures[top]) > _PROP_JOINTS
+    return _has_two_pairs_of_limbs(_parents_below(file, top))
+
+
+def _share_armature(file: _Hierarchy, joint: int, other: int) -> bool:
+    return bool(file.armatures) and file.armatures[joint] == file.armatures[other]
+
+
+def _repeats(file: _Hierarchy, top: int, main: int) -> bool:
+    """Whether a tree repeats the `main` one, by name or in shape."""
+    bare, parents = bare_names(file.names), _parents_below(file, top)
+    # Joints that had no names differ only in their numbers.
+    is_numbered_alike = re.sub(r"\d", "", bare[top]) == re.sub(r"\d", "", bare[main])
+    is_copy = len({*parents}) < len(parents) and parents == _parents_below(file, main)
+    return bare[top] == bare[main] or (is_numbered_alike and is_copy)
+
+
+def _has_four_limbs(file: _Hierarchy, top: int) -> bool:
+    """Whether the names below `top` are those of two arms and two legs."""
+    names = tuple(file.names[joint] for joint in depth_first(file.parents, top))
+    body = Body(names, _parents_below(file, top))
+    return {*LIMBS} <= {*parts_by_name(body, pairs_by_name(names, body.parents))}
+
+
+def _has_two_pairs_of_limbs(parents: tuple[int, ...]) -> bool:
+    """Whether two joints each carry two equal branches of three joints or more."""
+    sizes = subtree_sizes(parents)
+    limbs = ([sizes[x] for x in below if sizes[x] >= 3] for below in children_of(parents))
+    return sum(len({*lengths}) < len(lengths) for lengths in limbs) >= 2
+
+
+def _parents_below(file: _Hierarchy, top: int) -> tuple[int, ...]:
+    """The tree of `top` and its descendants, numbered depth first."""
+    place = {old: new for new, old in enumerate(depth_first(file.parents, top))}
+    return tuple(place.get(file.parents[joint], -1) for joint in place)
+
+
+# --- Converting a clip, in float64 and without positions, to a format's unit and up axis and back.
+
+# The longest path along the bones of anything from a hand to a horse, and of an adult, in metres.
+_BODY_METRES, _ADULT_METRES = (0.05, 5.0), 2.4
+
+
+class SavedConversion(NamedTuple):
+    """The unit and the up axis that a clip had before it was saved in metres with Y up."""
+
+    metres_per_unit: float
+    up_axis: str
+
+    def applied(self, clip: MotionArrays) -> MotionArrays:
+        return rescaled(with_root_turned(clip, self._turn(), "+y"), self.metres_per_unit)
+
+    def undone(self, clip: MotionArrays, like: Skeleton) -> MotionArrays:
+        """The clip with its first up axis, and in its first unit, as far as `like` has them."""
+        assert clip.skeleton is not None
+        if like.world_up == self.up_axis:
+            clip = with_root_turned(clip, quat_inverse(self._turn()), self.up_axis)
+        if like.offsets is None or clip.skeleton is None:
+            return clip
+        size, wanted = body_size(clip.skeleton), body_size(like)
+        # As a ratio, `wanted` is nearer to the first size if it is beyond their geometric mean.
+        is_nearer = (wanted**2 > size**2 / self.metres_per_unit) == (self.metres_per_unit < 1)
+        return rescaled(clip, 1 / self.metres_per_unit) if is_nearer else clip
+
+    def _turn(self) -> np.ndarray:
+        return turn_between(parse_axis(self.up_axis), parse_axis("+y"))
+
+
+def metres_per_unit(rig: Skeleton, unit: str | float | None) -> float:
+    """The length of `unit`, or else of the unit that the size of the rig's bones shows."""
+    if unit is not None:
+        return metres_in(unit, "unit")
+    if metres := human_unit(rig):
+        return metres
+    body = at_rest(rig)
+    size = float(max(np.sort(body.reach[list(below)])[-2:].sum() for below in body.children))
+    if size == 0 or _BODY_METRES[0] < size < _BODY_METRES[1]:
+        return 1.0
+    warnings.warn(
+        "the body's size shows no usual unit, so it is saved as large as an adult, with "
+        f"{_ADULT_METRES / size:.3g} m to a unit; for its true size pass unit=",
+        stacklevel=4,
+    )
+    return _ADULT_METRES / size
+
+
+def rescaled(clip: MotionArrays, factor: float) -> MotionArrays:
+    lengths = {name: x * factor for name, x in clip.streams.items() if name != "joint_rot"}
+    return clip.replace(**lengths, skeleton=jax.tree.map(lambda x: x * factor, clip.skeleton))
+
+
+def with_root_turned(clip: MotionArrays, turn: Array, up_axis: str | None) -> MotionArrays:
+    """The whole motion turned by a quaternion, so that `up_axis` is up. The bones are kept."""
+    clip = convert_arrays(clip, to_repr="quat")
+    assert clip.skeleton is not None
+    rotations = np.array(clip.joint_rot)
+    rotations[:, 0] = quat_multiply(turn, rotations[:, 0])
+    return clip.replace(
+        root_pos=quat_apply(turn, clip.root_pos),
+        joint_rot=rotations,
+        skeleton=with_world_up(clip.skeleton, up_axis),
+    )
+
+
+def turn_between(old: Axis, new: Axis) -> np.ndarray:
+    """The quaternion of the least turn that takes `old` to `new`."""
+    if old.dim != new.dim:
+        return np.array([1, *np.cross(old.vector, new.vector)]) / np.sqrt(2)
+    return np.eye(4)[0] if old == new else np.array([0, *horizontal_axes(old)[0].vector])
+
+
+# --- Recovering a frame rate from a frame time that a file has rounded.
+
+# Usual rates whose frame times have endless decimals.
+_USUAL = (7.5, 12, 15, 24, 30, 48, 60, 72, 90, 120, 144, 150, 180, 240, 360, 480)
+_NTSC = (23.976, 29.97, 47.952, 59.94, 119.88, 239.76)
+# Half of the gap between a whole rate and its NTSC counterpart.
+_TOLERANCE = 5e-4
+
+
+def frame_rate(frame_time: float) -> float:
+    """The rate that was meant: 0.033, 0.0333 and 0.033333 all give exactly 30 a second."""
+    rate, written = 1 / frame_time, Decimal(f"{frame_time:.9g}")
+    for known in (*_USUAL, *_NTSC):
+        if _is_shortened(1 / known, written):
+            return float(known)
+    for known in (round(rate), *_NTSC):
+        if abs(known - rate) < _TOLERANCE * rate:
+            return float(known)
+    # Most files give the frame time to a microsecond, so take the simplest rate that fits that.
+    rounded = (round(rate, decimals) for decimals in range(1, 13))
+    return float(next((x for x in rounded if x and abs(1 / x - frame_time) < 1e-6), rate))
+
+
+def rounded_rate(fps: float | None) -> float | None:
+    """`fps`, rounded as a file's is: AMASS states both 120.0 and 120.00004577 for one rate."""
+    return None if fps is None else frame_rate(1 / float(check_scalar("fps", fps, POSITIVE)[0]))
+
+
+def _is_shortened(exact: float, written: Decimal) -> bool:
+    """Whether `written` is `exact` rounded to two or more digits, or cut off at three or more.
+
+    With fewer digits it may well be exact, as 0.008 is for 125 frames a second.
+    """
+    _, digits, exponent = written.as_tuple()
+    last_places = (exact - float(written)) / 10 ** int(exponent)
+    is_rounded, is_cut_off = abs(last_places) <= 0.5, 0 <= last_places < 1
+    return (is_rounded and len(digits) >= 2) or (is_cut_off and len(digits) >= 3)

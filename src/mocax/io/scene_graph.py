@@ -29,7 +29,7 @@ class RigidJoints(NamedTuple):
     translations: np.ndarray
 
 
-class _Placement(NamedTuple):
+class _WorldNode(NamedTuple):
     """A node in the world, by frame. `axes` (F, 3, 3) leave out the (F, 3) `scale`."""
 
     origin: np.ndarray
@@ -110,15 +110,15 @@ def _folded(
 
 def _placements(
     parents: Sequence[int], transforms: np.ndarray, inherit: Sequence[str]
-) -> dict[int, _Placement]:
+) -> dict[int, _WorldNode]:
     ones = np.ones((transforms.shape[1], 3))
-    placed = {-1: _Placement(0 * ones, ones[:, None] * np.eye(3), ones, ones)}
+    placed = {-1: _WorldNode(0 * ones, ones[:, None] * np.eye(3), ones, ones)}
     for node, parent in enumerate(parents):
         placed[node] = _placed_below(placed[parent], transforms[node], inherit[node])
     return placed
 
 
-def _placed_below(parent: _Placement, local: np.ndarray, inherit: str) -> _Placement:
+def _placed_below(parent: _WorldNode, local: np.ndarray, inherit: str) -> _WorldNode:
     """FBX has three ways to inherit scale: before the child turns, after it, or not at all."""
     turn = convert_rotations(local[:, _WXYZ], "quat", "rotmat").reshape(-1, 3, 3)
     # Animators hide a bone by scaling it to zero, which would leave its children no axes.
@@ -126,13 +126,13 @@ def _placed_below(parent: _Placement, local: np.ndarray, inherit: str) -> _Place
     scaled_axes = parent.axes * parent.scale[:, None]
     origin = parent.origin + (scaled_axes @ local[:, TRANSLATION, None])[..., 0]
     if inherit == "NORMAL":
-        return _Placement(origin, scaled_axes @ turn, scale, np.ones_like(scale))
+        return _WorldNode(origin, scaled_axes @ turn, scale, np.ones_like(scale))
     above = parent.scale if inherit == "COMPONENTWISE_SCALE" else parent.scale_above
-    return _Placement(origin, parent.axes @ turn, scale * above, above)
+    return _WorldNode(origin, parent.axes @ turn, scale * above, above)
 
 
 def _rigid_locals(
-    placed: Sequence[_Placement], parents: Sequence[int]
+    placed: Sequence[_WorldNode], parents: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     origins = np.stack([placement.origin for placement in placed], axis=1)
     frames = np.stack([nearest_rotation(placement.axes) for placement in placed], axis=1)

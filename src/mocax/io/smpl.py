@@ -16,12 +16,12 @@ from mocax.io.recording import Recording, Request, metres_per_unit, rescaled, ro
 from mocax.io.smpl_keys import (
     AMASS_RATES,
     RATE_KEYS,
-    FileFacts,
-    Parameters,
+    SmplFileRecord,
+    SmplParameters,
     is_take,
     model_tracks,
-    number,
     original_keys,
+    single_number,
     take_of_arrays,
     take_of_keys,
 )
@@ -156,11 +156,13 @@ def _shared_joints(count: int, other: int) -> int:
     return count if count == other else 52 if min(count, other) == 52 else 22
 
 
-def _take_of(source: Mapping[str, Any], request: Request) -> Parameters:
+def _take_of(source: Mapping[str, Any], request: Request) -> SmplParameters:
     return take_of_keys(source, needs_hands=request.num_joints != 22)
 
 
-def _clip_of(take: Parameters, request: Request, bones: np.ndarray | None = None) -> MotionArrays:
+def _clip_of(
+    take: SmplParameters, request: Request, bones: np.ndarray | None = None
+) -> MotionArrays:
     """The take in float64. `bones` are those that the caller gave, if any."""
     poses, trans = take.poses, finite_array(take.trans, "trans")
     if trans.shape != (len(poses), 3):
@@ -182,7 +184,7 @@ def _clip_of(take: Parameters, request: Request, bones: np.ndarray | None = None
         take = take._replace(stated_family=len(bones))
     rig, fps = _bare_rig(count, world_up=up and str(parse_axis(up, "up_axis"))), request.fps
     if fps is None and take.fps is not None:
-        fps = number(take.fps, "the frame rate")
+        fps = single_number(take.fps, "the frame rate")
     return MotionArrays(
         root_pos=path,
         joint_rot=rotations,
@@ -193,7 +195,7 @@ def _clip_of(take: Parameters, request: Request, bones: np.ndarray | None = None
     )
 
 
-def _actors_bones(take: Parameters, request: Request) -> np.ndarray | None:
+def _actors_bones(take: SmplParameters, request: Request) -> np.ndarray | None:
     """The bones that `save` wrote, which are exact, or else those of the actor's `betas`."""
     keys = take.others
     saved = _joint_rows(keys[SAVED_OFFSETS], SAVED_OFFSETS) if SAVED_OFFSETS in keys else None
@@ -222,13 +224,13 @@ def _joint_rows(value: Any, name: str) -> np.ndarray:
     return rows
 
 
-def _own_up_axis(take: Parameters, poses: np.ndarray, pelvis: np.ndarray) -> str | None:
+def _own_up_axis(take: SmplParameters, poses: np.ndarray, pelvis: np.ndarray) -> str | None:
     """The up axis that `save` noted in the file, or else the one that the motion shows."""
     saved = str(take.others[SAVED_UP_AXIS]) if SAVED_UP_AXIS in take.others else None
     return saved or _infer_up_axis(poses, pelvis, take)
 
 
-def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: Parameters) -> str | None:
+def _infer_up_axis(poses: np.ndarray, pelvis: np.ndarray, take: SmplParameters) -> str | None:
     """The up axis that (F, J, 3) `poses` show, given the usual one of their take's data set.
 
     Other datasets borrow AMASS's keys for Y-up motion, so the keys alone do not decide.
@@ -293,7 +295,7 @@ def write_smpl(
 ) -> None:
     assert clip.skeleton is not None
     rig, clip = clip.skeleton, trim(clip)
-    order, facts = _smpl_order(rig), FileFacts.of(clip)
+    order, facts = _smpl_order(rig), SmplFileRecord.of(clip)
     # The body's 22 joints are written as SMPL-H, as most of AMASS is.
     usual = facts.family if facts else len(order) if len(order) in FAMILIES else 52
     if (family := num_joints or usual) not in FAMILIES:

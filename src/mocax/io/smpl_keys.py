@@ -70,7 +70,7 @@ _DERIVED = (*_PARTS, *RATE_KEYS[2:], "transl", "smpl_poses", "smpl_trans", "moca
 _BLOCK_BYTES = 256
 
 
-class Parameters(NamedTuple):
+class SmplParameters(NamedTuple):
     """A source's motion, whatever its keys.
 
     Attributes:
@@ -99,7 +99,7 @@ class Parameters(NamedTuple):
         return self.stated_family or (55 if self.is_from_video else 52)
 
 
-class FileFacts(NamedTuple):
+class SmplFileRecord(NamedTuple):
     """What `save` must know of the file that a clip came from.
 
     It travels as JSON in a label track. A static field would keep two actors from sharing a batch.
@@ -134,12 +134,12 @@ def is_take(keys: set[str]) -> bool | None:
     return None if any(_POSE_WORD.search(str(key)) for key in keys) else False
 
 
-def take_of_arrays(poses: Any, trans: Any) -> Parameters:
+def take_of_arrays(poses: Any, trans: Any) -> SmplParameters:
     joints = _whole_poses(poses)
-    return Parameters(joints, trans, _family(joints.shape[1], {}))
+    return SmplParameters(joints, trans, _family(joints.shape[1], {}))
 
 
-def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Parameters:
+def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> SmplParameters:
     if "smpl_params_global" in source:
         # GVHMR's results, which also hold the same motion as the camera sees it.
         take = take_of_keys(source["smpl_params_global"], needs_hands=needs_hands)
@@ -148,7 +148,7 @@ def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Parameters:
     layout = next((name for name, needed in _LAYOUTS.items() if keys >= needed), None)
     rate = next((source[key] for key in RATE_KEYS if key in keys), None)
     if layout == "AIST++":
-        if (scaling := number(source.get("smpl_scaling", 1.0), "smpl_scaling")) <= 0:
+        if (scaling := single_number(source.get("smpl_scaling", 1.0), "smpl_scaling")) <= 0:
             raise ValueError(f"smpl_scaling must be above 0, got {scaling}")
         trans = finite_array(source["smpl_trans"], "smpl_trans") / scaling
         take = take_of_arrays(source["smpl_poses"], trans)
@@ -164,17 +164,17 @@ def take_of_keys(source: Mapping[str, Any], *, needs_hands: bool) -> Parameters:
     # As in the package, a body with no translation stays at the origin.
     trans = source.get("trans" if "trans" in keys else "transl", np.zeros((len(poses), 3)))
     usual_up = None if layout == "smplx" else "+z"
-    return Parameters(poses, trans, _family(joints, source), rate, usual_up, source)
+    return SmplParameters(poses, trans, _family(joints, source), rate, usual_up, source)
 
 
-def number(value: Any, name: str) -> float:
+def single_number(value: Any, name: str) -> float:
     if np.size(value) != 1:
         raise ValueError(f"{name} must be one number, got shape {np.shape(value)}")
     return finite_array(value, name).item()
 
 
-def model_tracks(take: Parameters, pelvis: np.ndarray) -> dict[str, Track]:
-    """The take's coefficients and its `FileFacts`."""
+def model_tracks(take: SmplParameters, pelvis: np.ndarray) -> dict[str, Track]:
+    """The take's coefficients and its `SmplFileRecord`."""
     source, frames, tracks, shapes = take.others, len(take.poses), {}, {}
     for key, (name, kind) in _COEFFICIENTS.items():
         if (rows := _optional(source, key, lambda x, key: _rows(x, key, frames))) is not None:
@@ -187,12 +187,12 @@ def model_tracks(take: Parameters, pelvis: np.ndarray) -> dict[str, Track]:
     unread = set(map(str, source)) - {"poses", *_DERIVED, *_COEFFICIENTS}
     if unread := set(filter(_POSE_WORD.search, unread)):
         warnings.warn(f"the clip is read without {listed(sorted(unread))}", stacklevel=2)
-    facts = FileFacts(take.family, pelvis.tolist(), keys, shapes, constants)
+    facts = SmplFileRecord(take.family, pelvis.tolist(), keys, shapes, constants)
     return tracks | {SMPL_FILE: facts.as_track(frames)}
 
 
 def original_keys(
-    facts: FileFacts, clip: MotionArrays, poses: np.ndarray, trans: np.ndarray
+    facts: SmplFileRecord, clip: MotionArrays, poses: np.ndarray, trans: np.ndarray
 ) -> dict[str, Any]:
     """The keys that the clip's file had beyond AMASS's, for its (F, J, 3) `poses` as they are."""
     assert clip.fps is not None

@@ -54,7 +54,7 @@ def animated(drawings: Sequence[Drawing], titles: Sequence[str], columns: int) -
         (len(drawing.points) - 1) / rate for drawing, rate in zip(drawings, rates, strict=True)
     )
     fps = min(_ANIMATION_FPS, _MOST_FRAMES / max(seconds, 1))
-    poses = [_Pose(axes, drawing, 1) for axes, drawing in zip(panels, drawings, strict=True)]
+    poses = [_PoseArtists(axes, drawing, 1) for axes, drawing in zip(panels, drawings, strict=True)]
     # Laying the page out anew for each frame would take most of the time.
     figure.draw_without_rendering()
     figure.set_layout_engine("none")
@@ -85,7 +85,7 @@ def save(picture: Figure | Animation, path: Path, *, overwrite: bool) -> None:
 def draw_poses(axes: Axes, drawing: Drawing) -> None:
     """A few poses, later ones darker."""
     for rank, frame in enumerate(np.linspace(0, len(drawing.points) - 1, _POSES).round(), 1):
-        _Pose(axes, drawing, 0.15 + 0.85 * (rank / _POSES) ** 2).show(int(frame))
+        _PoseArtists(axes, drawing, 0.15 + 0.85 * (rank / _POSES) ** 2).show(int(frame))
 
 
 def set_stage(panels: Sequence[Axes], drawings: Sequence[Drawing], titles: Sequence[str]) -> None:
@@ -150,7 +150,7 @@ def _sheet(
     return figure, panels
 
 
-class _Pose:
+class _PoseArtists:
     """The bones and the point tracks of one frame at a time."""
 
     def __init__(self, axes: Axes, drawing: Drawing, alpha: float) -> None:

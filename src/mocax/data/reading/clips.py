@@ -1,7 +1,7 @@
 """Reading one clip of a folder, and repairing it on the way. It runs in a worker, in NumPy.
 
-A `Converter` brings the clip to the dataset's rig, unit, axes and rate. The one for keypoints is
-here. `rigs` has the one for files that share a rig, and `pool` the one that retargets.
+A `ClipConverter` brings the clip to the dataset's rig, unit, axes and rate. The one for keypoints
+is here. `rigs` has the one for files that share a rig, and `pool` the one that retargets.
 """
 
 import dataclasses
@@ -20,10 +20,10 @@ from mocax.base.arrays import Array
 from mocax.base.messages import listed
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.source import REPAIR_MARK
-from mocax.io.detections import NobodyError
 from mocax.io.extract import with_root_at_origin
 from mocax.io.formats import Format
-from mocax.io.load import FILE_ERRORS, load_stored, read, read_bytes
+from mocax.io.keypoints import NobodyError
+from mocax.io.load import FILE_ERRORS, load_stored, read, stored_bytes
 from mocax.io.recording import Recording
 from mocax.kinematics.forward import forward_kinematics
 from mocax.motion import resolve
@@ -47,7 +47,7 @@ from mocax.skeleton.ready import KEYPOINT_RIGS, ready_skeleton
 DATASET_PEOPLE = 2
 
 
-class Facts(NamedTuple):
+class ClipFacts(NamedTuple):
     """What a folder's clips must have in common.
 
     Attributes:
@@ -65,12 +65,12 @@ class Facts(NamedTuple):
     keypoints: str = ""
 
 
-class Entry(NamedTuple):
+class ClipEntry(NamedTuple):
     """A clip or a scene as the dataset serves it, with the warnings that reading it gave."""
 
     clip: Any
     digest: str
-    facts: Facts
+    facts: ClipFacts
     notes: Sequence[str] = ()
     had_calibration_pose: bool = False
 
@@ -87,7 +87,7 @@ class Failure(NamedTuple):
         return cls(message, not isinstance(error, NobodyError))
 
 
-class Parsed(NamedTuple):
+class ParsedFile(NamedTuple):
     """A file's content, what it records, and the warnings that parsing it gave."""
 
     data: bytes
@@ -101,12 +101,14 @@ class Parsed(NamedTuple):
         return digest
 
 
-class Converter(Protocol):
-    def entry(self, clip: FolderClip, parsed: Parsed | None) -> Entry:
+class ClipConverter(Protocol):
+    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
         """Read the clip, unless it is `parsed` already, and convert it."""
 
 
-def read_entry(clip: FolderClip, converter: Converter, parsed: Parsed | None) -> Entry | Failure:
+def read_entry(
+    clip: FolderClip, converter: ClipConverter, parsed: ParsedFile | None
+) -> ClipEntry | Failure:
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
             entry = converter.entry(clip, parsed)
@@ -135,22 +137,22 @@ class Converted(NamedTuple):
     height: float = 0.0
 
 
-def parse(clip: FolderClip) -> Parsed:
-    loading, data = clip.load_options(), read_bytes(clip.stored)
+def parse(clip: FolderClip) -> ParsedFile:
+    loading, data = clip.load_options(), stored_bytes(clip.stored)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
         recording = read(
             clip.stored, loading, data, motion_only=True, checks_up_axis=clip.checks_up_axis
         )
     assert isinstance(recording, Recording)
-    return Parsed(data, recording, [str(note.message) for note in notes])
+    return ParsedFile(data, recording, [str(note.message) for note in notes])
 
 
 def body_entry(
     clip: FolderClip,
-    parsed: Parsed,
+    parsed: ParsedFile,
     body: MotionArrays,
     conversion: Callable[[MotionArrays], Converted],
-) -> Entry:
+) -> ClipEntry:
     """The entry of the `body` that was found in a file, once it is repaired and converted."""
     options, loading, own_rig = clip.options, clip.load_options(), parsed.recording.rig
     body, replaced = without_calibration_pose(body)
@@ -169,10 +171,10 @@ def body_entry(
         digest.update(repr(body.fps).encode())
     repairs = {"opening": replaced, "height": converted.height, "pelvis": own_rig.offsets is None}
     text = REPAIR_MARK.join([digest.hexdigest()[:32], *filter(repairs.get, repairs)])
-    facts = Facts(served.fps, converted.up)
+    facts = ClipFacts(served.fps, converted.up)
     if served.skeleton.offsets is not None:
         facts = facts._replace(size=body_size(served.skeleton), unit=human_unit(served.skeleton))
-    return Entry(loading.apply(served), text, facts, parsed.notes, bool(replaced))
+    return ClipEntry(loading.apply(served), text, facts, parsed.notes, bool(replaced))
 
 
 def at_rate(clip: MotionArrays, fps: float | None) -> MotionArrays:
@@ -205,7 +207,7 @@ class KeypointConverter:
         for file_format in formats:
             _refuse_what_needs_bones(options, file_format)
 
-    def entry(self, clip: FolderClip, parsed: Parsed | None) -> Entry:
+    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
         options, loading = clip.options, clip.load_options()
         if loading.num_people is None:
             loading = dataclasses.replace(loading, num_people=DATASET_PEOPLE)
@@ -217,8 +219,8 @@ class KeypointConverter:
         digest, people = hashlib.sha256(repr(scene.fps).encode()), scene.people
         for values in jax.tree.leaves((people.joint_pos, people.tracks, people.image_box)):
             digest.update(np.ascontiguousarray(values).view(np.uint8).data)
-        facts = Facts(scene.fps, keypoints=_described_keypoints(scene))
-        return Entry(scene, digest.hexdigest()[:32], facts)
+        facts = ClipFacts(scene.fps, keypoints=_described_keypoints(scene))
+        return ClipEntry(scene, digest.hexdigest()[:32], facts)
 
 
 @functools.lru_cache

@@ -21,221 +21,10 @@ from mocax.data.sample import MOTION
 from mocax.data.source import Source
 from mocax.io.formats import format_suffixes, has_rotations
 
-# --- Reading label, caption and list files, and other files of limited size, in one piece.
-
-_EXAMPLES = "such as 'gbk', 'shift_jis' or 'cp1251'"
-
-
-class Guessed(str):
-    """Text that was read as Windows-1252 only because it is not Unicode. It may be garbled."""
-
-
-def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
-    """The file's contents, if it has at most `most` bytes. Otherwise a `ValueError` names it."""
-    if (size := os.stat(path).st_size) > most:  # noqa: PTH116
-        raise ValueError(f"{path} is larger than the limit of {most // 2**20} MiB")
-    # Making a `Path` would take a good part of the time that a small file does.
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        return file.read(size)
-
-
-def read_text(path: str | os.PathLike[str], most: int, encoding: str | None) -> str:
-    """By default a file in UTF-8, in UTF-16 with a byte-order mark, or else in Windows-1252."""
-    data = read_bytes(path, most)
-    if encoding is not None:
-        try:
-            return data.decode(encoding).removeprefix("\ufeff")
-        except LookupError:
-            raise ValueError(
-                f"encoding={encoding!r} is not the name of an encoding, {_EXAMPLES}"
-            ) from None
-        except UnicodeError as error:
-            raise ValueError(f"{path} is not in encoding={encoding!r}: {error}") from None
-    from bs4 import UnicodeDammit
-
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    text, used = decoded.unicode_markup or "", str(decoded.original_encoding)
-    # Its last resorts replace letters, or depend on which detector happens to be installed.
-    if text and (decoded.contains_replacement_characters or not used.startswith(("utf", "cp1252"))):
-        raise ValueError(f"{path} is not in UTF-8 or Windows-1252; pass encoding=, {_EXAMPLES}")
-    return Guessed(text) if used == "cp1252" else text
-
-
-# --- Reading a column of a table as numbers, so that measurements never pass for classes.
-
-_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH FULL STOP}", "-.")
-_WHOLE = re.compile(r"[-+]?\d+")
-_DECIMAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.I)
-_PADDED = re.compile(r"0\d+")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
-# With a currency, grouped digits, a decimal comma, a percentage or a unit.
-_FORMATTED = re.compile(
-    r"[-+($€£\s]*\d*([.,'\u2019\s]\d{3})*([.,]\d+(e[-+]?\d+|\s?[a-z/]{1,3})?)?"
-    r"[-%°)$€£\s]*",
-    re.I,
-)
-_MISSING = re.compile(r"n\.?/?a\.?|nan|null|none|unknown|missing|#.*|\W+", re.I)
-
-
-def _parse_column(
-    title: str, cells: Mapping[int, str], delimiter: str, needed: Container[int]
-) -> Mapping[int, Any]:
-    """The `cells`, by line, as numbers if at least half of their values look like numbers.
-
-    A cell of such a column that is not clearly a number raises if its line is `needed`, and is
-    otherwise left out. Whole numbers with a leading zero, such as subject "02", stay text.
-    """
-    signed = {line: cell.translate(_SIGNS) for line, cell in cells.items()}
-    values = {cell for cell in signed.values() if not _MISSING.fullmatch(cell)}
-    numeric = {x for x in values if _DECIMAL.fullmatch(x) or _FORMATTED.fullmatch(x)}
-    are_ids = all(map(_WHOLE.fullmatch, numeric)) and any(map(_PADDED.fullmatch, numeric))
-    if are_ids or not numeric or 2 * len(numeric) < len(values):
-        return cells
-    plain = _with_decimal_points(signed) if delimiter == ";" else signed
-    numbers = {line: cell for line, cell in plain.items() if _DECIMAL.fullmatch(cell)}
-    if unclear := [line for line in cells if line in needed and line not in numbers]:
-        raise ValueError(
-            f"line {unclear[0]}: the column {title!r} holds numbers, and {cells[unclear[0]]!r} is "
-            "not a clear one. Write it like 1200 or 1.2, or start names with a letter"
-        )
-    kind = int if all(map(_WHOLE.fullmatch, numbers.values())) else float
-    return {line: kind(cell) for line, cell in numbers.items()}
-
-
-def _with_decimal_points(cells: Mapping[int, str]) -> dict[int, str]:
-    """Semicolons go with decimal commas, and there 1.200 may mean 1200. Such cells are left out.
-
-    They are kept if another cell, such as 1.5, shows that the column has decimal points.
-    """
-    has_points = any(
-        "." in x and _DECIMAL.fullmatch(x) and not _THOUSANDS.fullmatch(x) for x in cells.values()
-    )
-    if has_points and not any("," in cell for cell in cells.values()):
-        return dict(cells)
-    return {n: x.replace(",", ".") for n, x in cells.items() if not _THOUSANDS.fullmatch(x)}
-
-
-# --- The classes of each label, whose order gives the numbers that a batch holds.
-
-Classes = Sequence[str] | Mapping[str, Sequence[str]]
-Columns = dict[str, list[Any]]
-
-_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u2060\ufeff"))
-# In GBK, Big5 and Shift JIS, the second byte of a character may look like an ASCII letter.
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+[@-~]?")
-
-
-def classify(
-    columns: Columns, rows: Iterable[Mapping[str, Any]], given: Classes | None
-) -> tuple[Columns, Columns]:
-    """`columns` with each string spelt as its class is, and the classes: `given`, or of `rows`."""
-    classes = _checked(given, columns)
-    spelt = {channel: _respelt(channel, columns[channel], classes[channel]) for channel in classes}
-    rows = list(rows)
-    for channel, column in columns.items():
-        if channel not in spelt and all(isinstance(x, str) for x in column):
-            spellings = _spellings(channel, _values(rows, channel, str))
-            spelt[channel] = [spellings[text] for text in column]
-            classes[channel] = sorted({*spellings.values()})
-        elif all(isinstance(x, numbers.Integral) for x in column):
-            classes[channel] = sorted({*_values(rows, channel, numbers.Integral)})
-    return columns | spelt, classes
-
-
-def _warn_of_lookalikes(rows: Iterable[Mapping[str, Any]], path: object) -> None:
-    """Name two strings that are kept apart only because their encoding is a guess."""
-    firsts: dict[tuple[str, str], str] = {}
-    for channel, text in (x for row in rows for x in row.items() if isinstance(x[1], Guessed)):
-        if _unsure(first := firsts.setdefault((channel, _key(text)), text)) != _unsure(text):
-            warnings.warn(
-                f"{path} does not state its encoding, so {first!r} and {text!r} are not merged "
-                "into one class. Pass encoding='cp1252' if they read right, or else the file's "
-                "own, such as 'gbk'",
-                stacklevel=2,
-            )
-            return
-
-
-def with_classes(source: Source, given: Classes) -> Source:
-    """`source` with the `given` lists in place of its own."""
-    columns = {channel: list(values) for channel, values in source.labels.items()}
-    classes = _checked(given, columns)
-    columns |= {x: _respelt(x, columns[x], classes[x]) for x in classes}
-    others = dict(source.other_sides)
-    for channel in classes.keys() & others.keys():
-        spelt = _matched([x for x in others[channel] if x is not None], classes[channel])
-        others[channel] = [*map(spelt.get, others[channel])]
-    lists = {**source.classes, **classes}
-    return dataclasses.replace(source, labels=columns, classes=lists, other_sides=others)
-
-
-def _values(rows: Iterable[Mapping[str, Any]], channel: str, kind: type) -> list[Any]:
-    return [row[channel] for row in rows if isinstance(row.get(channel), kind)]
-
-
-def _checked(given: Classes | None, columns: Columns) -> Columns:
-    if given is None:
-        return {}
-    lists = given if isinstance(given, Mapping) else {"label": given}
-    for channel, classes in lists.items():
-        if channel not in columns:
-            raise ValueError(f"classes= is for {channel!r}, but the labels are {list(columns)}")
-        if not all(isinstance(value, str) for value in columns[channel]):
-            raise ValueError(f"classes= orders strings, and {channel!r} holds other values")
-        is_list = isinstance(classes, Sequence | np.ndarray) and not isinstance(classes, str)
-        if not is_list or not all(isinstance(name, str) for name in classes):
-            raise TypeError(f"classes= must be a list of strings, in order; got {classes!r}")
-        if twice := [name for name, count in Counter(classes).items() if count > 1]:
-            raise ValueError(f"classes= holds {twice[0]!r} more than once")
-    return {channel: list(map(str, classes)) for channel, classes in lists.items()}
-
-
-def _spellings(channel: str, texts: Sequence[str]) -> dict[str, str]:
-    """The commonest spelling of each text's class. A tie goes to the plainest, in lower case."""
-    counts, best, spellings = Counter(texts), dict[tuple[str, ...], str](), {}
-    for text in sorted(counts, key=lambda x: (counts[x], x == _tidy(x), -len(x), x), reverse=True):
-        spellings[text] = chosen = best.setdefault((_key(text), *_unsure(text)), str(text))
-        if len(_tidy(text)) == 1 and _tidy(text).swapcase() == _tidy(chosen) != _tidy(text):
-            raise ValueError(
-                f"{channel!r} holds both {chosen!r} and {text!r}; list one or both in classes="
-            )
-    return spellings
-
-
-def _matched(texts: Sequence[str], classes: Sequence[str]) -> dict[str, str | None]:
-    """The class of each text, if it has one."""
-    counts, exact = Counter(map(_key, classes)), set(classes)
-    loose = {_key(name): name for name in classes if counts[_key(name)] == 1}
-    return {text: text if text in exact else loose.get(_key(text)) for text in set(texts)}
-
-
-def _respelt(channel: str, texts: Sequence[str], classes: Sequence[str]) -> list[str]:
-    spelt = _matched(texts, classes)
-    if unknown := sorted(text for text, name in spelt.items() if name is None):
-        hint = ". If that is garbled, pass encoding=" * any(map(_unsure, unknown))
-        raise ValueError(
-            f"classes= lacks {listed(map(repr, unknown))}, which {channel!r} holds{hint}"
-        )
-    return [str(spelt[text]) for text in texts]
-
-
-def _unsure(text: str) -> list[str]:
-    """The parts that may be garbled, whose case and spacing therefore mean nothing."""
-    return _BEYOND_ASCII.findall(text) if isinstance(text, Guessed) else []
-
-
-def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).split())
-
-
-def _key(text: str) -> str:
-    return _tidy(text).casefold().removesuffix(".")
-
-
-# --- Labels by clip name, from a CSV file, a function or a mapping.
-
 Labels = str | os.PathLike[str] | Callable[[str], Any] | Mapping[str, Any]
 Rows = dict[str, dict[str, Any]]
+Classes = Sequence[str] | Mapping[str, Sequence[str]]
+Columns = dict[str, list[Any]]
 
 MAX_BYTES = 2**28
 
@@ -422,3 +211,212 @@ def _name_column(titles: list[str], columns: list[dict[int, str]], find: _ClipFi
     if not found or not any(map(find, columns[found[0]].values())):
         raise ValueError(_NO_CLIPS)
     return found[0]
+
+
+# --- The classes of each label, whose order gives the numbers that a batch holds.
+
+
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u2060\ufeff"))
+# In GBK, Big5 and Shift JIS, the second byte of a character may look like an ASCII letter.
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+[@-~]?")
+
+
+def classify(
+    columns: Columns, rows: Iterable[Mapping[str, Any]], given: Classes | None
+) -> tuple[Columns, Columns]:
+    """`columns` with each string spelt as its class is, and the classes: `given`, or of `rows`."""
+    classes = _checked(given, columns)
+    spelt = {channel: _respelt(channel, columns[channel], classes[channel]) for channel in classes}
+    rows = list(rows)
+    for channel, column in columns.items():
+        if channel not in spelt and all(isinstance(x, str) for x in column):
+            spellings = _spellings(channel, _values(rows, channel, str))
+            spelt[channel] = [spellings[text] for text in column]
+            classes[channel] = sorted({*spellings.values()})
+        elif all(isinstance(x, numbers.Integral) for x in column):
+            classes[channel] = sorted({*_values(rows, channel, numbers.Integral)})
+    return columns | spelt, classes
+
+
+def _warn_of_lookalikes(rows: Iterable[Mapping[str, Any]], path: object) -> None:
+    """Name two strings that are kept apart only because their encoding is a guess."""
+    firsts: dict[tuple[str, str], str] = {}
+    for channel, text in (x for row in rows for x in row.items() if isinstance(x[1], Guessed)):
+        if _unsure(first := firsts.setdefault((channel, _key(text)), text)) != _unsure(text):
+            warnings.warn(
+                f"{path} does not state its encoding, so {first!r} and {text!r} are not merged "
+                "into one class. Pass encoding='cp1252' if they read right, or else the file's "
+                "own, such as 'gbk'",
+                stacklevel=2,
+            )
+            return
+
+
+def with_classes(source: Source, given: Classes) -> Source:
+    """`source` with the `given` lists in place of its own."""
+    columns = {channel: list(values) for channel, values in source.labels.items()}
+    classes = _checked(given, columns)
+    columns |= {x: _respelt(x, columns[x], classes[x]) for x in classes}
+    others = dict(source.other_sides)
+    for channel in classes.keys() & others.keys():
+        spelt = _matched([x for x in others[channel] if x is not None], classes[channel])
+        others[channel] = [*map(spelt.get, others[channel])]
+    lists = {**source.classes, **classes}
+    return dataclasses.replace(source, labels=columns, classes=lists, other_sides=others)
+
+
+def _values(rows: Iterable[Mapping[str, Any]], channel: str, kind: type) -> list[Any]:
+    return [row[channel] for row in rows if isinstance(row.get(channel), kind)]
+
+
+def _checked(given: Classes | None, columns: Columns) -> Columns:
+    if given is None:
+        return {}
+    lists = given if isinstance(given, Mapping) else {"label": given}
+    for channel, classes in lists.items():
+        if channel not in columns:
+            raise ValueError(f"classes= is for {channel!r}, but the labels are {list(columns)}")
+        if not all(isinstance(value, str) for value in columns[channel]):
+            raise ValueError(f"classes= orders strings, and {channel!r} holds other values")
+        is_list = isinstance(classes, Sequence | np.ndarray) and not isinstance(classes, str)
+        if not is_list or not all(isinstance(name, str) for name in classes):
+            raise TypeError(f"classes= must be a list of strings, in order; got {classes!r}")
+        if twice := [name for name, count in Counter(classes).items() if count > 1]:
+            raise ValueError(f"classes= holds {twice[0]!r} more than once")
+    return {channel: list(map(str, classes)) for channel, classes in lists.items()}
+
+
+def _spellings(channel: str, texts: Sequence[str]) -> dict[str, str]:
+    """The commonest spelling of each text's class. A tie goes to the plainest, in lower case."""
+    counts, best, spellings = Counter(texts), dict[tuple[str, ...], str](), {}
+    for text in sorted(counts, key=lambda x: (counts[x], x == _tidy(x), -len(x), x), reverse=True):
+        spellings[text] = chosen = best.setdefault((_key(text), *_unsure(text)), str(text))
+        if len(_tidy(text)) == 1 and _tidy(text).swapcase() == _tidy(chosen) != _tidy(text):
+            raise ValueError(
+                f"{channel!r} holds both {chosen!r} and {text!r}; list one or both in classes="
+            )
+    return spellings
+
+
+def _matched(texts: Sequence[str], classes: Sequence[str]) -> dict[str, str | None]:
+    """The class of each text, if it has one."""
+    counts, exact = Counter(map(_key, classes)), set(classes)
+    loose = {_key(name): name for name in classes if counts[_key(name)] == 1}
+    return {text: text if text in exact else loose.get(_key(text)) for text in set(texts)}
+
+
+def _respelt(channel: str, texts: Sequence[str], classes: Sequence[str]) -> list[str]:
+    spelt = _matched(texts, classes)
+    if unknown := sorted(text for text, name in spelt.items() if name is None):
+        hint = ". If that is garbled, pass encoding=" * any(map(_unsure, unknown))
+        raise ValueError(
+            f"classes= lacks {listed(map(repr, unknown))}, which {channel!r} holds{hint}"
+        )
+    return [str(spelt[text]) for text in texts]
+
+
+def _unsure(text: str) -> list[str]:
+    """The parts that may be garbled, whose case and spacing therefore mean nothing."""
+    return _BEYOND_ASCII.findall(text) if isinstance(text, Guessed) else []
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_INVISIBLE).split())
+
+
+def _key(text: str) -> str:
+    return _tidy(text).casefold().removesuffix(".")
+
+
+# --- Reading a column of a table as numbers, so that measurements never pass for classes.
+
+_SIGNS = str.maketrans("\N{MINUS SIGN}\N{FULLWIDTH FULL STOP}", "-.")
+_WHOLE = re.compile(r"[-+]?\d+")
+_DECIMAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)", re.I)
+_PADDED = re.compile(r"0\d+")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
+# With a currency, grouped digits, a decimal comma, a percentage or a unit.
+_FORMATTED = re.compile(
+    r"[-+($€£\s]*\d*([.,'\u2019\s]\d{3})*([.,]\d+(e[-+]?\d+|\s?[a-z/]{1,3})?)?"
+    r"[-%°)$€£\s]*",
+    re.I,
+)
+_MISSING = re.compile(r"n\.?/?a\.?|nan|null|none|unknown|missing|#.*|\W+", re.I)
+
+
+def _parse_column(
+    title: str, cells: Mapping[int, str], delimiter: str, needed: Container[int]
+) -> Mapping[int, Any]:
+    """The `cells`, by line, as numbers if at least half of their values look like numbers.
+
+    A cell of such a column that is not clearly a number raises if its line is `needed`, and is
+    otherwise left out. Whole numbers with a leading zero, such as subject "02", stay text.
+    """
+    signed = {line: cell.translate(_SIGNS) for line, cell in cells.items()}
+    values = {cell for cell in signed.values() if not _MISSING.fullmatch(cell)}
+    numeric = {x for x in values if _DECIMAL.fullmatch(x) or _FORMATTED.fullmatch(x)}
+    are_ids = all(map(_WHOLE.fullmatch, numeric)) and any(map(_PADDED.fullmatch, numeric))
+    if are_ids or not numeric or 2 * len(numeric) < len(values):
+        return cells
+    plain = _with_decimal_points(signed) if delimiter == ";" else signed
+    numbers = {line: cell for line, cell in plain.items() if _DECIMAL.fullmatch(cell)}
+    if unclear := [line for line in cells if line in needed and line not in numbers]:
+        raise ValueError(
+            f"line {unclear[0]}: the column {title!r} holds numbers, and {cells[unclear[0]]!r} is "
+            "not a clear one. Write it like 1200 or 1.2, or start names with a letter"
+        )
+    kind = int if all(map(_WHOLE.fullmatch, numbers.values())) else float
+    return {line: kind(cell) for line, cell in numbers.items()}
+
+
+def _with_decimal_points(cells: Mapping[int, str]) -> dict[int, str]:
+    """Semicolons go with decimal commas, and there 1.200 may mean 1200. Such cells are left out.
+
+    They are kept if another cell, such as 1.5, shows that the column has decimal points.
+    """
+    has_points = any(
+        "." in x and _DECIMAL.fullmatch(x) and not _THOUSANDS.fullmatch(x) for x in cells.values()
+    )
+    if has_points and not any("," in cell for cell in cells.values()):
+        return dict(cells)
+    return {n: x.replace(",", ".") for n, x in cells.items() if not _THOUSANDS.fullmatch(x)}
+
+
+# --- Reading label, caption and list files, and other files of limited size, in one piece.
+
+_EXAMPLES = "such as 'gbk', 'shift_jis' or 'cp1251'"
+
+
+class Guessed(str):
+    """Text that was read as Windows-1252 only because it is not Unicode. It may be garbled."""
+
+
+def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
+    """The file's contents, if it has at most `most` bytes. Otherwise a `ValueError` names it."""
+    if (size := os.stat(path).st_size) > most:  # noqa: PTH116
+        raise ValueError(f"{path} is larger than the limit of {most // 2**20} MiB")
+    # Making a `Path` would take a good part of the time that a small file does.
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read(size)
+
+
+def read_text(path: str | os.PathLike[str], most: int, encoding: str | None) -> str:
+    """By default a file in UTF-8, in UTF-16 with a byte-order mark, or else in Windows-1252."""
+    data = read_bytes(path, most)
+    if encoding is not None:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff")
+        except LookupError:
+            raise ValueError(
+                f"encoding={encoding!r} is not the name of an encoding, {_EXAMPLES}"
+            ) from None
+        except UnicodeError as error:
+            raise ValueError(f"{path} is not in encoding={encoding!r}: {error}") from None
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    text, used = decoded.unicode_markup or "", str(decoded.original_encoding)
+    # Its last resorts replace letters, or depend on which detector happens to be installed.
+    if text and (decoded.contains_replacement_characters or not used.startswith(("utf", "cp1252"))):
+        raise ValueError(f"{path} is not in UTF-8 or Windows-1252; pass encoding=, {_EXAMPLES}")
+    return Guessed(text) if used == "cp1252" else text

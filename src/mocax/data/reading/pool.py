@@ -13,10 +13,10 @@ import numpy as np
 
 from mocax.base.messages import with_progress
 from mocax.data.reading.clips import (
+    ClipEntry,
     Converted,
-    Entry,
     Failure,
-    Parsed,
+    ParsedFile,
     at_rate,
     body_entry,
     clearance,
@@ -50,7 +50,7 @@ from mocax.skeleton.ready import KEYPOINT_RIGS, READY_SKELETONS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 
 
-class Target(NamedTuple):
+class PoolTarget(NamedTuple):
     """The rig that every clip ends up on.
 
     Attributes:
@@ -81,24 +81,22 @@ class PooledRig(NamedTuple):
     """One of a folder's rigs, and how a file that has it gets onto the target.
 
     Attributes:
-        label: The name of the file's own rig.
-        skeleton: That rig, whose root, joint order, pairs and feet the file takes.
+        skeleton: The file's own rig, whose root, joint order, pairs and feet the file takes.
         up: The file's up axis.
         is_floor_at_zero: Whether a file of this rig stands on a floor at height 0.
         digest: It changes with the target, the joint map and the files that showed the rig.
         shows_up: False if `up` is only that of the rig's other files.
     """
 
-    label: str
     skeleton: Skeleton
     up: str
     retargeter: Retargeter
-    target: Target
+    target: PoolTarget
     is_floor_at_zero: bool
     digest: str
     shows_up: bool = True
 
-    def entry(self, clip: FolderClip, parsed: Parsed | None) -> Entry:
+    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
         parsed, options = parsed or parse(clip), clip.options
         body = body_on_rig(parsed.recording, options.root, self.skeleton, self.up)
         return body_entry(clip, parsed, body, lambda repaired: self.convert(repaired, options))
@@ -128,7 +126,7 @@ class _FirstReading(NamedTuple):
     digest: str
     ballot: Ballot
     convention: tuple[object, ...]
-    parsed: Parsed | None
+    parsed: ParsedFile | None
 
 
 class Pool:
@@ -166,7 +164,7 @@ class Pool:
             for number, skeletons in enumerate(groups, start=1):
                 label = ballots[names[0]].joint_set + f"-{number}" * (number > 1)
                 self.labels |= dict.fromkeys(skeletons, label)
-                self._add_rig(label, skeletons)
+                self._add_rig(skeletons)
 
     def _read_all(self) -> dict[str, _FirstReading]:
         stored = [clip.stored for clip in self.clips.values()]
@@ -180,7 +178,7 @@ class Pool:
                 readings[name] = result
         return dict(sorted(readings.items(), key=lambda item: item[1].digest))
 
-    def _add_rig(self, label: str, skeletons: Mapping[str, Skeleton]) -> None:
+    def _add_rig(self, skeletons: Mapping[str, Skeleton]) -> None:
         own_ups = {name: self._readings[name].ballot.rig.world_up for name in skeletons}
         shown = {*own_ups.values()} - {None}
         usual_up = shown.pop() if len(shown) == 1 else None
@@ -204,7 +202,7 @@ class Pool:
             for group in group_by(alike, lambda name: (ups[name], self._readings[name].convention)):
                 up = ups[group[0]]
                 at_zero = self._shows_floor_at_zero(group, rig, up, retargeter)
-                pooled = PooledRig(label, rig, up, retargeter, self.target, at_zero, digest)
+                pooled = PooledRig(rig, up, retargeter, self.target, at_zero, digest)
                 self.rigs |= {x: pooled._replace(shows_up=own_ups[x] is not None) for x in group}
 
     def _shows_floor_at_zero(
@@ -255,7 +253,7 @@ def target_files(given: Any) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) and not is_ready else []
 
 
-def _read_target(options: ReadOptions) -> tuple[Target, Any]:
+def _read_target(options: ReadOptions) -> tuple[PoolTarget, Any]:
     """Describe `options.target_skeleton`. It also returns what a `Retargeter` takes as that rig."""
     shown, name, metres = _opened(options)
     try:
@@ -278,7 +276,7 @@ def _read_target(options: ReadOptions) -> tuple[Target, Any]:
     digest = hashlib.sha256(repr((rig.joint_names, rig.parents, rig.world_up)).encode())
     for values in jax.tree.leaves((rig, shown)):
         digest.update(np.asarray(values, np.float32).tobytes())
-    return Target(rig, factor, metres, name, digest.hexdigest()), shown
+    return PoolTarget(rig, factor, metres, name, digest.hexdigest()), shown
 
 
 def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:

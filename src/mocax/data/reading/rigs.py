@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mocax.data.reading.clips import Converted, Entry, Parsed, at_rate, body_entry, parse
+from mocax.data.reading.clips import ClipEntry, Converted, ParsedFile, at_rate, body_entry, parse
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.io.extract import on_hierarchy
 from mocax.io.load import FILE_ERRORS, confirm_up_axis
@@ -124,12 +124,12 @@ class FolderRig(NamedTuple):
     skeleton: Skeleton
     usual_up: str | None
 
-    def entry(self, clip: FolderClip, parsed: Parsed | None) -> Entry:
+    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
         parsed = parsed or parse(clip)
         body = body_of(parsed.recording, clip.options.root, self.skeleton)
         return body_entry(clip, parsed, body, functools.partial(self.convert, clip, parsed))
 
-    def convert(self, clip: FolderClip, parsed: Parsed, body: MotionArrays) -> Converted:
+    def convert(self, clip: FolderClip, parsed: ParsedFile, body: MotionArrays) -> Converted:
         """A recorded body in the folder's unit, axes and rate. Raises if it has another rig."""
         options, up = clip.options, skeleton_of(body).world_up
         with _errors_as_rig_mismatch():
@@ -170,13 +170,13 @@ class FolderRig(NamedTuple):
 
 class _Voter(NamedTuple):
     clip: FolderClip
-    parsed: Parsed
+    parsed: ParsedFile
     body: MotionArrays
 
 
 def choose_folder_rig(
     clips: Sequence[FolderClip], options: ReadOptions
-) -> tuple[FolderRig, dict[str, Parsed]]:
+) -> tuple[FolderRig, dict[str, ParsedFile]]:
     """A sample's commonest rig, with its commonest pairs, axes and feet, and one clip's bones.
 
     The sample's files come with it, by name, so that they need not be read again.

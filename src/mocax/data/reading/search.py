@@ -18,7 +18,7 @@ from mocax.io.formats import (
     has_keypoints,
     has_rotations,
 )
-from mocax.io.load import FILE_ERRORS, read_bytes
+from mocax.io.load import FILE_ERRORS, stored_bytes
 from mocax.io.recording import Request, Take
 
 T = TypeVar("T")
@@ -194,7 +194,7 @@ def _takes_of(stored: StoredClip, root: str | int | None) -> dict[str, Take]:
     list_takes = stored.file_format.list_takes
     assert list_takes is not None
     try:
-        takes = list_takes(stored.path, Request(data=read_bytes(stored), root=root))
+        takes = list_takes(stored.path, Request(data=stored_bytes(stored), root=root))
     except FILE_ERRORS:
         # It fails again when it is read, and is reported then.
         return {}

@@ -15,12 +15,12 @@ from mocax.base.checks import check_choice
 from mocax.base.messages import listed, with_progress
 from mocax.data.fields import first_present
 from mocax.data.reading.clips import (
-    Converter,
-    Entry,
-    Facts,
+    ClipConverter,
+    ClipEntry,
+    ClipFacts,
     Failure,
     KeypointConverter,
-    Parsed,
+    ParsedFile,
     calibration_note,
     read_entry,
 )
@@ -38,10 +38,10 @@ from mocax.data.reading.pool import Pool
 from mocax.data.reading.rigs import OTHER_RIG, choose_folder_rig
 from mocax.data.reading.search import FolderListing, list_folder, run_jobs, worker_count
 from mocax.data.source import Source
-from mocax.io.detections import NobodyError
 from mocax.io.estimators import from_pyskl
 from mocax.io.extract import narrowed
 from mocax.io.formats import has_keypoints
+from mocax.io.keypoints import NobodyError
 from mocax.io.ntu import ntu_labels
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import named_clips, on_common_ground, trim, with_translations
@@ -109,9 +109,9 @@ class FolderReader:
         self._check_labels()
         if len({clip.stored.path for clip in self._clips.values()}) > 1:
             self._clips = {name: x._replace(is_one_of_many=True) for name, x in self._clips.items()}
-        self._parsed: dict[str, Parsed] = {}
+        self._parsed: dict[str, ParsedFile] = {}
         self._converters = self._choose_converters()
-        self._facts: dict[str, Facts] = {}
+        self._facts: dict[str, ClipFacts] = {}
         self._digests: list[str] = []
         self._lengths: list[int] = []
 
@@ -145,7 +145,7 @@ class FolderReader:
         if self._failures:
             warnings.warn(f"skipped {self._reasons(list(self._failures))}", stacklevel=4)
 
-    def entries(self) -> Iterator[tuple[str, Entry]]:
+    def entries(self) -> Iterator[tuple[str, ClipEntry]]:
         """Each clip that can be read, with its name, whether or not it agrees with the others."""
         clips = self._clips.values()
         jobs = ((x, self._converters[x.name], self._parsed.pop(x.name, None)) for x in clips)
@@ -175,7 +175,7 @@ class FolderReader:
             home=self._folder.resolve() / HOME,
         )
 
-    def _choose_converters(self) -> Mapping[str, Converter]:
+    def _choose_converters(self) -> Mapping[str, ClipConverter]:
         """By name, how each clip gets onto the dataset's rig."""
         clips, options = list(self._clips.values()), self._options
         formats = dict.fromkeys(clip.stored.file_format for clip in clips)
@@ -190,9 +190,9 @@ class FolderReader:
         self._refuse_failures(is_anything_left=bool(pool.rigs))
         self._clips = {name: clip for name, clip in pool.clips.items() if name in pool.rigs}
         self._parsed, self._skeleton = pool.parsed, pool.target.skeleton
-        for name, pooled in pool.rigs.items():
-            self._rows[name][RIG] = pooled.label
-        maps = {x.label: x.retargeter.joint_map for x in pool.rigs.values()}
+        for name in pool.rigs:
+            self._rows[name][RIG] = pool.labels[name]
+        maps = {pool.labels[name]: x.retargeter.joint_map for name, x in pool.rigs.items()}
         self.pooling = {"target_skeleton": pool.target.name or "custom", "joint_maps": maps}
         return pool.rigs
 
@@ -253,7 +253,7 @@ def _require_one_kind_of_keypoints(kinds: Mapping[str, str]) -> None:
         )
 
 
-def _require_agreement(facts: Mapping[str, Facts], *, is_stood_up: bool) -> None:
+def _require_agreement(facts: Mapping[str, ClipFacts], *, is_stood_up: bool) -> None:
     ups = _grouped({name: fact.up for name, fact in facts.items()})
     unclear = ups.pop(None, [])
     if is_stood_up:

@@ -6,11 +6,20 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mocax.io.export import Person, bones_of, people_of
-from mocax.io.gltf import document
-from mocax.io.gltf.document import Json
-from mocax.io.gltf.nodes import END_SITE, EXTRAS
-from mocax.io.recording import MAX_NODES, Conversion, metres_per_unit, turn_between
+from mocax.io.export import ExportedPerson, bones_of, people_of
+from mocax.io.gltf_document import (
+    BINARY_CHUNK,
+    CHUNK_HEADER,
+    COMPONENT_TYPES,
+    ELEMENT_TYPES,
+    END_SITE,
+    EXTRAS,
+    HEADER,
+    JSON_CHUNK,
+    MAGIC,
+    Json,
+)
+from mocax.io.recording import MAX_NODES, SavedConversion, metres_per_unit, turn_between
 from mocax.kinematics.forward import accumulate, root_relative_positions
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -19,89 +28,14 @@ from mocax.rigging.posture import at_rest, find_rest_up, rest_positions
 from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.parts import group_parts, unit
+from mocax.skeleton.parts import group_parts
 from mocax.skeleton.parts import unit as unit_vectors
 from mocax.skeleton.skeleton import Skeleton, node_names, parents_of_nodes
 from mocax.skeleton.tree import children_of, find_controls, path_sums
 
-# --- A simple body for a skeleton, so that a viewer has something to draw.
-
-# Each bone and each joint is an octahedron: a base, a tip, and a ring of four corners between.
-_RING = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
-_FACES = np.array(
-    [face for a, b in ((2, 3), (3, 4), (4, 5), (5, 2)) for face in ((1, a, b), (0, b, a))]
-)
-# Linear RGB, as glTF's vertex colours are.
-_COLOURS = {"left": (0.05, 0.25, 0.8), "right": (0.9, 0.25, 0.04)}
-_GREY = (0.55, 0.55, 0.55)
-
-
-class _Mesh(NamedTuple):
-    """(V, 3) points and their colours, the (V,) joints that move them, and (T, 3) triangles."""
-
-    points: np.ndarray
-    colours: np.ndarray
-    joints: np.ndarray
-    triangles: np.ndarray
-
-
-def _stick_figure(rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> _Mesh:
-    """The body around joints and end sites that lie at (B, 3) `places`.
-
-    `slides` says how far each of these moves in its parent's frame.
-    """
-    parents = np.maximum(rig.bone_parents, 0)
-    movers = np.where(np.arange(len(parents)) < rig.num_joints, np.arange(len(parents)), parents)
-    lengths = np.linalg.norm(places - places[parents], axis=-1)
-    is_shown = ~np.isin(movers, list(find_controls(rig.joint_names, rig.parents)))
-    # What slides further than its own length, as hips do below a root on the floor, is no bone.
-    bones = np.flatnonzero(is_shown & (lengths > slides))
-    reach = path_sums(rig.bone_parents, lengths).max() or 1.0
-    widths = np.minimum(0.16 * lengths[bones], 0.05 * reach)
-    joints = np.flatnonzero(is_shown[: rig.num_joints])
-    radii = _joint_radii(rig, lengths, reach)[joints]
-    lift = radii[:, None] * np.array([[0, 1, 0]])
-    points = [
-        _octahedra(places[parents[bones]], places[bones], widths, 0.25),
-        _octahedra(places[joints] - lift, places[joints] + lift, radii, 0.5),
-    ]
-    owners = np.concatenate([movers[bones], joints])
-    moved_by = np.repeat(np.concatenate([parents[bones], joints])[:, None], 6, axis=1)
-    # A bone's tip goes with the joint there, so that the bone stretches if that joint slides.
-    moved_by[:, 1] = owners
-    colours = np.array([_COLOURS.get(part.partition("_")[0], _GREY) for part in parts_of(rig)])
-    triangles = 6 * np.arange(len(owners))[:, None, None] + _FACES[None]
-    return _Mesh(
-        np.concatenate(points).reshape(-1, 3),
-        np.repeat(colours[owners], 6, axis=0),
-        moved_by.ravel(),
-        triangles.reshape(-1, 3),
-    )
-
-
-def _joint_radii(rig: Skeleton, lengths: np.ndarray, reach: float) -> np.ndarray:
-    """Small for fingers, and large for the head, which many rigs give no bone of its own."""
-    radii = np.clip(0.2 * lengths[: rig.num_joints], 0.005 * reach, 0.03 * reach)
-    heads = (x for x, name in enumerate(rig.joint_names) if name.lower().endswith("head"))
-    if (head := next(heads, None)) is not None:
-        radii[head] = 0.1 * reach
-    return radii
-
-
-def _octahedra(bases: np.ndarray, tips: np.ndarray, widths: np.ndarray, waist: float) -> np.ndarray:
-    """(N, 6, 3) corners. The ring lies a fraction `waist` of the way from the base to the tip."""
-    along = unit(tips - bases)
-    across = unit(np.cross(along, np.eye(3)[np.abs(along).argmin(axis=-1)]))
-    ring = _RING @ np.stack([across, np.cross(along, across)], axis=1) * widths[:, None, None]
-    middles = bases + waist * (tips - bases)
-    return np.concatenate([bases[:, None], tips[:, None], middles[:, None] + ring], axis=1)
-
-
-# --- Writing a skinned, animated GLB, in metres with Y up.
-
 _XYZW = [1, 2, 3, 0]
 _VERTICES, _INDICES = 34962, 34963
-_COMPONENT_CODES = {dtype: code for code, dtype in document.COMPONENT_TYPES.items()}
+_COMPONENT_CODES = {dtype: code for code, dtype in COMPONENT_TYPES.items()}
 
 
 class _Glb:
@@ -127,7 +61,7 @@ class _Glb:
             "bufferView": self.add("bufferViews", view | ({"target": target} if target else {})),
             "componentType": _COMPONENT_CODES[stored.dtype],
             "count": len(stored),
-            "type": document.ELEMENT_TYPES[stored.shape[1]],
+            "type": ELEMENT_TYPES[stored.shape[1]],
         }
         if bounds:
             entry |= {"min": stored.min(axis=0).tolist(), "max": stored.max(axis=0).tolist()}
@@ -145,13 +79,13 @@ class _Glb:
         buffers = [{"byteLength": len(self._buffer)}]
         root = {**fields, **self.lists, "animations": [self.animation], "buffers": buffers}
         text = _padded(json.dumps(root, separators=(",", ":")).encode(), b" ")
-        chunks = {document.JSON_CHUNK: text, document.BINARY_CHUNK: bytes(self._buffer)}
-        size = document.HEADER.size + 2 * document.CHUNK_HEADER.size + len(text) + len(self._buffer)
+        chunks = {JSON_CHUNK: text, BINARY_CHUNK: bytes(self._buffer)}
+        size = HEADER.size + 2 * CHUNK_HEADER.size + len(text) + len(self._buffer)
         if size >= 2**32:
             raise ValueError("a GLB file holds at most 4 GiB; save the clip in parts")
-        file.write(document.HEADER.pack(document.MAGIC, 2, size))
+        file.write(HEADER.pack(MAGIC, 2, size))
         for kind, chunk in chunks.items():
-            file.writelines([document.CHUNK_HEADER.pack(len(chunk), kind), chunk])
+            file.writelines([CHUNK_HEADER.pack(len(chunk), kind), chunk])
 
 
 def write_glb(motion: Motion, file: BinaryIO, *, unit: str | float | None = None) -> None:
@@ -166,7 +100,7 @@ def write_glb(motion: Motion, file: BinaryIO, *, unit: str | float | None = None
     if (rig.num_nodes + 1) * len(people) > MAX_NODES:
         raise ValueError(f"the rig has more than the limit of {MAX_NODES} joints and end sites")
     assert first.fps is not None
-    conversion, glb = Conversion(metres_per_unit(rig, unit), rig.world_up), _Glb()
+    conversion, glb = SavedConversion(metres_per_unit(rig, unit), rig.world_up), _Glb()
     times = glb.accessor(np.arange(first.frame_count)[:, None] / first.fps, bounds=True)
     glb.add("materials", {"pbrMetallicRoughness": {"metallicFactor": 0, "roughnessFactor": 0.7}})
     tops: list[int] = []
@@ -178,7 +112,9 @@ def write_glb(motion: Motion, file: BinaryIO, *, unit: str | float | None = None
     glb.write(file, asset=asset, scene=0, scenes=[{"nodes": tops}])
 
 
-def _add_character(glb: _Glb, person: Person, times: int, *, is_one_of_many: bool) -> list[int]:
+def _add_character(
+    glb: _Glb, person: ExportedPerson, times: int, *, is_one_of_many: bool
+) -> list[int]:
     """Add a skeleton, its motion and its body. Returns the nodes that the scene must list."""
     clip, name = person.clip, f"person{person.number}"
     assert clip.skeleton is not None and clip.joint_rot is not None
@@ -266,3 +202,76 @@ def _stored(values: np.ndarray, dtype: str = "<f4") -> np.ndarray:
 
 def _padded(data: bytes, filler: bytes) -> bytes:
     return data + filler * (-len(data) % 4)
+
+
+# --- A simple body for a skeleton, so that a viewer has something to draw.
+
+# Each bone and each joint is an octahedron: a base, a tip, and a ring of four corners between.
+_RING = np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
+_FACES = np.array(
+    [face for a, b in ((2, 3), (3, 4), (4, 5), (5, 2)) for face in ((1, a, b), (0, b, a))]
+)
+# Linear RGB, as glTF's vertex colours are.
+_COLOURS = {"left": (0.05, 0.25, 0.8), "right": (0.9, 0.25, 0.04)}
+_GREY = (0.55, 0.55, 0.55)
+
+
+class _Mesh(NamedTuple):
+    """(V, 3) points and their colours, the (V,) joints that move them, and (T, 3) triangles."""
+
+    points: np.ndarray
+    colours: np.ndarray
+    joints: np.ndarray
+    triangles: np.ndarray
+
+
+def _stick_figure(rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> _Mesh:
+    """The body around joints and end sites that lie at (B, 3) `places`.
+
+    `slides` says how far each of these moves in its parent's frame.
+    """
+    parents = np.maximum(rig.bone_parents, 0)
+    movers = np.where(np.arange(len(parents)) < rig.num_joints, np.arange(len(parents)), parents)
+    lengths = np.linalg.norm(places - places[parents], axis=-1)
+    is_shown = ~np.isin(movers, list(find_controls(rig.joint_names, rig.parents)))
+    # What slides further than its own length, as hips do below a root on the floor, is no bone.
+    bones = np.flatnonzero(is_shown & (lengths > slides))
+    reach = path_sums(rig.bone_parents, lengths).max() or 1.0
+    widths = np.minimum(0.16 * lengths[bones], 0.05 * reach)
+    joints = np.flatnonzero(is_shown[: rig.num_joints])
+    radii = _joint_radii(rig, lengths, reach)[joints]
+    lift = radii[:, None] * np.array([[0, 1, 0]])
+    points = [
+        _octahedra(places[parents[bones]], places[bones], widths, 0.25),
+        _octahedra(places[joints] - lift, places[joints] + lift, radii, 0.5),
+    ]
+    owners = np.concatenate([movers[bones], joints])
+    moved_by = np.repeat(np.concatenate([parents[bones], joints])[:, None], 6, axis=1)
+    # A bone's tip goes with the joint there, so that the bone stretches if that joint slides.
+    moved_by[:, 1] = owners
+    colours = np.array([_COLOURS.get(part.partition("_")[0], _GREY) for part in parts_of(rig)])
+    triangles = 6 * np.arange(len(owners))[:, None, None] + _FACES[None]
+    return _Mesh(
+        np.concatenate(points).reshape(-1, 3),
+        np.repeat(colours[owners], 6, axis=0),
+        moved_by.ravel(),
+        triangles.reshape(-1, 3),
+    )
+
+
+def _joint_radii(rig: Skeleton, lengths: np.ndarray, reach: float) -> np.ndarray:
+    """Small for fingers, and large for the head, which many rigs give no bone of its own."""
+    radii = np.clip(0.2 * lengths[: rig.num_joints], 0.005 * reach, 0.03 * reach)
+    heads = (x for x, name in enumerate(rig.joint_names) if name.lower().endswith("head"))
+    if (head := next(heads, None)) is not None:
+        radii[head] = 0.1 * reach
+    return radii
+
+
+def _octahedra(bases: np.ndarray, tips: np.ndarray, widths: np.ndarray, waist: float) -> np.ndarray:
+    """(N, 6, 3) corners. The ring lies a fraction `waist` of the way from the base to the tip."""
+    along = unit_vectors(tips - bases)
+    across = unit_vectors(np.cross(along, np.eye(3)[np.abs(along).argmin(axis=-1)]))
+    ring = _RING @ np.stack([across, np.cross(along, across)], axis=1) * widths[:, None, None]
+    middles = bases + waist * (tips - bases)
+    return np.concatenate([bases[:, None], tips[:, None], middles[:, None] + ring], axis=1)

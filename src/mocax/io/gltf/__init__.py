@@ -1,1 +1,0 @@
-"""Reading glTF 2.0 and VRM animations, and writing GLB."""
