@@ -4,7 +4,6 @@ A `ClipConverter` brings the clip to the dataset's rig, unit, axes and rate. The
 is here. `rigs` has the one for files that share a rig, and `pool` the one that retargets.
 """
 
-import dataclasses
 import functools
 import hashlib
 import warnings
@@ -208,10 +207,7 @@ class KeypointConverter:
             _refuse_what_needs_bones(options, file_format)
 
     def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
-        options, loading = clip.options, clip.load_options()
-        if loading.num_people is None:
-            loading = dataclasses.replace(loading, num_people=DATASET_PEOPLE)
-        scene = load_stored(clip.stored, loading)
+        options, scene = clip.options, load_stored(clip.stored, clip.load_options())
         assert isinstance(scene, Scene)
         if options.target_skeleton is not None:
             scene = convert(scene, options.target_skeleton)

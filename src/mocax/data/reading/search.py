@@ -72,14 +72,15 @@ def list_folder(folder: Path, options: ReadOptions) -> FolderListing:
 def find_stored_clips(folder: Path) -> list[StoredClip]:
     """The files and videos that a dataset would read, once each."""
     paths = _visible_files(folder)
-    return _distinct(next(filter(None, (clips_among(paths, kind) for kind in _KINDS)), []))
+    clips = next(filter(None, (clips_among(paths, kind) for kind in _KINDS)), [])
+    return sorted(_distinct(clips), key=lambda clip: clip.files[0])
 
 
 def find_clip_files(folder: Path) -> list[Path]:
     """Every file that holds a clip or a frame of one, of whatever kind."""
     paths = _visible_files(folder)
     clips = _distinct(clip for kind in _KINDS for clip in clips_among(paths, kind))
-    return [path for clip in clips for path in clip.files]
+    return sorted(path for clip in clips for path in clip.files)
 
 
 def clip_name(path: str, suffixes: Collection[str] | None = None) -> str:
@@ -161,11 +162,11 @@ def _visible_files(folder: Path) -> list[Path]:
 
 
 def _distinct(clips: Iterable[StoredClip]) -> list[StoredClip]:
-    """One clip for each file, sorted. A file's own path is preferred to a link to it."""
+    """One clip for each file. A file's own path is preferred to a link to it."""
     firsts: dict[str, StoredClip] = {}
-    for clip in sorted(clips, key=lambda x: (x.files[0].is_symlink(), x.files[0])):
+    for clip in sorted(clips, key=lambda x: x.files[0].is_symlink()):
         firsts.setdefault(os.path.realpath(clip.files[0]), clip)
-    return sorted(firsts.values(), key=lambda x: x.files[0])
+    return list(firsts.values())
 
 
 def _is_visible(name: str) -> bool:

@@ -15,6 +15,7 @@ from mocax.base.checks import check_choice
 from mocax.base.messages import listed, with_progress
 from mocax.data.fields import first_present
 from mocax.data.reading.clips import (
+    DATASET_PEOPLE,
     ClipConverter,
     ClipEntry,
     ClipFacts,
@@ -180,6 +181,8 @@ class FolderReader:
         clips, options = list(self._clips.values()), self._options
         formats = dict.fromkeys(clip.stored.file_format for clip in clips)
         if all(map(has_keypoints, formats)):
+            options = dataclasses.replace(options, num_people=options.num_people or DATASET_PEOPLE)
+            self._clips = {clip.name: clip._replace(options=options) for clip in clips}
             return dict.fromkeys(self._clips, KeypointConverter(formats, options))
         if options.target_skeleton is None:
             rig, self._parsed = choose_folder_rig(clips, options)
