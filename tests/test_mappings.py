@@ -28,6 +28,8 @@ def test_a_batch_is_still_a_pytree_of_its_own_type():
     batch = DATASET.collate(list(DATASET))
     first = jax.jit(lambda x: jax.tree.map(lambda leaf: leaf[:1], x))(batch)
     assert (type(first), first.soft_labels().tolist()) == (mocax.Batch, [[0, 1]])
+    # PyTorch's loader calls this if it is there, and otherwise copies a mapping into a dict.
+    assert batch.pin_memory() is batch
     assert batch == DATASET.collate(list(DATASET)) != first
 
 

@@ -266,6 +266,13 @@ class Batch(FrozenPytree, Mapping[str, Any]):
             other_sides={name: x for name, x in self.other_sides.items() if name not in channels},
         )
 
+    def pin_memory(self) -> Self:
+        """It holds no PyTorch tensors. Without this, `pin_memory=True` would make a dict of it.
+
+        :meta private:
+        """
+        return self
+
     def _keys_for(self, spec: FeatureSpec, key: jax.Array | None) -> jax.Array | None:
         return clip_keys(key, self.motion.length) if spec.is_random else None
 

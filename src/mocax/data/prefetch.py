@@ -103,7 +103,7 @@ def _empty(waiting: SimpleQueue[Job | None]) -> None:
             waiting.get_nowait()
 
 
-# --- A Grain dataset that starts in a new epoch on each pass, and prepares its batches ahead.
+# --- The dataset and its iterator.
 
 _MOST_THREADS = 8
 # Fewer batches are prepared ahead if their windows would take more memory than this.

@@ -105,9 +105,7 @@ def _merged(groups: Sequence[Hashable], ties: Sequence[Sequence[Hashable]]) -> l
     return [root(group) for group in groups]
 
 
-# --- Splitting clips so that no group is on two sides, and every class is on all of them.
-#
-# NTU RGB+D's standard splits are here too.
+# --- The splits, including the standard ones of NTU RGB+D.
 
 T = TypeVar("T")
 _Cost = tuple[int, int, float]

@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import jax
 
 from mocax.data.channels.preprocessors import Preprocessor
 
 _PREFIX = "pickle:"
-_CACHED_FUNCTION = type(functools.cache(len))
+# These change no result, and their own pickles hold only a name, or a line number too.
+_WRAPPERS = type(functools.cache(abs)), type(jax.jit(abs))
 _LIBRARIES = (
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
     Path(__file__).parents[2],
@@ -50,7 +52,7 @@ class _ByValue(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         """Code that can be imported is otherwise written as just its name."""
-        if isinstance(value, _CACHED_FUNCTION):
+        if isinstance(value, _WRAPPERS):
             return list, (), value.__wrapped__
         if isinstance(value, types.FunctionType) and self._is_users(value.__module__):
             parts = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__

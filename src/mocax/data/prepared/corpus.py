@@ -23,7 +23,7 @@ from mocax.data.prepared.format import (
     record_of,
     write_corpus,
 )
-from mocax.data.prepared.pybvh_ml import HDF5_SUFFIXES, read_peer
+from mocax.data.prepared.pybvh_ml import HDF5_SUFFIXES, read_pybvh_ml
 from mocax.data.reading.labels import Classes, Labels, with_encoding
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import target_files
@@ -37,8 +37,6 @@ from mocax.motion import resolve
 from mocax.motion.batching import on_common_ground, trim
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.validation import SPACES
-
-# --- `preprocess_directory` and `load_preprocessed`.
 
 _DESCRIPTIONS = (
     *("skeleton_info", "representation", "position_centering", "fps", "center_root"),
@@ -146,8 +144,8 @@ def prepare_samples(
     """Write the motion and the channels `keys` of samples that were made from `origin`."""
     _check_name(path)
     _refuse_existing(path, overwrite)
-    sorter = Sorter(samples, origin, keys)
-    return _write(path, overwrite, sorter, sorter.source, {"center_root": None})
+    writer = _SampleWriter(samples, origin, keys)
+    return _write(path, overwrite, writer, writer.source, {"center_root": None})
 
 
 def _check_name(path: Path) -> None:
@@ -205,7 +203,7 @@ def load_preprocessed(path: str | os.PathLike[str]) -> Corpus:
 
 
 def _opened(path: Path, home: Path) -> Corpus:
-    source, header = (read_corpus if _is_ours(path) else read_peer)(path, home)
+    source, header = (read_corpus if _is_ours(path) else read_pybvh_ml)(path, home)
     streams = clips_of(source.clips[0]).streams
     for space in SPACES:
         if f"{space}_pos" in streams and header["skeleton_info"]:
@@ -230,7 +228,7 @@ def _as_array(labels: Any) -> np.ndarray:
 Arrays = dict[str, np.ndarray]
 
 
-class Sorter:
+class _SampleWriter:
     """Iterate over it once for each motion and its arrays. `source` then describes them all."""
 
     def __init__(

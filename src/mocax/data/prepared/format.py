@@ -1,4 +1,9 @@
-"""The prepared file's format: clips and channels as records, and back."""
+"""The prepared file: an uncompressed zip of one long run of numbers, and a JSON header.
+
+`frames.bin` holds a record for each clip or scene, little-endian. If the file has channels of
+arrays, a second record with those follows each. Version 1 has only plain clips and their labels,
+with no class lists and no CRC-32 of each record.
+"""
 
 import functools
 import json
@@ -34,12 +39,6 @@ from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.tracks import Track
 from mocax.rigging.info import build_fk_topology, get_skeleton_info
 from mocax.skeleton.skeleton import Skeleton
-
-# --- The prepared file: an uncompressed zip of one long run of numbers, and a JSON header.
-#
-# `frames.bin` holds a record for each clip or scene, little-endian. If the file has channels of
-# arrays, a second record with those follows each. Version 1 has only plain clips and their labels,
-# with no class lists and no CRC-32 of each record.
 
 _SOURCE_FIELDS = ("names", "digests", "labels", "classes", "other_sides", "skipped")
 

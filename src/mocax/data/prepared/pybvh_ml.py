@@ -30,15 +30,13 @@ from mocax.rigging.info import build_fk_topology, get_skeleton_info
 from mocax.rotations import planes, quat_apply, quat_inverse, quaternion
 from mocax.skeleton.skeleton import Skeleton
 
-# --- Reading the `.npz` and `.hdf5` files that pybvh-ml 0.6.0 wrote.
-
 HDF5_SUFFIXES = (".h5", ".hdf5")
 
 _EXTRAS = ("joint_quats", "velocities", "foot_contacts")
 _STATISTICS = ("mean", "std", "constant_channels")
 
 
-class PeerFile:
+class PybvhMlFile:
     """Either kind of file, behind the flat keys of the `.npz` kind."""
 
     def __init__(self, path: Path, expected_id: int | None = None) -> None:
@@ -74,13 +72,13 @@ class PeerFile:
         return self.arrays(index, _EXTRAS)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PeerFile, (self._raw.path, self._id)
+        return PybvhMlFile, (self._raw.path, self._id)
 
 
-class PeerClips(Sequence[MotionArrays]):
+class PybvhMlClips(Sequence[MotionArrays]):
     """The file holds only its first actor's bones, so each clip's are measured if they can be."""
 
-    def __init__(self, file: PeerFile, count: int, fields: dict[str, Any]) -> None:
+    def __init__(self, file: PybvhMlFile, count: int, fields: dict[str, Any]) -> None:
         self._file, self._count, self._fields, self._dtype = file, count, fields, default_float()
         self._rigs: dict[int, Skeleton] = {}
 
@@ -107,8 +105,8 @@ class PeerClips(Sequence[MotionArrays]):
         return self._rigs[index]
 
 
-def read_peer(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
-    file = PeerFile(path)
+def read_pybvh_ml(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
+    file = PybvhMlFile(path)
     if file.get("skeleton_info_json") is None:
         raise ValueError("it was written by neither mocax nor pybvh-ml")
     header, names = _header(file), [str(name) for name in file.get("filenames")]
@@ -116,7 +114,7 @@ def read_peer(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     rig = jax.tree.map(
         lambda x: x.astype(default_float()), build_fk_topology(header["skeleton_info"])
     )
-    rig = _with_all_pairs(PeerClips(file, 1, {**fields, "skeleton": rig})[0])
+    rig = _with_all_pairs(PybvhMlClips(file, 1, {**fields, "skeleton": rig})[0])
     header["skeleton_info"] |= get_skeleton_info(rig)
     paths = (file.arrays(index, ["root_pos"])["root_pos"] for index in range(len(names)))
     lengths, digests = zip(
@@ -125,7 +123,7 @@ def read_peer(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     labels = file.get("labels")
     source = Source(
         names=names,
-        clips=PeerClips(file, len(names), {**fields, "skeleton": rig}),
+        clips=PybvhMlClips(file, len(names), {**fields, "skeleton": rig}),
         lengths=np.array(lengths),
         skeleton=rig,
         labels={} if labels is None else {"label": labels.tolist()},
@@ -154,7 +152,7 @@ def _kinds_of_extras(rig: Skeleton, feet: Sequence[str]) -> dict[str, Field]:
     }
 
 
-def _header(file: PeerFile) -> dict[str, Any]:
+def _header(file: PybvhMlFile) -> dict[str, Any]:
     uniformity = json.loads(file.get("uniformity_json") or "{}")
     centering = file.get("position_centering")
     return {
