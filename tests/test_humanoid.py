@@ -6,9 +6,10 @@ from retarget_measures import load_labelled
 from retarget_rigs import LIMBS, disguised
 
 import mocax
-from mocax.rigging.humanoid import SIDES, NotHumanoidError, find_humanoid
+from mocax.rigging.humanoid import NotHumanoidError, find_humanoid
 from mocax.rigging.infer import observed_body
 from mocax.rigging.posture import at_rest
+from mocax.skeleton.symmetry import SIDES
 
 
 def parts_of(clip):

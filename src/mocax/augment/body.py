@@ -31,8 +31,6 @@ from mocax.skeleton.landmarks import foot_joints, leg_joints, supporting_joints
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import find_symmetry
 
-# --- Changing an actor's proportions.
-
 
 @augmentation(perturbs=True, amount=BELOW_ONE)
 def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> WorkingClip:
@@ -138,9 +136,7 @@ def _grounding(
     )
 
 
-# --- Retargeting as a step. A pipeline that is given a `Retargeter` runs this.
-
-
+# A pipeline that is given a `Retargeter` runs this step.
 # It does not count as perturbing: `plant_feet` needs its reference on the new rig too.
 @only_3d
 @augmentation(is_compiled=False)

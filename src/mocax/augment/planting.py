@@ -11,9 +11,15 @@ from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
-from mocax.kinematics import contacts, planting
+from mocax.kinematics import contacts
+from mocax.kinematics.contacts import (
+    PosedLegs,
+    contact_weights,
+    feet_down,
+    known_feet,
+    two_bone_turns,
+)
 from mocax.kinematics.forward import accumulate, pose
-from mocax.kinematics.planting import reach
 from mocax.kinematics.positions import between, posed
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
@@ -26,7 +32,7 @@ from mocax.skeleton.landmarks import get_feet, legs_of_feet
 from mocax.skeleton.skeleton import Skeleton
 
 
-class _Posed(NamedTuple):
+class _WorldPose(NamedTuple):
     """A clip with each joint's place and rotation in the world."""
 
     clip: WorkingClip
@@ -68,7 +74,7 @@ def plant_feet(
         True
     """
     rig = resolve.bones(clip.rig, "plant_feet")
-    up, clean = clip.up_axis(), _fitted(reference, clip)
+    up, clean = clip.up_axis(), _checked_reference(reference, clip)
     if not get_feet(rig):
         return clip
     rigs = rig, clean.rig or rig
@@ -84,14 +90,14 @@ def _planted(
     up: Axis,
     blend: Scalar,
 ) -> WorkingClip:
-    now, then = _pose(clip, rig), _pose(clean, clean_rig)
-    points = contacts.contact_points(clean, clean_rig, then.points)
-    is_down = planting.feet_down(clean, points, clean_rig, up)
-    weights = planting.contact_weights(is_down, clean, jnp.asarray(blend, clip.dtype))
-    has_feet = planting.known_feet([clip, clean], rig)
-    targets, turns = _foot_targets(now, then, rig, up, weights, has_feet)
-    legs = planting.Legs.of(legs_of_feet(rig), now.points, now.turns)
-    bend, swing = reach(*legs.bones, planes.subtract(targets, legs.hips))
+    noisy, original = _pose(clip, rig), _pose(clean, clean_rig)
+    points = contacts.contact_points(clean, clean_rig, original.points)
+    is_down = feet_down(clean, points, clean_rig, up)
+    weights = contact_weights(is_down, clean, jnp.asarray(blend, clip.dtype))
+    has_feet = known_feet([clip, clean], rig)
+    targets, turns = _foot_targets(noisy, original, rig, up, weights, has_feet)
+    legs = PosedLegs.of(legs_of_feet(rig), noisy.points, noisy.turns)
+    bend, swing = two_bone_turns(*legs.bones, planes.subtract(targets, legs.hips))
     rotations = legs.bent(clip.joint_rot or (), bend, swing, turns)
     if has_feet is not None:
         rotations = planes.where(has_feet, rotations, clip.joint_rot or ())
@@ -99,7 +105,7 @@ def _planted(
     return clip.replace(joint_rot=rotations, valid=valid)
 
 
-def _fitted(reference: WorkingClip, clip: WorkingClip) -> WorkingClip:
+def _checked_reference(reference: WorkingClip, clip: WorkingClip) -> WorkingClip:
     """The reference's rotations and path, with the clip's capacity."""
     clean = reference.replace(joint_pos=None, node_pos=None, position_centering=None)
     if clean.joint_rot is None or clean.num_joints != clip.num_joints:
@@ -111,34 +117,47 @@ def _fitted(reference: WorkingClip, clip: WorkingClip) -> WorkingClip:
     return time.take_frames(clean, time.window(clean.length, clip.frame_count))
 
 
-def _pose(clip: WorkingClip, rig: Skeleton) -> _Posed:
+def _pose(clip: WorkingClip, rig: Skeleton) -> _WorldPose:
     assert clip.joint_rot is not None
     points = planes.add(pose(clip, rig, ["joint_pos"])["joint_pos"], clip.root_pos)
-    return _Posed(clip, materialize(points), accumulate(rig.parents, clip.joint_rot, multiply))
+    return _WorldPose(clip, materialize(points), accumulate(rig.parents, clip.joint_rot, multiply))
 
 
 def _foot_targets(
-    now: _Posed, then: _Posed, rig: Skeleton, up: Axis, weights: Array, has_feet: Array | None
+    noisy: _WorldPose,
+    original: _WorldPose,
+    rig: Skeleton,
+    up: Axis,
+    weights: Array,
+    has_feet: Array | None,
 ) -> tuple[Planes, Planes]:
     """Where each ankle is to be, and how each foot is to turn. It is the toe that is put back."""
     ankles, toes = ([foot[end] for foot in get_feet(rig)] for end in (0, -1))
-    own, wanted = (planes.take(x.turns, ankles, axis=0) for x in (now, then))
+    own, wanted = (planes.take(x.turns, ankles, axis=0) for x in (noisy, original))
     turn = materialize(multiply(quaternion.slerp(own, wanted, weights), conjugate(own)))
-    toe = planes.take(now.points, toes, axis=0)
+    toe = planes.take(noisy.points, toes, axis=0)
     gap = planes.subtract(
-        _in_stride(planes.take(then.points, toes, axis=0), now, then, rig, up, has_feet), toe
+        _with_stride_scaled(
+            planes.take(original.points, toes, axis=0), noisy, original, rig, up, has_feet
+        ),
+        toe,
     )
-    to_ankle = quaternion.rotate(turn, between(now.points, toes, ankles))
+    to_ankle = quaternion.rotate(turn, between(noisy.points, toes, ankles))
     return materialize(planes.add(planes.add(toe, planes.scale(gap, weights)), to_ankle)), turn
 
 
-def _in_stride(
-    points: Planes, now: _Posed, then: _Posed, rig: Skeleton, up: Axis, has_feet: Array | None
+def _with_stride_scaled(
+    points: Planes,
+    noisy: _WorldPose,
+    original: _WorldPose,
+    rig: Skeleton,
+    up: Axis,
+    has_feet: Array | None,
 ) -> Planes:
-    """Places in the reference, for legs that may since have grown, and their path with them."""
-    mean = functools.partial(now.clip.mean, where=has_feet)
-    growth = contacts.leg_growth(now.clip, then.points, now.points, rig, has_feet)
-    paths = zip(points, now.clip.root_pos, then.clip.root_pos, strict=True)
+    """Places in the reference, scaled about its path by as much as the legs have grown since."""
+    mean = functools.partial(noisy.clip.mean, where=has_feet)
+    growth = contacts.leg_growth(noisy.clip, original.points, noisy.points, rig, has_feet)
+    paths = zip(points, noisy.clip.root_pos, original.clip.root_pos, strict=True)
     return tuple(
         x if dim == up.dim else mean(new) + growth * (x - mean(old))
         for dim, (x, new, old) in enumerate(paths)

@@ -1,16 +1,22 @@
-"""Which feet are planted. Lengths are measured in legs and times in seconds, to suit any file."""
+"""Finding which feet are planted, and holding them there by inverse kinematics.
+
+Lengths are measured in legs and times in seconds, to suit any file.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
+from mocax.kinematics.forward import known_to_root
 from mocax.kinematics.positions import between, find_positions, known_between
-from mocax.motion.working import WorkingClip
-from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.motion.working import WorkingClip, bone_joints, hold_last_frame
+from mocax.rotations import encoding, planes, quaternion
+from mocax.rotations.planes import Planes, angle_of
+from mocax.rotations.quaternion import conjugate, multiply, shortest_arc
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.landmarks import (
     foot_joints,
@@ -33,7 +39,7 @@ _ANKLE_RISE = 0.5
 _LIFT_OFF = 0.005
 
 
-def contacts(clip: WorkingClip, world: Planes, rig: Skeleton, up: Axis) -> Array:
+def _contact_labels(clip: WorkingClip, world: Planes, rig: Skeleton, up: Axis) -> Array:
     """`known_contacts` for points that are NaN where they are missing, as the labels then are."""
     xp = namespace(world)
     labels, is_known = known_contacts(clip, world, ~xp.isnan(planes.total(world)), rig, up)
@@ -62,7 +68,7 @@ def known_contacts(
     feet = sole_bones(rig) if len(world[0]) > rig.num_joints else get_feet(rig)
     points = [point for foot in feet for point in foot]
     leg, has_leg = _known_leg_length(clip, world, known, rig)
-    speed = foot_speed(planes.take(world, points, axis=0), clip.length, clip.fps) / leg
+    speed = _foot_speed(planes.take(world, points, axis=0), clip.length, clip.fps) / leg
     height, has_height = _foot_height(world, known, feet, rig, up, clip.fps)
     limits = xp.asarray([max_speed, max_height], clip.dtype)
     is_planted = (speed < limits[0]) & (height / leg < limits[1])
@@ -86,10 +92,8 @@ def groundedness(
     xp, joints = namespace(world), foot_joints(rig)
     if not joints:
         return xp.zeros_like(world[0][:0])
-    (leg, has_leg), reach = (
-        _known_leg_length(clip, world, known, rig),
-        math.ceil(_FLOOR_REACH * fps),
-    )
+    leg, has_leg = _known_leg_length(clip, world, known, rig)
+    reach = math.ceil(_FLOOR_REACH * fps)
     height, has_height = _foot_height(world, known, get_feet(rig), rig, up, fps)
     levels = up.component(planes.take(world, joints, axis=0))
     seen = xp.where(known[np.array(joints)], levels, np.inf)
@@ -112,7 +116,7 @@ def contact_points(clip: WorkingClip, rig: Skeleton, joints: Planes) -> Planes:
     return planes.take(nodes, rig.bone_nodes, axis=0)
 
 
-def leg_length(joints: Planes, rig: Skeleton) -> Array:
+def _leg_length(joints: Planes, rig: Skeleton) -> Array:
     """(1, F) along the bones from the pelvis to an ankle, as the mean of both sides."""
     return materialize(_each_leg_length(joints, rig).mean(axis=0, keepdims=True))
 
@@ -128,7 +132,7 @@ def _each_leg_length(joints: Planes, rig: Skeleton) -> Array:
 def _known_leg_length(
     clip: WorkingClip, joints: Planes, known: Array, rig: Skeleton
 ) -> tuple[Array, Array]:
-    """`leg_length`, with the mean of the whole legs in place of one that lacks a joint.
+    """`_leg_length`, with the mean of the whole legs in place of one that lacks a joint.
 
     Also whether any leg is ever whole. If none is, the length is 1.
     """
@@ -145,12 +149,12 @@ def leg_growth(
     clip: WorkingClip, old: Planes, new: Planes, rig: Skeleton, where: Array | None
 ) -> Array:
     """(1, 1) how many times as long the legs are in `new`, in the frames `where` they are known."""
-    before, after = (clip.mean(leg_length(x, rig), where) for x in (old, new))
+    before, after = (clip.mean(_leg_length(x, rig), where) for x in (old, new))
     xp = namespace(before, after)
     return xp.where(before == 0, 1, after / xp.where(before == 0, 1, before))
 
 
-def foot_speed(feet: Planes, length: Array, fps: float) -> Array:
+def _foot_speed(feet: Planes, length: Array, fps: float) -> Array:
     """Distance a second, over a span of time that does not depend on the frame rate."""
     xp, reach, feet = namespace(feet), _SPEED_REACH * fps, materialize(feet)
     travel = tuple(_delayed(x, -reach) - _delayed(x, reach) for x in feet)
@@ -161,7 +165,7 @@ def foot_speed(feet: Planes, length: Array, fps: float) -> Array:
 
 
 def _has_speed(known: Array, fps: float) -> Array:
-    """Whether all the frames that `foot_speed` reads are `known`."""
+    """Whether all the frames that `_foot_speed` reads are `known`."""
     gaps, reach = (~known).astype(np.float32), _SPEED_REACH * fps
     return _delayed(gaps, -reach) + _delayed(gaps, reach) == 0
 
@@ -212,3 +216,131 @@ def _delayed(values: Array, frames: float) -> Array:
     xp = namespace(values)
     earlier = xp.maximum(xp.arange(values.shape[-1], dtype=np.int32) - whole, 0)
     return xp.take(values, earlier, axis=-1, mode="clip")
+
+
+# --- Inverse kinematics for a limb of two bones, in closed form and in the world's frame
+
+# A knee within about this many radians of straight takes only part of its turn: there its axis
+# is unsure, and a small change of reach would make it pop.
+_STIFF_BEND = 0.3
+# The share of a knee's bend, as 1 - cos, that straightening it may use up.
+_SLACK = 0.9
+
+
+def two_bone_turns(
+    upper: Planes, lower: Planes, target: Planes, slack_dim: int | None = None
+) -> tuple[Planes, Planes]:
+    """The turns that take the end of two bones to `target`: the knee's, and then the hip's.
+
+    A stiff limb ends short of it or beyond it. With a `slack_dim`, it misses along that axis alone.
+    """
+    bend = in_one_kernel(_knee_turn(upper, lower, planes.dot(target, target)))
+    bent = planes.add(upper, quaternion.rotate(bend, lower))
+    if slack_dim is not None:
+        target = _at_distance(target, planes.dot(bent, bent), slack_dim)
+    directions = in_one_kernel((planes.direction(bent), planes.direction(target)))
+    return bend, in_one_kernel(shortest_arc(*directions))
+
+
+def stiffness(upper: Planes, lower: Planes) -> Array:
+    """The share of a change in reach that `two_bone_turns` leaves undone: 1 for a straight limb."""
+    normal = planes.cross(planes.direction(upper), planes.direction(lower))
+    return _STIFF_BEND**2 / (planes.dot(normal, normal) + _STIFF_BEND**2)
+
+
+def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:
+    """Move `point` along the axis `dim` to that `squared` distance, unless it would go far."""
+    xp, own = namespace(point, squared), point[dim] * point[dim]
+    growth = (squared - planes.dot(point, point)) / (own + 0.01 * squared + planes.VANISHING)
+    factor = xp.sqrt(1 + xp.clip(growth, -0.5, 0.5))
+    return tuple(x * factor if i == dim else x for i, x in enumerate(point))
+
+
+def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:
+    xp = namespace(upper, lower, squared_reach)
+    lengths = xp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
+    normal, whole = planes.scale(planes.cross(upper, lower), 1 / lengths), planes.add(upper, lower)
+    sine, cosine = in_one_kernel((planes.norm(normal), planes.dot(upper, lower) / lengths))
+    slack = xp.maximum(1 - cosine, 1e-6)
+    more = (planes.dot(whole, whole) - squared_reach) / (2 * lengths)
+    more = xp.where(more < 0, _SLACK * slack * xp.tanh(more / (_SLACK * slack)), more)
+    wanted = xp.minimum(slack + more, 1.999)
+    change = angle_of(1 - wanted, xp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
+    gain = sine / (sine * sine + _STIFF_BEND**2)
+    return encoding.axis_angle_to_quat(planes.scale(normal, materialize(change * gain)))
+
+
+# --- Planting a foot: when it is down, how firmly to hold it, and bending the leg to it
+
+
+class PosedLegs(NamedTuple):
+    """Some legs in a pose. Each of the planes has a row for each leg.
+
+    Attributes:
+        joints: All the hips, then all the knees, then all the ankles.
+        turns: The world rotation of each of `joints`.
+    """
+
+    joints: list[int]
+    hips: Planes
+    knees: Planes
+    ankles: Planes
+    turns: Planes
+
+    @classmethod
+    def of(cls, legs: Sequence[Sequence[int]], points: Planes, turns: Planes) -> Self:
+        """Pick each `(hip, knee, ankle)` from all the joints' world positions and rotations."""
+        by_kind = [list(joints) for joints in zip(*legs, strict=True)]
+        hips, knees, ankles = (planes.take(points, joints, axis=0) for joints in by_kind)
+        joints = [joint for kind in by_kind for joint in kind]
+        return cls(joints, hips, knees, ankles, planes.take(turns, joints, axis=0))
+
+    @property
+    def bones(self) -> tuple[Planes, Planes]:
+        """The thighs and the shins."""
+        return planes.subtract(self.knees, self.hips), planes.subtract(self.ankles, self.knees)
+
+    def bent(self, rotations: Planes, bend: Planes, swing: Planes, foot_turns: Planes) -> Planes:
+        """The local `rotations` after the two turns of `two_bone_turns`, and a turn of each foot.
+
+        All three are along the world's axes.
+        """
+        # The foot has turned with the leg, which it must undo.
+        rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
+        turns = in_one_kernel(planes.concatenate(planes.concatenate(swing, bend), rest))
+        local = in_one_kernel(multiply(conjugate(self.turns), multiply(turns, self.turns)))
+        own, joints = materialize(rotations), range(len(rotations[0]))
+        rows = [self.joints.index(joint) if joint in self.joints else 0 for joint in joints]
+        is_solved = np.isin(joints, self.joints)[:, None]
+        return planes.where(is_solved, multiply(own, planes.take(local, rows, axis=0)), own)
+
+
+def feet_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Array:
+    """(feet, F) True while any part of a foot is planted. `points` are as for `_contact_labels`."""
+    feet = get_feet(rig)
+    if clip.known is not None:
+        is_known = known_to_root(clip.known, rig)[bone_joints(rig)[: len(points[0])]]
+        points = tuple(namespace(is_known, x).where(is_known, x, np.nan) for x in points)
+    labels = _contact_labels(clip, points, rig, up)
+    lasts = np.cumsum([len(foot) for foot in feet]) - 1
+    firsts = lasts - [len(foot) - 1 for foot in feet]
+    return (labels[firsts] + labels[lasts] > 0) & (clip.frames[None] < clip.length)
+
+
+def contact_weights(is_down: Array, clip: WorkingClip, blend_seconds: Scalar) -> Array:
+    """(feet, F): 1 while a foot is down and for a frame beyond, then easing to 0."""
+    xp, frames = namespace(is_down, clip.length), clip.frames[None]
+    before, after = planes.nearest_frames(is_down)
+    distance = hold_last_frame(xp.minimum(frames - before, after - frames), clip.length, 1)
+    nearness = 1 - (distance.astype(clip.dtype) - 1) / (blend_seconds * (clip.fps or 0))
+    nearness = xp.clip(nearness, 0, 1)
+    return materialize(nearness * nearness * (3 - 2 * nearness))
+
+
+def known_feet(clips: Sequence[WorkingClip], rig: Skeleton) -> Array | None:
+    """(1, F) where all the legs are whole in all `clips`, or None if nothing can be missing."""
+    known = [known_to_root(clip.known, rig) for clip in clips if clip.known is not None]
+    if not known:
+        return None
+    feet = [x[np.array(foot_joints(rig))] for x in known]
+    return namespace(feet).concatenate(feet).all(0, keepdims=True)

@@ -1,4 +1,4 @@
-"""A clip's positions: getting them, keeping them true, and checking their bones."""
+"""A clip's positions: getting them, deriving them again from rotations, and measuring bones."""
 
 import functools
 from collections.abc import Sequence
@@ -21,8 +21,6 @@ from mocax.rotations.encoding import Encoding
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.skeleton import Skeleton
-
-# --- A clip's positions from wherever they can be had: a stream that it carries, or its rotations.
 
 
 class Positions(NamedTuple):
@@ -93,7 +91,7 @@ def zero_unless(known: Array, vectors: Planes) -> Planes:
     return tuple(namespace(known, x).where(known, x, 0) for x in vectors)
 
 
-# --- Keeping a clip's positions true once its rotations have changed.
+# --- Deriving the positions again after the rotations have changed
 
 
 def turned_joints(clip: WorkingClip, turns: Planes, caller: str) -> WorkingClip:
@@ -110,10 +108,8 @@ def posed(clip: WorkingClip, caller: str) -> WorkingClip:
     """
     if not clip.positions:
         return clip
-    rig, centering = (
-        resolve.bones(clip.rig, caller),
-        resolve.centering(clip.position_centering, caller),
-    )
+    rig = resolve.bones(clip.rig, caller)
+    centering = resolve.centering(clip.position_centering, caller)
     return _posed(clip, rig, centering, centering_axis(clip))
 
 
@@ -136,7 +132,7 @@ def _posed(clip: WorkingClip, rig: Skeleton, centering: str, up: Axis | None) ->
     return clip.replace(**positions)
 
 
-# --- A glance at how long a concrete clip's bones are, to catch a wrong unit or order of joints.
+# --- Estimating a concrete clip's bone lengths, to catch a wrong unit or order of joints
 
 _SAMPLED_FRAMES = 9
 

@@ -21,88 +21,6 @@ from mocax.skeleton.limbs import Limb
 from mocax.skeleton.skeleton import EndSite, Skeleton
 from mocax.skeleton.tree import ancestors, find_joint
 
-# --- A skeleton made of some of another's joints.
-
-
-def nearest_parents(rig: Skeleton, joints: Sequence[int]) -> tuple[int, ...]:
-    """Each of `joints` hung from its nearest ancestor among them, or else from the first."""
-    place = {old: new for new, old in enumerate(joints)}
-    above = ((place[x] for x in ancestors(rig.parents, old) if x in place) for old in joints[1:])
-    return (-1, *(next(candidates, 0) for candidates in above))
-
-
-def is_rehung(rig: Skeleton, joints: Sequence[int]) -> np.ndarray:
-    """Which of `joints` get another parent than they had."""
-    parents = [joints[parent] if parent >= 0 else -1 for parent in nearest_parents(rig, joints)]
-    return np.not_equal(parents, [rig.parents[joint] for joint in joints])
-
-
-def subset(rig: Skeleton, joints: Sequence[int]) -> Skeleton:
-    """The rig of `joints`, in that order. The first is its root."""
-    place = {old: new for new, old in enumerate(joints)}
-    bones = kept_bones(rig, joints)
-    tips = [(node, bone - rig.num_joints) for node, bone in enumerate(bones) if bone not in place]
-    feet = [[place[x] for x in foot if x in place] for foot in rig.feet or () if foot[0] in place]
-    return rig.replace(
-        joint_names=_pick(rig.joint_names, joints),
-        parents=nearest_parents(rig, joints),
-        offsets=None if rig.offsets is None else _offsets(rig, joints),
-        end_sites=[EndSite(node, place[rig.end_sites[tip].joint]) for node, tip in tips],
-        end_site_offsets=rig.end_site_offsets[np.array([tip for _, tip in tips], int)],
-        euler_orders=_pick(rig.euler_orders, joints),
-        body_parts=_pick(rig.body_parts, joints),
-        feet=feet or None,
-        limbs=_kept_limbs(rig, [*joints, *(rig.num_joints + tip for _, tip in tips)]),
-        **_mirror_fields(rig, joints),
-    )
-
-
-def kept_bones(rig: Skeleton, joints: Sequence[int]) -> list[int]:
-    """`joints` and their end sites in node order. A tip stays behind the joint it followed."""
-    place = {old: new for new, old in enumerate(joints)}
-    bone_parents, rank, last = rig.bone_parents, {}, 0
-    for bone in rig.node_bones:
-        if bone in place:
-            last = place[bone]
-            rank[bone] = (last, 0)
-        elif bone >= rig.num_joints and bone_parents[bone] in place:
-            rank[bone] = (last, 1)
-    return sorted(rank, key=lambda bone: rank[bone])
-
-
-def _kept_limbs(rig: Skeleton, bones: Sequence[int]) -> list[Limb] | None:
-    """The limbs whose joints are all among `bones`, which list the new joints and end sites."""
-    place = {old: new for new, old in enumerate(bones) if new}
-    whole = [limb for limb in rig.limbs or () if place.keys() >= {*limb.joints}]
-    if rig.limbs is None:
-        return None
-    return [limb._replace(joints=tuple(place[x] for x in limb.joints)) for limb in whole]
-
-
-def _pick(values: Sequence[str] | None, joints: Sequence[int]) -> list[str] | None:
-    return None if values is None else [values[joint] for joint in joints]
-
-
-def _offsets(rig: Skeleton, joints: Sequence[int]) -> Array:
-    own, rows = rig.bone_offsets[: rig.num_joints], np.array(joints)
-    (rest,) = accumulate(rig.parents, (own,), planes.add)
-    spans = rest[rows] - rest[rows[list(nearest_parents(rig, joints))]]
-    is_new = is_rehung(rig, joints) & (np.arange(len(rows)) > 0)
-    return namespace(own).where(is_new[:, None], spans, own[rows])
-
-
-def _mirror_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:
-    place = {old: new for new, old in enumerate(joints)}
-    touched = [pair for pair in rig.lr_pairs if place.keys() & {*pair}]
-    # With one hand and not the other there is no mirror image, and `mirror` must say so.
-    if not all(place.get(joint) for pair in touched for joint in pair):
-        return {"lr_pairs": (), "reflections": None}
-    pairs = sorted(((place[left], place[right]) for left, right in touched), key=min)
-    return {"lr_pairs": pairs, "reflections": _pick(rig.reflections, joints)}
-
-
-# --- Keeping some of a clip's joints, each exactly where it was.
-
 M = TypeVar("M", MotionArrays, Scene)
 
 
@@ -157,12 +75,12 @@ def regraft(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
     """The clip of `joints`. Each hangs from its nearest ancestor, or else from the first."""
     clip, rig = filled(clip), clip.skeleton
     assert rig is not None
-    nodes = np.array(rig.bone_nodes)[kept_bones(rig, joints)]
+    nodes = np.array(rig.bone_nodes)[_kept_bones(rig, joints)]
     streams = {name: hold_last_frame(x, clip.length) for name, x in clip.streams.items()}
     for name in streams.keys() - {"root_pos"}:
         streams[name] = streams[name][:, nodes if name == "node_pos" else np.array(joints)]
     picked = clip.replace(**streams, **_kept_tracks_and_rig(clip, rig, joints))
-    if not is_rehung(rig, joints).any():
+    if not _has_new_parent(rig, joints).any():
         return picked
     work = enter(clip, resolve.encoding(clip))
     if work.joint_rot is not None:
@@ -182,11 +100,11 @@ def _kept_tracks_and_rig(
     rows = {"joint": list(joints)}
     if "foot" in spaces.values():
         # The feet are stated, since the names that are left may not tell them.
-        new_rig = subset(rig.replace(feet=get_feet(rig)), joints)
+        new_rig = _sub_skeleton(rig.replace(feet=get_feet(rig)), joints)
         new_rig = new_rig.replace(feet=new_rig.feet or [])
         rows["foot"] = [foot_joints(rig).index(joints[x]) for x in foot_joints(new_rig)]
     else:
-        new_rig = subset(rig, joints)
+        new_rig = _sub_skeleton(rig, joints)
 
     def kept(track: Track, space: str | None) -> Track:
         return track.map(lambda x: x[:, np.array(rows[space], int)]) if space else track
@@ -199,7 +117,7 @@ def _sources(work: WorkingClip, rig: Skeleton, joints: tuple[int, ...]) -> np.nd
     sources = np.zeros((len(joints), rig.num_joints), bool)
     lines = [{joint, *ancestors(rig.parents, joint)} for joint in joints]
     if work.joint_rot is not None:
-        for new, parent in enumerate(nearest_parents(rig, joints)):
+        for new, parent in enumerate(_nearest_parents(rig, joints)):
             sources[new, list(lines[new] ^ (lines[parent] if new else set()))] = True
     if joints[0] and work.position_centering in ("first", "skeleton"):
         sources[0, 0] = True
@@ -215,34 +133,33 @@ def _with_local_transforms(
     rig, encoding = work.skeleton, resolve.encoding(picked)
     assert rig and encoding and picked.skeleton and picked.joint_rot is not None
     turns, bones = _relative_transforms(work, rig, joints)
-    rehung = is_rehung(rig, joints)
+    is_moved = _has_new_parent(rig, joints)
     turned = encoding.encode_track(quaternion.start_positive(turns))
     picked = picked.replace(
-        joint_rot=_merged(rehung, nan_unless(turned, work.valid), picked.joint_rot)
+        joint_rot=_merged(is_moved, nan_unless(turned, work.valid), picked.joint_rot)
     )
-    if not rehung[1:].any():
+    if not is_moved[1:].any():
         return picked
     assert picked.skeleton is not None
     kept = picked.joint_trans
     if kept is None:
         offsets = bone_planes(picked.skeleton.bone_offsets[: len(joints)], bones[0])
         kept = planes.join(offsets).astype(picked.root_pos.dtype)
-    return picked.replace(joint_trans=_merged(np.r_[False, rehung[1:]], bones, kept))
+    return picked.replace(joint_trans=_merged(np.r_[False, is_moved[1:]], bones, kept))
 
 
 def _relative_transforms(
     work: WorkingClip, rig: Skeleton, joints: tuple[int, ...]
 ) -> tuple[Planes, Planes]:
     assert work.joint_rot is not None
-    above = np.array(joints)[list(nearest_parents(rig, joints))]
+    above = np.array(joints)[list(_nearest_parents(rig, joints))]
     world = accumulate(rig.parents, work.joint_rot, quaternion.multiply)
     points = pose(work, rig, ["joint_pos"])["joint_pos"]
     own, undo = planes.take(world, joints, 0), quaternion.conjugate(planes.take(world, above, 0))
     is_root = np.arange(len(joints))[:, None] == 0
     spans = planes.subtract(planes.take(points, joints, 0), planes.take(points, above, 0))
-    return planes.where(is_root, own, quaternion.multiply(undo, own)), quaternion.rotate(
-        undo, spans
-    )
+    turns = planes.where(is_root, own, quaternion.multiply(undo, own))
+    return turns, quaternion.rotate(undo, spans)
 
 
 def _merged(is_new: np.ndarray, new: Planes, old: Array) -> Array:
@@ -278,3 +195,84 @@ def _with_new_root(clip: MotionArrays, old: WorkingClip, root: int) -> MotionArr
     if clip.position_centering != "first":
         return clip
     return recentered(clip, root_start(old), resolve.up_axis(None, clip.skeleton, "up_axis"))
+
+
+# --- The skeleton of the selected joints
+
+
+def _nearest_parents(rig: Skeleton, joints: Sequence[int]) -> tuple[int, ...]:
+    """Each of `joints` hung from its nearest ancestor among them, or else from the first."""
+    place = {old: new for new, old in enumerate(joints)}
+    above = ((place[x] for x in ancestors(rig.parents, old) if x in place) for old in joints[1:])
+    return (-1, *(next(candidates, 0) for candidates in above))
+
+
+def _has_new_parent(rig: Skeleton, joints: Sequence[int]) -> np.ndarray:
+    """Which of `joints` get another parent than they had."""
+    parents = [joints[parent] if parent >= 0 else -1 for parent in _nearest_parents(rig, joints)]
+    return np.not_equal(parents, [rig.parents[joint] for joint in joints])
+
+
+def _sub_skeleton(rig: Skeleton, joints: Sequence[int]) -> Skeleton:
+    """The rig of `joints`, in that order. The first is its root."""
+    place = {old: new for new, old in enumerate(joints)}
+    bones = _kept_bones(rig, joints)
+    tips = [(node, bone - rig.num_joints) for node, bone in enumerate(bones) if bone not in place]
+    feet = [[place[x] for x in foot if x in place] for foot in rig.feet or () if foot[0] in place]
+    return rig.replace(
+        joint_names=_pick(rig.joint_names, joints),
+        parents=_nearest_parents(rig, joints),
+        offsets=None if rig.offsets is None else _offsets(rig, joints),
+        end_sites=[EndSite(node, place[rig.end_sites[tip].joint]) for node, tip in tips],
+        end_site_offsets=rig.end_site_offsets[np.array([tip for _, tip in tips], int)],
+        euler_orders=_pick(rig.euler_orders, joints),
+        body_parts=_pick(rig.body_parts, joints),
+        feet=feet or None,
+        limbs=_kept_limbs(rig, [*joints, *(rig.num_joints + tip for _, tip in tips)]),
+        **_mirror_fields(rig, joints),
+    )
+
+
+def _kept_bones(rig: Skeleton, joints: Sequence[int]) -> list[int]:
+    """`joints` and their end sites in node order. A tip stays behind the joint it followed."""
+    place = {old: new for new, old in enumerate(joints)}
+    bone_parents, rank, last = rig.bone_parents, {}, 0
+    for bone in rig.node_bones:
+        if bone in place:
+            last = place[bone]
+            rank[bone] = (last, 0)
+        elif bone >= rig.num_joints and bone_parents[bone] in place:
+            rank[bone] = (last, 1)
+    return sorted(rank, key=lambda bone: rank[bone])
+
+
+def _kept_limbs(rig: Skeleton, bones: Sequence[int]) -> list[Limb] | None:
+    """The limbs whose joints are all among `bones`, which list the new joints and end sites."""
+    if rig.limbs is None:
+        return None
+    # The new root can be in no limb.
+    place = {old: new for new, old in enumerate(bones) if new}
+    whole = [limb for limb in rig.limbs if place.keys() >= {*limb.joints}]
+    return [limb._replace(joints=tuple(place[x] for x in limb.joints)) for limb in whole]
+
+
+def _pick(values: Sequence[str] | None, joints: Sequence[int]) -> list[str] | None:
+    return None if values is None else [values[joint] for joint in joints]
+
+
+def _offsets(rig: Skeleton, joints: Sequence[int]) -> Array:
+    own, rows = rig.bone_offsets[: rig.num_joints], np.array(joints)
+    (rest,) = accumulate(rig.parents, (own,), planes.add)
+    spans = rest[rows] - rest[rows[list(_nearest_parents(rig, joints))]]
+    is_new = _has_new_parent(rig, joints) & (np.arange(len(rows)) > 0)
+    return namespace(own).where(is_new[:, None], spans, own[rows])
+
+
+def _mirror_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:
+    place = {old: new for new, old in enumerate(joints)}
+    touched = [pair for pair in rig.lr_pairs if place.keys() & {*pair}]
+    # With one hand and not the other there is no mirror image, and `mirror` must say so.
+    if not all(place.get(joint) for pair in touched for joint in pair):
+        return {"lr_pairs": (), "reflections": None}
+    pairs = sorted(((place[left], place[right]) for left, right in touched), key=min)
+    return {"lr_pairs": pairs, "reflections": _pick(rig.reflections, joints)}

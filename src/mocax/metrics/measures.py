@@ -6,19 +6,21 @@ not a perfect 0.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
-from mocax.base.arrays import Array, Scalar, as_float_array, jit_unless_numpy, namespace
+from mocax.base.arrays import Array, Flag, Scalar, as_float_array, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import FINITE, POSITIVE, check_scalar
+from mocax.base.pytree import rows_of
 from mocax.features.derive import Derivation, Vectors, difference
 from mocax.kinematics.contacts import groundedness
-from mocax.metrics.means import Sum, over_everyone, require_motion
+from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.scene import Motion, Scene, clips_of, is_batch, per_person
 from mocax.motion.working import nan_unless
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
@@ -28,6 +30,24 @@ from mocax.skeleton.skeleton import Skeleton
 
 # In leg lengths: about 4.5 cm for an adult.
 _SKATING_HEIGHT = 0.05
+
+
+T = TypeVar("T")
+
+
+class Sum(NamedTuple):
+    """Each person's part of a weighted mean, and whether anything was left out of it."""
+
+    total: Array
+    weight: Array
+    has_gaps: Flag
+
+    def mean(self, *, has_people: bool, pooled: bool) -> Array:
+        """It is 0 if there is nothing to measure, but NaN if that is because of gaps."""
+        xp, axes = namespace(self), None if pooled else (-1,) * has_people
+        weight = xp.sum(self.weight, axis=axes)
+        mean = xp.sum(self.total, axis=axes) / xp.where(weight > 0, weight, 1)
+        return nan_unless(mean, (weight > 0) | ~xp.any(self.has_gaps, axis=axes))
 
 
 def foot_sliding(clip: Motion, *, contacts: Any = None, pooled: bool = False) -> Array:
@@ -126,7 +146,7 @@ def floor_penetration(clip: Motion, *, floor: Scalar = 0.0, pooled: bool = False
         >>> bool(mocax.floor_penetration(clip, floor=0.1) > 0)
         True
     """
-    require_motion(clip, "floor_penetration")
+    _require_motion(clip, "floor_penetration")
     rig, up = _upright(clip, "floor_penetration")
     (floor, valid), joints = check_scalar("floor", floor, FINITE), tuple(supporting_joints(rig))
     return nan_unless(_mean(lambda x: _penetration(x, floor, joints, up), clip, pooled), valid)
@@ -154,7 +174,7 @@ def bone_length_drift(clip: Motion, *, pooled: bool = False) -> Array:
         >>> round(float(mocax.bone_length_drift(clip)), 4)
         0.0
     """
-    require_motion(clip, "bone_length_drift")
+    _require_motion(clip, "bone_length_drift")
     return _mean(_drift, clip, pooled)
 
 
@@ -269,7 +289,37 @@ def _upright(clip: Motion, caller: str) -> tuple[Skeleton, Axis]:
 
 
 def _rate(clip: Motion, caller: str) -> float:
-    require_motion(clip, caller)
+    _require_motion(clip, caller)
     if clip.fps is None:
         raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
     return clip.fps
+
+
+# --- Measuring each person of a clip, a scene or a batch
+
+
+def _require_motion(motion: object, caller: str) -> None:
+    if not isinstance(motion, MotionArrays | Scene):
+        raise TypeError(
+            f"{caller} takes a clip, a scene or a batch of them, got {type(motion).__name__}; "
+            "mocax.from_keypoints makes a clip of an array"
+        )
+
+
+def over_everyone(fn: Callable[..., T], motion: Motion, *arguments: Any) -> T:
+    """`fn(clip, *arguments)` for each person. The batch's axis comes first, then the people's."""
+
+    def checked(person: MotionArrays, *own: Any) -> T:
+        # Checks concrete rotations, which can no longer be seen once the call is traced.
+        posing_encoding(person)
+        return fn(person, *own)
+
+    def of_sample(sample: Motion, *own: Any) -> T:
+        return per_person(checked, sample, *own)
+
+    if not is_batch(motion):
+        return of_sample(motion, *arguments)
+    if (xp := namespace(motion, arguments)) is not jax.numpy:
+        rows = [of_sample(*row) for row in rows_of((motion, *arguments))]
+        return jax.tree.map(lambda *x: xp.stack(x), *rows)
+    return jax.vmap(of_sample)(motion, *arguments)

@@ -1,4 +1,8 @@
-"""What `fit_rotations` works out about a rig before it solves for a pose."""
+"""What `fit_rotations` works out from a rig alone: a T-pose, and an order in which to solve it.
+
+A plan reads only static fields, since the bones may be traced. The *body frame* has X to the left,
+Y up and Z forward.
+"""
 
 import dataclasses
 import functools
@@ -11,6 +15,7 @@ from mocax.base.backend import columns, fold, materialize, stored
 from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import shortest_arc, without
+from mocax.skeleton.axes import FORWARD, LEFT, UP
 from mocax.skeleton.landmarks import limb_chains, parts_of
 from mocax.skeleton.parts import LIMBS, Body, unit
 from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of
@@ -32,30 +37,7 @@ class Branch(NamedTuple):
     is_leg: bool
 
 
-def _limb_branches(rig: Skeleton) -> tuple[Branch, ...]:
-    """The left and the right leg, then the arms, as far as the rig has them."""
-    branches: list[Branch] = []
-    for chain in (chain for sides in limb_chains(rig) for chain in sides):
-        limb = next((x for x in limbs_of(rig) if {*x.joints} <= {*chain}), None)
-        is_leg = (limb.kind if limb else parts_of(rig)[chain[0]]).endswith("leg")
-        hinge = list(limb.joints) if limb else []
-        if any(rig.parents[x.chain[0]] == chain[0] for x in branches):
-            # A shoulder from which a hip hangs must turn with the trunk, and not with the arm.
-            hinge = []
-        branches.append(Branch(chain, hinge, is_leg))
-    return tuple(branches)
-
-
-# --- What `fit_rotations` knows of a rig before it sees a number: limbs, a T-pose, an order of
-# work.
-#
-# Only static fields are read, since the bones may be traced. The *body frame* has X to the left, Y
-# up and Z forward.
-
-LEFT, UP, FORWARD = np.eye(3)
-
-
-class Stage(NamedTuple):
+class FitStage(NamedTuple):
     """K joints that are fitted together, after all their parents. Each array has an entry a joint.
 
     A bone is named by the vertex that it leads to. The root, which has none, stands for no bone.
@@ -65,7 +47,7 @@ class Stage(NamedTuple):
         places: For each vertex of the rig, its place among the K, or -1.
         joints: Their indices. Those of a smaller stage repeat, so that all stages have one shape.
         parents: Their parents. The root is its own.
-        is_steadied: Whether the twist is carried from frame to frame, as it is outside the trunk.
+        is_smoothed: Whether the twist is carried from frame to frame, as it is outside the trunk.
         bends_forward: 1 for a shoulder, -1 for a hip, and 0 for other joints.
         upper: The first bone of the upper arm or the thigh.
         lower_start: The first bone of the forearm or the shin.
@@ -77,7 +59,7 @@ class Stage(NamedTuple):
     places: np.ndarray
     joints: np.ndarray
     parents: np.ndarray
-    is_steadied: np.ndarray
+    is_smoothed: np.ndarray
     bends_forward: np.ndarray
     upper: np.ndarray
     lower_start: np.ndarray
@@ -86,7 +68,7 @@ class Stage(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Plan:
+class FitPlan:
     """A rig's vertices, which are its joints and then any end sites whose positions are known.
 
     Attributes:
@@ -149,7 +131,7 @@ class Plan:
         return np.concatenate([children, np.where(children > 0, self.main_child[children], 0)])
 
     @functools.cached_property
-    def witnesses(self) -> np.ndarray:
+    def bones_showing_rotation(self) -> np.ndarray:
         """(N, V) the bones that show each joint's rotation. Spare places hold 0."""
         rows = [[x for x in children if x not in self.controls] for children in self.children]
         for joint, limb in self.hinges.items():
@@ -162,7 +144,7 @@ class Plan:
         return ~np.isin(self.parts, (*LIMBS, "head")) | np.less(self.parents, 0)
 
     @functools.cached_property
-    def stages(self) -> Stage:
+    def stages(self) -> FitStage:
         """All the stages, along a first axis. Twists cost more, so they wait for one another."""
         groups, ready = [], [0]
         while ready:
@@ -171,7 +153,7 @@ class Plan:
             below = [x for joint in groups[-1] for x in self.children[joint] if self.children[x]]
             ready = [joint for joint in ready if joint not in groups[-1]] + below
         stages = [self._stage(joints, max(map(len, groups))) for joints in groups]
-        return Stage(*(np.array(column, np.int32) for column in zip(*stages, strict=True)))
+        return FitStage(*(np.array(column, np.int32) for column in zip(*stages, strict=True)))
 
     def _stage(self, joints: list[int], width: int) -> tuple[Any, ...]:
         places = [joints.index(x) if x in joints else -1 for x in range(len(self.parents))]
@@ -179,10 +161,8 @@ class Plan:
         return self.is_fork[joints[0]] or joints[0] in self.hinges, places, *zip(*rows, strict=True)
 
     def _stage_row(self, joint: int) -> tuple[int, ...]:
-        row, limb = (
-            (joint, max(self.parents[joint], 0), not self.is_trunk[joint]),
-            self.hinges.get(joint),
-        )
+        row = joint, max(self.parents[joint], 0), not self.is_trunk[joint]
+        limb = self.hinges.get(joint)
         if limb is None:
             return *row, 0, 0, 0, 0, 0
         upper, lower, foot = self.main_child[limb.hinge]
@@ -232,7 +212,7 @@ def _padded(columns: list[list[int]]) -> np.ndarray:
     return np.array([[*x, *[0] * height][:height] for x in columns]).T
 
 
-def plan_for(rig: Skeleton, num_vertices: int) -> Plan:
+def plan_for(rig: Skeleton, num_vertices: int) -> FitPlan:
     """The plan for the first `num_vertices` bones of `rig`."""
     # Without its bones a skeleton is a key that holds nothing traced.
     bare = rig._unchecked_replace(offsets=None, end_site_offsets=np.zeros((len(rig.end_sites), 3)))
@@ -240,12 +220,12 @@ def plan_for(rig: Skeleton, num_vertices: int) -> Plan:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(rig: Skeleton, num_vertices: int) -> Plan:
+def _plan(rig: Skeleton, num_vertices: int) -> FitPlan:
     parents, parts, paired = rig.bone_parents[:num_vertices], parts_of(rig), sides_of(rig.lr_pairs)
     joints = [*range(rig.num_joints), *parents[rig.num_joints :]]
     sides = [paired.get(joint) or parts[joint].split("_")[0] for joint in joints]
     body = Body(rig.joint_names, rig.parents)
-    return Plan(
+    return FitPlan(
         rig.num_joints,
         parents,
         tuple(parts[joint] for joint in joints),
@@ -256,13 +236,27 @@ def _plan(rig: Skeleton, num_vertices: int) -> Plan:
     )
 
 
-# --- How a rig with any rest pose stands in a T-pose, which is where `fit_rotations` starts.
+def _limb_branches(rig: Skeleton) -> tuple[Branch, ...]:
+    """The left and the right leg, then the arms, as far as the rig has them."""
+    branches: list[Branch] = []
+    for chain in (chain for sides in limb_chains(rig) for chain in sides):
+        limb = next((x for x in limbs_of(rig) if {*x.joints} <= {*chain}), None)
+        is_leg = (limb.kind if limb else parts_of(rig)[chain[0]]).endswith("leg")
+        hinge = list(limb.joints) if limb else []
+        if any(rig.parents[x.chain[0]] == chain[0] for x in branches):
+            # A shoulder from which a hip hangs must turn with the trunk, and not with the arm.
+            hinge = []
+        branches.append(Branch(chain, hinge, is_leg))
+    return tuple(branches)
+
+
+# --- Standing a rig with any rest pose in a T-pose
 
 # A bone is in its place, and is left there, if its cosine with the T-pose's is above this.
 _IN_PLACE = 0.5
 
 
-def stance(plan: Plan, rest: Planes) -> Planes:
+def t_pose_rotations(plan: FitPlan, rest: Planes) -> Planes:
     """(V, 1) each joint's rotation, in the body frame, when the rig stands in a T-pose.
 
     Some rigs rest with their legs folded up along the spine, or with every bone along one axis.
@@ -302,13 +296,13 @@ def _turned_into_place(
     return stored(planes.where(cosine < planes.per_row(least, cosine), turned, start))
 
 
-def _nearest(plan: Plan, vertex: int, girdles: list[int]) -> int:
+def _nearest(plan: FitPlan, vertex: int, girdles: list[int]) -> int:
     """Which of the pelvis and the chest `vertex` hangs from."""
     above = [vertex, *ancestors(plan.parents, vertex)]
     return next((girdles.index(joint) for joint in above if joint in girdles), 0)
 
 
-def _turned_joints(plan: Plan, girdles: list[int]) -> tuple[np.ndarray, np.ndarray, list[int]]:
+def _turned_joints(plan: FitPlan, girdles: list[int]) -> tuple[np.ndarray, np.ndarray, list[int]]:
     """How each vertex gets its rotation in the T-pose.
 
     Returns:
@@ -331,7 +325,7 @@ def _turned_joints(plan: Plan, girdles: list[int]) -> tuple[np.ndarray, np.ndarr
     return least, tops, sources
 
 
-def _girdle_frames(plan: Plan, pairs: list[tuple[Branch, Branch]], rest: Planes) -> Planes:
+def _girdle_frames(plan: FitPlan, pairs: list[tuple[Branch, Branch]], rest: Planes) -> Planes:
     """The rotations of the pelvis and the chest: those that take a rig's axes to the body's."""
     gaps, rises = np.zeros((2, len(pairs), len(plan.parents))), np.zeros((len(pairs), len(rest[0])))
     for row, (left, right) in enumerate(pairs):
@@ -350,7 +344,7 @@ def _girdle_frames(plan: Plan, pairs: list[tuple[Branch, Branch]], rest: Planes)
     return quaternion.conjugate(encoding.sixd_to_quat((*leftward, *upward)))
 
 
-def _midline(plan: Plan, girdle: int) -> list[int]:
+def _midline(plan: FitPlan, girdle: int) -> list[int]:
     """The bones that lead up from the pelvis or the chest, or else the one that leads to it."""
     bones = [girdle]
     while (child := plan.main_child[bones[-1]]) and not plan.sides[child] and len(bones) < 4:

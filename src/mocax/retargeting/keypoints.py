@@ -1,6 +1,8 @@
-"""Putting a clip on a keypoint rig, such as COCO's or Human3.6M's."""
+"""Putting a clip on a keypoint rig, such as COCO's or Human3.6M's.
 
-import dataclasses
+Both rigs are described in landmarks: names such as "left_knee" for places on a human body.
+"""
+
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -17,11 +19,11 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, clips_of, is_batch, per_person
 from mocax.motion.tracks import CONFIDENCE, KINDS, Track
 from mocax.motion.working import WorkingClip, bone_joints, enter, filled, nan_unless
-from mocax.rigging.humanoid import SIDES, Humanoid, NotHumanoidError, find_humanoid
+from mocax.rigging.humanoid import Humanoid, NotHumanoidError, find_humanoid
 from mocax.rigging.infer import observed_body
 from mocax.rigging.posture import at_rest
 from mocax.rotations import planes
-from mocax.skeleton.compare import HIERARCHY, require_same
+from mocax.skeleton.compare import HIERARCHY, require_same_fields
 from mocax.skeleton.landmarks import get_feet
 from mocax.skeleton.parts import Body
 from mocax.skeleton.ready import (
@@ -33,149 +35,12 @@ from mocax.skeleton.ready import (
     smpl_skeleton,
 )
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
+from mocax.skeleton.symmetry import SIDES
 from mocax.skeleton.tree import find_joint, name_without_side, named_side
-
-# --- Work out which of a rig's points make each joint of a keypoint rig.
-#
-# Both rigs are described in landmarks: names such as "left_knee" for places on a human body.
 
 # A joint is the mean of these points of the source, which index its `bone_parents`. A point may be
 # listed twice, for more weight. With none, the joint is missing.
 Mean: TypeAlias = tuple[int, ...]
-
-# What rigs call a landmark, where that differs. Sides are left out.
-_LANDMARK_OF = {
-    "spine_base": "pelvis",
-    "hip_center": "pelvis",
-    "spine_mid": "spine",
-    "spine_shoulder": "neck",
-    "shoulder_center": "neck",
-    "thorax": "neck",
-    "upper_neck": "head_base",
-    "foot": "big_toe",
-    "foot_index": "big_toe",
-}
-# Where a landmark is taken from if the source lacks it: between two others.
-_BETWEEN = {
-    "pelvis": ("left_hip", "right_hip"),
-    "neck": ("left_shoulder", "right_shoulder"),
-    "spine": ("pelvis", "neck"),
-}
-# A rig's own ways to some of its joints, best first. Human3.6M's "nose" and "head" are the two ends
-# of a skeleton's head bone, and lifters put the latter between COCO's eyes.
-_HUMAN36M: Mapping[str, Sequence[Sequence[str]]] = {
-    "thorax": [("neck_base",), ("neck",)],
-    "nose": [("nose",), ("head_base",)],
-    "head": [("head",), ("left_eye", "right_eye")],
-}
-_KINECT = {"Head": [("head_base", "head"), ("head_base",), ("head",)]}
-
-_LIMB_ENDS = {"hip": "hip", "thigh": "knee", "shin": "ankle", "foot": "big_toe"}
-_LIMB_ENDS |= {"collar": "shoulder", "upper_arm": "elbow", "forearm": "wrist", "hand": "hand"}
-_LIMB_ENDS |= {"middle": "hand_tip", "thumb": "thumb"}
-# MediaPipe's points on the fingers are knuckles.
-_KNUCKLES = {"index": "index", "little": "pinky"}
-_LIMB_JOINTS = {
-    f"{side}_{x}" for side in SIDES for x in ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
-}
-
-
-def named_landmarks(rig: Skeleton) -> dict[str, int] | None:
-    """Return the joint at each landmark of a keypoint rig, or None if it is another kind of rig."""
-    landmarks = {name: joint for joint, name in enumerate(_landmark_names(rig.joint_names))}
-    is_larger_rig = rig.offsets is None and landmarks.keys() >= _LIMB_JOINTS
-    return landmarks if is_larger_rig or {*rig.joint_names} <= _keypoint_names() else None
-
-
-def humanoid_landmarks(rig: Skeleton, body: Body) -> dict[str, int]:
-    """Return the joint or end site at each landmark that a humanoid's skeleton shows."""
-    human = find_humanoid(rig, body)
-    landmarks = _face(body) | _head(human, body)
-    for side in SIDES:
-        for part, name in _LIMB_ENDS.items():
-            if (end := human.ends.get(f"{side}_{part}")) is not None:
-                landmarks[f"{side}_{name}"] = end
-        for part, name in _KNUCKLES.items():
-            if finger := human.chains.get(f"{side}_{part}"):
-                landmarks[f"{side}_{name}"] = finger[0]
-    return landmarks
-
-
-def plan_joints(
-    landmarks: Mapping[str, int], source: Skeleton, target: Skeleton, given: Mapping[Any, Any]
-) -> tuple[Mean, ...]:
-    """Return the points of `source` for each joint of `target`. `given` overrides some."""
-    names = target.joint_names
-    own = _HUMAN36M if "thorax" in names else _KINECT
-    means = [
-        _first_mean(own.get(name, [(landmark,)]), landmarks)
-        for name, landmark in zip(names, _landmark_names(names), strict=True)
-    ]
-    for joint, points in given.items():
-        listed = points if isinstance(points, list | tuple) else [points]
-        means[find_joint(joint, names)] = tuple(
-            find_joint(x, source.joint_names) for x in listed if x is not None
-        )
-    return tuple(means)
-
-
-def _first_mean(ways: Sequence[Sequence[str]], landmarks: Mapping[str, int]) -> Mean:
-    return next((mean for way in ways if (mean := _mean(way, landmarks))), ())
-
-
-def _mean(names: Sequence[str], landmarks: Mapping[str, int]) -> Mean:
-    """The points whose mean is that of the landmarks `names`, or none if any cannot be had."""
-    if not names:
-        return ()
-    parts = [
-        (landmarks[x],) if x in landmarks else _mean(_BETWEEN.get(x, ()), landmarks) for x in names
-    ]
-    longest = max(map(len, parts))
-    return sum((part * (longest // len(part)) for part in parts), ()) if all(parts) else ()
-
-
-def _landmark_names(joint_names: Sequence[str]) -> list[str]:
-    landmarks = []
-    for name in joint_names:
-        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_")
-        side = [word for word in words if word in SIDES]
-        rest = "_".join(word for word in words if word not in SIDES)
-        landmarks.append("_".join([*side, _LANDMARK_OF.get(rest, rest)]))
-    # Kinect v2 has a joint above the one between the shoulders, which others call the neck.
-    if "SpineShoulder" in joint_names and "Neck" in joint_names:
-        landmarks[joint_names.index("Neck")] = "neck_base"
-    return landmarks
-
-
-@functools.cache
-def _keypoint_names() -> frozenset[str]:
-    entries = " ".join((*ESTIMATOR_JOINTS.values(), *KINECT_JOINTS.values())).split()
-    return frozenset(entry.partition(":")[0] for entry in entries)
-
-
-def _head(human: Humanoid, body: Body) -> dict[str, int]:
-    """Both ends of the head bone, and the base of the neck."""
-    starts = {f"{x}_base": human.chains[x][0] for x in ("neck", "head") if x in human.chains}
-    if "head_base" not in starts:
-        return starts
-    head, count = starts["head_base"], len(body.names)
-    # An end site, or a joint that is named as the tip, and not an eye or the jaw.
-    tips = [x for x in body.children[head] if x >= count or "head" in body.bare_names[x].lower()]
-    tips = [x for x in tips if body.lengths[x] > 0]
-    return starts | {"head": tips[0]} if tips else starts
-
-
-def _face(body: Body) -> dict[str, int]:
-    """The joints that are named as the nose, an eye or an ear."""
-    face = {}
-    for joint, name in enumerate(body.bare_names):
-        word, side = name_without_side(name).removesuffix("smplhf"), named_side(name)
-        if word in (("eye", "ear") if side else ("nose",)):
-            face[f"{side}_{word}" if side else word] = joint
-    return face
-
-
-# --- Putting a clip on a keypoint rig, such as COCO's or Human3.6M's.
 
 M = TypeVar("M", MotionArrays, Scene)
 
@@ -248,15 +113,18 @@ class Converter:
         landmarks = _landmarks(rig, sample)
         if sample and not _shows_tips(sample):
             landmarks = {name: x for name, x in landmarks.items() if x < rig.num_joints}
-        means = plan_joints(landmarks, rig, target, joints or {})
+        means = _sources_of_joints(landmarks, rig, target, joints or {})
         self.skeleton = _with_axes_of(rig, target)
-        self._names = (*rig.joint_names, *(f"{rig.joint_names[x]} tip" for _, x in rig.end_sites))
-        self._plan = _Plan(tuple(getattr(rig, x) for x in HIERARCHY), means, target)
+        # Only the hierarchy is kept, since the bones may be traced.
+        self._source, self._target = jax.tree.map(lambda _: None, rig), target
+        self._means = means
 
     @property
     def joint_map(self) -> dict[str, list[str]]:
         """The source joints that make each keypoint, by name. A missing keypoint has none."""
-        sources = ([*dict.fromkeys(self._names[x] for x in mean)] for mean in self._plan.means)
+        names = self._source.joint_names
+        names += tuple(f"{names[site.joint]} tip" for site in self._source.end_sites)
+        sources = ([*dict.fromkeys(names[x] for x in mean)] for mean in self._means)
         return dict(zip(self.skeleton.joint_names, sources, strict=True))
 
     def __call__(self, clip: M) -> M:
@@ -272,20 +140,12 @@ class Converter:
             ValueError: If the clip is not of the source rig.
         """
         rig = resolve.rig(clips_of(clip).skeleton, "convert")
-        for field, expected in zip(HIERARCHY, self._plan.hierarchy, strict=True):
-            values = {"this converter's source": expected, "the clip": getattr(rig, field)}
-            require_same(f"this is a clip of another rig: {field}", values)
+        rigs = {"this converter's source": self._source, "the clip": rig}
+        require_same_fields(rigs, HIERARCHY, "this is a clip of another rig: ")
         if is_batch(clip):
             return jax.vmap(self)(clip)
-        one = functools.partial(_converted, plan=self._plan)
+        one = functools.partial(_converted, means=self._means, target=self._target)
         return clip.with_people(per_person(one, clip)) if isinstance(clip, Scene) else one(clip)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Plan:
-    hierarchy: tuple[Any, ...]
-    means: tuple[Mean, ...]
-    target: Skeleton
 
 
 def keypoint_rig(to: str | Skeleton, keyword: str = "to") -> Skeleton:
@@ -293,7 +153,7 @@ def keypoint_rig(to: str | Skeleton, keyword: str = "to") -> Skeleton:
     if isinstance(to, str):
         check_choice(keyword, to, KEYPOINT_RIGS)
         return ready_skeleton(to)
-    if require_skeleton(to, keyword).end_sites or _is_smpl(to) or named_landmarks(to) is None:
+    if require_skeleton(to, keyword).end_sites or _is_smpl(to) or _named_landmarks(to) is None:
         raise ValueError(
             f"{keyword} must be a keypoint rig, with the joint names of any of {KEYPOINT_RIGS}; "
             "for a rig with bones, use mocax.retarget"
@@ -315,8 +175,8 @@ def _is_smpl(rig: Skeleton) -> bool:
 
 def _landmarks(rig: Skeleton, sample: MotionArrays | None) -> dict[str, int]:
     if known := _ready_stand_in(rig):
-        return humanoid_landmarks(known, at_rest(known))
-    if named := named_landmarks(rig):
+        return _humanoid_landmarks(known, at_rest(known))
+    if named := _named_landmarks(rig):
         return named
     if is_traced(rig if rig.offsets is not None else sample):
         raise ValueError(
@@ -326,7 +186,7 @@ def _landmarks(rig: Skeleton, sample: MotionArrays | None) -> dict[str, int]:
     is_posed = rig.offsets is None and sample is not None and sample.dims == 3
     body = observed_body(sample) if sample and is_posed else None
     try:
-        return humanoid_landmarks(rig, body or at_rest(rig))
+        return _humanoid_landmarks(rig, body or at_rest(rig))
     except NotHumanoidError as error:
         raise ValueError(f"only a humanoid has keypoints, and this rig is none: {error}") from None
 
@@ -344,19 +204,19 @@ def _with_axes_of(source: Skeleton, target: Skeleton) -> Skeleton:
     return target.replace(**axes, reflections=None)
 
 
-@jit_unless_numpy("plan")
-def _converted(clip: MotionArrays, plan: _Plan) -> MotionArrays:
+@jit_unless_numpy("means", "target")
+def _converted(clip: MotionArrays, means: tuple[Mean, ...], target: Skeleton) -> MotionArrays:
     source = clip.skeleton
     assert source is not None
-    points, known = _world_points(clip, source, plan.means)
+    points, known = _world_points(clip, source, means)
     dtype = clip.streams.get("joint_pos", clip.root_pos).dtype
-    positions = _averaged(points, plan.means).astype(dtype)
-    joints = [tuple(bone_joints(source)[list(mean)]) for mean in plan.means]
-    tracks = {x: _carried(y, joints, source, plan.target) for x, y in clip.tracks.items()}
-    if known is not None or not all(plan.means):
-        tracks[CONFIDENCE] = _confidence(clip, known, plan.means, joints)
+    positions = _averaged(points, means).astype(dtype)
+    joints = [tuple(bone_joints(source)[list(mean)]) for mean in means]
+    tracks = {x: _converted_track(y, joints, source, target) for x, y in clip.tracks.items()}
+    if known is not None or not all(means):
+        tracks[CONFIDENCE] = _confidence(clip, known, means, joints)
     streams = dict.fromkeys(clip.streams) | {"root_pos": positions[:, 0], "joint_pos": positions}
-    rig = _with_axes_of(source, plan.target)
+    rig = _with_axes_of(source, target)
     return filled(clip.replace(**streams, tracks=tracks, skeleton=rig, position_centering="world"))
 
 
@@ -410,9 +270,9 @@ def _averaged(values: Array, means: Sequence[Mean]) -> Array:
     return rows[:, :, 0] + (rows - rows[:, :, :1]).mean(axis=2)
 
 
-def _only_where_had(values: Array, means: Sequence[Mean]) -> Array:
-    is_had = np.array([bool(mean) for mean in means]).reshape(1, -1, *[1] * (values.ndim - 2))
-    return namespace(values).where(is_had, values, np.zeros((), values.dtype))
+def _zero_where_missing(values: Array, means: Sequence[Mean]) -> Array:
+    has_source = np.array([bool(mean) for mean in means]).reshape(1, -1, *[1] * (values.ndim - 2))
+    return namespace(values).where(has_source, values, np.zeros((), values.dtype))
 
 
 def _confidence(
@@ -425,10 +285,12 @@ def _confidence(
     else:
         least = _rows(clip.track(CONFIDENCE), joints).min(axis=2)
         scores = xp.where(_rows(known, means).all(axis=2), least, 0)
-    return Track(_only_where_had(scores, means), "joint")
+    return Track(_zero_where_missing(scores, means), "joint")
 
 
-def _carried(track: Track, joints: Sequence[Mean], source: Skeleton, target: Skeleton) -> Track:
+def _converted_track(
+    track: Track, joints: Sequence[Mean], source: Skeleton, target: Skeleton
+) -> Track:
     """A track with a row for each new joint or foot, if it has rows."""
     space = KINDS[track.kind].rows
     if space == "foot":
@@ -436,10 +298,10 @@ def _carried(track: Track, joints: Sequence[Mean], source: Skeleton, target: Ske
     if space is None:
         return track
     if track.is_float:
-        return track.map(lambda values: _only_where_had(_averaged(values, joints), joints))
+        return track.map(lambda values: _zero_where_missing(_averaged(values, joints), joints))
     rows: Any = _rows(track.values, joints)
     picked = rows.all(axis=2) if rows.dtype == bool else rows[:, :, 0]
-    return track.map(lambda _: _only_where_had(picked, joints))
+    return track.map(lambda _: _zero_where_missing(picked, joints))
 
 
 def _foot_rows(source: Skeleton, target: Skeleton) -> np.ndarray:
@@ -448,10 +310,139 @@ def _foot_rows(source: Skeleton, target: Skeleton) -> np.ndarray:
     if len(old) < len(new):
         raise ValueError("a foot track needs two feet; drop it with clip.without_tracks")
     starts = (0, len(old[0]))
-    return np.array(
-        [
-            starts[i] + min(x, len(old[i]) - 1)
-            for i, foot in enumerate(new)
-            for x in range(len(foot))
-        ]
-    )
+    rows = [(side, place) for side, foot in enumerate(new) for place in range(len(foot))]
+    return np.array([starts[side] + min(place, len(old[side]) - 1) for side, place in rows])
+
+
+# --- Which of the source's points make each keypoint
+
+# What rigs call a landmark, where that differs. Sides are left out.
+_LANDMARK_OF = {
+    "spine_base": "pelvis",
+    "hip_center": "pelvis",
+    "spine_mid": "spine",
+    "spine_shoulder": "neck",
+    "shoulder_center": "neck",
+    "thorax": "neck",
+    "upper_neck": "head_base",
+    "foot": "big_toe",
+    "foot_index": "big_toe",
+}
+# Where a landmark is taken from if the source lacks it: between two others.
+_BETWEEN = {
+    "pelvis": ("left_hip", "right_hip"),
+    "neck": ("left_shoulder", "right_shoulder"),
+    "spine": ("pelvis", "neck"),
+}
+# A rig's own ways to some of its joints, best first. Human3.6M's "nose" and "head" are the two ends
+# of a skeleton's head bone, and lifters put the latter between COCO's eyes.
+_HUMAN36M: Mapping[str, Sequence[Sequence[str]]] = {
+    "thorax": [("neck_base",), ("neck",)],
+    "nose": [("nose",), ("head_base",)],
+    "head": [("head",), ("left_eye", "right_eye")],
+}
+_KINECT = {"Head": [("head_base", "head"), ("head_base",), ("head",)]}
+
+_LIMB_ENDS = {"hip": "hip", "thigh": "knee", "shin": "ankle", "foot": "big_toe"}
+_LIMB_ENDS |= {"collar": "shoulder", "upper_arm": "elbow", "forearm": "wrist", "hand": "hand"}
+_LIMB_ENDS |= {"middle": "hand_tip", "thumb": "thumb"}
+# MediaPipe's points on the fingers are knuckles.
+_KNUCKLES = {"index": "index", "little": "pinky"}
+_LIMB_JOINTS = {
+    f"{side}_{x}" for side in SIDES for x in ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
+}
+
+
+def _named_landmarks(rig: Skeleton) -> dict[str, int] | None:
+    """Return the joint at each landmark of a keypoint rig, or None if it is another kind of rig."""
+    landmarks = {name: joint for joint, name in enumerate(_landmark_names(rig.joint_names))}
+    is_larger_rig = rig.offsets is None and landmarks.keys() >= _LIMB_JOINTS
+    return landmarks if is_larger_rig or {*rig.joint_names} <= _keypoint_names() else None
+
+
+def _humanoid_landmarks(rig: Skeleton, body: Body) -> dict[str, int]:
+    """Return the joint or end site at each landmark that a humanoid's skeleton shows."""
+    human = find_humanoid(rig, body)
+    landmarks = _face(body) | _head(human, body)
+    for side in SIDES:
+        for part, name in _LIMB_ENDS.items():
+            if (end := human.ends.get(f"{side}_{part}")) is not None:
+                landmarks[f"{side}_{name}"] = end
+        for part, name in _KNUCKLES.items():
+            if finger := human.chains.get(f"{side}_{part}"):
+                landmarks[f"{side}_{name}"] = finger[0]
+    return landmarks
+
+
+def _sources_of_joints(
+    landmarks: Mapping[str, int], source: Skeleton, target: Skeleton, given: Mapping[Any, Any]
+) -> tuple[Mean, ...]:
+    """Return the points of `source` for each joint of `target`. `given` overrides some."""
+    names = target.joint_names
+    own = _HUMAN36M if "thorax" in names else _KINECT
+    means = [
+        _first_mean(own.get(name, [(landmark,)]), landmarks)
+        for name, landmark in zip(names, _landmark_names(names), strict=True)
+    ]
+    for joint, points in given.items():
+        listed = points if isinstance(points, list | tuple) else [points]
+        means[find_joint(joint, names)] = tuple(
+            find_joint(x, source.joint_names) for x in listed if x is not None
+        )
+    return tuple(means)
+
+
+def _first_mean(ways: Sequence[Sequence[str]], landmarks: Mapping[str, int]) -> Mean:
+    return next((mean for way in ways if (mean := _mean(way, landmarks))), ())
+
+
+def _mean(names: Sequence[str], landmarks: Mapping[str, int]) -> Mean:
+    """The points whose mean is that of the landmarks `names`, or none if any cannot be had."""
+    if not names:
+        return ()
+    parts = [
+        (landmarks[x],) if x in landmarks else _mean(_BETWEEN.get(x, ()), landmarks) for x in names
+    ]
+    longest = max(map(len, parts))
+    return sum((part * (longest // len(part)) for part in parts), ()) if all(parts) else ()
+
+
+def _landmark_names(joint_names: Sequence[str]) -> list[str]:
+    landmarks = []
+    for name in joint_names:
+        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_")
+        side = [word for word in words if word in SIDES]
+        rest = "_".join(word for word in words if word not in SIDES)
+        landmarks.append("_".join([*side, _LANDMARK_OF.get(rest, rest)]))
+    # Kinect v2 has a joint above the one between the shoulders, which others call the neck.
+    if "SpineShoulder" in joint_names and "Neck" in joint_names:
+        landmarks[joint_names.index("Neck")] = "neck_base"
+    return landmarks
+
+
+@functools.cache
+def _keypoint_names() -> frozenset[str]:
+    entries = " ".join((*ESTIMATOR_JOINTS.values(), *KINECT_JOINTS.values())).split()
+    return frozenset(entry.partition(":")[0] for entry in entries)
+
+
+def _head(human: Humanoid, body: Body) -> dict[str, int]:
+    """Both ends of the head bone, and the base of the neck."""
+    starts = {f"{x}_base": human.chains[x][0] for x in ("neck", "head") if x in human.chains}
+    if "head_base" not in starts:
+        return starts
+    head, count = starts["head_base"], len(body.names)
+    # An end site, or a joint that is named as the tip, and not an eye or the jaw.
+    tips = [x for x in body.children[head] if x >= count or "head" in body.bare_names[x].lower()]
+    tips = [x for x in tips if body.lengths[x] > 0]
+    return starts | {"head": tips[0]} if tips else starts
+
+
+def _face(body: Body) -> dict[str, int]:
+    """The joints that are named as the nose, an eye or an ear."""
+    face = {}
+    for joint, name in enumerate(body.bare_names):
+        word, side = name_without_side(name).removesuffix("smplhf"), named_side(name)
+        if word in (("eye", "ear") if side else ("nose",)):
+            face[f"{side}_{word}" if side else word] = joint
+    return face

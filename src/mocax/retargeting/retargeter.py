@@ -19,148 +19,14 @@ from mocax.motion.working import WorkingClip, enter, leave
 from mocax.ops.space import personal_key
 from mocax.retargeting.calibration import calibrate
 from mocax.retargeting.fit import fit_rotations
-from mocax.retargeting.rig import Study, study_clips, study_skeleton
-from mocax.retargeting.transfer import Plan, path_scale, transfer
+from mocax.retargeting.rig import ObservedRig, observe_clips, observe_skeleton
+from mocax.retargeting.transfer import TransferPlan, path_scale, transfer
 from mocax.rigging.posture import rest_axes
-from mocax.skeleton.compare import HIERARCHY, require_same, require_same_frames
+from mocax.skeleton.compare import HIERARCHY, require_same_fields, require_same_frames
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
-# --- From what a user passes as a rig or a clip to what retargeting works on.
-
 Rig: TypeAlias = Skeleton | Motion | Iterable[Skeleton | Motion]
-
-# Calibration learns no more from further clips, which are picked evenly.
-_MAX_CLIPS = 64
-
-
-def read_rig(given: Rig, role: str) -> tuple[Study, list[Skeleton]]:
-    """Study the "source" or the "target", and list the skeleton of each actor in it."""
-    samples = [
-        x if isinstance(x, Skeleton) or not _needs_fit(x) else fit_rotations(x)
-        for x in _samples(given, role)
-    ]
-    if role == "source":
-        samples = [with_smpl_bones(x) for x in samples]
-    rigs = [
-        x if isinstance(x, Skeleton) else resolve.rig(x.skeleton, f"the {role}") for x in samples
-    ]
-    if any(rig.offsets is None for rig in rigs):
-        raise ValueError(
-            f"the {role} has no bones; pass a clip that has positions, a skeleton with offsets, "
-            "or a ready one such as mocax.ready_skeleton('smpl22')"
-        )
-    for index, rig in enumerate(rigs[1:], start=1):
-        require_one_rig({f"{role} 0": rigs[0], f"{role} {index}": rig})
-    clips = [x for x in samples if isinstance(x, MotionArrays)]
-    clips = clips[:: -(-len(clips) // _MAX_CLIPS) or 1]
-    return study_clips(clips, f"the {role}") if clips else study_skeleton(rigs[0]), rigs
-
-
-def with_up_axis(target: Skeleton) -> Skeleton:
-    """A target that does not say which way is up gets that of its zero pose."""
-    if target.world_up is not None:
-        return target
-    if (up := rest_axes(target)[0]) is None:
-        raise ValueError("the target's up axis is unknown; set it with skeleton.replace(world_up=)")
-    return target.replace(world_up=str(up))
-
-
-def posable(clip: MotionArrays, source: Skeleton) -> MotionArrays:
-    """`clip` with rotations and bones. It raises if the clip is not of the `source` rig."""
-    _require_same_joints(resolve.rig(clip.skeleton, "retarget"), source)
-    clip = fit_rotations(clip) if _needs_fit(clip) else with_smpl_bones(clip, source)
-    return clip._unchecked_replace(
-        skeleton=checked_rig(resolve.rig(clip.skeleton, "retarget"), source)
-    )
-
-
-def checked_rig(rig: Skeleton, source: Skeleton) -> Skeleton:
-    """A clip's skeleton, with any bones that it lacks from `source`, which must be its rig."""
-    _require_same_joints(rig, source)
-    if rig.offsets is None or rig.end_sites != source.end_sites:
-        rig = rig._unchecked_replace(
-            offsets=source.offsets if rig.offsets is None else rig.offsets,
-            end_sites=source.end_sites,
-            end_site_offsets=source.end_site_offsets,
-        )
-    require_same_frames({"this retargeter's source": source, "the clip": rig})
-    return rig
-
-
-def require_one_rig(rigs: Mapping[str, Skeleton]) -> None:
-    """Raise unless `rigs` differ only in their actors' bones. Keys label the error."""
-    for field in HIERARCHY:
-        require_same(field, {label: getattr(rig, field) for label, rig in rigs.items()})
-    require_same_frames(rigs)
-
-
-def present_people(scene: Scene) -> Any:
-    """(M,) who is there in any frame."""
-    return scene.present.reshape(scene.num_people, -1).any(axis=1)
-
-
-def _require_same_joints(rig: Skeleton, source: Skeleton) -> None:
-    for field in ("joint_names", "parents"):
-        values = {
-            "this retargeter's source": getattr(source, field),
-            "the clip": getattr(rig, field),
-        }
-        require_same(f"this is a clip of another rig: {field}", values)
-
-
-def _samples(given: Any, role: str) -> list[Skeleton | MotionArrays]:
-    """Each single skeleton or clip in a list, a batch or a scene, on the host."""
-    if isinstance(given, Skeleton | MotionArrays | Scene):
-        if is_traced(given):
-            raise ValueError(
-                f"the {role} is traced, but a rig is worked out on the host; build a "
-                "mocax.Retargeter outside jit, vmap or the pipeline, and use that inside"
-            )
-        return _single(jax.device_get(given))
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise TypeError(
-            f"the {role} must be a mocax.Skeleton, a clip or several clips, got {given!r}; "
-            "see mocax.load and mocax.ready_skeleton"
-        )
-    items = given.values() if isinstance(given, Mapping) else given
-    if not (samples := [x for item in items for x in _samples(item, role)]):
-        raise ValueError(f"the {role} needs at least one clip")
-    return samples
-
-
-def _single(sample: Skeleton | Motion) -> list[Skeleton | MotionArrays]:
-    if isinstance(sample, Skeleton):
-        is_one = sample.offsets is None or sample.offsets.ndim == 2
-        return [sample] if is_one else [x for row in rows_of(sample) for x in _single(row)]
-    if is_batch(sample):
-        return [x for row in rows_of(sample) for x in _single(row)]
-    if isinstance(sample, MotionArrays):
-        return [sample]
-    people, there = sample.each_person(), present_people(sample)
-    return [people[x] for x in (np.flatnonzero(there) if there.any() else [0])]
-
-
-def _needs_fit(clip: MotionArrays) -> bool:
-    """Positions give a clip the rotations that it lacks, and better bones than an average's."""
-    has_bones = clip.skeleton is not None and clip.skeleton.offsets is not None
-    return clip.joint_rot is None or (clip.has_positions and not has_bones)
-
-
-def with_smpl_bones(sample: Any, source: Skeleton | None = None) -> Any:
-    """Give an SMPL skeleton or clip that has no bones those of `source`, or an average adult's."""
-    rig = sample if isinstance(sample, Skeleton) else sample.skeleton
-    if rig is None or rig.offsets is not None or rig.num_joints not in SMPL_JOINT_COUNTS:
-        return sample
-    average = ready_skeleton(f"smpl{rig.num_joints}")
-    if rig.joint_names != average.joint_names:
-        return sample
-    rig = rig.replace(offsets=(source or average).bone_offsets[: rig.num_joints])
-    return rig if isinstance(sample, Skeleton) else sample.replace(skeleton=rig)
-
-
-# --- `mocax.Retargeter` and `mocax.retarget`.
-
 M = TypeVar("M", MotionArrays, Scene)
 JointNames = Mapping[str | int, str | int | None]
 
@@ -208,12 +74,10 @@ class Retargeter:
         joint_map: JointNames | None = None,
         plant_feet: bool = True,
     ) -> None:
-        (ours, _), (theirs, actors) = (
-            read_rig(source, "source"),
-            read_rig(target, "target"),
-        )
+        ours, _ = _observe_rig(source, "source")
+        theirs, actors = _observe_rig(target, "target")
         self._plan, found = calibrate(ours, theirs, joint_map, plant_feet)
-        self.source, self.target = ours.rig, with_up_axis(actors[0])
+        self.source, self.target = ours.rig, _with_known_up(actors[0])
         self._matches = sorted((own, joint) for joint, own in found.matches.items())
         self._bones = [
             np.stack([getattr(rig, x) for rig in actors]) for x in ("offsets", "end_site_offsets")
@@ -257,7 +121,7 @@ class Retargeter:
             arrays = self._prepared(leave(clip.replace(skeleton=rig)))
             clip = enter(arrays, resolve.encoding(arrays)).replace(valid=clip.valid)
         else:
-            clip = clip.replace(skeleton=checked_rig(rig, self.source), given_rig=None)
+            clip = clip.replace(skeleton=_checked_source(rig, self.source), given_rig=None)
         return transfer(clip, self._plan, self._drawn(personal_key(key), clip))
 
     def __repr__(self) -> str:
@@ -271,7 +135,7 @@ class Retargeter:
         return _retarget(self._prepared(clip), self._plan, rig)
 
     def _prepared(self, clip: MotionArrays) -> MotionArrays:
-        clip = posable(clip, self.source)
+        clip = _with_rotations_and_bones(clip, self.source)
         check_rotations(clip, resolve.encoding(clip))
         return clip
 
@@ -283,9 +147,9 @@ class Retargeter:
             return rig if key is None else self._drawn(jax.random.fold_in(key, person), clip)
 
         actors = per_person(actor, scene, np.arange(scene.num_people, dtype=np.uint32))
-        scales = per_person(lambda x, to: _scale(x, self._plan, to), scene, actors)
-        pace = scales[present_people(scene).argmax()]
-        return per_person(lambda x, to: _retarget(x, self._plan, to, pace), scene, actors)
+        scales = per_person(lambda x, to: _path_scale(x, self._plan, to), scene, actors)
+        ground_scale = scales[_present_people(scene).argmax()]
+        return per_person(lambda x, to: _retarget(x, self._plan, to, ground_scale), scene, actors)
 
     def _drawn(self, key: jax.Array, like: MotionArrays | WorkingClip) -> Skeleton:
         if (count := len(self._bones[0])) == 1:
@@ -297,7 +161,7 @@ class Retargeter:
 
     def _checked_actor(self, rig: Skeleton) -> Skeleton:
         rig = require_skeleton(rig, "to")
-        require_one_rig({"this retargeter's target": self.target, "to=": rig})
+        _require_one_rig({"this retargeter's target": self.target, "to=": rig})
         if rig.bone_offsets.ndim != 2:
             raise ValueError("to= takes one actor's bones; map over a batch of them with jax.vmap")
         return self.target._unchecked_replace(
@@ -345,11 +209,137 @@ def retarget(
 
 @jit_unless_numpy()
 def _retarget(
-    clip: MotionArrays, plan: Plan, target: Skeleton, pace: Array | None = None
+    clip: MotionArrays, plan: TransferPlan, target: Skeleton, ground_scale: Array | None = None
 ) -> MotionArrays:
-    return leave(transfer(enter(clip, resolve.encoding(clip)), plan, target, pace))
+    return leave(transfer(enter(clip, resolve.encoding(clip)), plan, target, ground_scale))
 
 
 @jit_unless_numpy()
-def _scale(clip: MotionArrays, plan: Plan, target: Skeleton) -> Array:
+def _path_scale(clip: MotionArrays, plan: TransferPlan, target: Skeleton) -> Array:
     return path_scale(enter(clip, None), plan, target)
+
+
+# --- Checking and completing the rigs and clips that a user passes
+
+# Calibration learns no more from further clips, which are picked evenly.
+_MAX_CLIPS = 64
+
+
+def _observe_rig(given: Rig, role: str) -> tuple[ObservedRig, list[Skeleton]]:
+    """Observe the "source" or the "target", and list the skeleton of each actor in it."""
+    samples = [
+        x if isinstance(x, Skeleton) or not _needs_fit(x) else fit_rotations(x)
+        for x in _samples(given, role)
+    ]
+    if role == "source":
+        samples = [with_smpl_bones(x) for x in samples]
+    rigs = [
+        x if isinstance(x, Skeleton) else resolve.rig(x.skeleton, f"the {role}") for x in samples
+    ]
+    if any(rig.offsets is None for rig in rigs):
+        raise ValueError(
+            f"the {role} has no bones; pass a clip that has positions, a skeleton with offsets, "
+            "or a ready one such as mocax.ready_skeleton('smpl22')"
+        )
+    for index, rig in enumerate(rigs[1:], start=1):
+        _require_one_rig({f"{role} 0": rigs[0], f"{role} {index}": rig})
+    clips = [x for x in samples if isinstance(x, MotionArrays)]
+    clips = clips[:: -(-len(clips) // _MAX_CLIPS) or 1]
+    return observe_clips(clips, f"the {role}") if clips else observe_skeleton(rigs[0]), rigs
+
+
+def _with_known_up(target: Skeleton) -> Skeleton:
+    """A target that does not say which way is up gets that of its zero pose."""
+    if target.world_up is not None:
+        return target
+    if (up := rest_axes(target)[0]) is None:
+        raise ValueError("the target's up axis is unknown; set it with skeleton.replace(world_up=)")
+    return target.replace(world_up=str(up))
+
+
+def _with_rotations_and_bones(clip: MotionArrays, source: Skeleton) -> MotionArrays:
+    """`clip` with rotations and bones. It raises if the clip is not of the `source` rig."""
+    _require_same_joints(resolve.rig(clip.skeleton, "retarget"), source)
+    clip = fit_rotations(clip) if _needs_fit(clip) else with_smpl_bones(clip, source)
+    return clip._unchecked_replace(
+        skeleton=_checked_source(resolve.rig(clip.skeleton, "retarget"), source)
+    )
+
+
+def _checked_source(rig: Skeleton, source: Skeleton) -> Skeleton:
+    """A clip's skeleton, with any bones that it lacks from `source`, which must be its rig."""
+    _require_same_joints(rig, source)
+    if rig.offsets is None or rig.end_sites != source.end_sites:
+        rig = rig._unchecked_replace(
+            offsets=source.offsets if rig.offsets is None else rig.offsets,
+            end_sites=source.end_sites,
+            end_site_offsets=source.end_site_offsets,
+        )
+    require_same_frames({"this retargeter's source": source, "the clip": rig})
+    return rig
+
+
+def _require_one_rig(rigs: Mapping[str, Skeleton]) -> None:
+    """Raise unless `rigs` differ only in their actors' bones. Keys label the error."""
+    require_same_fields(rigs, HIERARCHY)
+    require_same_frames(rigs)
+
+
+def _present_people(scene: Scene) -> Any:
+    """(M,) who is there in any frame."""
+    return scene.present.reshape(scene.num_people, -1).any(axis=1)
+
+
+def _require_same_joints(rig: Skeleton, source: Skeleton) -> None:
+    rigs = {"this retargeter's source": source, "the clip": rig}
+    require_same_fields(rigs, ("joint_names", "parents"), "this is a clip of another rig: ")
+
+
+def _samples(given: Any, role: str) -> list[Skeleton | MotionArrays]:
+    """Each single skeleton or clip in a list, a batch or a scene, on the host."""
+    if isinstance(given, Skeleton | MotionArrays | Scene):
+        if is_traced(given):
+            raise ValueError(
+                f"the {role} is traced, but a rig is worked out on the host; build a "
+                "mocax.Retargeter outside jit, vmap or the pipeline, and use that inside"
+            )
+        return _single(jax.device_get(given))
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise TypeError(
+            f"the {role} must be a mocax.Skeleton, a clip or several clips, got {given!r}; "
+            "see mocax.load and mocax.ready_skeleton"
+        )
+    items = given.values() if isinstance(given, Mapping) else given
+    if not (samples := [x for item in items for x in _samples(item, role)]):
+        raise ValueError(f"the {role} needs at least one clip")
+    return samples
+
+
+def _single(sample: Skeleton | Motion) -> list[Skeleton | MotionArrays]:
+    if isinstance(sample, Skeleton):
+        is_one = sample.offsets is None or sample.offsets.ndim == 2
+        return [sample] if is_one else [x for row in rows_of(sample) for x in _single(row)]
+    if is_batch(sample):
+        return [x for row in rows_of(sample) for x in _single(row)]
+    if isinstance(sample, MotionArrays):
+        return [sample]
+    people, there = sample.each_person(), _present_people(sample)
+    return [people[x] for x in (np.flatnonzero(there) if there.any() else [0])]
+
+
+def _needs_fit(clip: MotionArrays) -> bool:
+    """Positions give a clip the rotations that it lacks, and better bones than an average's."""
+    has_bones = clip.skeleton is not None and clip.skeleton.offsets is not None
+    return clip.joint_rot is None or (clip.has_positions and not has_bones)
+
+
+def with_smpl_bones(sample: Any, source: Skeleton | None = None) -> Any:
+    """Give an SMPL skeleton or clip that has no bones those of `source`, or an average adult's."""
+    rig = sample if isinstance(sample, Skeleton) else sample.skeleton
+    if rig is None or rig.offsets is not None or rig.num_joints not in SMPL_JOINT_COUNTS:
+        return sample
+    average = ready_skeleton(f"smpl{rig.num_joints}")
+    if rig.joint_names != average.joint_names:
+        return sample
+    rig = rig.replace(offsets=(source or average).bone_offsets[: rig.num_joints])
+    return rig if isinstance(sample, Skeleton) else sample.replace(skeleton=rig)

@@ -1,4 +1,4 @@
-"""What one frame does not show of a bone or a rotation, taken from the frames around it."""
+"""Smoothing noisy bones and rotations over time, and interpolating across missing frames."""
 
 import math
 from typing import NamedTuple
@@ -20,11 +20,11 @@ _RELAXATION = 0.5
 # A bone is averaged over this many seconds times its noise as a share of its length, up to a limit.
 _BONE_SMOOTHING, _LONGEST_SMOOTHING = 0.7, 0.1
 _NOISE_REACH = 5 * _LONGEST_SMOOTHING
-# Shares of a bone's length: noise that is only rounding, and an error that halves a frame's say.
+# Shares of a bone's length: noise that is only rounding, and an error that halves a frame's weight.
 _ROUNDING, _OUTLIER = 1e-3, 0.15
 
 
-class Noise(NamedTuple):
+class BoneNoise(NamedTuple):
     """How noisy each bone is.
 
     A real bone keeps its length. So the change of its length from frame to frame measures the
@@ -33,7 +33,7 @@ class Noise(NamedTuple):
     Attributes:
         size: (V, 1) the usual change of length.
         seconds: (V, 1) how long to average over. It is zero for exact data.
-        weight: (V, F) the say of each frame, from just above 0 to 1.
+        weight: (V, F) how much each frame counts, from just above 0 to 1.
     """
 
     size: Array
@@ -41,7 +41,7 @@ class Noise(NamedTuple):
     weight: Array
 
 
-def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> Noise:
+def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> BoneNoise:
     """The noise in the (V, F) `bones`, of which those with zero `confidence` are not read."""
     xp, lengths = namespace(bones), materialize(planes.norm(bones))
     # Sensors write a frame of zeros when they lose the body.
@@ -53,31 +53,31 @@ def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> Noise:
     usual, size = materialize((xp.where(usual > 0, usual, 1), size))
     seconds = xp.clip(_BONE_SMOOTHING * (size / usual - _ROUNDING), 0, _LONGEST_SMOOTHING)
     weight = 1e-6 + confidence / (1 + ((lengths / usual - 1) / _OUTLIER) ** 2)
-    return materialize(Noise(size, seconds, weight))
+    return materialize(BoneNoise(size, seconds, weight))
 
 
-def steady_bones(bones: Planes, noise: Noise, clip: WorkingClip) -> Planes:
+def smooth_bones(bones: Planes, noise: BoneNoise, clip: WorkingClip) -> Planes:
     """The (V, F) `bones` with their `noise` smoothed away."""
     return _smoothed(
         noise.weight, planes.scale(bones, noise.weight), noise.seconds, _NOISE_REACH, clip
     )
 
 
-def steady_rotations(rotations: Planes, seconds: Array, clip: WorkingClip) -> Planes:
+def smooth_rotations(rotations: Planes, seconds: Array, clip: WorkingClip) -> Planes:
     """The (V, F) `rotations`, each row averaged over its (V, 1) `seconds`."""
     weight = namespace(rotations).ones_like(rotations[0])
     average = _smoothed(weight, quaternion.make_continuous(rotations), seconds, _NOISE_REACH, clip)
     return planes.normalize_or_first_axis(average)
 
 
-def steady_twist(evidence: Planes, is_steadied: Array, clip: WorkingClip) -> Planes:
+def smooth_twist(evidence: Planes, is_smoothed: Array, clip: WorkingClip) -> Planes:
     """A twist that follows strong `evidence`, and is carried smoothly across weak evidence.
 
     Both are (K, F) multiples of a cosine and a sine, and the size of the evidence is its weight.
-    In the (K, 1) rows that are not `is_steadied`, each frame stands alone.
+    In the (K, 1) rows that are not `is_smoothed`, each frame stands alone.
     """
     (cosine, sine), pull = evidence, (_TWIST_SMOOTHING / _RELAXATION) ** 2
-    seconds = _TWIST_SMOOTHING * is_steadied.astype(sine.dtype)
+    seconds = _TWIST_SMOOTHING * is_smoothed.astype(sine.dtype)
     return _smoothed(
         planes.norm(evidence) + pull, (cosine + pull, sine), seconds, 8 * _RELAXATION, clip
     )

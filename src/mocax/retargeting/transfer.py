@@ -1,4 +1,4 @@
-"""Carrying a clip's motion over to another rig, on NumPy and JAX alike."""
+"""Moving a clip's motion onto another rig by following a plan, on NumPy and JAX alike."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,28 +9,26 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.kinematics import planting
+from mocax.kinematics import contacts
+from mocax.kinematics.contacts import stiffness, two_bone_turns
 from mocax.kinematics.forward import accumulate, bone_planes, known_to_root, pose
-from mocax.kinematics.planting import reach, stiffness
 from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, SMPL_ACTOR, UNDECLARED, Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import hide
 from mocax.ops.space import of_lead, place, rotated, scaled
-from mocax.retargeting.rig import path_matrix, standard_axes
+from mocax.retargeting.rig import path_matrix
 from mocax.retargeting.smoothing import around_gaps
 from mocax.rotations import convert_rotations, planes, quaternion
 from mocax.rotations.encoding import make_encoding
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply, rotate, shortest_arc
-from mocax.skeleton.axes import Axis
+from mocax.skeleton.axes import Axis, standard_axes
 from mocax.skeleton.landmarks import foot_joints, get_feet
 from mocax.skeleton.parts import Feet
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors
-
-# --- What a retargeting needs to know of two rigs, and what it measures on each clip's own bones.
 
 # The ankle's height, as a share of the leg, on a rig that has nothing below it.
 _ANKLE_HEIGHT = 0.08
@@ -48,7 +46,7 @@ class Leg(NamedTuple):
     tip: int
 
 
-class Measures(NamedTuple):
+class ActorMeasures(NamedTuple):
     """One actor in the neutral pose. Each array has one column.
 
     Attributes:
@@ -65,7 +63,7 @@ class Measures(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Reference(FrozenPytree):
+class NeutralRig(FrozenPytree):
     """One rig in the neutral pose. Vertices index `parents`: the joints, then the end sites.
 
     Attributes:
@@ -87,7 +85,7 @@ class Reference(FrozenPytree):
     anchors: tuple[int, ...] = dataclasses.field(metadata=STATIC)
     legs: tuple[Leg, ...] = dataclasses.field(metadata=STATIC)
 
-    def measure(self, bones: Planes) -> Measures:
+    def measure(self, bones: Planes) -> ActorMeasures:
         """Measure the actor who has these (V, 1) parent-local `bones`."""
         xp, turns = namespace(self, bones), columns(self.turns, bones[0])
         above = planes.take(turns, np.maximum(self.parents, 0), axis=0)
@@ -101,12 +99,12 @@ class Reference(FrozenPytree):
             swings = planes.concatenate(swings, columns(np.eye(4)[:1], bones[0]))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:
-            return Measures(in_one_kernel(turns), size, *[xp.zeros_like(size)] * 2)
+            return ActorMeasures(in_one_kernel(turns), size, *[xp.zeros_like(size)] * 2)
         feet = [tuple((leg.ankle, leg[end]) for leg in self.legs) for end in (-2, -1)]
         toes, tips = (self._between(posed, spans)[1] for spans in feet)
         has_foot = np.array([[leg.tip != leg.ankle] for leg in self.legs])
         ankles = xp.where(has_foot, -xp.minimum(toes, tips), _ANKLE_HEIGHT / len(self.legs) * size)
-        return in_one_kernel(Measures(turns, size, ankles, ankles + toes))
+        return in_one_kernel(ActorMeasures(turns, size, ankles, ankles + toes))
 
     def _between(self, posed: Planes, spans: Spans) -> Planes:
         """The vector along each of `spans`, as a sum of the `posed` bones."""
@@ -116,7 +114,7 @@ class Reference(FrozenPytree):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Plan(FrozenPytree):
+class TransferPlan(FrozenPytree):
     """How one rig drives another. Its numbers are leaves, so like plans share a compilation.
 
     Attributes:
@@ -126,246 +124,43 @@ class Plan(FrozenPytree):
         planted_feet: The source's `feet`, one for each leg, or none if feet are not to be held.
     """
 
-    source: Reference
-    target: Reference
+    source: NeutralRig
+    target: NeutralRig
     shares: Array
     drivers: Spans = dataclasses.field(metadata=STATIC)
     is_one_rig: bool = dataclasses.field(metadata=STATIC)
     planted_feet: Feet = dataclasses.field(metadata=STATIC)
 
 
-# --- Keep the target's feet as still on the floor as the source's are, and out of it.
-#
-# The two bodies differ in the width of their hips and the lengths of their shins and feet, so a
-# target's toe wanders about the source's scaled one. While a foot is down, its toe is held at the
-# mean of that gap, which leaves the target its own stance, and its sole at the source's height.
-
-_BLEND_SECONDS = 0.15
-# A foot is beneath the body, and so may be near the floor, from this far below its hip, in legs.
-_BENEATH = 0.4, 0.7
-
-
-class Posed(NamedTuple):
+class _MovingBody(NamedTuple):
     """A body in motion. `points` has a row for each of its vertices, relative to `path`."""
 
-    reference: Reference
-    measures: Measures
+    neutral: NeutralRig
+    measures: ActorMeasures
     points: Planes
     path: Planes
 
     def toes(self) -> Planes:
         """(legs, F) each toe's place, relative to `path`."""
-        return planes.take(self.points, [leg.toe for leg in self.reference.legs], axis=0)
+        return planes.take(self.points, [leg.toe for leg in self.neutral.legs], axis=0)
 
     def footprints(self, up: Axis) -> Planes:
         """(legs, F) the place in the world of the sole beneath each toe."""
-        return raised(planes.add(self.toes(), self.path), -self.measures.toe_heights, up)
+        return _raised(planes.add(self.toes(), self.path), -self.measures.toe_heights, up)
 
     def toe_lifts(self, up: Axis) -> Array:
         """(legs, F) how far each foot has its toe above its heel, and else 0."""
-        ankles = planes.take(self.points, [leg.ankle for leg in self.reference.legs], axis=0)
+        ankles = planes.take(self.points, [leg.ankle for leg in self.neutral.legs], axis=0)
         when_flat = self.measures.toe_heights - self.measures.ankle_heights
         lifts = up.component(planes.subtract(self.toes(), ankles)) - when_flat
         return namespace(lifts).maximum(lifts, 0)
 
 
-def planted(
-    clip: WorkingClip, plan: Plan, source: Posed, target: Posed, rotations: Planes, world: Planes
-) -> tuple[Planes, Planes]:
-    """Return the target's root path and local rotations, with its feet planted.
-
-    Args:
-        clip: The source clip.
-        plan: The plan, which names the feet.
-        source: The source's body.
-        target: The target's, along the source's axes.
-        rotations: The target's local rotations.
-        world: Its world rotations.
-    """
-    xp, up = namespace(source, target), resolve.upright_rig(clip.rig, "retarget")[1]
-    legs = planting.Legs.of([leg[:3] for leg in plan.target.legs], target.points, world)
-    weights, is_known = _contacts(clip, plan, source, up)
-    scale = target.measures.size / source.measures.size
-    gaps = planes.subtract(planes.scale(source.footprints(up), scale), target.footprints(up))
-    # While the toes are up, it is the heels that the legs put on the floor.
-    tilts = xp.where(is_known, scale * source.toe_lifts(up) - target.toe_lifts(up), 0)
-    gaps = in_one_kernel(raised(zero_unless(is_known, gaps), -tilts, up))
-    held = in_one_kernel(planes.scale(_drifts(gaps, weights == 1, clip, up), weights))
-    shift = _root_shift(held, weights, legs)
-    # A foot that is longer than the source's would scrape through the floor as it swings.
-    lift = xp.maximum(up.component(gaps) - up.component(shift), 0) * _beneath(legs, target, up)
-    steps = raised(planes.subtract(held, planes.scale(shift, weights)), (1 - weights) * lift, up)
-    ankles = in_one_kernel(planes.add(planes.subtract(legs.ankles, legs.hips), steps))
-    turns = _reach_toes(legs, target, ankles, weights * tilts, up)
-    return planes.add(target.path, shift), legs.bent(rotations, *turns)
-
-
-def _root_shift(moves: Planes, weights: Array, legs: planting.Legs) -> Planes:
-    """A straight leg cannot reach further, so the root moves for it. A bent one mostly reaches."""
-    pulls = materialize(stiffness(*legs.bones))
-    total = namespace(pulls).maximum((weights * pulls).sum(axis=0, keepdims=True), 1)
-    return in_one_kernel(tuple((pulls * x).sum(axis=0, keepdims=True) / total for x in moves))
-
-
-def _beneath(legs: planting.Legs, body: Posed, up: Axis) -> Array:
-    """(legs, F) from 0 for a foot that is high up to 1 for one that may be near the floor."""
-    least, most = _BENEATH
-    depths = up.component(planes.subtract(legs.hips, legs.ankles)) / body.measures.size
-    return namespace(depths).clip((depths * len(depths) - least) / (most - least), 0, 1)
-
-
-def _reach_toes(
-    legs: planting.Legs, body: Posed, ankles: Planes, tilts: Array, up: Axis
-) -> tuple[Planes, Planes, Planes]:
-    """The turns for `Legs.bent` that put the ankles at `ankles`, measured from the hips.
-
-    What a nearly straight knee leaves undone, the ankle makes up for, so the toe is still in its
-    place. It also raises the toe by `tilts`.
-    """
-    upper, lower = legs.bones
-    if any(leg.toe == leg.ankle for leg in body.reference.legs):
-        bend, swing = reach(upper, lower, ankles, up.dim)
-        return bend, swing, (1 + 0 * bend[0], *planes.scale(bend[1:], 0))
-    bend, swing = reach(upper, lower, ankles)
-    leg = in_one_kernel(rotate(swing, planes.add(upper, rotate(bend, lower))))
-    foot = in_one_kernel(planes.subtract(body.toes(), legs.ankles))
-    pitch, rest = reach(leg, foot, raised(planes.add(ankles, foot), tilts, up), up.dim)
-    return bend, in_one_kernel(multiply(rest, swing)), in_one_kernel(multiply(rest, pitch))
-
-
-def raised(points: Planes, height: Array, up: Axis) -> Planes:
-    return _with_heights(points, up.component(points) + height, up)
-
-
-def _with_heights(points: Planes, heights: Array, up: Axis) -> Planes:
-    return tuple(up.sign * heights if dim == up.dim else x for dim, x in enumerate(points))
-
-
-def _contacts(clip: WorkingClip, plan: Plan, source: Posed, up: Axis) -> tuple[Array, Array]:
-    """(legs, F) how firmly to hold each foot, and (1, F) where the source's feet are known."""
-    if clip.fps is None:
-        raise ValueError(
-            "to keep feet planted, retargeting needs the frame rate; "
-            "set it with clip.replace(fps=), or pass plant_feet=False"
-        )
-    rig = resolve.rig(clip.rig, "retarget")._unchecked_replace(feet=plan.planted_feet)
-    is_down = planting.feet_down(
-        clip, in_one_kernel(planes.add(source.points, source.path)), rig, up
-    )
-    weights, is_known = planting.contact_weights(is_down, clip, _BLEND_SECONDS), clip.has_root[None]
-    if (has_feet := planting.known_feet([clip], rig)) is not None:
-        is_known = is_known & has_feet
-    return materialize(namespace(weights).where(is_known, weights, 0)), is_known
-
-
-def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes:
-    """Each level gap less its mean over its contact. Between contacts, that is interpolated."""
-    xp, level = namespace(gaps, is_held), [dim for dim in range(3) if dim != up.dim]
-    is_held = is_held & (clip.frames < clip.length)[None]
-    # Each contact lies between two frames that are not held, or the ends of the clip.
-    before, after = planes.nearest_frames(~is_held)
-    starts, stops = in_one_kernel((xp.maximum(before + 1, 0), xp.minimum(after, clip.frame_count)))
-    held = xp.where(is_held[None], xp.stack([gaps[dim] for dim in level]), 0)
-    totals = materialize(xp.cumsum(xp.pad(held, ((0, 0), (0, 0), (1, 0))), axis=2))
-    first, last = (xp.take_along_axis(totals, x[None], axis=2) for x in (starts, stops))
-    means = (last - first) / xp.maximum(stops - starts, 1).astype(clip.dtype)[None]
-    old, new, share = around_gaps(tuple(xp.where(is_held[None], held - means, 0)), is_held)
-    drifts = {dim: a + (b - a) * share for dim, a, b in zip(level, old, new, strict=True)}
-    return tuple(drifts.get(dim, gap) for dim, gap in enumerate(gaps))
-
-
-# --- Put a retargeted pose into a clip, with the source's tracks and in the target's world.
-
-
-def carried(
-    clip: WorkingClip, plan: Plan, target: Skeleton, pace: Array, **streams: Planes | None
-) -> WorkingClip:
-    """Return `clip` on the `target` rig, with `streams` that are still along the source's axes."""
-    source, own_up = resolve.upright_rig(clip.rig, "retarget")
-    up = resolve.upright_rig(target, "retarget")[1]
-    bare = clip.replace(
-        skeleton=None, given_rig=None, joint_pos=None, node_pos=None, joint_trans=None
-    )
-    # The actor's betas would describe another body than the target's.
-    bare = bare.replace(tracks={k: x for k, x in clip.tracks.items() if k not in SMPL_ACTOR})
-    tracks = scaled(bare, pace).tracks if bare.tracks else {}
-    tracks = {name: _reindexed(name, x, plan, source, target) for name, x in tracks.items()}
-    assert clip.encoding is not None
-    encoding = make_encoding(
-        clip.encoding.representation, target.euler_orders or "ZYX", target.num_joints
-    )
-    if encoding.euler_orders:
-        target = target._unchecked_replace(euler_orders=encoding.euler_orders)
-    out = bare.replace(**streams, tracks=tracks, skeleton=target, position_centering=None)
-    if up != own_up:
-        axes = standard_axes(up).T @ standard_axes(own_up)
-        turn = convert_rotations(axes.ravel(), "rotmat", "quat").astype(clip.dtype)
-        out = rotated(out, tuple(turn.reshape(4, 1, 1)), "origin")
-    if encoding.representation in ("quat", "axisangle"):
-        # As `load` does, so that like poses get like numbers whatever rig they came from.
-        out = out.replace(joint_rot=quaternion.start_positive(out.joint_rot or ()))
-    dtypes = tuple(x for x in clip.dtypes if x[0] != "joint_trans" or out.joint_trans is not None)
-    out = out.replace(
-        encoding=encoding.strict() if clip.encoding.is_strict else encoding, dtypes=dtypes
-    )
-    return _with_positions(out, clip, target) if clip.positions else out
-
-
-def _with_positions(out: WorkingClip, clip: WorkingClip, rig: Skeleton) -> WorkingClip:
-    """Derive the position streams that `clip` has. Below a missing joint they cannot be told."""
-    centering = resolve.centering(clip.position_centering, "retarget")
-    up = resolve.upright_rig(rig, "retarget")[1]
-    positions = pose(out, rig, list(clip.positions))
-    positions = {name: place(x, out.root_pos, centering, up, out) for name, x in positions.items()}
-    out = out.replace(**positions, position_centering=centering)
-    return out if out.known is None else hide(out, ~known_to_root(out.known, rig).T)
-
-
-def _reindexed(name: str, track: Track, plan: Plan, source: Skeleton, target: Skeleton) -> Track:
-    """Give a track that has a value for each joint or foot the target's joints or feet."""
-    rows, shape = KINDS[track.kind].rows, track.values.shape
-    if track.kind == UNDECLARED and shape[1:2] == (source.num_joints,):
-        raise ValueError(
-            f"the channel {name!r} may hold a value for each joint, which retargeting would leave "
-            "behind. Declare it with kind='joint', or 'signal' if it has nothing to do with joints"
-        )
-    if rows == "foot":
-        return track.map(lambda values: values[:, _foot_rows(name, plan, source, target)])
-    if rows and name in RESERVED_KINDS:
-        return track.map(lambda values: values[:, _inputs(plan, source, target)].min(axis=-1))
-    nearest = [drivers[0] for drivers in plan.drivers]
-    return track.map(lambda values: values[:, np.array(nearest)]) if rows else track
-
-
-def _inputs(plan: Plan, source: Skeleton, target: Skeleton) -> np.ndarray:
-    """(J, K) the source's joints that each target joint's local rotation is computed from."""
-
-    def paths(joint: int) -> list[set[int]]:
-        return [{x, *ancestors(source.parents, x)} for x in plan.drivers[joint]]
-
-    rows = [set().union(*paths(0), *({*ancestors(source.parents, x)} for x in plan.source.anchors))]
-    for joint, parent in enumerate(target.parents[1:], start=1):
-        involved = paths(joint) + paths(parent)
-        rows.append(set.union(*involved) - set.intersection(*involved) | {*plan.drivers[joint]})
-    return np.array([np.resize(sorted(row), max(map(len, rows))) for row in rows])
-
-
-def _foot_rows(name: str, plan: Plan, source: Skeleton, target: Skeleton) -> np.ndarray:
-    """The source's row for each of the target's ankles and toes. A toe may get an ankle's."""
-    feet, joints, rows = {foot[0]: foot for foot in get_feet(source)}, foot_joints(source), []
-    for foot in get_feet(target):
-        if (own := feet.get(plan.drivers[foot[0]][0])) is None:
-            ankle = target.joint_names[foot[0]]
-            raise ValueError(f"the 'foot' track {name!r} has no value for the target's {ankle!r}")
-        rows += [joints.index(joint) for joint in (own[0], own[-1])[: len(foot)]]
-    return np.array(rows, int)
-
-
-# --- Carry one clip's motion over to another rig, following a plan. It runs on NumPy and JAX alike.
+# --- Transferring the pose and the path
 
 
 def transfer(
-    clip: WorkingClip, plan: Plan, target: Skeleton, pace: Array | None = None
+    clip: WorkingClip, plan: TransferPlan, target: Skeleton, ground_scale: Array | None = None
 ) -> WorkingClip:
     """Return the clip on the `target` rig.
 
@@ -373,13 +168,13 @@ def transfer(
         clip: A clip of the plan's source rig, with bones and with its rotations decoded.
         plan: How that rig drives the target's.
         target: The plan's target rig, with any actor's bones.
-        pace: The scale of the path along the floor. It is `path_scale` by default, and in a scene
-            that of the first person, so that the distances between people keep their proportions.
+        ground_scale: The scale of the path along the floor. It is `path_scale` by default. In a
+            scene it is the first person's, so that distances between people keep their proportions.
     """
     source = resolve.rig(clip.rig, "retarget")
     ours, theirs = _measures(clip, plan, target)
     scale = theirs.size / ours.size
-    pace = of_lead(scale, clip.has_root.any()) if pace is None else pace
+    ground_scale = of_lead(scale, clip.has_root.any()) if ground_scale is None else ground_scale
     translations = _translations(clip, source, target, scale) if plan.is_one_rig else None
 
     before = accumulate(source.parents, clip.joint_rot or (), multiply)
@@ -389,38 +184,48 @@ def transfer(
     # Telling contacts takes the whole body. Otherwise only the hips' places matter.
     wanted = range(source.num_nodes) if plan.planted_feet else plan.source.anchors
     points = _positions(source.bone_parents, before, _bones(source, clip), wanted)
-    old = Posed(plan.source, ours, points, clip.root_pos)
+    old = _MovingBody(plan.source, ours, points, clip.root_pos)
     legs = [x for leg in plan.target.legs for x in leg[:4]] if plan.planted_feet else []
     bones = _bones(target, clip.replace(joint_trans=translations))
     points = _positions(target.bone_parents, after, bones, [*plan.target.anchors, *legs])
     path = planes.subtract(
-        _scaled_path(clip, old, theirs, pace), _mean(points, plan.target.anchors)
+        _scaled_path(clip, old, theirs, ground_scale), _mean(points, plan.target.anchors)
     )
     if plan.planted_feet:
-        new = Posed(plan.target, theirs, points, path)
-        path, rotations = planted(clip, plan, old, new, rotations, after)
-    return carried(
-        clip, plan, target, pace, root_pos=path, joint_rot=rotations, joint_trans=translations
+        new = _MovingBody(plan.target, theirs, points, path)
+        path, rotations = _with_feet_planted(clip, plan, old, new, rotations, after)
+    return _on_target_rig(
+        clip,
+        plan,
+        target,
+        ground_scale,
+        root_pos=path,
+        joint_rot=rotations,
+        joint_trans=translations,
     )
 
 
-def path_scale(clip: WorkingClip, plan: Plan, target: Skeleton) -> Array:
+def path_scale(clip: WorkingClip, plan: TransferPlan, target: Skeleton) -> Array:
     """(1, 1) how many times as long the legs of `target` are as the clip's."""
     ours, theirs = _measures(clip, plan, target)
     return theirs.size / ours.size
 
 
-def _scaled_path(clip: WorkingClip, source: Posed, theirs: Measures, pace: Array) -> Planes:
+def _scaled_path(
+    clip: WorkingClip, source: _MovingBody, theirs: ActorMeasures, ground_scale: Array
+) -> Planes:
     """Where the target's hips go. Heights scale from the ankles, which differ on their own."""
     up, ours = resolve.upright_rig(clip.rig, "retarget")[1], source.measures
     scale = theirs.size / ours.size
-    hips = planes.add(source.path, _mean(source.points, source.reference.anchors))
-    path = tuple(x * (scale if dim == up.dim else pace) for dim, x in enumerate(hips))
+    hips = planes.add(source.path, _mean(source.points, source.neutral.anchors))
+    path = tuple(x * (scale if dim == up.dim else ground_scale) for dim, x in enumerate(hips))
     rise = (theirs.ankle_heights - scale * ours.ankle_heights).mean(axis=0, keepdims=True)
-    return raised(path, rise, up)
+    return _raised(path, rise, up)
 
 
-def _measures(clip: WorkingClip, plan: Plan, target: Skeleton) -> tuple[Measures, Measures]:
+def _measures(
+    clip: WorkingClip, plan: TransferPlan, target: Skeleton
+) -> tuple[ActorMeasures, ActorMeasures]:
     ours, theirs = (_offsets(rig, clip) for rig in (resolve.rig(clip.rig, "retarget"), target))
     return plan.source.measure(ours), plan.target.measure(theirs)
 
@@ -450,7 +255,9 @@ def _translations(
     return planes.add(theirs, planes.scale(planes.subtract(clip.joint_trans, ours), scale))
 
 
-def _world_rotations(before: Planes, plan: Plan, ours: Measures, theirs: Measures) -> Planes:
+def _world_rotations(
+    before: Planes, plan: TransferPlan, ours: ActorMeasures, theirs: ActorMeasures
+) -> Planes:
     """Turn each target joint from its neutral pose as its drivers have turned from theirs."""
     firsts, seconds = np.transpose(plan.drivers)
     blended, rows = np.flatnonzero(firsts != seconds), firsts.copy()
@@ -458,8 +265,8 @@ def _world_rotations(before: Planes, plan: Plan, ours: Measures, theirs: Measure
     if len(blended):
         start, end = (planes.take(before, x[blended], axis=0) for x in (firsts, seconds))
         # The second driver, in the joint frame of the first.
-        neutral = [planes.take(ours.turns, x[blended], axis=0) for x in (firsts, seconds)]
-        end = multiply(end, in_one_kernel(multiply(conjugate(neutral[1]), neutral[0])))
+        in_neutral = [planes.take(ours.turns, x[blended], axis=0) for x in (firsts, seconds)]
+        end = multiply(end, in_one_kernel(multiply(conjugate(in_neutral[1]), in_neutral[0])))
         shares = plan.shares[blended, None].astype(start[0].dtype)
         rows[blended] = len(before[0]) + np.arange(len(blended))
         before = in_one_kernel(
@@ -497,3 +304,223 @@ def _positions(
 
 def _mean(points: Planes, rows: Sequence[int]) -> Planes:
     return tuple(planes.total(x[row : row + 1] for row in rows) / len(rows) for x in points)
+
+
+# --- Planting the target's feet
+#
+# The two bodies differ in the width of their hips and the lengths of their shins and feet, so a
+# target's toe wanders about the source's scaled one. While a foot is down, its toe is held at the
+# mean of that gap, which leaves the target its own stance, and its sole at the source's height.
+
+_BLEND_SECONDS = 0.15
+# A foot is beneath the body, and so may be near the floor, from this far below its hip, in legs.
+_BENEATH = 0.4, 0.7
+
+
+def _with_feet_planted(
+    clip: WorkingClip,
+    plan: TransferPlan,
+    source: _MovingBody,
+    target: _MovingBody,
+    rotations: Planes,
+    world: Planes,
+) -> tuple[Planes, Planes]:
+    """Return the target's root path and local rotations, with its feet planted.
+
+    Args:
+        clip: The source clip.
+        plan: The plan, which names the feet.
+        source: The source's body.
+        target: The target's, along the source's axes.
+        rotations: The target's local rotations.
+        world: Its world rotations.
+    """
+    xp, up = namespace(source, target), resolve.upright_rig(clip.rig, "retarget")[1]
+    legs = contacts.PosedLegs.of([leg[:3] for leg in plan.target.legs], target.points, world)
+    weights, is_known = _contacts(clip, plan, source, up)
+    scale = target.measures.size / source.measures.size
+    gaps = planes.subtract(planes.scale(source.footprints(up), scale), target.footprints(up))
+    # While the toes are up, it is the heels that the legs put on the floor.
+    tilts = xp.where(is_known, scale * source.toe_lifts(up) - target.toe_lifts(up), 0)
+    gaps = in_one_kernel(_raised(zero_unless(is_known, gaps), -tilts, up))
+    held = in_one_kernel(planes.scale(_drifts(gaps, weights == 1, clip, up), weights))
+    shift = _root_shift(held, weights, legs)
+    # A foot that is longer than the source's would scrape through the floor as it swings.
+    lift = xp.maximum(up.component(gaps) - up.component(shift), 0) * _nearness_to_floor(
+        legs, target, up
+    )
+    steps = _raised(planes.subtract(held, planes.scale(shift, weights)), (1 - weights) * lift, up)
+    ankles = in_one_kernel(planes.add(planes.subtract(legs.ankles, legs.hips), steps))
+    turns = _reach_toes(legs, target, ankles, weights * tilts, up)
+    return planes.add(target.path, shift), legs.bent(rotations, *turns)
+
+
+def _root_shift(moves: Planes, weights: Array, legs: contacts.PosedLegs) -> Planes:
+    """A straight leg cannot reach further, so the root moves for it. A bent one mostly reaches."""
+    pulls = materialize(stiffness(*legs.bones))
+    total = namespace(pulls).maximum((weights * pulls).sum(axis=0, keepdims=True), 1)
+    return in_one_kernel(tuple((pulls * x).sum(axis=0, keepdims=True) / total for x in moves))
+
+
+def _nearness_to_floor(legs: contacts.PosedLegs, body: _MovingBody, up: Axis) -> Array:
+    """(legs, F) from 0 for a foot that is high up to 1 for one that may be near the floor."""
+    least, most = _BENEATH
+    depths = up.component(planes.subtract(legs.hips, legs.ankles)) / body.measures.size
+    return namespace(depths).clip((depths * len(depths) - least) / (most - least), 0, 1)
+
+
+def _reach_toes(
+    legs: contacts.PosedLegs, body: _MovingBody, ankles: Planes, tilts: Array, up: Axis
+) -> tuple[Planes, Planes, Planes]:
+    """The turns for `PosedLegs.bent` that put the ankles at `ankles`, measured from the hips.
+
+    What a nearly straight knee leaves undone, the ankle makes up for, so the toe is still in its
+    place. It also raises the toe by `tilts`.
+    """
+    upper, lower = legs.bones
+    if any(leg.toe == leg.ankle for leg in body.neutral.legs):
+        bend, swing = two_bone_turns(upper, lower, ankles, up.dim)
+        return bend, swing, (1 + 0 * bend[0], *planes.scale(bend[1:], 0))
+    bend, swing = two_bone_turns(upper, lower, ankles)
+    leg = in_one_kernel(rotate(swing, planes.add(upper, rotate(bend, lower))))
+    foot = in_one_kernel(planes.subtract(body.toes(), legs.ankles))
+    pitch, rest = two_bone_turns(leg, foot, _raised(planes.add(ankles, foot), tilts, up), up.dim)
+    return bend, in_one_kernel(multiply(rest, swing)), in_one_kernel(multiply(rest, pitch))
+
+
+def _raised(points: Planes, height: Array, up: Axis) -> Planes:
+    return _with_heights(points, up.component(points) + height, up)
+
+
+def _with_heights(points: Planes, heights: Array, up: Axis) -> Planes:
+    return tuple(up.sign * heights if dim == up.dim else x for dim, x in enumerate(points))
+
+
+def _contacts(
+    clip: WorkingClip, plan: TransferPlan, source: _MovingBody, up: Axis
+) -> tuple[Array, Array]:
+    """(legs, F) how firmly to hold each foot, and (1, F) where the source's feet are known."""
+    if clip.fps is None:
+        raise ValueError(
+            "to keep feet planted, retargeting needs the frame rate; "
+            "set it with clip.replace(fps=), or pass plant_feet=False"
+        )
+    rig = resolve.rig(clip.rig, "retarget")._unchecked_replace(feet=plan.planted_feet)
+    is_down = contacts.feet_down(
+        clip, in_one_kernel(planes.add(source.points, source.path)), rig, up
+    )
+    weights, is_known = contacts.contact_weights(is_down, clip, _BLEND_SECONDS), clip.has_root[None]
+    if (has_feet := contacts.known_feet([clip], rig)) is not None:
+        is_known = is_known & has_feet
+    return materialize(namespace(weights).where(is_known, weights, 0)), is_known
+
+
+def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes:
+    """Each level gap less its mean over its contact. Between contacts, that is interpolated."""
+    xp, level = namespace(gaps, is_held), [dim for dim in range(3) if dim != up.dim]
+    is_held = is_held & (clip.frames < clip.length)[None]
+    # Each contact lies between two frames that are not held, or the ends of the clip.
+    before, after = planes.nearest_frames(~is_held)
+    starts, stops = in_one_kernel((xp.maximum(before + 1, 0), xp.minimum(after, clip.frame_count)))
+    held = xp.where(is_held[None], xp.stack([gaps[dim] for dim in level]), 0)
+    totals = materialize(xp.cumsum(xp.pad(held, ((0, 0), (0, 0), (1, 0))), axis=2))
+    first, last = (xp.take_along_axis(totals, x[None], axis=2) for x in (starts, stops))
+    means = (last - first) / xp.maximum(stops - starts, 1).astype(clip.dtype)[None]
+    old, new, share = around_gaps(tuple(xp.where(is_held[None], held - means, 0)), is_held)
+    drifts = {dim: a + (b - a) * share for dim, a, b in zip(level, old, new, strict=True)}
+    return tuple(drifts.get(dim, gap) for dim, gap in enumerate(gaps))
+
+
+# --- Making the resulting clip, with the source's tracks and in the target's world
+
+
+def _on_target_rig(
+    clip: WorkingClip,
+    plan: TransferPlan,
+    target: Skeleton,
+    ground_scale: Array,
+    **streams: Planes | None,
+) -> WorkingClip:
+    """Return `clip` on the `target` rig, with `streams` that are still along the source's axes."""
+    source, own_up = resolve.upright_rig(clip.rig, "retarget")
+    up = resolve.upright_rig(target, "retarget")[1]
+    bare = clip.replace(
+        skeleton=None, given_rig=None, joint_pos=None, node_pos=None, joint_trans=None
+    )
+    # The actor's betas would describe another body than the target's.
+    bare = bare.replace(tracks={k: x for k, x in clip.tracks.items() if k not in SMPL_ACTOR})
+    tracks = scaled(bare, ground_scale).tracks if bare.tracks else {}
+    tracks = {name: _reindexed(name, x, plan, source, target) for name, x in tracks.items()}
+    assert clip.encoding is not None
+    encoding = make_encoding(
+        clip.encoding.representation, target.euler_orders or "ZYX", target.num_joints
+    )
+    if encoding.euler_orders:
+        target = target._unchecked_replace(euler_orders=encoding.euler_orders)
+    out = bare.replace(**streams, tracks=tracks, skeleton=target, position_centering=None)
+    if up != own_up:
+        axes = standard_axes(up).T @ standard_axes(own_up)
+        turn = convert_rotations(axes.ravel(), "rotmat", "quat").astype(clip.dtype)
+        out = rotated(out, tuple(turn.reshape(4, 1, 1)), "origin")
+    if encoding.representation in ("quat", "axisangle"):
+        # As `load` does, so that like poses get like numbers whatever rig they came from.
+        out = out.replace(joint_rot=quaternion.start_positive(out.joint_rot or ()))
+    dtypes = tuple(x for x in clip.dtypes if x[0] != "joint_trans" or out.joint_trans is not None)
+    out = out.replace(
+        encoding=encoding.strict() if clip.encoding.is_strict else encoding, dtypes=dtypes
+    )
+    return _with_positions(out, clip, target) if clip.positions else out
+
+
+def _with_positions(out: WorkingClip, clip: WorkingClip, rig: Skeleton) -> WorkingClip:
+    """Derive the position streams that `clip` has. Below a missing joint they cannot be told."""
+    centering = resolve.centering(clip.position_centering, "retarget")
+    up = resolve.upright_rig(rig, "retarget")[1]
+    positions = pose(out, rig, list(clip.positions))
+    positions = {name: place(x, out.root_pos, centering, up, out) for name, x in positions.items()}
+    out = out.replace(**positions, position_centering=centering)
+    return out if out.known is None else hide(out, ~known_to_root(out.known, rig).T)
+
+
+def _reindexed(
+    name: str, track: Track, plan: TransferPlan, source: Skeleton, target: Skeleton
+) -> Track:
+    """Give a track that has a value for each joint or foot the target's joints or feet."""
+    rows, shape = KINDS[track.kind].rows, track.values.shape
+    if track.kind == UNDECLARED and shape[1:2] == (source.num_joints,):
+        raise ValueError(
+            f"the channel {name!r} may hold a value for each joint, which retargeting would leave "
+            "behind. Declare it with kind='joint', or 'signal' if it has nothing to do with joints"
+        )
+    if rows == "foot":
+        return track.map(lambda values: values[:, _foot_rows(name, plan, source, target)])
+    if rows and name in RESERVED_KINDS:
+        return track.map(
+            lambda values: values[:, _source_joints(plan, source, target)].min(axis=-1)
+        )
+    nearest = [drivers[0] for drivers in plan.drivers]
+    return track.map(lambda values: values[:, np.array(nearest)]) if rows else track
+
+
+def _source_joints(plan: TransferPlan, source: Skeleton, target: Skeleton) -> np.ndarray:
+    """(J, K) the source's joints that each target joint's local rotation is computed from."""
+
+    def paths(joint: int) -> list[set[int]]:
+        return [{x, *ancestors(source.parents, x)} for x in plan.drivers[joint]]
+
+    rows = [set().union(*paths(0), *({*ancestors(source.parents, x)} for x in plan.source.anchors))]
+    for joint, parent in enumerate(target.parents[1:], start=1):
+        involved = paths(joint) + paths(parent)
+        rows.append(set.union(*involved) - set.intersection(*involved) | {*plan.drivers[joint]})
+    return np.array([np.resize(sorted(row), max(map(len, rows))) for row in rows])
+
+
+def _foot_rows(name: str, plan: TransferPlan, source: Skeleton, target: Skeleton) -> np.ndarray:
+    """The source's row for each of the target's ankles and toes. A toe may get an ankle's."""
+    feet, joints, rows = {foot[0]: foot for foot in get_feet(source)}, foot_joints(source), []
+    for foot in get_feet(target):
+        if (own := feet.get(plan.drivers[foot[0]][0])) is None:
+            ankle = target.joint_names[foot[0]]
+            raise ValueError(f"the 'foot' track {name!r} has no value for the target's {ankle!r}")
+        rows += [joints.index(joint) for joint in (own[0], own[-1])[: len(foot)]]
+    return np.array(rows, int)

@@ -1,99 +1,22 @@
-"""Working out which joint is which part of a humanoid."""
+"""Working out which joint is which part of a humanoid, around the limbs of its skeleton."""
 
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.limbs import KINDS, Limb, limb_pair
-from mocax.skeleton.parts import Body, mean_cosine, unit
-from mocax.skeleton.skeleton import Skeleton, bone_pairs, inferred_limbs
+from mocax.skeleton.parts import NOT_A_TOE, Body, mean_cosine, unit
+from mocax.skeleton.skeleton import Skeleton, inferred_limbs
 from mocax.skeleton.symmetry import SIDES
 from mocax.skeleton.tree import ancestors, common_ancestor, depth_first, path_down, subtree_sizes
 
-# --- Tell the fingers of a hand apart.
-
 FINGERS = ("thumb", "index", "middle", "ring", "little")
 
-# In the order in which they are tried: one rig calls its little finger "RingPinky".
-_WORDS = {
-    "little": re.compile("little|pinky|small"),
-    "thumb": re.compile("thumb"),
-    "index": re.compile("index"),
-    "middle": re.compile("mid"),
-    "ring": re.compile("ring"),
-}
-# A joint nearer to the wrist than this share of the way to the fingertip is in the palm.
-_PALM = 0.35
-
-Branch = tuple[int, ...]
-
-
-def find_fingers(body: Body, wrist: int) -> dict[str, Branch]:
-    """Return each finger's joints from the knuckle on, and then its tip if it has one.
-
-    The result is empty for a hand with fewer than three fingers, which is a mitten.
-    """
-    branches = _branches(body, wrist)
-    fingers = _by_name(body, branches)
-    if not {"thumb", "index"} < fingers.keys():
-        fingers = _by_shape(body, wrist, branches)
-    return {x: _phalanges(body, wrist, fingers[x], x == "thumb") for x in FINGERS if x in fingers}
-
-
-def _branches(body: Body, wrist: int) -> list[Branch]:
-    """The vertices that lead to one fingertip and to no other, for each fingertip."""
-    joints = [x for x in depth_first(body.joint_parents, wrist)[1:] if x not in body.controls]
-    leaves = [x for x in joints if not body.child_joints(x)]
-    paths = [(*path_down(body.parents, wrist, x)[1:], *body.chain(x)) for x in leaves]
-    uses = Counter(vertex for path in paths for vertex in path)
-    own = [tuple(x for x in path if uses[x] == 1) for path in paths]
-    own = [x if body.lengths[x[-1]] > 0.02 * body.reach[x[0]] else x[:-1] for x in own]
-    return [
-        x for x in own if len(x) > 1 and body.lengths[[*x[1:]]].sum() > 0.05 * body.lengths[wrist]
-    ]
-
-
-def _by_name(body: Body, branches: list[Branch]) -> dict[str, Branch]:
-    fingers = {}
-    for branch in sorted(branches, key=len):
-        names = " ".join(body.bare_names[x].lower() for x in branch if x < len(body.names))
-        if finger := next((x for x, word in _WORDS.items() if word.search(names)), None):
-            fingers[finger] = branch
-    return fingers
-
-
-def _by_shape(body: Body, wrist: int, branches: list[Branch]) -> dict[str, Branch]:
-    """The thumb starts nearest to the wrist, and the others follow by their distance from it."""
-    if branches:
-        # Props and sockets have fewer joints than fingers do.
-        branches = [x for x in branches if len(x) >= max(map(len, branches)) - 2]
-    if not 3 <= len(branches) <= 5:
-        return {}
-    thumb = min(branches, key=lambda x: body.distance(wrist, _phalanges(body, wrist, x, True)[0]))
-    others = [x for x in branches if x != thumb]
-    base = _phalanges(body, wrist, thumb, True)[0]
-    others.sort(key=lambda x: body.distance(base, _phalanges(body, wrist, x, False)[0]))
-    return dict(zip(FINGERS, (thumb, *others), strict=False))
-
-
-def _phalanges(body: Body, wrist: int, branch: Branch, is_thumb: bool) -> Branch:
-    """The last three bones of `branch`, less any in the palm unless it is a thumb."""
-    lengths = body.lengths[[*path_down(body.parents, wrist, branch[-1])[1:], branch[-1]]]
-    shares = (np.cumsum(lengths) / lengths.sum())[-len(branch) :]
-    return tuple(x for x, share in zip(branch, shares, strict=True) if is_thumb or share > _PALM)[
-        -4:
-    ]
-
-
-# --- Work out which joint is which part of a humanoid, from the tree, the geometry and the names.
-
-
 _HEAD = re.compile("head(?!.*(end|top|nub|tip|site))")
-_NOT_A_TOE = re.compile("heel|roll|twist")
 # A bone shorter than this share of the leg joins two joints that are at one place.
 _NO_LENGTH = 0.01
 
@@ -146,8 +69,8 @@ def find_humanoid(rig: Skeleton, body: Body) -> Humanoid:
         raise ValueError(
             "to find a humanoid's parts, its skeleton needs bones or its clip positions"
         )
-    pairs = bone_pairs(rig, rig.lr_pairs) if len(body.parents) > rig.num_joints else rig.lr_pairs
-    if not pairs:
+
+    if not rig.lr_pairs:
         raise NotHumanoidError("it has no left/right pairs of joints")
     limbs = (inferred_limbs(rig, body) or ()) if rig.limbs is None else rig.limbs
     legs, arms = (
@@ -165,7 +88,7 @@ def find_humanoid(rig: Skeleton, body: Body) -> Humanoid:
         common_ancestor(body.parents, a.joints[0], b.joints[0]) for a, b in (legs, arms)
     )
     chains, ends = _trunk(body, pelvis, chest, _middle(body, legs, 0), trunk), dict[str, int]()
-    taken = {x for pair in pairs for x in pair} | body.controls | {*sum(chains.values(), ())}
+    taken = {x for pair in rig.lr_pairs for x in pair} | body.controls | {*sum(chains.values(), ())}
     chains |= _neck_and_head(body, rig, [chest, *chains["spine"][-2:-1]], taken, trunk)
     for side, own_leg, own_arm in zip(SIDES, legs, arms, strict=True):
         for found in (
@@ -189,9 +112,8 @@ def _trunk(body: Body, pelvis: int, chest: int, hips: np.ndarray, trunk: np.ndar
     """The pelvis and the spine. The root may be at the hips, below them or up in the chest."""
     assert body.positions is not None
     fork = common_ancestor(body.parents, pelvis, chest)
-    heights = ((body.positions - hips[:, None]) * trunk[:, None]).sum(-1) / (trunk**2).sum(-1)[
-        :, None
-    ]
+    rises = ((body.positions - hips[:, None]) * trunk[:, None]).sum(axis=-1)
+    heights = rises / (trunk**2).sum(axis=-1, keepdims=True)
     high = [x for x in path_down(body.parents, fork, pelvis) if heights[:, x].mean() > 0.35]
     spine = (*high[::-1], *(*path_down(body.parents, fork, chest), chest)[1:])
     low = [x for x in path_down(body.parents, 0, pelvis) if x not in high]
@@ -236,7 +158,7 @@ def _leg(body: Body, pelvis: int, joints: Sequence[int], leg: float) -> Humanoid
         return limb
     names = [*(name.lower() for name in body.bare_names), *[""] * len(body.parents)]
     branches = [x for x in body.children[ankle] if x not in body.controls]
-    branches.sort(key=lambda x: (not _NOT_A_TOE.search(names[x]), body.reach[x]))
+    branches.sort(key=lambda x: (not NOT_A_TOE.search(names[x]), body.reach[x]))
     ahead = body.chain(branches[-1]) if branches else []
     # A joint in the first part of the foot is its arch, and not the ball.
     least = max(0.4 * body.reach[ahead[0]], _NO_LENGTH * leg) if ahead else 0
@@ -258,7 +180,7 @@ def _arm(body: Body, chest: int, joints: Sequence[int], leg: float) -> Humanoid:
     chain = body.chain(wrist)
     at_wrist = [x for x in chain if body.distance(wrist, x) < _NO_LENGTH * leg]
     limb.chains["hand"] = tuple(x for x in at_wrist if x == wrist or body.child_joints(x))
-    fingers = find_fingers(body, wrist)
+    fingers = _find_fingers(body, wrist)
     for finger, vertices in fingers.items():
         limb.chains[finger] = tuple(x for x in vertices[:3] if x < len(body.names))
         limb.ends[finger] = vertices[-1]
@@ -273,10 +195,82 @@ def _long_bones(body: Body, parts: Sequence[str], base: int, joints: Sequence[in
     """The three `parts` that lead from the trunk's joint `base` to each of `joints`."""
     starts = (base, *joints)
     chains = [path_down(body.parents, *starts[i : i + 2]) for i in range(3)]
-    ends: Mapping[str, int] = dict(zip(parts, joints, strict=True))
-    return Humanoid(dict(zip(parts, (chains[0][1:], *chains[1:]), strict=True)), dict(ends))
+    ends = dict(zip(parts, joints, strict=True))
+    return Humanoid(dict(zip(parts, (chains[0][1:], *chains[1:]), strict=True)), ends)
 
 
 def _middle(body: Body, limbs: Sequence[Limb], place: int) -> np.ndarray:
     assert body.positions is not None
     return body.positions[:, [limb.joints[place] for limb in limbs]].mean(axis=1)
+
+
+# --- Telling the fingers of a hand apart
+
+# In the order in which they are tried: one rig calls its little finger "RingPinky".
+_FINGER_WORDS = {
+    "little": re.compile("little|pinky|small"),
+    "thumb": re.compile("thumb"),
+    "index": re.compile("index"),
+    "middle": re.compile("mid"),
+    "ring": re.compile("ring"),
+}
+# A joint nearer to the wrist than this share of the way to the fingertip is in the palm.
+_PALM = 0.35
+
+_Finger = tuple[int, ...]
+
+
+def _find_fingers(body: Body, wrist: int) -> dict[str, _Finger]:
+    """Return each finger's joints from the knuckle on, and then its tip if it has one.
+
+    The result is empty for a hand with fewer than three fingers, which is a mitten.
+    """
+    branches = _branches(body, wrist)
+    fingers = _by_name(body, branches)
+    if not {"thumb", "index"} < fingers.keys():
+        fingers = _by_shape(body, wrist, branches)
+    return {x: _phalanges(body, wrist, fingers[x], x == "thumb") for x in FINGERS if x in fingers}
+
+
+def _branches(body: Body, wrist: int) -> list[_Finger]:
+    """The vertices that lead to one fingertip and to no other, for each fingertip."""
+    joints = [x for x in depth_first(body.joint_parents, wrist)[1:] if x not in body.controls]
+    leaves = [x for x in joints if not body.child_joints(x)]
+    paths = [(*path_down(body.parents, wrist, x)[1:], *body.chain(x)) for x in leaves]
+    uses = Counter(vertex for path in paths for vertex in path)
+    own = [tuple(x for x in path if uses[x] == 1) for path in paths]
+    own = [x if body.lengths[x[-1]] > 0.02 * body.reach[x[0]] else x[:-1] for x in own]
+    return [
+        x for x in own if len(x) > 1 and body.lengths[[*x[1:]]].sum() > 0.05 * body.lengths[wrist]
+    ]
+
+
+def _by_name(body: Body, branches: list[_Finger]) -> dict[str, _Finger]:
+    fingers = {}
+    for branch in sorted(branches, key=len):
+        names = " ".join(body.bare_names[x].lower() for x in branch if x < len(body.names))
+        if finger := next((x for x, word in _FINGER_WORDS.items() if word.search(names)), None):
+            fingers[finger] = branch
+    return fingers
+
+
+def _by_shape(body: Body, wrist: int, branches: list[_Finger]) -> dict[str, _Finger]:
+    """The thumb starts nearest to the wrist, and the others follow by their distance from it."""
+    if branches:
+        # Props and sockets have fewer joints than fingers do.
+        branches = [x for x in branches if len(x) >= max(map(len, branches)) - 2]
+    if not 3 <= len(branches) <= 5:
+        return {}
+    thumb = min(branches, key=lambda x: body.distance(wrist, _phalanges(body, wrist, x, True)[0]))
+    others = [x for x in branches if x != thumb]
+    base = _phalanges(body, wrist, thumb, True)[0]
+    others.sort(key=lambda x: body.distance(base, _phalanges(body, wrist, x, False)[0]))
+    return dict(zip(FINGERS, (thumb, *others), strict=False))
+
+
+def _phalanges(body: Body, wrist: int, branch: _Finger, is_thumb: bool) -> _Finger:
+    """The last three bones of `branch`, less any in the palm unless it is a thumb."""
+    lengths = body.lengths[[*path_down(body.parents, wrist, branch[-1])[1:], branch[-1]]]
+    shares = (np.cumsum(lengths) / lengths.sum())[-len(branch) :]
+    kept = [x for x, share in zip(branch, shares, strict=True) if is_thumb or share > _PALM]
+    return tuple(kept[-4:])

@@ -1,5 +1,6 @@
 """Completing a skeleton, from a clip of it or from its bare hierarchy."""
 
+import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,23 +13,42 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import filled
-from mocax.rigging.anatomy import find_pairs, with_anatomy, with_correct_sides
-from mocax.rigging.mirror import with_mirror, with_world_up
+from mocax.rigging.mirror import find_pairs, pairs_with_correct_sides, with_mirror, with_world_up
 from mocax.rigging.posture import at_rest, body_up
-from mocax.rigging.up_axis import STANDING_COSINE, find_up_axis, with_up_axis
+from mocax.rigging.up_axis import STANDING_COSINE, find_up_axis
 from mocax.rotations import planes
 from mocax.rotations.encoding import quat_to_rotmat
-from mocax.skeleton.axes import horizontal_axes, parse_axis
+from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.landmarks import leg_ankles, parts_of
-from mocax.skeleton.parts import Body
-from mocax.skeleton.skeleton import EndSite, Skeleton
-from mocax.skeleton.symmetry import Pairs, check_pairs
-from mocax.skeleton.tree import depth_first, find_joint
+from mocax.skeleton.limbs import leg_and_arm_branches
+from mocax.skeleton.parts import (
+    LIMBS,
+    Body,
+    Feet,
+    feet_from_left_ankles,
+    find_in_limb,
+    limb_roots,
+    propagate_parts,
+)
+from mocax.skeleton.skeleton import (
+    EndSite,
+    Skeleton,
+    feet_of,
+    inferred_limbs,
+)
+from mocax.skeleton.symmetry import Pairs, check_pairs, sides_of
+from mocax.skeleton.tree import (
+    ancestors,
+    depth_first,
+    find_joint,
+)
 
-# --- Complete a skeleton from a clip of it. This runs the other modules of the folder in order.
+if TYPE_CHECKING:
+    from pybvh import Bvh
 
 # A sample of evenly spaced frames says as much about a rig as the whole clip does.
 _SAMPLE_FRAMES, _QUICK_FRAMES = 64, 8
+_WRIST = re.compile("wrist|hand")
 
 
 def infer_rig(
@@ -89,9 +109,9 @@ def inferred_skeleton(
     rig = _with_pairs(rig, find_pairs(shape) if is_searched else rig.lr_pairs, clip)
     # Tracked keypoints have no mean pose. Their knees and toes are too noisy to overrule names.
     if is_searched and mean_pose is not None:
-        rig = _with_pairs(rig, with_correct_sides(rig, shape), clip)
-    rig = with_anatomy(rig, shape)
-    rig = with_mirror(rig if body is None else with_up_axis(rig, body, fallback_up), mean_pose)
+        rig = _with_pairs(rig, pairs_with_correct_sides(rig, shape), clip)
+    rig = _with_anatomy(rig, shape)
+    rig = with_mirror(rig if body is None else _with_up_axis(rig, body, fallback_up), mean_pose)
     if clip.joint_rot is None and rig.lateral_axis is None and rig.world_up is not None:
         # Any vertical plane gives a true mirror image of positions alone.
         rig = rig.replace(lateral_axis=str(horizontal_axes(parse_axis(rig.world_up))[0]))
@@ -131,6 +151,68 @@ def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
     """Set the pairs and clear the reflections, unless they are needed and cannot be inferred."""
     must_keep = clip.joint_rot is not None and rig.offsets is None
     return rig.replace(lr_pairs=pairs, reflections=rig.reflections if must_keep else None)
+
+
+def _with_anatomy(rig: Skeleton, body: Body) -> Skeleton:
+    """Fill in `limbs`, and also `body_parts` and `feet` where the names do not give them."""
+    given, has_shape = rig.limbs, body.positions is not None
+    if has_shape and rig.body_parts is None and not {*LIMBS} <= {*parts_of(rig)}:
+        rig = rig.replace(body_parts=_parts_by_shape(body, rig.lr_pairs, parts_of(rig)), limbs=None)
+    limbs, feet = inferred_limbs(rig, body) if given is None else given, rig.feet
+    if has_shape and feet is None and not feet_of(rig):
+        ankles = [limb.joints[2] for limb in limbs or () if limb[:2] == ("leg", "left")]
+        feet = feet_from_left_ankles(body, rig.lr_pairs, ankles) or None
+    # What was found in the rig fits it, and checking that again would slow down every load.
+    return rig._unchecked_replace(limbs=limbs, feet=feet)
+
+
+def _parts_by_shape(body: Body, pairs: Pairs, named: Sequence[str]) -> tuple[str, ...] | None:
+    """Return each joint's body part, or None unless the body has two arms and two legs."""
+    if not (branches := leg_and_arm_branches(body, pairs, named)):
+        return None
+    hips, collars = branches
+    sides, chest = sides_of(pairs), body.parents[collars[0]]
+    known = dict(zip((*collars, *hips), LIMBS, strict=True))
+    known |= dict.fromkeys((chest, body.parents[hips[0]]), "torso")
+    taken = {*sides, *ancestors(body.parents, hips[0])}
+    if necks := [joint for joint in body.child_joints(chest) if joint not in taken]:
+        known[max(necks, key=lambda joint: body.reach[joint])] = "head"
+    return propagate_parts(body, known, sides)
+
+
+def _with_up_axis(rig: Skeleton, body: Body, fallback: str | None) -> Skeleton:
+    """Fill in `world_up` if it is missing, and then add a quadruped's front paws to `feet`.
+
+    `fallback` is another library's guess. It is used only for a rig that has no legs.
+    """
+    parts, up = parts_of(rig), rig.world_up
+    if up is None:
+        rest = None if rig.offsets is None else at_rest(rig)
+        axis = find_up_axis(body.with_ankles(leg_ankles(rig)), rest, parts)
+        # With legs, an undecided body may be lying, and the fallback would take it to be standing.
+        up = str(axis) if axis else None if "left_leg" in parts else fallback
+    rig = with_world_up(rig, up)
+    if up is None or rig.feet is not None:
+        return rig
+    front = _front_paws(body, rig.lr_pairs, parts, feet_of(rig), parse_axis(up))
+    return rig.replace(feet=feet_of(rig) + front) if front else rig
+
+
+def _front_paws(body: Body, pairs: Pairs, parts: Sequence[str], feet: Feet, up: Axis) -> Feet:
+    """Return a quadruped's hands as feet, and nothing for any other body.
+
+    A quadruped has a tail and keeps its wrists near the ground. The tail is what tells it from a
+    person who crawls.
+    """
+    arms = limb_roots(body, parts, "left_arm")
+    if len(feet) != 2 or not arms or not any("tail" in name.lower() for name in body.bare_names):
+        return ()
+    wrist = find_in_limb(body, arms[0], _WRIST)
+    if wrist is None:
+        return ()
+    heights = body.between(feet[0][0], wrist) @ up.vector
+    is_down = np.median(heights) < 0.3 * body.reach[arms[0]]
+    return feet_from_left_ankles(body, pairs, [wrist]) if is_down else ()
 
 
 def _sample_frames(clip: MotionArrays, max_frames: int) -> MotionArrays:
@@ -197,10 +279,7 @@ def _observe_keypoints(clip: MotionArrays, rig: Skeleton) -> Body | None:
     return Body(rig.joint_names, parents, points[is_seen]) if is_seen.any() else None
 
 
-# --- Build a `Skeleton` from the forms in which other code keeps a hierarchy.
-
-if TYPE_CHECKING:
-    from pybvh import Bvh
+# --- Building a `Skeleton` from the forms in which other code keeps a hierarchy
 
 # SMPL's model files store the root's parent, -1, as an unsigned 32-bit number.
 _NO_PARENT = (None, -1, 2**32 - 1)
@@ -216,7 +295,7 @@ def from_parents(
     rig = Skeleton(joint_names=joint_names, parents=indices, offsets=offsets, **given)
     rest = at_rest(rig)
     pairs = rig.lr_pairs if "lr_pairs" in given else find_pairs(rest)
-    found = with_anatomy(rig.replace(lr_pairs=pairs, reflections=None, limbs=rig.limbs), rest)
+    found = _with_anatomy(rig.replace(lr_pairs=pairs, reflections=None, limbs=rig.limbs), rest)
     return found.replace(reflections=rig.reflections) if rig.reflections else with_mirror(found)
 
 

@@ -11,10 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mocax.rigging.anatomy import front_paws
-from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import (
-    at_rest,
     body_forward,
     body_up,
     hips_of,
@@ -22,11 +19,9 @@ from mocax.rigging.posture import (
     toes_are_pointed,
 )
 from mocax.skeleton.axes import AXIS_NAMES, Axis, parse_axis
-from mocax.skeleton.landmarks import leg_ankles, parts_of
-from mocax.skeleton.parts import Body, feet_by_name
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.parts import Body
 
-AXIS_VECTORS = np.array([parse_axis(name).vector for name in AXIS_NAMES])
+_AXIS_VECTORS = np.array([parse_axis(name).vector for name in AXIS_NAMES])
 # A body stands along an axis if it is within 45 degrees of it, and so nearer than to any other.
 STANDING_COSINE = 0.71
 # How much the height of something that rests on a floor may vary. It is about 10 cm.
@@ -46,7 +41,7 @@ _Y_UP = _TOOL_AXES & _CAMERA_AXES
 _NO_AXES = np.zeros(len(AXIS_NAMES), bool)
 
 
-class Evidence(NamedTuple):
+class _FloorEvidence(NamedTuple):
     """What a clip shows about each candidate up axis. Each array has a flag for each of the six.
 
     Lengths are measured in body sizes, where one is the diagonal of the body's bounding box.
@@ -84,9 +79,9 @@ class _Stance:
         self.points, self.hips = _in_body_sizes(body, vertices, hips_of(body, parts))
         self.top = body_up(body, parts)
         # With the vertices first, NumPy finds the lowest of them many times as fast.
-        heights = self.points.swapaxes(0, 1) @ AXIS_VECTORS.T
-        self.heights, self.along = heights.swapaxes(0, 1), self.top @ AXIS_VECTORS.T
-        self.lowest, self.hip_heights = heights.min(axis=0), self.hips @ AXIS_VECTORS.T
+        heights = self.points.swapaxes(0, 1) @ _AXIS_VECTORS.T
+        self.heights, self.along = heights.swapaxes(0, 1), self.top @ _AXIS_VECTORS.T
+        self.lowest, self.hip_heights = heights.min(axis=0), self.hips @ _AXIS_VECTORS.T
         self.stands = self.along > STANDING_COSINE
         # End sites are drawn at any length, so they may go through the floor.
         lowest_joint = heights[vertices < len(parts)].min(axis=0)
@@ -100,13 +95,13 @@ class _Stance:
         return (low > -0.06) & (low < 0.08) & (high < 0.15) & (hips_low > 0.025)
 
 
-def _measure_evidence(body: Body, parts: Sequence[str], stance: _Stance) -> Evidence:
+def _measure_evidence(body: Body, parts: Sequence[str], stance: _Stance) -> _FloorEvidence:
     points, hips, top = stance.points, stance.hips, stance.top
     stands, along, hips_low = stance.stands, stance.along, stance.lows[2]
     ahead, is_steady = body_forward(body, parts, top), stance.highs - stance.lows < _STEADY_RANGE
     is_down = _is_balanced(points, stance.heights, top) | (stance.hip_heights - stance.lowest < 0.1)
     rests = stands | (is_down & (along > -STANDING_COSINE))
-    return Evidence(
+    return _FloorEvidence(
         stands=stands.mean(axis=0) >= 0.5,
         ever_stands=stands.any(axis=0),
         lies=is_steady[:2].any(axis=0) & (rests.mean(axis=0) >= 0.5),
@@ -169,27 +164,6 @@ def _is_balanced(points: np.ndarray, heights: np.ndarray, top: np.ndarray) -> np
     return np.minimum(head_side, foot_side) > -0.05
 
 
-def with_up_axis(skeleton: Skeleton, body: Body, fallback: str | None = None) -> Skeleton:
-    """Fill in `world_up` if it is missing, and then add a quadruped's front paws to `feet`.
-
-    `fallback` is another library's guess. It is used only for a rig that has no legs.
-    """
-    if body.positions is None:
-        return skeleton
-    body = body.with_ankles(leg_ankles(skeleton))
-    parts, up = parts_of(skeleton), skeleton.world_up
-    if up is None:
-        axis = find_up_axis(body, None if skeleton.offsets is None else at_rest(skeleton), parts)
-        # With legs, an undecided body may be lying, and the fallback would take it to be standing.
-        up = str(axis) if axis else None if "left_leg" in parts else fallback
-    feet = skeleton.feet
-    if up is not None and feet is None:
-        hind = feet_by_name(body, skeleton.lr_pairs, parts)
-        front = front_paws(body, skeleton.lr_pairs, parts, hind, parse_axis(up))
-        feet = hind + front if front else None
-    return with_world_up(skeleton, up).replace(feet=feet)
-
-
 def find_up_axis(body: Body, rest: Body | None, parts: Sequence[str]) -> Axis | None:
     """Return the up axis, or None unless exactly one is possible."""
     axes = possible_up_axes(body, rest, parts)
@@ -213,7 +187,7 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
     elif not (flags := _on_a_floor_at_zero(evidence, rest_up)).any():
         flags = _on_any_floor(evidence, rest_up)
     if flags.sum() != 1 and rest is not None and _has_no_floor(body, rest, parts, evidence):
-        flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ AXIS_VECTORS.T > 0.5)
+        flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ _AXIS_VECTORS.T > 0.5)
     if flags.sum() > 1:
         standing = flags & _stands_at_the_origin(stance, rest_up, rest is not None)
         # Someone who stands on the spot above the origin has their heels near another zero plane.
@@ -232,10 +206,10 @@ def _rest_up(rest: Body | None, parts: tuple[str, ...]) -> np.ndarray:
     """Flag the axis along which the rest pose stands, if it looks like a body at all."""
     if rest is None or not is_natural_pose(rest, parts):
         return _NO_AXES
-    return body_up(rest, parts)[0] @ AXIS_VECTORS.T > STANDING_COSINE
+    return body_up(rest, parts)[0] @ _AXIS_VECTORS.T > STANDING_COSINE
 
 
-def _on_a_floor_at_zero(evidence: Evidence, rest_up: np.ndarray) -> np.ndarray:
+def _on_a_floor_at_zero(evidence: _FloorEvidence, rest_up: np.ndarray) -> np.ndarray:
     """Flag the axes that have the body on a floor at zero, and any that explain the clip as well.
 
     `rest_up` flags the axis along which the rest pose stands.
@@ -257,7 +231,7 @@ def _on_a_floor_at_zero(evidence: Evidence, rest_up: np.ndarray) -> np.ndarray:
     return floors if evidence.points_toes else floors | (evidence.stands & _COMMON_AXES)
 
 
-def _on_any_floor(evidence: Evidence, rest_up: np.ndarray) -> np.ndarray:
+def _on_any_floor(evidence: _FloorEvidence, rest_up: np.ndarray) -> np.ndarray:
     """Flag the axes along which the body could be standing, lying or supported at any height."""
     if evidence.walks and evidence.stands.any():
         return evidence.stands
@@ -284,14 +258,14 @@ def _stands_at_the_origin(stance: _Stance, rest_up: np.ndarray, has_bones: bool)
         return _NO_AXES
     soles = stance.lowest.std(axis=0)
     # How far the hips would slide along the floor of each axis.
-    slides = np.sqrt((1 - AXIS_VECTORS**2) @ stance.hips.var(axis=0))
+    slides = np.sqrt((1 - _AXIS_VECTORS**2) @ stance.hips.var(axis=0))
     if slides.max() < 1e-5:
         # An animation in place pins the hips. Keypoints are made relative to them in any pose.
         return up & has_bones
     return up & ((slides.min() > np.minimum(soles, _RESTING_HIPS)) | (slides.max() > 20 * soles))
 
 
-def _has_no_floor(body: Body, rest: Body, parts: Sequence[str], evidence: Evidence) -> bool:
+def _has_no_floor(body: Body, rest: Body, parts: Sequence[str], evidence: _FloorEvidence) -> bool:
     """Whether the clip is an upper body alone, one pose at the origin, or just the rest pose."""
     assert body.positions is not None and rest.positions is not None
     if "left_leg" not in parts:

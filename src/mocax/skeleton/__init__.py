@@ -7,5 +7,6 @@ These words are used throughout:
 - bone: The offset from a joint or an end site to its parent. Joints come first, then end sites.
 - node: A joint or an end site, numbered in the order of the file.
 - vertex: Any point of a tree, in code that does not care which of these numberings it is given.
+- limb: An arm or a leg, as the three joints at the ends of its two long bones.
 - IK control: A joint that an animator drags to pose the body, and that is not part of it.
 """

@@ -8,6 +8,8 @@ import numpy as np
 from mocax.base.arrays import Array
 
 AXIS_NAMES = ("+x", "-x", "+y", "-y", "+z", "-z")
+# The standard axes: those of a body that stands along Y and faces Z.
+LEFT, UP, FORWARD = np.eye(3)
 
 
 class Axis(NamedTuple):
@@ -43,6 +45,12 @@ def left_and_forward(up: Axis) -> tuple[Axis, Axis]:
     """Return the left and forward axes at heading 0: +X and +Z if Y is up, +X and -Y if Z is."""
     left, ahead = horizontal_axes(up)
     return left, Axis(ahead.dim, int(np.cross(left.vector, up.vector)[ahead.dim]))
+
+
+def standard_axes(up: Axis) -> np.ndarray:
+    """The matrix that takes a world in which `up` points up to standard axes."""
+    left, forward = left_and_forward(up)
+    return np.array([left.vector, up.vector, forward.vector])
 
 
 def nearest_axis(direction: np.ndarray) -> Axis | None:

@@ -13,8 +13,6 @@ from mocax.skeleton.skeleton import HIERARCHY, Skeleton
 from mocax.skeleton.symmetry import Pairs, find_symmetry
 from mocax.skeleton.tree import ancestors, find_controls
 
-# --- Check that several skeletons are one rig, and give them one description.
-
 # The static fields besides `HIERARCHY`, which may come out differently for each file of one rig.
 INFERRED = (
     *("lr_pairs", "euler_orders", "world_up", "lateral_axis", "reflections"),
@@ -34,10 +32,9 @@ def common_fields(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
     common choice wins: any reflections give an exact mirror, and any Euler orders can store a pose.
     A skeleton with no up axis gets that of the others.
     """
-    for field in (*HIERARCHY, "lr_pairs"):
-        require_same(field, {label: getattr(s, field) for label, s in skeletons.items()})
+    require_same_fields(skeletons, (*HIERARCHY, "lr_pairs"))
     with_up = {label: s for label, s in skeletons.items() if s.world_up} or skeletons
-    require_same("world_up", {label: s.world_up for label, s in with_up.items()})
+    require_same_fields(with_up, ["world_up"])
     choices = Counter(tuple(getattr(s, field) for field in INFERRED) for s in with_up.values())
     return dict(zip(INFERRED, choices.most_common(1)[0][0], strict=True))
 
@@ -45,10 +42,7 @@ def common_fields(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
 def with_fields_of(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
     """Return `skeleton` with its own bones and the inferred fields of `rig`."""
     skeleton = _reorder_end_sites(skeleton, rig)
-    for field in HIERARCHY:
-        require_same(
-            field, {"skeleton=": getattr(rig, field), "the clip": getattr(skeleton, field)}
-        )
+    require_same_fields({"skeleton=": rig, "the clip": skeleton}, HIERARCHY)
     # Both skeletons are valid and have one hierarchy, so the result needs no checks.
     return skeleton._unchecked_replace(**{field: getattr(rig, field) for field in INFERRED})
 
@@ -64,6 +58,14 @@ def _reorder_end_sites(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
     return skeleton.replace(
         end_sites=rig.end_sites, end_site_offsets=skeleton.end_site_offsets[order]
     )
+
+
+def require_same_fields(
+    rigs: Mapping[str, Skeleton], fields: Iterable[str], hint: str = ""
+) -> None:
+    """Raise unless `rigs` have equal `fields`. Their keys label the error, after any `hint`."""
+    for field in fields:
+        require_same(hint + field, {label: getattr(rig, field) for label, rig in rigs.items()})
 
 
 def require_same(field: str, values: Mapping[str, object]) -> None:
@@ -145,7 +147,7 @@ def _ignored_bones(
     return sorted(ignored | tips | set.intersection(*above_limbs or [{0}]))
 
 
-# --- Sorting many files into groups that share a rig, with the largest group first.
+# --- Grouping many files by their rig
 
 T = TypeVar("T")
 SameFrames = Callable[[Skeleton, Skeleton], bool]

@@ -103,6 +103,8 @@ def shoulder_joints(rig: Skeleton) -> list[int]:
     return [chain[0] for chain in next(arms, ())]
 
 
+# --- Units of length
+
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 # From the pelvis to an ankle, in each unit: from a small child to a giant. A tall adult in inches
 # has the numbers of a toddler in centimetres, so from 41 to 45 neither is assumed.

@@ -1,4 +1,7 @@
-"""Finding a rig's body parts and feet."""
+"""`Body`, the plain data that a rig is inferred from, and finding parts and feet by their names.
+
+A foot is its ankle and, if the rig has one, its toe.
+"""
 
 import copy
 import dataclasses
@@ -19,8 +22,6 @@ from mocax.skeleton.tree import (
     path_sums,
     subtree_sizes,
 )
-
-# --- `Body`: the names, tree and observed positions from which facts about a rig are inferred.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -159,9 +160,7 @@ def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
     return float((unit(a) * unit(b)).sum(axis=-1).mean())
 
 
-# --- Find body parts and feet from the joint names and the tree.
-#
-# A foot is its ankle and, if the rig has one, its toe.
+# --- Body parts and feet
 
 LIMBS = ("left_arm", "right_arm", "left_leg", "right_leg")
 PARTS = ("torso", "head", *LIMBS, "other")
@@ -175,7 +174,7 @@ Feet: TypeAlias = tuple[tuple[int, ...], ...]
 
 _ANKLE = re.compile("ankle|foot|paw|hoof")
 _TOE = re.compile("toe|ball")
-_NOT_A_TOE = re.compile("heel|roll|twist")
+NOT_A_TOE = re.compile("heel|roll|twist")
 
 
 def parts_by_name(body: Body, pairs: Pairs) -> tuple[str, ...]:
@@ -245,15 +244,11 @@ def _named_part(word: str, side: str | None) -> str | None:
     return "torso" if _TORSO.search(word) else None
 
 
-def feet_by_name(body: Body, pairs: Pairs, parts: Sequence[str]) -> Feet:
-    """Find the feet, left then right, of each pair of limbs with a joint named like a foot."""
-    return _named_feet(body.names, body.parents, tuple(pairs), tuple(parts))
-
-
 @functools.lru_cache(maxsize=64)
-def _named_feet(
+def named_feet(
     names: tuple[str, ...], parents: tuple[int, ...], pairs: Pairs, parts: tuple[str, ...]
 ) -> Feet:
+    """Find the feet, left then right, of each pair of limbs with a joint named like a foot."""
     body = Body(names, parents)
     tops = [*limb_roots(body, parts, "left_leg"), *limb_roots(body, parts, "left_arm")]
     return feet_from_left_ankles(body, pairs, [find_in_limb(body, top, _ANKLE) for top in tops])
@@ -284,5 +279,5 @@ def _toes(body: Body, ankle: int) -> list[int]:
     """List the joints that could be the toe, best first."""
     below = depth_first(body.joint_parents, ankle)[1:]
     words = {joint: body.bare_names[joint].lower() for joint in below}
-    usable = [joint for joint in below if not _NOT_A_TOE.search(words[joint])]
+    usable = [joint for joint in below if not NOT_A_TOE.search(words[joint])]
     return sorted(usable, key=lambda j: body.parents[j] != ankle or not _TOE.search(words[j]))

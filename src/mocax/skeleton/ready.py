@@ -1,4 +1,8 @@
-"""The rigs of well-known bodies, sensors and pose estimators."""
+"""The rigs of well-known bodies, sensors and pose estimators.
+
+In the tables of joints, each entry is "joint:parent", in the order in which the data stores the
+joints. Joint 0 is the root, so the rigs that begin with the nose hang from it.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -9,10 +13,7 @@ import numpy as np
 from mocax.base.checks import check_choice
 from mocax.skeleton.skeleton import EndSite, Skeleton, limbs_of
 
-# --- The joints of pose estimators and depth cameras, which give positions and have no bones.
-#
-# Each entry is "joint:parent", in the order in which the data stores the joints. Joint 0 is the
-# root, so the rigs that begin with the nose hang from it.
+# --- Pose estimators and depth cameras, which give positions and have no bones
 
 _COCO_17 = """
     nose:  left_eye:nose  right_eye:nose  left_ear:left_eye  right_ear:right_eye
@@ -105,7 +106,7 @@ _WORDS_OF_PART = {
 }
 
 
-def estimator_part(name: str) -> str:
+def _estimator_part(name: str) -> str:
     """Return the body part of one of `ESTIMATOR_JOINTS`.
 
     The tree cannot say it, because a leg may hang from an arm, and the whole body from the nose.
@@ -116,15 +117,14 @@ def estimator_part(name: str) -> str:
     return f"{side}_{part}" if part in ("arm", "leg") else part
 
 
-def estimator_feet(names: tuple[str, ...]) -> list[list[str]]:
+def _estimator_feet(names: tuple[str, ...]) -> list[list[str]]:
     """Return the ankle and, if the rig has one, the big toe of each foot."""
     words = ("ankle", "big_toe", "foot_index")
     return [[x for word in words if (x := f"{side}_{word}") in names] for side in ("left", "right")]
 
 
-# --- The rigs of well-known bodies and sensors.
+# --- Bodies with bones
 
-# Each entry is "joint:parent", in the order in which the data stores the joints.
 _SMPL = """
     pelvis:  left_hip:pelvis  right_hip:pelvis  spine1:pelvis
     left_knee:left_hip  right_knee:right_hip  spine2:spine1
@@ -227,6 +227,9 @@ MIXAMO_15 = (
     *("RightUpLeg", "RightLeg", "RightFoot"),
     *("LeftUpLeg", "LeftLeg", "LeftFoot"),
 )
+
+
+# --- Building the rigs
 
 
 def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
@@ -338,7 +341,7 @@ def _built(name: str, up_axis: str | None) -> Skeleton:
 def _estimator_rig(entries: list[str], world_up: str | None) -> Skeleton:
     rig = _rig(entries, world_up)
     names = rig.joint_names
-    parts, feet = tuple(map(estimator_part, names)), estimator_feet(names)
+    parts, feet = tuple(map(_estimator_part, names)), _estimator_feet(names)
     rig = rig.replace(body_parts=parts, feet=feet, limbs=None)
     return rig.replace(limbs=limbs_of(rig))
 

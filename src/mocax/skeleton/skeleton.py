@@ -1,4 +1,4 @@
-"""The `Skeleton` pytree."""
+"""The `Skeleton` pytree, and what follows from its fields."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ from mocax.skeleton.limbs import (
     named_joints,
     without_overlaps,
 )
-from mocax.skeleton.parts import PARTS, Body, Feet, feet_by_name, named_parts, rest_body
+from mocax.skeleton.parts import PARTS, Body, Feet, named_feet, named_parts, rest_body
 from mocax.skeleton.symmetry import (
     Pairs,
     axis_reflection,
@@ -33,8 +33,6 @@ from mocax.skeleton.symmetry import (
     sides_of,
 )
 from mocax.skeleton.tree import check_tree, find_joint
-
-# --- The `Skeleton` pytree.
 
 # The fields of `Skeleton` that must be equal for two clips to be of one rig.
 HIERARCHY = ("joint_names", "parents", "end_sites")
@@ -338,6 +336,52 @@ def require_skeleton(value: object, keyword: str) -> Skeleton:
     return value
 
 
+def _check_one_per_joint(name: str, values: Sequence[str], num_joints: int) -> None:
+    if len(values) != num_joints:
+        raise ValueError(f"{name} has {len(values)} entries for {num_joints} joints")
+
+
+def _checked_parts(parts: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    for part in dict.fromkeys(parts):
+        check_choice("each of body_parts", part, PARTS)
+    if isinstance(parts, Mapping):
+        given = [(find_joint(joint, names), part) for part in parts for joint in parts[part]]
+        by_joint = dict(given)
+        if len(by_joint) < len(given):
+            raise ValueError("body_parts holds a joint more than once")
+        parts = [by_joint.get(joint, "other") for joint in range(len(names))]
+    _check_one_per_joint("body_parts", parts, len(names))
+    return tuple(parts)
+
+
+def _checked_foot(foot: Any, names: tuple[str, ...]) -> tuple[int, ...]:
+    joints = [foot] if np.ndim(foot) == 0 else foot
+    if len(joints) not in (1, 2):
+        raise ValueError(f"each of feet must be (ankle, toe) or (ankle,), got {foot!r}")
+    return tuple(find_joint(joint, names) for joint in joints)
+
+
+def _check_end_sites(end_sites: Sequence[EndSite], num_joints: int) -> None:
+    bounds = [0, *(site.node for site in end_sites), num_joints + len(end_sites)]
+    ascending = all(map(operator.lt, bounds, bounds[1:]))
+    if not ascending or not all(0 <= site.joint < num_joints for site in end_sites):
+        raise ValueError(
+            f"end_sites must be (node, joint) indices in node order, got {list(end_sites)}"
+        )
+
+
+def _checked_offsets(name: str, value: Any, count: int) -> Array:
+    offsets = as_float_array(value, name)
+    if offsets.shape[-2:] != (count, 3):
+        raise ValueError(f"{name} must have shape ({count}, 3), got {offsets.shape}")
+    if not is_traced(offsets) and not np.isfinite(np.asarray(offsets)).all():
+        raise ValueError(f"{name} must be finite")
+    return offsets
+
+
+# --- Parts, feet and limbs: as stated, or else as the names give them
+
+
 def parts_of(rig: Skeleton) -> tuple[str, ...]:
     """Return each joint's body part: the skeleton's `body_parts`, or else what the names say."""
     return rig.body_parts or named_parts(rig.joint_names, rig.parents, rig.lr_pairs)
@@ -347,7 +391,7 @@ def feet_of(rig: Skeleton) -> Feet:
     """Return the skeleton's `feet`, or else those that the names give, which may be none."""
     if rig.feet is not None:
         return rig.feet
-    return feet_by_name(Body(rig.joint_names, rig.parents), rig.lr_pairs, parts_of(rig))
+    return named_feet(rig.joint_names, rig.parents, rig.lr_pairs, parts_of(rig))
 
 
 def limbs_of(rig: Skeleton) -> Limbs:
@@ -414,52 +458,7 @@ def _updated_limbs(old: Skeleton, new: Skeleton) -> Limbs | None:
     return without_overlaps([*kept, *added]) or None
 
 
-def _check_one_per_joint(name: str, values: Sequence[str], num_joints: int) -> None:
-    if len(values) != num_joints:
-        raise ValueError(f"{name} has {len(values)} entries for {num_joints} joints")
-
-
-def _checked_parts(parts: Any, names: tuple[str, ...]) -> tuple[str, ...]:
-    for part in dict.fromkeys(parts):
-        check_choice("each of body_parts", part, PARTS)
-    if isinstance(parts, Mapping):
-        given = [(find_joint(joint, names), part) for part in parts for joint in parts[part]]
-        by_joint = dict(given)
-        if len(by_joint) < len(given):
-            raise ValueError("body_parts holds a joint more than once")
-        parts = [by_joint.get(joint, "other") for joint in range(len(names))]
-    _check_one_per_joint("body_parts", parts, len(names))
-    return tuple(parts)
-
-
-def _checked_foot(foot: Any, names: tuple[str, ...]) -> tuple[int, ...]:
-    joints = [foot] if np.ndim(foot) == 0 else foot
-    if len(joints) not in (1, 2):
-        raise ValueError(f"each of feet must be (ankle, toe) or (ankle,), got {foot!r}")
-    return tuple(find_joint(joint, names) for joint in joints)
-
-
-def _check_end_sites(end_sites: Sequence[EndSite], num_joints: int) -> None:
-    bounds = [0, *(site.node for site in end_sites), num_joints + len(end_sites)]
-    ascending = all(map(operator.lt, bounds, bounds[1:]))
-    if not ascending or not all(0 <= site.joint < num_joints for site in end_sites):
-        raise ValueError(
-            f"end_sites must be (node, joint) indices in node order, got {list(end_sites)}"
-        )
-
-
-def _checked_offsets(name: str, value: Any, count: int) -> Array:
-    offsets = as_float_array(value, name)
-    if offsets.shape[-2:] != (count, 3):
-        raise ValueError(f"{name} must have shape ({count}, 3), got {offsets.shape}")
-    if not is_traced(offsets) and not np.isfinite(np.asarray(offsets)).all():
-        raise ValueError(f"{name} must be finite")
-    return offsets
-
-
-# --- Convert joint indices to node space, which indexes `node_pos`.
-#
-# Node space lists the joints and the end sites together, in the order of the file.
+# --- Node space, which indexes `node_pos`: the joints and end sites, in the order of the file
 
 
 def parents_of_nodes(skeleton: Skeleton) -> list[int]:

@@ -1,4 +1,7 @@
-"""A rig's hierarchy, and what its joint names say."""
+"""A rig's hierarchy, and what its joint names say.
+
+A tree is given as each vertex's parent index, with -1 for the root.
+"""
 
 import difflib
 import functools
@@ -9,8 +12,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-
-# --- Walk a tree that is given as each vertex's parent index, with -1 for the root.
 
 
 def children_of(parents: Sequence[int]) -> list[list[int]]:
@@ -78,7 +79,7 @@ def check_tree(parents: Sequence[int]) -> None:
         )
 
 
-# --- Read joint names in the conventions of many tools: prefixes, sides and IK controls.
+# --- Joint names in the conventions of many tools: prefixes, sides and IK controls
 
 _NAMESPACE = re.compile(r".*[:|]|mixamorig\d*_?", re.IGNORECASE)
 _SIDE_WORD = re.compile("left|Left|LEFT|(?<![a-z])right|Right|RIGHT|左|右")

@@ -1,1 +1,0 @@
-"""The parts of `fit_rotations`, which finds joint rotations from positions."""
