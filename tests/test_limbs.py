@@ -218,7 +218,43 @@ def test_selecting_joints_keeps_the_whole_limbs(walk, corrected):
     )
     # The corrected arm starts at a collar, which these lack.
     few = mocax.select_joints(clip, mocax.MIXAMO_15).skeleton
-    assert names_of(few) == [names_of(corrected)[x] for x in (0, 1, 3)]
+    assert sorted(names_of(few)) == sorted(names_of(walk.skeleton))
+    armless = mocax.select_joints(walk, [x for x in range(21) if x not in (8, 12)]).skeleton
+    assert names_of(armless) == names_of(walk.skeleton)[:2]
+
+
+def test_a_hand_stands_in_for_a_wrist_that_was_not_selected(walk):
+    clip = mocax.keypoints.convert(walk, "kinect20")
+    kept = [x for x in clip.skeleton.joint_names if "Wrist" not in x]
+    arm = names_of(mocax.select_joints(clip, kept).skeleton)[2]
+    assert arm == ["ShoulderLeft", "ElbowLeft", "HandLeft"]
+
+
+def test_whatever_is_found_on_a_random_tree_is_valid_and_survives_selection():
+    random, words = (
+        np.random.default_rng(0),
+        ["Arm", "Leg", "Knee", "Foot", "Hand", "Twist", "Ik", ""],
+    )
+    for _ in range(150):
+        names, parents, bones = ["root", "a", "b"], [-1, 0, 1], [*random.normal(size=(3, 3))]
+        for number in range(random.integers(1, 14)):
+            above = random.choice([random.integers(3), *[max(len(names) - 2, 0)] * 3])
+            word, bone = random.choice(words), random.normal(size=3) * (random.random() < 0.9)
+            names += [f"Left{word}{number}", f"Right{word}{number}"]
+            parents += [above, above + (above > 2)]
+            bones += [bone, bone * (-1, 1, 1)]
+        rig = Skeleton.from_parents(
+            names, parents, np.array(bones) if random.random() < 0.7 else None
+        )
+        clip = mocax.MotionArrays(
+            root_pos=np.zeros((1, 3)), joint_pos=np.zeros((1, len(names), 3)), skeleton=rig
+        )
+        few = mocax.select_joints(
+            clip, [0, *np.flatnonzero(random.random(len(names) - 1) < 0.8) + 1]
+        )
+        for found in (rig, few.skeleton, rig.replace(feet=[len(names) - 2, len(names) - 1])):
+            limbs = mocax.get_limbs(found)
+            assert [*found.replace(limbs=limbs).limbs] == limbs
 
 
 def test_corrected_limbs_are_compared_stacked_and_stored(walk, corrected, tmp_path):

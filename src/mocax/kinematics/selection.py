@@ -17,9 +17,9 @@ from mocax.ops.space import recentered, root_start
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.landmarks import foot_joints, get_feet
-from mocax.skeleton.limbs import Limb
-from mocax.skeleton.skeleton import EndSite, Skeleton
-from mocax.skeleton.tree import ancestors, find_joint
+from mocax.skeleton.limbs import Limbs, is_named, without_overlaps
+from mocax.skeleton.skeleton import EndSite, Skeleton, limbs_of
+from mocax.skeleton.tree import ancestors, bare_names, find_joint
 
 M = TypeVar("M", MotionArrays, Scene)
 
@@ -219,7 +219,7 @@ def _sub_skeleton(rig: Skeleton, joints: Sequence[int]) -> Skeleton:
     bones = _kept_bones(rig, joints)
     tips = [(node, bone - rig.num_joints) for node, bone in enumerate(bones) if bone not in place]
     feet = [[place[x] for x in foot if x in place] for foot in rig.feet or () if foot[0] in place]
-    return rig.replace(
+    selected = rig.replace(
         joint_names=_pick(rig.joint_names, joints),
         parents=_nearest_parents(rig, joints),
         offsets=None if rig.offsets is None else _offsets(rig, joints),
@@ -228,9 +228,13 @@ def _sub_skeleton(rig: Skeleton, joints: Sequence[int]) -> Skeleton:
         euler_orders=_pick(rig.euler_orders, joints),
         body_parts=_pick(rig.body_parts, joints),
         feet=feet or None,
-        limbs=_kept_limbs(rig, [*joints, *(rig.num_joints + tip for _, tip in tips)]),
+        limbs=None,
         **_mirror_fields(rig, joints),
     )
+    if rig.limbs is None:
+        return selected
+    old_bones = [*joints, *(rig.num_joints + tip for _, tip in tips)]
+    return selected.replace(limbs=_kept_limbs(rig.limbs, old_bones, selected))
 
 
 def _kept_bones(rig: Skeleton, joints: Sequence[int]) -> list[int]:
@@ -246,14 +250,17 @@ def _kept_bones(rig: Skeleton, joints: Sequence[int]) -> list[int]:
     return sorted(rank, key=lambda bone: rank[bone])
 
 
-def _kept_limbs(rig: Skeleton, bones: Sequence[int]) -> list[Limb] | None:
-    """The limbs whose joints are all among `bones`, which list the new joints and end sites."""
-    if rig.limbs is None:
-        return None
+def _kept_limbs(limbs: Limbs, old_bones: Sequence[int], selected: Skeleton) -> Limbs:
+    """The `limbs` that are whole in `selected`, and what the names make of the others' joints."""
     # The new root can be in no limb.
-    place = {old: new for new, old in enumerate(bones) if new}
-    whole = [limb for limb in rig.limbs if place.keys() >= {*limb.joints}]
-    return [limb._replace(joints=tuple(place[x] for x in limb.joints)) for limb in whole]
+    place = {old: new for new, old in enumerate(old_bones) if new}
+    whole = [limb for limb in limbs if place.keys() >= {*limb.joints}]
+    kept = [limb._replace(joints=tuple(place[x] for x in limb.joints)) for limb in whole]
+    lost = {limb[:2] for limb in limbs if limb not in whole}
+    # The bones may be traced. A hand may stand in for a wrist that was dropped.
+    names = bare_names(selected.joint_names)
+    named = [x for x in limbs_of(selected) if x[:2] in lost and is_named(x.joints, names)]
+    return without_overlaps([*kept, *named])
 
 
 def _pick(values: Sequence[str] | None, joints: Sequence[int]) -> list[str] | None:

@@ -164,9 +164,9 @@ def limb_above(limbs: Iterable[Limb], parents: Sequence[int], joint: int) -> Lim
     return next((limb for limb in limbs if limb.joints[1] in above), None)
 
 
-def is_named(joints: Sequence[int], body: Body) -> bool:
+def is_named(joints: Sequence[int], names: tuple[str, ...]) -> bool:
     """Whether a limb's first joint is called a thigh, or its second a knee or an elbow."""
-    thighs, hinges = named_joints(body.bare_names)
+    thighs, hinges = named_joints(names)
     return joints[0] in thighs or joints[1] in hinges
 
 
@@ -257,7 +257,7 @@ class _Search:
         chain = max(paths, key=lambda x: (bool(self.ankles & {*x}), len(x)), default=[])
         joints = self._by_names(chain)
         # Odd proportions are believed only if a name or a foot confirms the limb.
-        is_sure = joints and (is_named(joints, body) or joints[2] in self.ankles)
+        is_sure = joints and (is_named(joints, body.bare_names) or joints[2] in self.ankles)
         return joints if body.positions is None or is_sure else ()
 
     def _by_names(self, chain: Sequence[int]) -> tuple[int, ...]:

@@ -411,7 +411,7 @@ def inferred_limbs(rig: Skeleton, observed: Body | None = None) -> Limbs | None:
     body = rest if observed is None or observed.positions is None else observed
     if any(named_joints(rest.bare_names)):
         limbs = _limbs_in(rig, rest)
-        if limbs and all(is_named(limb.joints, rest) for limb in limbs):
+        if limbs and all(is_named(limb.joints, rest.bare_names) for limb in limbs):
             return limbs
     return None if body.positions is None else _limbs_in(rig, body) or None
 
