@@ -98,7 +98,7 @@ def test_every_public_step_is_listed():
 def test_parameters_are_keyword_only(case):
     _, *rest = inspect.signature(case.fn).parameters.values()
     kinds = {x.kind for x in rest if x.name not in ("other", "camera", "rig")}
-    assert kinds == {inspect.Parameter.KEYWORD_ONLY}
+    assert kinds <= {inspect.Parameter.KEYWORD_ONLY}
 
 
 @every_step

@@ -32,6 +32,7 @@ from mocax.retargeting.retargeter import Retargeter
 from mocax.skeleton.compare import require_same
 from mocax.skeleton.skeleton import Skeleton
 
+# It scales the clip's own bones, and never those of a pipeline's `skeleton`.
 declare(scale_bones, resizes_bones=True)
 
 
