@@ -6,6 +6,7 @@ which only costs time, but none goes unnoticed.
 
 import functools
 import hashlib
+import inspect
 import io
 import sys
 import sysconfig
@@ -53,7 +54,7 @@ class _ByValue(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Code that can be imported is otherwise written as just its name."""
         if isinstance(value, _WRAPPERS):
-            return list, (), value.__wrapped__
+            return list, (), inspect.unwrap(value, stop=inspect.isfunction)
         if isinstance(value, types.FunctionType) and self._is_users(value.__module__):
             parts = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
             unimportable = types.FunctionType(*parts)
