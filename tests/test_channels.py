@@ -132,6 +132,7 @@ POSITIONS = {"include_positions": True}
         {"dtype": np.float16},
         {"lr_pairs": [("LeftUpLeg", "RightUpLeg")]},
         {"skeleton": actor(0).skeleton.replace(feet=["LeftToe", "RightToe"])},
+        {"skeleton": actor(0).skeleton.replace(limbs=actor(0).skeleton.limbs[:2])},
     ],
     ids=lambda change: next(iter(change)),
 )
@@ -498,3 +499,10 @@ def test_a_store_of_format_version_1_is_served_and_can_be_added_to(tmp_path):
     assert as_quats.stale_channels() == {"height": ["a"]}
     dataset[:1].run_preprocess(Height(scale=2.0), overwrite="stale")
     assert dataset.stale_channels() == {"height": ["b"]}
+
+
+def test_a_store_of_format_version_2_from_before_skeletons_had_limbs_is_not_stale(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "channels_v2", tmp_path / "clips")
+    dataset = mocax.MotionDataset(folder)
+    assert (len(dataset.skeleton.limbs), dataset.stale_channels()) == (4, {})
+    assert_heights(dataset)

@@ -26,6 +26,10 @@ from mocax.data.splits import span_name
 from mocax.motion.scene import Motion, clips_of
 from mocax.skeleton.compare import HIERARCHY, INFERRED
 
+_RIG_FIELDS = (*HIERARCHY, *INFERRED)
+# Entries from before a skeleton had limbs hold whichever limbs it has now.
+_EARLIER_RIG_FIELDS = tuple(name for name in _RIG_FIELDS if name != "limbs")
+
 
 class StaleChannelError(ValueError):
     """A stored channel was derived from a file, an input or options that have changed since.
@@ -144,19 +148,12 @@ class Store:
 
         With `any_form`, it holds whichever streams and rig description the clip is read with.
         """
-        content, _, repairs = self.source.digests[sample.index].partition(REPAIR_MARK)
-        digest = hashlib.sha256(content.encode())
-        for name in channel.inputs:
-            if name != MOTION:
-                digest.update(_content(name, self._as_written(name, sample.data.get(name))))
-            elif not any_form:
-                digest.update(_form(sample[MOTION]) + repairs.encode())
-        return disk.entry_path(self.home, channel, sample.name, digest.hexdigest()[:16])
+        return self._entry(sample, channel, None if any_form else _RIG_FIELDS)
 
     def find(self, sample: Sample, channel: Channel) -> Path | None:
         """The entry that is not stale, if any. Those of format version 1 all hold for any form."""
-        paths = (self.entry(sample, channel, any_form=x) for x in (False, True))
-        return next(filter(disk.is_written, paths), None)
+        forms = _RIG_FIELDS, _EARLIER_RIG_FIELDS, None
+        return next(filter(disk.is_written, (self._entry(sample, channel, x) for x in forms)), None)
 
     def has_any(self, name: str, clip: str) -> bool:
         """Whether the clip has an entry, stale or not."""
@@ -197,6 +194,16 @@ class Store:
             publish(self.home, {name: channel})
             self.refresh()
 
+    def _entry(self, sample: Sample, channel: Channel, rig_fields: Sequence[str] | None) -> Path:
+        content, _, repairs = self.source.digests[sample.index].partition(REPAIR_MARK)
+        digest = hashlib.sha256(content.encode())
+        for name in channel.inputs:
+            if name != MOTION:
+                digest.update(_content(name, self._as_written(name, sample.data.get(name))))
+            elif rig_fields is not None:
+                digest.update(_form(sample[MOTION], rig_fields) + repairs.encode())
+        return disk.entry_path(self.home, channel, sample.name, digest.hexdigest()[:16])
+
     def _as_written(self, name: str, value: Any) -> Any:
         """A declared channel is served as an array, which must not make its dependants stale."""
         channel = self.channels.get(name)
@@ -233,14 +240,12 @@ class Store:
             sample.set_field(name, field)
 
 
-def _form(motion: Motion) -> bytes:
+def _form(motion: Motion, rig_fields: Sequence[str]) -> bytes:
     """All that a preprocessor sees of a clip, beyond the motion that the source's digest covers."""
     clip = clips_of(motion)
     # One sliding joint in any other clip of the folder gives every clip a `joint_trans`.
     streams = {name: x.dtype.name for name, x in clip.streams.items() if name != "joint_trans"}
-    rig = {field: getattr(clip.skeleton, field, None) for field in (*HIERARCHY, *INFERRED)}
-    # The limbs follow from the rest, and counting them would outdate channels of older releases.
-    del rig["limbs"]
+    rig = {field: getattr(clip.skeleton, field, None) for field in rig_fields}
     if clip.representation != "euler":
         del rig["euler_orders"]
     text = json.dumps([streams, clip.representation, clip.position_centering, rig], default=int)
