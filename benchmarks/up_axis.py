@@ -22,7 +22,7 @@ from scipy.spatial.transform import Rotation
 import mocax
 from mocax.data.reading.rigs import stood_up
 from mocax.skeleton.axes import AXIS_NAMES, parse_axis
-from mocax.skeleton.landmarks import limb_chains, supporting_joints
+from mocax.skeleton.lookups import limb_chains, supporting_joints
 from mocax.skeleton.parts import unit
 
 # Degrees about the body's long axis, from lying on the back.

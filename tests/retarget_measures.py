@@ -8,7 +8,7 @@ import numpy as np
 
 import mocax
 from mocax.rotations import quat_apply, quat_distance, quat_inverse, quat_multiply
-from mocax.skeleton.landmarks import sole_bones
+from mocax.skeleton.lookups import sole_bones
 from mocax.skeleton.parts import unit
 from mocax.skeleton.tree import depth_first
 

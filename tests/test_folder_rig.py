@@ -17,7 +17,7 @@ from mocax.cli.preview import cut_windows
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.search import find_clip_files
 from mocax.data.reading.sources import read_largest_group
-from mocax.kinematics.selection import regraft
+from mocax.kinematics.selection import keep_joints
 
 ARMS = ("LeftArm", "RightArm")
 SIDES = {"Left": "Right", "Right": "Left"}
@@ -219,7 +219,7 @@ def test_files_that_list_their_joints_in_another_order_vote_together(tmp_path):
     order = tuple(map(names.index, other_side))
     for n in range(2):
         save(actor(n), tmp_path / f"left_first{n}.bvh")
-        save(regraft(actor(n), order), tmp_path / f"right_first{n}.bvh")
+        save(keep_joints(actor(n), order), tmp_path / f"right_first{n}.bvh")
     assert mocax.load(tmp_path / "right_first0.bvh").skeleton.joint_names != names
     for n in range(3):
         save(mocax.select_joints(actor(n), names[:4]), tmp_path / f"trunk{n}.bvh")

@@ -8,7 +8,7 @@ import pytest
 from support import KEY, assert_close, assert_consistent, assert_same_motion, padded
 
 import mocax
-from mocax.skeleton.landmarks import legs_of_feet
+from mocax.skeleton.lookups import legs_of_feet
 
 Pipeline = mocax.AugmentationPipeline
 

@@ -12,7 +12,7 @@ from loading import mocax_caches
 
 import mocax
 from mocax.data.reading.rigs import stood_up
-from mocax.rigging import up_axis
+from mocax.rigging import posture
 from mocax.rigging.infer import observed_body
 from mocax.skeleton.axes import parse_axis
 
@@ -80,7 +80,7 @@ def test_inference_sees_the_positions_of_forward_kinematics(lookalikes, index):
 def test_the_quick_quantiles_are_numpys(count):
     values, shares = np.random.default_rng(count).normal(size=(count, 3)), (0, 0.1, 0.5, 0.7, 1)
     expected = np.quantile(values, shares, axis=0)
-    np.testing.assert_allclose(up_axis._quantiles(values, *shares), expected, atol=1e-14)
+    np.testing.assert_allclose(posture._quantiles(values, *shares), expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("prepare", [False, True])

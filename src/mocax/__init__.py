@@ -75,8 +75,8 @@ from mocax.io.load import load
 from mocax.io.ntu import ntu_labels
 from mocax.io.save import save
 from mocax.io.smpl import from_smpl
-from mocax.kinematics.forward import forward_kinematics
 from mocax.kinematics.origin import Origin, find_origin
+from mocax.kinematics.positions import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.metrics.measures import bone_length_drift, floor_penetration, foot_sliding, jerk
 from mocax.motion.arrays import MotionArrays

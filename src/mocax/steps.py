@@ -14,9 +14,9 @@ from mocax.base.arrays import Array, as_float_array, is_traced
 from mocax.base.checks import check_count, report
 from mocax.kinematics.positions import (
     find_positions,
-    posed_if_possible,
     posing_encoding,
     turned_joints,
+    with_derived_positions_if_possible,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -113,7 +113,7 @@ def retime(
     )
     length, has_length = bounded_length(length, count)
     times = jnp.clip(hold_last_frame(times, length), 0, (clip.length - 1).astype(clip.dtype))
-    return posed_if_possible(
+    return with_derived_positions_if_possible(
         interpolate(clip.replace(valid=clip.valid & has_length), map_of_times(times), length)
     )
 

@@ -12,12 +12,12 @@ from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import materialize, unrolled
 from mocax.base.checks import BELOW_ONE
 from mocax.kinematics.contacts import leg_growth
-from mocax.kinematics.forward import with_bones_changed
 from mocax.kinematics.positions import (
     bone_vectors,
     find_positions,
     known_between,
     known_joint_positions,
+    with_bones_changed,
 )
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
@@ -27,7 +27,7 @@ from mocax.retargeting.retargeter import Retargeter
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton import skeleton
-from mocax.skeleton.landmarks import foot_joints, leg_joints, supporting_joints
+from mocax.skeleton.lookups import foot_joints, leg_joints, supporting_joints
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import find_symmetry
 

@@ -36,7 +36,7 @@ from mocax.ops.missing import Bridge, hide, known_joints
 from mocax.ops.space import refuse_lifting_target, restarted
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton.skeleton import parts_of
 from mocax.skeleton.symmetry import find_symmetry
 
 # --- Steps that turn, crop, resize and normalise the image of a 2D clip.

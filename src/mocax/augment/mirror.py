@@ -11,8 +11,7 @@ from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.base.arrays import Array
 from mocax.base.backend import materialize
-from mocax.kinematics.forward import pose
-from mocax.kinematics.positions import Positions
+from mocax.kinematics.positions import Positions, pose
 from mocax.motion import resolve
 from mocax.motion.resolve import PairList
 from mocax.motion.validation import joint_count

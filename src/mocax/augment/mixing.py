@@ -16,9 +16,14 @@ from mocax.augment.step import augmentation
 from mocax.augment.traits import Mixed
 from mocax.base.arrays import Array, Scalar
 from mocax.base.checks import PROBABILITY
-from mocax.kinematics.forward import accumulate, with_bones_changed
 from mocax.kinematics.origin import heading, origin_of, removed_origin
-from mocax.kinematics.positions import bone_vectors, posed_if_possible, zero_unless
+from mocax.kinematics.positions import (
+    accumulate,
+    bone_vectors,
+    with_bones_changed,
+    with_derived_positions_if_possible,
+    zero_unless,
+)
 from mocax.motion import resolve
 from mocax.motion.tracks import PRESENT
 from mocax.motion.working import WorkingClip, bone_joints, nan_unless
@@ -41,9 +46,9 @@ from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton import skeleton
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import limb_chains, parts_of
-from mocax.skeleton.parts import LIMBS
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.lookups import limb_chains
+from mocax.skeleton.parts import LIMB_PARTS
+from mocax.skeleton.skeleton import Skeleton, parts_of
 
 
 @augmentation(weight=PROBABILITY)
@@ -94,7 +99,7 @@ def swap_body_parts(
     *,
     key: jax.Array,
     count: int = 1,
-    parts: Sequence[str] = LIMBS,
+    parts: Sequence[str] = LIMB_PARTS,
     **rig: Unpack[RigKeywords],
 ) -> Mixed:
     """Make some body parts, drawn at random, move as they do in another clip.
@@ -201,7 +206,7 @@ def _finished(clip: WorkingClip, weight: Array, other: WorkingClip) -> Mixed:
     """The result of a mixing step. If `other` shows nobody, its label gets no weight."""
     if other.known is not None:
         weight = jnp.where(_shows_nobody(other), 1, weight)
-    return Mixed(posed_if_possible(clip), nan_unless(weight, clip.valid))
+    return Mixed(with_derived_positions_if_possible(clip), nan_unless(weight, clip.valid))
 
 
 def _shows_nobody(clip: WorkingClip) -> Array:
@@ -250,7 +255,9 @@ def _bones_of(joints: Array, rig: Skeleton) -> Array:
     """(N, 1) True for the bones that the `joints` move, which are those just below them."""
     above, parts = np.maximum(rig.bone_parents, 0), np.array(parts_of(rig))[bone_joints(rig)]
     # A rig without a pelvis hangs each hip from a shoulder, but an arm does not move a leg.
-    joins_limbs = np.isin(parts, LIMBS) & np.isin(parts[above], LIMBS) & (parts != parts[above])
+    joins_limbs = (
+        np.isin(parts, LIMB_PARTS) & np.isin(parts[above], LIMB_PARTS) & (parts != parts[above])
+    )
     return (joints[above] & (above > 0) & ~joins_limbs)[:, None]
 
 

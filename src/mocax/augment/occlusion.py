@@ -24,9 +24,8 @@ from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import time
 from mocax.ops.missing import hide, visible_joints
-from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.parts import LIMBS, PARTS
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.parts import LIMB_PARTS, PARTS
+from mocax.skeleton.skeleton import Skeleton, parts_of
 
 _mask = functools.partial(augmentation, hides=True, reads_rotations=False)
 
@@ -72,7 +71,7 @@ def mask_body_parts(
     *,
     key: jax.Array,
     count: int = 1,
-    parts: Sequence[str] = LIMBS,
+    parts: Sequence[str] = LIMB_PARTS,
     fill: str = "zero",
     **rig: Unpack[RigKeywords],
 ) -> Masked:

@@ -19,8 +19,7 @@ from mocax.kinematics.contacts import (
     known_feet,
     two_bone_turns,
 )
-from mocax.kinematics.forward import accumulate, pose
-from mocax.kinematics.positions import between, posed
+from mocax.kinematics.positions import accumulate, between, pose, with_derived_positions
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops import time
@@ -28,7 +27,7 @@ from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import get_feet, legs_of_feet
+from mocax.skeleton.lookups import get_feet, legs_of_feet
 from mocax.skeleton.skeleton import Skeleton
 
 
@@ -78,7 +77,7 @@ def plant_feet(
     if not get_feet(rig):
         return clip
     rigs = rig, clean.rig or rig
-    return posed(_planted(clip, clean, *rigs, up, blend_seconds), "plant_feet")
+    return with_derived_positions(_planted(clip, clean, *rigs, up, blend_seconds), "plant_feet")
 
 
 @functools.partial(jax.jit, static_argnames="up")

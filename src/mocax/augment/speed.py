@@ -27,7 +27,7 @@ from mocax.base.checks import (
     check_natural,
     check_scalar,
 )
-from mocax.kinematics.positions import posed_if_possible
+from mocax.kinematics.positions import with_derived_positions_if_possible
 from mocax.motion.batching import rounded_up
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.working import WorkingClip, hold_last_frame
@@ -270,7 +270,7 @@ def random_crop_resize(
     start, length = time.random_start(clip.length, kept, key), jnp.full_like(kept, count)
     before, after, between = even_map(kept, length, count, clip.dtype)
     out = interpolate(clip, TimeMap(before + start, after + start, between), length)
-    return posed_if_possible(out)
+    return with_derived_positions_if_possible(out)
 
 
 @augmentation(spare_units=NON_NEGATIVE)
@@ -357,7 +357,9 @@ def time_warp(
         axis=0
     )
     lead = jnp.where(clip.frames < clip.length - 1, lead, 0)
-    return posed_if_possible(interpolate(clip, displaced_map(lead, clip.length), clip.length))
+    return with_derived_positions_if_possible(
+        interpolate(clip, displaced_map(lead, clip.length), clip.length)
+    )
 
 
 @augmentation()
@@ -412,7 +414,7 @@ def shift_time(
     if edge == "reflect":
         times = span - jnp.abs(times % jnp.maximum(2 * span, 1) - span)
     time_map = displaced_map(jnp.clip(times, 0, span) - own, clip.length)
-    return posed_if_possible(interpolate(clip, time_map, clip.length))
+    return with_derived_positions_if_possible(interpolate(clip, time_map, clip.length))
 
 
 def _radius(sigma: Scalar, radius: int | None) -> int:
@@ -457,7 +459,7 @@ def smooth_time(
         True
     """
     blurred = _blurred(clip, jnp.asarray(sigma, clip.dtype), _radius(sigma, radius))
-    return posed_if_possible(restarted(blurred, clip))
+    return with_derived_positions_if_possible(restarted(blurred, clip))
 
 
 @functools.partial(jax.jit, static_argnames="radius")

@@ -16,13 +16,13 @@ from mocax.data.reading.clips import find_jumps, keypoint_rig_name
 from mocax.data.reading.rigs import hierarchy_of
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions
-from mocax.kinematics.forward import forward_kinematics
+from mocax.kinematics.positions import forward_kinematics
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
 from mocax.motion.tracks import CONFIDENCE
 from mocax.rigging.info import get_body_partitions
 from mocax.skeleton.compare import group_by
-from mocax.skeleton.landmarks import get_feet
+from mocax.skeleton.lookups import get_feet
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import mirror_obstacle
 

@@ -41,14 +41,14 @@ from mocax.io.formats import (
     writable_suffixes,
 )
 from mocax.io.load import LoadOptions
-from mocax.kinematics.forward import forward_kinematics
+from mocax.kinematics.positions import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import pad
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.tracks import CONFIDENCE
 from mocax.pipeline.pipeline import AugmentationPipeline
-from mocax.skeleton.landmarks import metres_in
+from mocax.skeleton.lookups import metres_in
 from mocax.skeleton.ready import MIXAMO_15
 
 _ARRAY = ".npy"

@@ -38,7 +38,7 @@ from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes, wrap
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import left_and_forward
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 from mocax.skeleton.skeleton import parents_of_nodes
 
 # --- Telling a clip's missing joints, which are packed as zero, from its errors, which stay NaN.

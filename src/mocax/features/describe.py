@@ -12,7 +12,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CONFIDENCE, KINDS, Track
 from mocax.motion.validation import joint_count
 from mocax.rotations.encoding import CHANNELS
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 
 _TRACK = "track:"
 

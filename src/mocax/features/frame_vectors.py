@@ -16,7 +16,7 @@ from mocax.rotations import planes
 from mocax.rotations.encoding import Encoding
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import Axis, left_and_forward
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
 FRAME_VECTOR = (

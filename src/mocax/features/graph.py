@@ -7,7 +7,7 @@ import numpy as np
 
 from mocax.base.checks import check_choice, check_count
 from mocax.rigging.infer import as_skeleton
-from mocax.skeleton.landmarks import shoulder_joints
+from mocax.skeleton.lookups import shoulder_joints
 from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors

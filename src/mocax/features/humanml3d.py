@@ -15,8 +15,8 @@ from mocax.base.arrays import (
 )
 from mocax.base.backend import materialize
 from mocax.base.checks import report
-from mocax.kinematics.forward import accumulate
 from mocax.kinematics.positions import (
+    accumulate,
     between,
     bone_vectors,
     seen_lengths,
@@ -39,7 +39,7 @@ from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes, angle_of, wrap
 from mocax.rotations.quaternion import Turn, shortest_arc
 from mocax.skeleton.axes import Axis, left_and_forward
-from mocax.skeleton.landmarks import HUMAN_LEGS, UNITS
+from mocax.skeleton.lookups import HUMAN_LEGS, UNITS
 from mocax.skeleton.ready import smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 

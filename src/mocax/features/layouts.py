@@ -20,7 +20,7 @@ from mocax.features.describe import (
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 from mocax.skeleton.skeleton import Skeleton
 
 # Each layout's axes. A flat tensor's columns count as its channels, and "m" is the people.

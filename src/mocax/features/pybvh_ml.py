@@ -19,7 +19,7 @@ from mocax.features.layouts import checked_tensor, split_flat, split_graph
 from mocax.features.spec import FeatureSpec
 from mocax.motion.scene import Motion
 from mocax.rotations.encoding import CHANNELS
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 from mocax.skeleton.skeleton import Skeleton
 
 

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import Array, compute_dtype, default_float
 from mocax.base.checks import check_choice
-from mocax.kinematics.forward import pose
-from mocax.kinematics.selection import regraft
+from mocax.kinematics.positions import pose
+from mocax.kinematics.selection import keep_joints
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays, reencode
@@ -139,7 +139,7 @@ def _in_order_of(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
     if sorted(place) != sorted(theirs) or len(place) < len(ours) or ours[0] != theirs[0]:
         return clip
     joints = tuple(place[name] for name in theirs)
-    clip = regraft(clip, joints)
+    clip = keep_joints(clip, joints)
     assert clip.skeleton is not None
     return clip.replace(skeleton=clip.skeleton.replace(joint_names=rig.joint_names))
 

@@ -32,7 +32,7 @@ from mocax.io.gltf_document import (
 )
 from mocax.io.recording import Recording, Request, SavedConversion, SavedPerson, Take, frame_rate
 from mocax.io.scene_graph import MAX_POSES, ROTATION, SCALE, TRANSLATION, RigidJoints, rigid_joints
-from mocax.kinematics.forward import accumulate
+from mocax.kinematics.positions import accumulate
 from mocax.motion.arrays import MotionArrays
 from mocax.rigging.infer import skeleton_of_nodes
 from mocax.rotations import quat_apply, quat_inverse, quat_multiply, quat_slerp, quaternion

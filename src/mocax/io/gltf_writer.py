@@ -20,17 +20,16 @@ from mocax.io.gltf_document import (
     Json,
 )
 from mocax.io.recording import MAX_NODES, SavedConversion, metres_per_unit, turn_between
-from mocax.kinematics.forward import accumulate, root_relative_positions
+from mocax.kinematics.positions import accumulate, root_relative_positions
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.rigging.posture import at_rest, find_rest_up, rest_positions
 from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.parts import group_parts
 from mocax.skeleton.parts import unit as unit_vectors
-from mocax.skeleton.skeleton import Skeleton, node_names, parents_of_nodes
+from mocax.skeleton.skeleton import Skeleton, node_names, parents_of_nodes, parts_of
 from mocax.skeleton.tree import children_of, find_controls, path_sums
 
 _XYZW = [1, 2, 3, 0]

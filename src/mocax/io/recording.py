@@ -14,15 +14,15 @@ import numpy as np
 from mocax.base.arrays import Array
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.io.body_models import BodyModels
-from mocax.kinematics.selection import regraft
+from mocax.kinematics.selection import keep_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import at_rest
 from mocax.rotations import planes, quat_apply, quat_inverse, quat_multiply, quaternion
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
-from mocax.skeleton.landmarks import body_size, human_unit, metres_in
-from mocax.skeleton.parts import LIMBS, Body, parts_by_name, unit
+from mocax.skeleton.lookups import body_size, human_unit, metres_in
+from mocax.skeleton.parts import LIMB_PARTS, Body, parts_by_name, unit
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import pairs_by_name
 from mocax.skeleton.tree import (
@@ -219,7 +219,7 @@ def _rooted(clip: MotionArrays, joints: Sequence[int]) -> MotionArrays:
     assert clip.skeleton is not None and clip.joint_rot is not None
     if len(joints) == clip.skeleton.num_joints:
         return clip
-    rooted = regraft(clip, tuple(joints))
+    rooted = keep_joints(clip, tuple(joints))
     above = [*ancestors(clip.skeleton.parents, joints[0])]
     if clip.joint_rot[:, above].any():
         return rooted
@@ -339,7 +339,7 @@ def _has_four_limbs(file: _Hierarchy, top: int) -> bool:
     """Whether the names below `top` are those of two arms and two legs."""
     names = tuple(file.names[joint] for joint in depth_first(file.parents, top))
     body = Body(names, _parents_below(file, top))
-    return {*LIMBS} <= {*parts_by_name(body, pairs_by_name(names, body.parents))}
+    return {*LIMB_PARTS} <= {*parts_by_name(body, pairs_by_name(names, body.parents))}
 
 
 def _has_two_pairs_of_limbs(parents: tuple[int, ...]) -> bool:

@@ -30,12 +30,11 @@ from mocax.motion.batching import trim
 from mocax.motion.convert import convert_arrays
 from mocax.motion.tracks import SMPL_EXPRESSION
 from mocax.rigging.infer import observed_body
-from mocax.rigging.posture import body_up
-from mocax.rigging.up_axis import STANDING_COSINE, possible_up_axes
+from mocax.rigging.posture import STANDING_COSINE, body_up, possible_up_axes
 from mocax.rotations import encoding
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.compare import frame_difference
-from mocax.skeleton.landmarks import metres_in, parts_of
+from mocax.skeleton.lookups import metres_in
 from mocax.skeleton.parts import unit
 from mocax.skeleton.ready import (
     SMPL_JOINT_COUNTS,
@@ -44,7 +43,7 @@ from mocax.skeleton.ready import (
     smpl_skeleton,
     usual_pelvis,
 )
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import Skeleton, parts_of
 from mocax.skeleton.tree import bare_names
 
 # What `save` adds to AMASS's keys.

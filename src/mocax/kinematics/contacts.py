@@ -11,20 +11,13 @@ import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import in_one_kernel, materialize
-from mocax.kinematics.forward import known_to_root
-from mocax.kinematics.positions import between, find_positions, known_between
+from mocax.kinematics.positions import between, find_positions, known_between, known_to_root
 from mocax.motion.working import WorkingClip, bone_joints, hold_last_frame
 from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes, angle_of
 from mocax.rotations.quaternion import conjugate, multiply, shortest_arc
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import (
-    foot_joints,
-    get_feet,
-    leg_joints,
-    sole_bones,
-    supporting_joints,
-)
+from mocax.skeleton.lookups import foot_joints, get_feet, leg_joints, sole_bones, supporting_joints
 from mocax.skeleton.skeleton import Skeleton
 
 MAX_SPEED = 0.5

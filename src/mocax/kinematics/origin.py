@@ -9,12 +9,12 @@ import numpy as np
 from mocax.base.arrays import Array, as_float_array, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import FINITE, check_scalar
-from mocax.kinematics.forward import known_to_root
 from mocax.kinematics.positions import (
     between,
     find_positions,
     known_between,
     known_joint_positions,
+    known_to_root,
     posing_encoding,
     zero_unless,
 )
@@ -29,7 +29,7 @@ from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding
 from mocax.rotations.planes import Planes, angle_of
 from mocax.skeleton.axes import Axis, left_and_forward
-from mocax.skeleton.landmarks import limb_chains
+from mocax.skeleton.lookups import limb_chains
 from mocax.skeleton.skeleton import Skeleton
 
 

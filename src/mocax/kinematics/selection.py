@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mocax.base.arrays import Array, jit_unless_numpy, namespace
-from mocax.kinematics.forward import accumulate, bone_planes, pose
+from mocax.kinematics.positions import accumulate, bone_planes, pose
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
@@ -16,8 +16,8 @@ from mocax.motion.working import WorkingClip, enter, filled, hold_last_frame, na
 from mocax.ops.space import recentered, root_start
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
-from mocax.skeleton.landmarks import foot_joints, get_feet
 from mocax.skeleton.limbs import Limbs, is_named, without_overlaps
+from mocax.skeleton.lookups import foot_joints, get_feet
 from mocax.skeleton.skeleton import EndSite, Skeleton, limbs_of
 from mocax.skeleton.tree import ancestors, bare_names, find_joint
 
@@ -53,7 +53,7 @@ def select_joints(clip: M, joints: Iterable[str | int]) -> M:
 
     def select(person: MotionArrays) -> MotionArrays:
         check_rotations(person, resolve.encoding(person))
-        return regraft(person, order)
+        return keep_joints(person, order)
 
     return clip.with_people(per_person(select, clip)) if isinstance(clip, Scene) else select(clip)
 
@@ -71,7 +71,7 @@ def _root_first(rig: Skeleton | None, joints: Iterable[str | int]) -> tuple[int,
 
 
 @jit_unless_numpy("joints")
-def regraft(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
+def keep_joints(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
     """The clip of `joints`. Each hangs from its nearest ancestor, or else from the first."""
     clip, rig = filled(clip), clip.skeleton
     assert rig is not None

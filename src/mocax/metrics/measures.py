@@ -25,7 +25,7 @@ from mocax.motion.working import nan_unless
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import foot_joints, get_feet, leg_joints, supporting_joints
+from mocax.skeleton.lookups import foot_joints, get_feet, leg_joints, supporting_joints
 from mocax.skeleton.skeleton import Skeleton
 
 # In leg lengths: about 4.5 cm for an adult.

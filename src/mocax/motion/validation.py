@@ -8,7 +8,7 @@ from mocax.base.arrays import Array, as_array, as_float_array, compute_dtype, is
 from mocax.base.checks import check_choice
 from mocax.motion.tracks import CAMERA, KINDS, RESERVED_KINDS, Track
 from mocax.rotations.encoding import check_channels
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 from mocax.skeleton.skeleton import require_skeleton
 
 # A `MotionArrays`, whose module imports this one.

@@ -16,7 +16,7 @@ from mocax.ops.space import as_shift, centering_axis, ground_shift, restarted, r
 from mocax.ops.time import slerp_rows
 from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 from mocax.skeleton.skeleton import Skeleton
 
 

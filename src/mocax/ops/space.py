@@ -22,7 +22,7 @@ from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.landmarks import foot_joints
+from mocax.skeleton.lookups import foot_joints
 
 # --- Keeping positions in the frame that a clip's `position_centering` names.
 

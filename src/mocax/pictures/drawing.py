@@ -13,7 +13,7 @@ from mocax.motion.batching import trim
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.working import node_joints
 from mocax.ops.missing import visible_joints
-from mocax.retargeting.rig import standard_axes
+from mocax.skeleton.axes import standard_axes
 from mocax.skeleton.skeleton import bone_pairs
 from mocax.skeleton.symmetry import sides_of
 

@@ -25,8 +25,8 @@ from mocax.ops.time import Picks, flagged_frames, take_frames
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import shortest_arc
-from mocax.skeleton.landmarks import limb_chains, parts_of, shoulder_joints
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.lookups import limb_chains, shoulder_joints
+from mocax.skeleton.skeleton import Skeleton, parts_of
 from mocax.skeleton.tree import children_of, depth_first, path_sums
 
 # --- Where a scene's main person starts, and the turn that stands them upright.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mocax.retargeting import rig
-from mocax.retargeting.rig import (
+from mocax.retargeting import neutral
+from mocax.retargeting.neutral import (
     ARM,
     LEG,
     ObservedRig,
@@ -28,7 +28,7 @@ from mocax.rigging.humanoid import FINGERS, Humanoid, NotHumanoidError
 from mocax.rotations import convert_rotations
 from mocax.skeleton.axes import UP
 from mocax.skeleton.compare import frame_difference
-from mocax.skeleton.landmarks import legs_of_feet, sole_bones
+from mocax.skeleton.lookups import legs_of_feet, sole_bones
 from mocax.skeleton.parts import Feet, mean_cosine, unit
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import SIDES, sides_of
@@ -132,7 +132,7 @@ def _pair(source: ObservedRig, target: ObservedRig, *, has_map: bool) -> _RigPai
     rigs = [source if source.takes else target] * 2 if identity else [source, target]
     ours, theirs = (observed.humanoid for observed in rigs)
     if isinstance(ours, Humanoid) and isinstance(theirs, Humanoid):
-        poses = rig.t_pose(source, ours), rig.t_pose(target, theirs)
+        poses = neutral.t_pose(source, ours), neutral.t_pose(target, theirs)
         legs = [(_human_leg(ours, side), _human_leg(theirs, side)) for side in SIDES]
         joints = identity or _match_humanoids(*poses, ours, theirs)
         return _RigPair(poses, joints, (_long_bones(ours), _long_bones(theirs)), legs)
@@ -143,7 +143,7 @@ def _pair(source: ObservedRig, target: ObservedRig, *, has_map: bool) -> _RigPai
             "joint_map={source joint: target joint, ...}"
         )
     joints = identity if identity and not has_map else JointMap({})
-    return _RigPair((rig.mean_pose_upright(source), rig.mean_pose_upright(target)), joints)
+    return _RigPair((neutral.mean_pose_upright(source), neutral.mean_pose_upright(target)), joints)
 
 
 def _identity_map(source: ObservedRig, target: ObservedRig) -> JointMap | None:
@@ -183,7 +183,7 @@ def _warn_of_unknown_twist(rigs: Mapping[str, ObservedRig]) -> None:
         if (
             not observed.takes
             and isinstance(body, Humanoid)
-            and not rig.zero_pose_stands(observed, body)
+            and not neutral.zero_pose_stands(observed, body)
         ):
             warnings.warn(
                 f"the {role} skeleton does not stand when no joint is rotated, so its bones alone "
@@ -194,12 +194,12 @@ def _warn_of_unknown_twist(rigs: Mapping[str, ObservedRig]) -> None:
 
 def _long_bones(body: Humanoid) -> LongBones:
     """The joints of each thigh, shin, upper arm and forearm, and then the vertex at its end."""
-    parts = [f"{side}_{part}" for side in SIDES for part in (*rig.LEG, *rig.ARM)]
+    parts = [f"{side}_{part}" for side in SIDES for part in (*neutral.LEG, *neutral.ARM)]
     return [(*body.chains[part], body.ends[part]) for part in parts]
 
 
 def _human_leg(body: Humanoid, side: str) -> Leg:
-    hip, knee, ankle = rig.limb_joints(body, side, rig.LEG)
+    hip, knee, ankle = neutral.limb_joints(body, side, neutral.LEG)
     toe = body.ends.get(f"{side}_foot", ankle)
     return Leg(hip, knee, ankle, toe, body.ends.get(f"{side}_toe", toe))
 

@@ -13,12 +13,13 @@ import numpy as np
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import branch, columns, fold, materialize, stored
 from mocax.base.sharding import on_any_mesh
-from mocax.kinematics.forward import known_to_root, pose
 from mocax.kinematics.positions import (
     Positions,
     between,
     bone_vectors,
     find_positions,
+    known_to_root,
+    pose,
     seen_lengths,
     zero_unless,
 )

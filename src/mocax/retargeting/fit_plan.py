@@ -16,9 +16,9 @@ from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import shortest_arc, without
 from mocax.skeleton.axes import FORWARD, LEFT, UP
-from mocax.skeleton.landmarks import limb_chains, parts_of
-from mocax.skeleton.parts import LIMBS, Body, unit
-from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of
+from mocax.skeleton.lookups import limb_chains
+from mocax.skeleton.parts import LIMB_PARTS, Body, unit
+from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of, parts_of
 from mocax.skeleton.symmetry import sides_of
 from mocax.skeleton.tree import ancestors, children_of, depth_first, subtree_sizes
 
@@ -141,7 +141,7 @@ class FitPlan:
     @functools.cached_property
     def is_trunk(self) -> np.ndarray:
         """Whether each vertex lies outside the limbs and the head."""
-        return ~np.isin(self.parts, (*LIMBS, "head")) | np.less(self.parents, 0)
+        return ~np.isin(self.parts, (*LIMB_PARTS, "head")) | np.less(self.parents, 0)
 
     @functools.cached_property
     def stages(self) -> FitStage:
@@ -193,7 +193,7 @@ class FitPlan:
 
     def _usual_direction(self, vertex: int) -> np.ndarray:
         part, outward = self.parts[vertex], self.sides[vertex] * LEFT
-        if part not in LIMBS:
+        if part not in LIMB_PARTS:
             return outward + FORWARD if outward.any() else UP
         above = list(ancestors(self.parents, vertex))
         hinge = next((limb.hinge for top, limb in self.hinges.items() if top in above), None)

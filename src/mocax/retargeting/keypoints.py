@@ -24,7 +24,7 @@ from mocax.rigging.infer import observed_body
 from mocax.rigging.posture import at_rest
 from mocax.rotations import planes
 from mocax.skeleton.compare import HIERARCHY, require_same_fields
-from mocax.skeleton.landmarks import get_feet
+from mocax.skeleton.lookups import get_feet
 from mocax.skeleton.parts import Body
 from mocax.skeleton.ready import (
     ESTIMATOR_JOINTS,

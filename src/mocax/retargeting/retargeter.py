@@ -19,7 +19,7 @@ from mocax.motion.working import WorkingClip, enter, leave
 from mocax.ops.space import personal_key
 from mocax.retargeting.calibration import calibrate
 from mocax.retargeting.fit import fit_rotations
-from mocax.retargeting.rig import ObservedRig, observe_clips, observe_skeleton
+from mocax.retargeting.neutral import ObservedRig, observe_clips, observe_skeleton
 from mocax.retargeting.transfer import TransferPlan, path_scale, transfer
 from mocax.rigging.posture import rest_axes
 from mocax.skeleton.compare import HIERARCHY, require_same_fields, require_same_frames

@@ -11,21 +11,20 @@ from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.kinematics import contacts
 from mocax.kinematics.contacts import stiffness, two_bone_turns
-from mocax.kinematics.forward import accumulate, bone_planes, known_to_root, pose
-from mocax.kinematics.positions import zero_unless
+from mocax.kinematics.positions import accumulate, bone_planes, known_to_root, pose, zero_unless
 from mocax.motion import resolve
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, SMPL_ACTOR, UNDECLARED, Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import hide
 from mocax.ops.space import of_lead, place, rotated, scaled
-from mocax.retargeting.rig import path_matrix
+from mocax.retargeting.neutral import path_matrix
 from mocax.retargeting.smoothing import around_gaps
 from mocax.rotations import convert_rotations, planes, quaternion
 from mocax.rotations.encoding import make_encoding
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply, rotate, shortest_arc
 from mocax.skeleton.axes import Axis, standard_axes
-from mocax.skeleton.landmarks import foot_joints, get_feet
+from mocax.skeleton.lookups import foot_joints, get_feet
 from mocax.skeleton.parts import Feet
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors

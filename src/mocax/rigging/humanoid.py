@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.limbs import KINDS, Limb, limb_pair
 from mocax.skeleton.parts import NOT_A_TOE, Body, mean_cosine, unit
-from mocax.skeleton.skeleton import Skeleton, inferred_limbs
+from mocax.skeleton.skeleton import Skeleton, inferred_limbs, parts_of
 from mocax.skeleton.symmetry import SIDES
 from mocax.skeleton.tree import ancestors, common_ancestor, depth_first, path_down, subtree_sizes
 

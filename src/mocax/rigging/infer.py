@@ -14,15 +14,14 @@ from mocax.motion.convert import check_rotations
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import filled
 from mocax.rigging.mirror import find_pairs, pairs_with_correct_sides, with_mirror, with_world_up
-from mocax.rigging.posture import at_rest, body_up
-from mocax.rigging.up_axis import STANDING_COSINE, find_up_axis
+from mocax.rigging.posture import STANDING_COSINE, at_rest, body_up, find_up_axis
 from mocax.rotations import planes
 from mocax.rotations.encoding import quat_to_rotmat
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
-from mocax.skeleton.landmarks import leg_ankles, parts_of
 from mocax.skeleton.limbs import leg_and_arm_branches
+from mocax.skeleton.lookups import leg_ankles
 from mocax.skeleton.parts import (
-    LIMBS,
+    LIMB_PARTS,
     Body,
     Feet,
     feet_from_left_ankles,
@@ -35,6 +34,7 @@ from mocax.skeleton.skeleton import (
     Skeleton,
     feet_of,
     inferred_limbs,
+    parts_of,
 )
 from mocax.skeleton.symmetry import Pairs, check_pairs, sides_of
 from mocax.skeleton.tree import (
@@ -156,7 +156,7 @@ def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
 def _with_anatomy(rig: Skeleton, body: Body) -> Skeleton:
     """Fill in `limbs`, and also `body_parts` and `feet` where the names do not give them."""
     given, has_shape = rig.limbs, body.positions is not None
-    if has_shape and rig.body_parts is None and not {*LIMBS} <= {*parts_of(rig)}:
+    if has_shape and rig.body_parts is None and not {*LIMB_PARTS} <= {*parts_of(rig)}:
         rig = rig.replace(body_parts=_parts_by_shape(body, rig.lr_pairs, parts_of(rig)), limbs=None)
     limbs, feet = inferred_limbs(rig, body) if given is None else given, rig.feet
     if has_shape and feet is None and not feet_of(rig):
@@ -172,7 +172,7 @@ def _parts_by_shape(body: Body, pairs: Pairs, named: Sequence[str]) -> tuple[str
         return None
     hips, collars = branches
     sides, chest = sides_of(pairs), body.parents[collars[0]]
-    known = dict(zip((*collars, *hips), LIMBS, strict=True))
+    known = dict(zip((*collars, *hips), LIMB_PARTS, strict=True))
     known |= dict.fromkeys((chest, body.parents[hips[0]]), "torso")
     taken = {*sides, *ancestors(body.parents, hips[0])}
     if necks := [joint for joint in body.child_joints(chest) if joint not in taken]:

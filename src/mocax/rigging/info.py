@@ -8,8 +8,7 @@ import numpy as np
 from mocax.rigging.infer import as_skeleton, skeleton_of_nodes
 from mocax.rigging.mirror import with_mirror
 from mocax.rigging.posture import rest_axes
-from mocax.skeleton import landmarks
-from mocax.skeleton.landmarks import parts_of
+from mocax.skeleton import lookups
 from mocax.skeleton.limbs import Limb
 from mocax.skeleton.parts import group_parts
 from mocax.skeleton.skeleton import (
@@ -21,6 +20,7 @@ from mocax.skeleton.skeleton import (
     node_names,
     pairs_of_nodes,
     parents_of_nodes,
+    parts_of,
 )
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def get_feet(rig: "Skeleton | Bvh") -> list[tuple[int, ...]]:
         >>> mocax.get_feet(clip.skeleton)
         [(15, 16), (19, 20)]
     """
-    return landmarks.get_feet(as_skeleton(rig))
+    return lookups.get_feet(as_skeleton(rig))
 
 
 def get_limbs(rig: "Skeleton | Bvh") -> list[Limb]:

@@ -17,7 +17,6 @@ import numpy as np
 
 from mocax.rigging.posture import at_rest, find_rest_up, leftward_from_pairs
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
-from mocax.skeleton.landmarks import parts_of
 from mocax.skeleton.limbs import Limb, Limbs, find_limbs, leg_and_arm_branches, limb_pair
 from mocax.skeleton.parts import (
     Body,
@@ -29,6 +28,7 @@ from mocax.skeleton.skeleton import (
     Skeleton,
     bone_pairs,
     inferred_limbs,
+    parts_of,
 )
 from mocax.skeleton.symmetry import (
     REFLECTIONS,

@@ -1,16 +1,25 @@
-"""A rig's rest pose, and which ways a body's own up and front point, at rest or in motion.
+"""Which way is up: a rig's rest pose, a body's own up and front, and the world's up axis.
 
 The rest pose is the pose with no joint rotated. `parts` always holds each joint's body part.
 """
 
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from mocax.skeleton.axes import Axis, nearest_axis, parse_axis
-from mocax.skeleton.landmarks import parts_of
-from mocax.skeleton.parts import LIMBS, Body, group_parts, limb_roots, mean_cosine, rest_body, unit
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.axes import AXIS_NAMES, Axis, nearest_axis, parse_axis
+from mocax.skeleton.parts import (
+    LIMB_PARTS,
+    Body,
+    group_parts,
+    limb_roots,
+    mean_cosine,
+    rest_body,
+    unit,
+)
+from mocax.skeleton.skeleton import Skeleton, parts_of
 from mocax.skeleton.symmetry import Pairs
 from mocax.skeleton.tree import path_sums
 
@@ -57,7 +66,7 @@ def rest_axes(skeleton: Skeleton) -> tuple[Axis | None, Axis | None]:
 def body_up(body: Body, parts: Sequence[str]) -> np.ndarray:
     """Return the (F, 3) direction that would be up if the body were on its feet."""
     # Limbs point down whether they hang or bear weight, so this also suits sitting and quadrupeds.
-    weights = dict(zip(LIMBS, (0.5, 0.5, 1, 1), strict=True))
+    weights = dict(zip(LIMB_PARTS, (0.5, 0.5, 1, 1), strict=True))
     limbs = sum(weight * _limb_direction(body, parts, limb) for limb, weight in weights.items())
     return unit(limbs + _spine_direction(body, parts))
 
@@ -122,3 +131,265 @@ def _spine_direction(body: Body, parts: Sequence[str]) -> np.ndarray:
     """Return the (F, 3) vector from the hips to the neck, or to the last joint of the torso."""
     joints = group_parts(parts)
     return body.between(hips_of(body, parts), (joints["head"][:1] or joints["torso"])[-1])
+
+
+# --- Infer the world's up axis from a clip.
+#
+# A body that seems to stand along one axis may really be lying on the floor of another. So all six
+# axes are tested, and one is chosen only if the evidence rules out the rest. Check any change here
+# with `benchmarks/up_axis.py`, which counts the right, undecided and wrong answers.
+
+_AXIS_VECTORS = np.array([parse_axis(name).vector for name in AXIS_NAMES])
+# A body stands along an axis if it is within 45 degrees of it, and so nearer than to any other.
+STANDING_COSINE = 0.71
+# How much the height of something that rests on a floor may vary. It is about 10 cm.
+_STEADY_RANGE = 0.06
+# How far a lying body may seem off balance, since its joints are not on its surface.
+_BALANCE_SLOPE = 0.4
+# A body stands upright if it is within 20 degrees of an axis on average.
+_UPRIGHT_COSINE = 0.94
+# A standard deviation of about 2 cm, for hips that a floor carries.
+_RESTING_HIPS = 0.01
+
+# Animation tools put +Y or +Z up, and cameras +Y or -Y. Each array has a flag for each axis.
+_TOOL_AXES = np.isin(AXIS_NAMES, ("+y", "+z"))
+_CAMERA_AXES = np.isin(AXIS_NAMES, ("+y", "-y"))
+_COMMON_AXES = _TOOL_AXES | _CAMERA_AXES
+_Y_UP = _TOOL_AXES & _CAMERA_AXES
+_NO_AXES = np.zeros(len(AXIS_NAMES), bool)
+
+
+class _FloorEvidence(NamedTuple):
+    """What a clip shows about each candidate up axis. Each array has a flag for each of the six.
+
+    Lengths are measured in body sizes, where one is the diagonal of the body's bounding box.
+
+    Attributes:
+        stands: The body is upright along the axis in most frames.
+        ever_stands: The body is upright along the axis in some frame.
+        lies: The body rests on a level floor, at any height.
+        hips_are_steady: The hips stay at one height, as on a bench or in water.
+        hips_at_zero: The hips are at height zero, as in an animation that plays in place.
+        hips_are_raised: The hips are as high above zero as on a bed or a table.
+        rests_at_zero: The body's lowest point stays at height zero.
+        points_toes: Neither foot is flat, as one would be if the body stood on a floor.
+        walks: The body travels in the direction that it faces, which nobody does lying down.
+        faces_camera: The body is where a depth camera would see it: along +Z, with the feet below.
+    """
+
+    stands: np.ndarray
+    ever_stands: np.ndarray
+    lies: np.ndarray
+    hips_are_steady: np.ndarray
+    hips_at_zero: np.ndarray
+    hips_are_raised: np.ndarray
+    rests_at_zero: np.ndarray
+    points_toes: bool
+    walks: bool
+    faces_camera: bool
+
+
+class _Stance:
+    """How a body stands towards each of the six axes, in each frame. Lengths are in body sizes."""
+
+    def __init__(self, body: Body, parts: Sequence[str]) -> None:
+        vertices = _contact_vertices(body.parents, tuple(parts))
+        self.points, self.hips = _in_body_sizes(body, vertices, hips_of(body, parts))
+        self.top = body_up(body, parts)
+        # With the vertices first, NumPy finds the lowest of them many times as fast.
+        heights = self.points.swapaxes(0, 1) @ _AXIS_VECTORS.T
+        self.heights, self.along = heights.swapaxes(0, 1), self.top @ _AXIS_VECTORS.T
+        self.lowest, self.hip_heights = heights.min(axis=0), self.hips @ _AXIS_VECTORS.T
+        self.stands = self.along > STANDING_COSINE
+        # End sites are drawn at any length, so they may go through the floor.
+        lowest_joint = heights[vertices < len(parts)].min(axis=0)
+        # Quantiles keep jumps and bad frames out of each range.
+        levels = np.stack([self.lowest, lowest_joint, self.hip_heights], axis=1)
+        self.lows, self.highs = _quantiles(levels, 0.1, 0.7)
+
+    @property
+    def rests_at_zero(self) -> np.ndarray:
+        (low, _, hips_low), high = self.lows, self.highs[0]
+        return (low > -0.06) & (low < 0.08) & (high < 0.15) & (hips_low > 0.025)
+
+
+def _measure_evidence(body: Body, parts: Sequence[str], stance: _Stance) -> _FloorEvidence:
+    points, hips, top = stance.points, stance.hips, stance.top
+    stands, along, hips_low = stance.stands, stance.along, stance.lows[2]
+    ahead, is_steady = body_forward(body, parts, top), stance.highs - stance.lows < _STEADY_RANGE
+    is_down = _is_balanced(points, stance.heights, top) | (stance.hip_heights - stance.lowest < 0.1)
+    rests = stands | (is_down & (along > -STANDING_COSINE))
+    return _FloorEvidence(
+        stands=stands.mean(axis=0) >= 0.5,
+        ever_stands=stands.any(axis=0),
+        lies=is_steady[:2].any(axis=0) & (rests.mean(axis=0) >= 0.5),
+        hips_are_steady=is_steady[2] & (along.mean(axis=0) > -STANDING_COSINE),
+        hips_at_zero=np.abs(hips_low) < 0.1,
+        hips_are_raised=(hips_low > 0.15) & (hips_low < 0.55),
+        rests_at_zero=stance.rests_at_zero,
+        points_toes=toes_are_pointed(body, top),
+        walks=_walks(hips, ahead),
+        faces_camera=_faces_camera(points, hips, ahead),
+    )
+
+
+def _quantiles(values: np.ndarray, *shares: float) -> list[np.ndarray]:
+    """`np.quantile` along the first axis, which takes ten times as long for so few values."""
+    ordered, last = np.sort(values, axis=0), len(values) - 1
+    places = [divmod(share * last, 1) for share in shares]
+    return [(1 - t) * ordered[int(i)] + t * ordered[min(int(i) + 1, last)] for i, t in places]
+
+
+@functools.lru_cache(maxsize=64)
+def _contact_vertices(parents: tuple[int, ...], parts: tuple[str, ...]) -> np.ndarray:
+    """Return the vertices that can touch a floor: all but the root, props and IK controls."""
+    joints = {joint for joint, part in enumerate(parts) if joint and part != "other"}
+    return np.array([v for v, parent in enumerate(parents) if {v, parent} & joints] or [0])
+
+
+def _in_body_sizes(body: Body, vertices: np.ndarray, hips: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions of `vertices` and of the hips, divided by the body's size."""
+    assert body.positions is not None
+    points = body.positions[:, vertices]
+    size = _quantiles(np.linalg.norm(np.ptp(points, axis=1), axis=-1), 0.5)[0] or 1
+    return points / size, body.positions[:, hips] / size
+
+
+def _walks(hips: np.ndarray, ahead: np.ndarray) -> bool:
+    progress = (np.diff(hips, axis=0) * (ahead[1:] + ahead[:-1]) / 2).sum()
+    # A tracker's jitter adds up too, but gets nowhere.
+    extent = np.linalg.norm(np.ptp(_quantiles(hips, 0.05, 0.95), axis=0))
+    return bool(abs(progress) > 0.5 and extent > 0.35)
+
+
+def _faces_camera(points: np.ndarray, hips: np.ndarray, ahead: np.ndarray) -> bool:
+    x, y, depth = hips.mean(axis=0)
+    is_in_view = depth > 0.7 and max(abs(x), abs(y)) < 0.7 * depth
+    is_below = points[..., 1].min(axis=1).mean() < -0.1
+    return bool(is_in_view and is_below and ahead[:, 2].mean() < 0.5)
+
+
+def _is_balanced(points: np.ndarray, heights: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """Flag, for each frame and axis, whether the body could lie on a floor without tipping over.
+
+    That is so if, tilted a little towards its head or its feet, it touches down at that end.
+    """
+    lengthwise = (points - points.mean(axis=1, keepdims=True)) @ top[..., None]
+    head_side, foot_side = (
+        np.take_along_axis(side[..., 0], (heights - _BALANCE_SLOPE * side).argmin(axis=1), axis=1)
+        for side in (lengthwise, -lengthwise)
+    )
+    return np.minimum(head_side, foot_side) > -0.05
+
+
+def find_up_axis(body: Body, rest: Body | None, parts: Sequence[str]) -> Axis | None:
+    """Return the up axis, or None unless exactly one is possible."""
+    axes = possible_up_axes(body, rest, parts)
+    return axes[0] if len(axes) == 1 else None
+
+
+def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> list[Axis]:
+    """Return every axis that may be up, which is none if there is no evidence for any.
+
+    `body` holds world positions, and `rest` the rest pose if the rig has bones.
+    """
+    stance, rest_up = _Stance(body, parts), _rest_up(rest, tuple(parts))
+    # Most clips stand on a floor at zero as their rest pose does, and no other evidence beats that.
+    if (flags := rest_up & _TOOL_AXES & stance.rests_at_zero & stance.stands.any(axis=0)).any():
+        return _flagged(flags)
+    evidence = _measure_evidence(body, parts, stance)
+    if rest is None and evidence.faces_camera:
+        # Depth is not height. The camera may be tilted, so only standing tells which way Y points.
+        is_upright = not (evidence.stands & ~_CAMERA_AXES).any()
+        flags = evidence.ever_stands & _CAMERA_AXES & is_upright
+    elif not (flags := _on_a_floor_at_zero(evidence, rest_up)).any():
+        flags = _on_any_floor(evidence, rest_up)
+    if flags.sum() != 1 and rest is not None and _has_no_floor(body, rest, parts, evidence):
+        flags = rest_up & _TOOL_AXES & (body_up(body, parts).mean(axis=0) @ _AXIS_VECTORS.T > 0.5)
+    if flags.sum() > 1:
+        standing = flags & _stands_at_the_origin(stance, rest_up, rest is not None)
+        # Someone who stands on the spot above the origin has their heels near another zero plane.
+        if evidence.hips_at_zero.sum() == 4:
+            standing |= flags & _TOOL_AXES & evidence.stands & evidence.rests_at_zero
+        flags = standing if standing.any() else flags
+    return _flagged(flags)
+
+
+def _flagged(flags: np.ndarray) -> list[Axis]:
+    return [parse_axis(AXIS_NAMES[index]) for index in np.flatnonzero(flags)]
+
+
+@functools.lru_cache(maxsize=64)
+def _rest_up(rest: Body | None, parts: tuple[str, ...]) -> np.ndarray:
+    """Flag the axis along which the rest pose stands, if it looks like a body at all."""
+    if rest is None or not is_natural_pose(rest, parts):
+        return _NO_AXES
+    return body_up(rest, parts)[0] @ _AXIS_VECTORS.T > STANDING_COSINE
+
+
+def _on_a_floor_at_zero(evidence: _FloorEvidence, rest_up: np.ndarray) -> np.ndarray:
+    """Flag the axes that have the body on a floor at zero, and any that explain the clip as well.
+
+    `rest_up` flags the axis along which the rest pose stands.
+    """
+    floors = evidence.rests_at_zero & (evidence.ever_stands | evidence.lies)
+    for favoured in (_TOOL_AXES, rest_up):
+        if (floors & favoured).any():
+            floors = floors & favoured
+    if not floors.any() or (floors & rest_up).any():
+        return floors
+    if not (floors & _TOOL_AXES).any():
+        # A floor on an unusual axis is rarer than a body that touches its zero plane by chance.
+        may_lie = (evidence.lies | evidence.hips_are_steady) & _COMMON_AXES & (not evidence.walks)
+        return floors | evidence.stands | may_lie
+    if (floors & evidence.ever_stands).any():
+        # The body may be lying on a bed, with its soles against that plane.
+        return floors | (evidence.lies & evidence.hips_are_raised & _TOOL_AXES)
+    # The body may be standing with its back to that plane.
+    return floors if evidence.points_toes else floors | (evidence.stands & _COMMON_AXES)
+
+
+def _on_any_floor(evidence: _FloorEvidence, rest_up: np.ndarray) -> np.ndarray:
+    """Flag the axes along which the body could be standing, lying or supported at any height."""
+    if evidence.walks and evidence.stands.any():
+        return evidence.stands
+    rivals = evidence.lies | evidence.hips_are_steady
+    if (evidence.stands & rest_up).any():
+        # An animation in place holds its hips at zero, and that is no sign of a bench.
+        rivals &= ~evidence.hips_at_zero | (evidence.lies & _TOOL_AXES)
+    # A floor at zero may also carry a handstand.
+    flags = evidence.stands | rivals | evidence.rests_at_zero | rest_up
+    # Neither lying nor a rest pose is enough by itself: either may be turned.
+    is_shown = evidence.stands | (rest_up & (evidence.ever_stands | evidence.lies))
+    return flags if is_shown.any() else _NO_AXES
+
+
+def _stands_at_the_origin(stance: _Stance, rest_up: np.ndarray, has_bones: bool) -> np.ndarray:
+    """Flag the axis along which a centred body stands throughout, unless it may be lying.
+
+    That is the axis of the rest pose, or +Y if there is none to go by. A floor holds the soles of
+    someone who stands, and the hips of someone who lies, so it matters which of them move more.
+    """
+    up = rest_up & _TOOL_AXES if rest_up.any() else _Y_UP
+    up = up & stance.stands.all(axis=0) & (stance.along.mean(axis=0) > _UPRIGHT_COSINE)
+    if np.abs(stance.hips).max(axis=1).min() > 0.03:
+        return _NO_AXES
+    soles = stance.lowest.std(axis=0)
+    # How far the hips would slide along the floor of each axis.
+    slides = np.sqrt((1 - _AXIS_VECTORS**2) @ stance.hips.var(axis=0))
+    if slides.max() < 1e-5:
+        # An animation in place pins the hips. Keypoints are made relative to them in any pose.
+        return up & has_bones
+    return up & ((slides.min() > np.minimum(soles, _RESTING_HIPS)) | (slides.max() > 20 * soles))
+
+
+def _has_no_floor(body: Body, rest: Body, parts: Sequence[str], evidence: _FloorEvidence) -> bool:
+    """Whether the clip is an upper body alone, one pose at the origin, or just the rest pose."""
+    assert body.positions is not None and rest.positions is not None
+    if "left_leg" not in parts:
+        return "left_arm" in parts
+    is_at_origin = evidence.hips_at_zero.all() and not evidence.rests_at_zero.any()
+    if len(body.positions) == 1 and is_at_origin:
+        return True
+    offsets = body.positions - body.positions[:, :1]
+    return np.allclose(offsets, rest.positions, atol=1e-4 * rest.reach[0])

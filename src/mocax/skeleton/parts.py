@@ -162,8 +162,8 @@ def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
 
 # --- Body parts and feet
 
-LIMBS = ("left_arm", "right_arm", "left_leg", "right_leg")
-PARTS = ("torso", "head", *LIMBS, "other")
+LIMB_PARTS = ("left_arm", "right_arm", "left_leg", "right_leg")
+PARTS = ("torso", "head", *LIMB_PARTS, "other")
 
 _ARM = re.compile("arm|shoulder|shldr|clavicle|collar|humerus|elbow|wrist|hand|finger|thumb")
 _LEG = re.compile("leg|hip|buttock|thigh|femur|knee|shin|calf|tibia|ankle|foot|toe|paw|hoof")
@@ -223,14 +223,14 @@ def propagate_parts(
         above = part[parents[joint]]
         if joint in body.controls:
             part[joint] = "other"
-        elif above in LIMBS:
+        elif above in LIMB_PARTS:
             # A finger called "Ring1", a toe called "FootThumb" and a prop all go with their limb.
             part[joint] = above
         else:
             part[joint] = known.get(joint) or ("head" if above == "head" else "other")
     for joint in reversed(order):
         if part[joint] != "other" and part[parent := parents[joint]] == "other":
-            part[parent] = part[joint] if part[joint] in LIMBS and parent in sides else "torso"
+            part[parent] = part[joint] if part[joint] in LIMB_PARTS and parent in sides else "torso"
     return tuple(part)
 
 

@@ -20,7 +20,7 @@ from mocax.data.fields import JOINT_QUATS, PER_FRAME, Field
 from mocax.data.prepared.record_file import OpenFile
 from mocax.data.source import Source
 from mocax.io.recording import frame_rate
-from mocax.kinematics.forward import accumulate
+from mocax.kinematics.positions import accumulate
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import STREAMS

@@ -24,7 +24,7 @@ from mocax.io.formats import Format
 from mocax.io.keypoints import NobodyError
 from mocax.io.load import FILE_ERRORS, load_stored, read, stored_bytes
 from mocax.io.recording import Recording
-from mocax.kinematics.forward import forward_kinematics
+from mocax.kinematics.positions import forward_kinematics
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
@@ -32,7 +32,7 @@ from mocax.motion.scene import Scene
 from mocax.retargeting.keypoints import convert, keypoint_rig
 from mocax.retargeting.retargeter import with_smpl_bones
 from mocax.rigging.infer import upright_axis
-from mocax.skeleton.landmarks import (
+from mocax.skeleton.lookups import (
     body_size,
     count_feet,
     human_unit,

@@ -11,7 +11,7 @@ from mocax.io.formats import StoredClip
 from mocax.io.load import LoadOptions
 from mocax.io.recording import Take
 from mocax.skeleton.axes import parse_axis
-from mocax.skeleton.landmarks import metres_in
+from mocax.skeleton.lookups import metres_in
 
 # Every family of SMPL has these joints, so that a folder may mix them.
 SMPL_BODY_JOINTS = 22

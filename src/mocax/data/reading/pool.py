@@ -45,7 +45,7 @@ from mocax.retargeting.retargeter import Retargeter
 from mocax.rigging.mirror import with_world_up
 from mocax.skeleton.axes import horizontal_axes, parse_axis
 from mocax.skeleton.compare import group_by, with_fields_of
-from mocax.skeleton.landmarks import UNITS, body_size, human_unit, metres_in
+from mocax.skeleton.lookups import UNITS, body_size, human_unit, metres_in
 from mocax.skeleton.ready import KEYPOINT_RIGS, READY_SKELETONS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 

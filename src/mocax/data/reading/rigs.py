@@ -33,7 +33,7 @@ from mocax.skeleton.compare import (
     have_same_frames,
     require_same_frames,
 )
-from mocax.skeleton.landmarks import UNITS, human_unit, metres_in
+from mocax.skeleton.lookups import UNITS, human_unit, metres_in
 from mocax.skeleton.skeleton import HIERARCHY, Skeleton
 from mocax.skeleton.tree import bare_names
 

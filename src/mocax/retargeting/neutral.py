@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mocax.kinematics.forward import accumulate, pose
+from mocax.kinematics.positions import accumulate, pose
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
