@@ -12,7 +12,7 @@ from step_cases import CASES, for_each
 from support import KEY, assert_close, assert_same_leaves
 
 import mocax
-from mocax.features.describe import VOCABULARY
+from mocax.features.layouts import VOCABULARY
 from mocax.pictures.drawing import make_drawing
 
 WALK = mocax.samples.walk(24)

@@ -18,7 +18,7 @@ from support import (
 )
 
 import mocax
-from mocax.features.describe import HUMANML3D, VOCABULARY
+from mocax.features.layouts import HUMANML3D, VOCABULARY
 
 LAYOUTS = ("flat", "ctv", "tvc")
 PEER_STREAMS = [

@@ -33,7 +33,7 @@ from mocax.augment.space import (
     shear,
     translate,
 )
-from mocax.augment.speed import (
+from mocax.augment.timing import (
     dropout_arrays,
     random_crop_resize,
     random_trim,
@@ -48,7 +48,6 @@ from mocax.augment.traits import Masked, Mixed, handles_streams, stream_support
 from mocax.base.checks import debug_checks
 from mocax.features.align import align
 from mocax.features.derive import foot_contacts
-from mocax.features.describe import FeatureDescriptor, GraphDescriptor
 from mocax.features.frame_vectors import FRAME_VECTOR, from_frame_vectors, to_frame_vectors
 from mocax.features.graph import get_adjacency
 from mocax.features.humanml3d import (
@@ -57,6 +56,7 @@ from mocax.features.humanml3d import (
     prepare_humanml3d,
     to_humanml3d,
 )
+from mocax.features.layouts import FeatureDescriptor, GraphDescriptor
 from mocax.features.pybvh_ml import (
     describe_features,
     describe_graph_features,

@@ -1,11 +1,13 @@
 """Steps that give a motion another body."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar
@@ -21,19 +23,20 @@ from mocax.kinematics.positions import (
 )
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
-from mocax.ops.missing import Bridge
+from mocax.ops.missing import GapFiller
 from mocax.ops.space import move, refuse_lifting_target
 from mocax.retargeting.retargeter import Retargeter
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.skeleton import skeleton
 from mocax.skeleton.lookups import foot_joints, leg_joints, supporting_joints
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import Skeleton, bone_pairs, parents_of_nodes
 from mocax.skeleton.symmetry import find_symmetry
 
 
-@augmentation(perturbs=True, amount=BELOW_ONE)
-def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> WorkingClip:
+@augmentation(perturbs=True, resizes_bones=True, amount=BELOW_ONE)
+def scale_bones(
+    clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array, **rig: Unpack[RigKeywords]
+) -> WorkingClip:
     """Change the actor's proportions, by scaling each bone by its own random factor.
 
     Left and right bones get the same factor. The stride grows with the legs, and the lowest joint
@@ -45,6 +48,7 @@ def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> W
         amount: The factors are drawn uniformly between `1 - amount` and `1 + amount`. It must be at
             least 0 and below 1.
         key: A JAX random key.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with new bones, and with positions that match them.
@@ -59,30 +63,30 @@ def scale_bones(clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array) -> W
         True
     """
     refuse_lifting_target(clip, "scale_bones")
-    rig = resolve.rig(clip.skeleton, "scale_bones")
-    factors = _factors(key, rig, clip.dtype, amount)
+    skeleton = resolve.rig(clip.skeleton, "scale_bones")
+    factors = _factors(key, skeleton, clip.dtype, amount)
     by_stream = {
-        "joint_pos": (rig.parents, factors[: rig.num_joints]),
-        "node_pos": (skeleton.parents_of_nodes(rig), factors[np.array(rig.node_bones)]),
+        "joint_pos": (skeleton.parents, factors[: skeleton.num_joints]),
+        "node_pos": (parents_of_nodes(skeleton), factors[np.array(skeleton.node_bones)]),
     }
     known = {x: clip.rows_for(x, clip.known) for x in clip.positions if clip.known is not None}
     changes = {
         name: _stretched(x, *by_stream[name], known.get(name)) for name, x in clip.positions.items()
     }
     if clip.joint_trans is not None:
-        changes["joint_trans"] = planes.scale(clip.joint_trans, factors[: rig.num_joints])
-    out = clip.replace(**changes, skeleton=_scaled_rig(rig, factors))
-    if not foot_joints(rig):
+        changes["joint_trans"] = planes.scale(clip.joint_trans, factors[: skeleton.num_joints])
+    out = clip.replace(**changes, skeleton=_scaled_rig(skeleton, factors))
+    if not foot_joints(skeleton):
         return out
-    is_known = None if clip.known is None else known_joint_positions(clip, rig, clip.known)
-    old = materialize(find_positions(clip, rig, "joint_pos").points)
+    is_known = None if clip.known is None else known_joint_positions(clip, skeleton, clip.known)
+    old = materialize(find_positions(clip, skeleton, "joint_pos").points)
     new = _stretched(old, *by_stream["joint_pos"], is_known)
-    return move(out, _zero_for_nan(_grounding(clip, old, new, rig, is_known)), "scale_bones")
+    return move(out, _zero_for_nan(_grounding(clip, old, new, skeleton, is_known)), "scale_bones")
 
 
 def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> Array:
     """(bones, 1). The root's own offset is no bone."""
-    partner = find_symmetry(skeleton.bone_pairs(rig, rig.lr_pairs), rig.num_nodes, None).partner
+    partner = find_symmetry(bone_pairs(rig, rig.lr_pairs), rig.num_nodes, None).partner
     bones = np.arange(rig.num_nodes)
     units = jax.random.uniform(unrolled(key), bones.shape, np.float32, -1, 1)
     units = units[np.minimum(bones, partner)]
@@ -96,7 +100,7 @@ def _stretched(
     bones = bone_vectors(points, parents)
     if known is not None:
         has_bone = known_between(known, [0, *parents[1:]], range(len(parents)))
-        bones = tuple(map(Bridge.over(has_bone, factors.dtype).filled, materialize(bones)))
+        bones = tuple(map(GapFiller.over(has_bone, factors.dtype).filled, materialize(bones)))
     return with_bones_changed(points, parents, _zero_for_nan(planes.scale(bones, factors - 1)))
 
 
@@ -124,7 +128,7 @@ def _grounding(
         has_feet = is_known[np.array(foot_joints(rig))].all(axis=0, keepdims=True)
         legs = [x for leg in leg_joints(rig) for joint in leg for x in (joint, rig.parents[joint])]
         has_legs = is_known[np.array(legs, int)].all(axis=0, keepdims=True)
-        path = tuple(map(Bridge.over(is_known[:1], clip.dtype).filled, path))
+        path = tuple(map(GapFiller.over(is_known[:1], clip.dtype).filled, path))
         heights = [jnp.where(is_known[support] | ~has_feet, x, np.inf) for x in heights]
     rise = jnp.subtract(*(jnp.nanmin(x, axis=0, keepdims=True) for x in heights))
     if has_feet is not None:

@@ -32,8 +32,8 @@ from mocax.motion.tracks import CONFIDENCE, PRESENT, Track
 from mocax.motion.validation import box_of_size
 from mocax.motion.working import WorkingClip, first_known, hold_last_frame
 from mocax.ops import image
-from mocax.ops.missing import Bridge, hide, known_joints
-from mocax.ops.space import refuse_lifting_target, restarted
+from mocax.ops.missing import GapFiller, hide, known_joints
+from mocax.ops.space import recentered_after, refuse_lifting_target
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.skeleton import parts_of
@@ -432,7 +432,7 @@ def fill_gaps(
         [[3.0, 5.0]]
     """
     known = known_joints(clip)
-    bridge = Bridge.over(known, clip.dtype)
+    bridge = GapFiller.over(known, clip.dtype)
     # A gap at an end has the same frame on both sides.
     before, after = bridge.ends
     is_filled = hold_ends | (before < after)
@@ -445,7 +445,7 @@ def fill_gaps(
         is_filled = is_filled & clip.tracks[PRESENT].values[None]
     scores = jnp.where(is_filled | known, jnp.minimum(*bridge.at_ends(_scores(clip, known))), 0)
     out = _with_scores(clip, scores).replace(**jax.tree.map(bridge.filled, clip.streams))
-    return restarted(out.replace(valid=out.valid & _has_values(clip, known)), clip)
+    return recentered_after(out.replace(valid=out.valid & _has_values(clip, known)), clip)
 
 
 def _scores(clip: WorkingClip, known: Array) -> Array:

@@ -5,8 +5,8 @@ from typing import Any, overload
 import jax
 import numpy as np
 
-from mocax.augment.speed import resample
 from mocax.augment.step import picks_frames
+from mocax.augment.timing import resample
 from mocax.base.arrays import Array, as_array, as_float_array, compute_dtype, namespace
 from mocax.base.checks import check_choice, check_count, check_key
 from mocax.base.pytree import stack_rows

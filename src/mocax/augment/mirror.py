@@ -18,7 +18,7 @@ from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import image
 from mocax.ops.missing import hide
-from mocax.ops.space import as_shift, flip, move, reflected, refuse_lifting_target, restarted
+from mocax.ops.space import as_shift, flip, move, recentered_after, reflected, refuse_lifting_target
 from mocax.rigging.mirror import joint_reflections
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
@@ -148,7 +148,7 @@ def _rooted_at_first_joint(out: WorkingClip, before: WorkingClip) -> WorkingClip
     first = tuple(x[:1] for x in points)
     out = out.replace(root_pos=Positions(first, centering).centered("world", before, "mirror"))
     if centering != "skeleton":
-        return restarted(out, before)
+        return recentered_after(out, before)
     out = out.replace(**{name: planes.subtract(x, first) for name, x in out.positions.items()})
     return out if out.known is None else hide(out, ~(out.has_root & before.has_root)[:, None])
 

@@ -44,11 +44,10 @@ from mocax.ops.time import stretch
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import Turn
-from mocax.skeleton import skeleton
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.lookups import limb_chains
 from mocax.skeleton.parts import LIMB_PARTS
-from mocax.skeleton.skeleton import Skeleton, parts_of
+from mocax.skeleton.skeleton import Skeleton, parents_of_nodes, parts_of
 
 
 @augmentation(weight=PROBABILITY)
@@ -240,7 +239,7 @@ def _with_grafted_bones(
     turn, changes = _turn_to(first, second, rig), {}
     is_theirs = _bones_of(swapped, rig)
     for name, points in first.positions.items():
-        parents = rig.parents if name == "joint_pos" else skeleton.parents_of_nodes(rig)
+        parents = rig.parents if name == "joint_pos" else parents_of_nodes(rig)
         rows = is_theirs[np.array(range(rig.num_joints) if name == "joint_pos" else rig.node_bones)]
         theirs = turn(bone_vectors(second.positions[name], parents))
         steps = zero_unless(rows, planes.subtract(theirs, bone_vectors(points, parents)))

@@ -1,11 +1,12 @@
 """Putting planted feet back where they were."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 
+from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar, is_traced
@@ -44,8 +45,9 @@ class _WorldPose(NamedTuple):
 def plant_feet(
     clip: WorkingClip,
     *,
-    reference: WorkingClip,
+    reference: Any,
     blend_seconds: Scalar = 0.15,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Bend the legs to put each planted foot back where it was before noise or bone scaling.
 
@@ -59,6 +61,7 @@ def plant_feet(
             running its earlier steps again without those.
         blend_seconds: The time over which the correction fades before and after each contact. It
             must be above 0.
+        **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The clip or scene with corrected leg rotations.
@@ -72,11 +75,11 @@ def plant_feet(
         >>> np.allclose(planted.root_pos, clip.root_pos)  # Only the legs are corrected.
         True
     """
-    rig = resolve.bones(clip.rig, "plant_feet")
+    skeleton = resolve.bones(clip.skeleton, "plant_feet")
     up, clean = clip.up_axis(), _checked_reference(reference, clip)
-    if not get_feet(rig):
+    if not get_feet(skeleton):
         return clip
-    rigs = rig, clean.rig or rig
+    rigs = skeleton, clean.skeleton or skeleton
     return with_derived_positions(_planted(clip, clean, *rigs, up, blend_seconds), "plant_feet")
 
 
@@ -84,18 +87,18 @@ def plant_feet(
 def _planted(
     clip: WorkingClip,
     clean: WorkingClip,
-    rig: Skeleton,
+    skeleton: Skeleton,
     clean_rig: Skeleton,
     up: Axis,
     blend: Scalar,
 ) -> WorkingClip:
-    noisy, original = _pose(clip, rig), _pose(clean, clean_rig)
+    noisy, original = _pose(clip, skeleton), _pose(clean, clean_rig)
     points = contacts.contact_points(clean, clean_rig, original.points)
     is_down = feet_down(clean, points, clean_rig, up)
     weights = contact_weights(is_down, clean, jnp.asarray(blend, clip.dtype))
-    has_feet = known_feet([clip, clean], rig)
-    targets, turns = _foot_targets(noisy, original, rig, up, weights, has_feet)
-    legs = PosedLegs.of(legs_of_feet(rig), noisy.points, noisy.turns)
+    has_feet = known_feet([clip, clean], skeleton)
+    targets, turns = _foot_targets(noisy, original, skeleton, up, weights, has_feet)
+    legs = PosedLegs.of(legs_of_feet(skeleton), noisy.points, noisy.turns)
     bend, swing = two_bone_turns(*legs.bones, planes.subtract(targets, legs.hips))
     rotations = legs.bent(clip.joint_rot or (), bend, swing, turns)
     if has_feet is not None:

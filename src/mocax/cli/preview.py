@@ -24,7 +24,6 @@ from mocax.cli.console import (
 )
 from mocax.cli.inputs import Inputs
 from mocax.cli.write import standard_for
-from mocax.data.buckets import bucket_size
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import target_files
 from mocax.data.reading.sources import read_largest_group
@@ -32,7 +31,7 @@ from mocax.io.files import InputFiles
 from mocax.io.formats import format_names, has_rotations, locate
 from mocax.io.load import LoadOptions
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import stack, unstack
+from mocax.motion.batching import bucket_size, stack, unstack
 from mocax.motion.scene import Motion, Scene
 from mocax.ops.time import take_frames, window
 from mocax.pictures.plot import check_picture_path, plot

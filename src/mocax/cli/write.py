@@ -29,7 +29,6 @@ from mocax.cli.console import (
 )
 from mocax.cli.inputs import Inputs, Outputs
 from mocax.cli.inspect import mirror_problem, up_axis_problem
-from mocax.data.buckets import bucket_size
 from mocax.data.prepared.corpus import preprocess_directory
 from mocax.data.reading.clips import calibration_note, without_calibration_pose
 from mocax.data.reading.pool import target_files
@@ -44,7 +43,7 @@ from mocax.io.load import LoadOptions
 from mocax.kinematics.positions import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import pad
+from mocax.motion.batching import bucket_size, pad
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.tracks import CONFIDENCE
 from mocax.pipeline.pipeline import AugmentationPipeline

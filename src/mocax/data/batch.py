@@ -28,7 +28,7 @@ from mocax.data.forks import require_jax
 from mocax.data.sample import MOTION
 from mocax.data.sides import exchanged, refuse_unpaired, unpaired
 from mocax.data.source import CAPTION
-from mocax.features.describe import track_name
+from mocax.features.layouts import track_name
 from mocax.features.spec import FeatureSpec
 from mocax.motion.batching import checked_batch
 from mocax.motion.scene import Motion, clips_of

@@ -43,7 +43,7 @@ from mocax.data.sides import with_label_pairs
 from mocax.data.splits import ntu_sides, split_source, take_names
 from mocax.data.streaming import Stream, Windows
 from mocax.data.transforms import Drawn, Output
-from mocax.features.describe import DEFAULT_STREAMS
+from mocax.features.layouts import DEFAULT_STREAMS
 from mocax.features.spec import FeatureSpec
 from mocax.io.body_models import BodyModels
 from mocax.motion.scene import Motion

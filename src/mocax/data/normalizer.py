@@ -32,7 +32,6 @@ from mocax.base.checks import (
 )
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.data.batch import Batch
-from mocax.data.buckets import bucket_size
 from mocax.data.dataset import MotionDataset
 from mocax.data.fields import Attachment
 from mocax.data.moments import FEWEST_TO_COMPARE, FLOOR, MAX_Z, Tensors, clip_moments, pool
@@ -41,12 +40,11 @@ from mocax.data.sampling import clip_key
 from mocax.data.serving import Samples
 from mocax.data.table import CROPS, table_of_samples
 from mocax.data.transforms import DeviceSteps
-from mocax.features.describe import FeatureDescriptor
-from mocax.features.layouts import AXES, entry_mask, person_layout
+from mocax.features.layouts import AXES, FeatureDescriptor, entry_mask, person_layout
 from mocax.features.spec import FeatureSpec
 from mocax.io.files import atomic_write
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import named_clips, require_comparable_rotations, unstack
+from mocax.motion.batching import bucket_size, named_clips, require_comparable_rotations, unstack
 from mocax.motion.resolve import require_one
 from mocax.motion.scene import Motion, Scene, is_batch
 from mocax.pipeline.pipeline import AugmentationPipeline

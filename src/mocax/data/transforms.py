@@ -18,7 +18,6 @@ import numpy as np
 from mocax.augment.traits import is_fused, step_name, traits_of
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.data.batch import FEATURES, MASK, MIRRORED, Batch, is_flag, is_mixing
-from mocax.data.buckets import bucket_size
 from mocax.data.channels.preprocessors import (
     FramePreprocessor,
     Preprocessor,
@@ -40,7 +39,7 @@ from mocax.data.table import table_of_samples
 from mocax.features.layouts import time_axis
 from mocax.features.spec import FeatureSpec
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import pad, trim, unstack
+from mocax.motion.batching import bucket_size, pad, trim, unstack
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import VISIBLE, Track
 from mocax.pipeline.pipeline import AugmentationPipeline

@@ -9,8 +9,8 @@ from mocax.base.arrays import Array, Scalar, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.features import humanml3d
-from mocax.features.describe import HUMANML3D, VOCABULARY, track_name
 from mocax.features.humanml3d import Block
+from mocax.features.layouts import HUMANML3D, VOCABULARY, track_name
 from mocax.kinematics import contacts
 from mocax.kinematics.origin import Heading, find_heading
 from mocax.kinematics.positions import (

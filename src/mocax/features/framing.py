@@ -11,7 +11,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, Flag, namespace
 from mocax.features.derive import Derived, Vectors
-from mocax.features.describe import track_name, track_of
+from mocax.features.layouts import track_name, track_of
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, per_person

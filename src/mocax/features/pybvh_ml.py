@@ -4,18 +4,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mocax.base.arrays import Array, namespace
-from mocax.features.describe import (
+from mocax.features.layouts import (
     DEFAULT_STREAMS,
     FeatureDescriptor,
     GraphDescriptor,
     StreamTable,
+    checked_tensor,
     flat_columns,
     graph_channels,
     in_space,
+    split_flat,
+    split_graph,
     stream_table,
     vertex_space,
 )
-from mocax.features.layouts import checked_tensor, split_flat, split_graph
 from mocax.features.spec import FeatureSpec
 from mocax.motion.scene import Motion
 from mocax.rotations.encoding import CHANNELS

@@ -12,7 +12,15 @@ from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
 from mocax.base.checks import POSITIVE, check_choice, check_count, check_key, check_scalar
 from mocax.features import framing, humanml3d, layouts
 from mocax.features.derive import Derivation, Derived, Vectors, is_carried
-from mocax.features.describe import (
+from mocax.features.framing import (
+    Framed,
+    Streams,
+    leading_path,
+    moved,
+    point_streams,
+    shared_origin,
+)
+from mocax.features.layouts import (
     DEFAULT_STREAMS,
     HUMANML3D,
     VOCABULARY,
@@ -23,16 +31,8 @@ from mocax.features.describe import (
     row_counts,
     stream_table,
     track_name,
+    unpack_like,
 )
-from mocax.features.framing import (
-    Framed,
-    Streams,
-    leading_path,
-    moved,
-    point_streams,
-    shared_origin,
-)
-from mocax.features.layouts import unpack_like
 from mocax.kinematics import contacts
 from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve

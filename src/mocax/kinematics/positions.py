@@ -269,14 +269,14 @@ def with_derived_positions(clip: WorkingClip, caller: str) -> WorkingClip:
     """
     if not clip.positions:
         return clip
-    rig = resolve.bones(clip.rig, caller)
+    rig = resolve.bones(clip.skeleton, caller)
     centering = resolve.centering(clip.position_centering, caller)
     return _posed(clip, rig, centering, centering_axis(clip))
 
 
 def with_derived_positions_if_possible(clip: WorkingClip) -> WorkingClip:
     """For a clip of blended frames, whose blended positions would shorten its bones."""
-    has_bones = clip.rig is not None and clip.rig.offsets is not None
+    has_bones = clip.skeleton is not None and clip.skeleton.offsets is not None
     can_pose = has_bones and clip.joint_rot is not None and clip.position_centering is not None
     return with_derived_positions(clip, "this step") if can_pose else clip
 

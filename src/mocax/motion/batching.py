@@ -377,6 +377,14 @@ def rounded_up(frame_count: int) -> int:
     return max(_SMALLEST, 1 << (frame_count - 1).bit_length())
 
 
+def bucket_size(frame_count: int) -> int:
+    """A coarser rounding, to 128 times a power of four, for running through a whole dataset."""
+    capacity = 128
+    while capacity < frame_count:
+        capacity *= 4
+    return capacity
+
+
 def can_pad_on_host(*arguments: Any) -> bool:
     """Whether nothing is traced, and no array is split over devices."""
     arrays = [x for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array)]

@@ -183,11 +183,6 @@ class WorkingClip:
     def timing(self) -> Timing:
         return Timing(self.frame_count, self.length, self.fps)
 
-    @property
-    def rig(self) -> Skeleton | None:
-        """The skeleton."""
-        return self.skeleton
-
     def up_axis(self, keyword: str = "world_up") -> Axis:
         """The signed up axis. If it is unknown, the error names the `keyword` to pass."""
         if self.dims == 2:

@@ -12,7 +12,7 @@ from mocax.base.arrays import Array, Flag, compute_dtype
 from mocax.motion import resolve
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, Track
 from mocax.motion.working import WorkingClip, with_reserved_tracks
-from mocax.ops.space import as_shift, centering_axis, ground_shift, restarted, root_start
+from mocax.ops.space import as_shift, centering_axis, ground_shift, recentered_after, root_start
 from mocax.ops.time import slerp_rows
 from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
@@ -53,7 +53,7 @@ def blend(a: WorkingClip, b: WorkingClip, share: Array) -> WorkingClip:
         streams["joint_rot"] = slerp(a.joint_rot, b.joint_rot, share.reshape(1, 1))
     tracks = {name: _blend_tracks(name, x, b.tracks[name], share) for name, x in a.tracks.items()}
     out = a.replace(**streams, tracks=tracks, skeleton=_map_bones(lerp, a, a, b))
-    return out if a.known is None else restarted(out, a)
+    return out if a.known is None else recentered_after(out, a)
 
 
 def splice(a: WorkingClip, b: WorkingClip, inside: Array) -> WorkingClip:
@@ -64,7 +64,7 @@ def splice(a: WorkingClip, b: WorkingClip, inside: Array) -> WorkingClip:
         name: _where(inside[x.frame_of_rows(a.frame_count, a.fps)], 0, b.tracks[name], x)
         for name, x in a.tracks.items()
     }
-    return restarted(a.replace(**streams, tracks=tracks), a)
+    return recentered_after(a.replace(**streams, tracks=tracks), a)
 
 
 def graft(a: WorkingClip, b: WorkingClip, joints: Array) -> WorkingClip:

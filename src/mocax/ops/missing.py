@@ -11,7 +11,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CONFIDENCE, VISIBLE, Track
 from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip, hold_last_frame
-from mocax.ops.space import restarted
+from mocax.ops.space import recentered_after
 from mocax.rotations import planes
 
 
@@ -34,7 +34,7 @@ def known_rows(clip: WorkingClip, stream: str) -> Array:
     return is_number if clip.known is None else is_number & clip.rows_for(stream, clip.known)
 
 
-class Bridge(NamedTuple):
+class GapFiller(NamedTuple):
     """For each vertex and frame, the nearest known frames on both sides, and the way between them.
 
     Where only one side has any, both ends are that one.
@@ -79,7 +79,7 @@ def hide(clip: WorkingClip, hidden: Array, *, keep_values: bool = False) -> Work
     if name in clip.tracks:
         new = clip.tracks[name].map(lambda old: xp.where(shown, old, xp.zeros_like(old)))
     out = clip.replace(tracks=clip.tracks | {name: new})
-    return out if keep_values else restarted(out, clip)
+    return out if keep_values else recentered_after(out, clip)
 
 
 def visible_joints(clip: MotionArrays | WorkingClip) -> Array:

@@ -73,7 +73,7 @@ def recentered(clip: C, old: Start, up: Axis | None) -> C:
     return filled(clip._unchecked_replace(**moved))
 
 
-def restarted(clip: WorkingClip, before: WorkingClip) -> WorkingClip:
+def recentered_after(clip: WorkingClip, before: WorkingClip) -> WorkingClip:
     """Centre any "first" positions on the clip's new start, given the clip `before` a change."""
     up = centering_axis(clip)
     return clip if up is None else recentered(clip, root_start(before), up)

@@ -26,7 +26,7 @@ from mocax.motion.tracks import (
     retimed_signal,
 )
 from mocax.motion.working import WorkingClip, nan_unless, usable_length
-from mocax.ops.space import centering_axis, recentered, restarted, root_start
+from mocax.ops.space import centering_axis, recentered, recentered_after, root_start
 from mocax.rotations import planes, quaternion
 from mocax.skeleton.axes import Axis
 
@@ -137,7 +137,7 @@ def interpolate(
     source_frame = lerp(start.source_frame, end.source_frame)
     out = start.replace(**streams, source_frame=source_frame, length=length, fps=fps or clip.fps)
     out = out.replace(tracks={k: _follow(k, clip, time_map, out.timing) for k in clip.tracks})
-    return out if keeps_start and clip.known is None else restarted(out, clip)
+    return out if keeps_start and clip.known is None else recentered_after(out, clip)
 
 
 @jit_unless_numpy("capacity", "keeps_start")

@@ -42,7 +42,7 @@ from mocax.motion.working import (
     with_reserved_tracks,
 )
 from mocax.ops import time
-from mocax.ops.missing import Bridge, visible_joints
+from mocax.ops.missing import GapFiller, visible_joints
 from mocax.ops.space import over_people
 from mocax.ops.time import interpolate, map_of_times, random_subset
 from mocax.pipeline.samplers import Choice, Sampler, unit_draw
@@ -282,7 +282,7 @@ def _with_gaps_held(clip: MotionArrays) -> MotionArrays:
     """`clip` with the nearest known value in each gap, so that a function may blend frames."""
     work = as_working(clip)
     assert work.known is not None
-    bridge, streams = Bridge.over(work.known, work.dtype), clip.streams
+    bridge, streams = GapFiller.over(work.known, work.dtype), clip.streams
     nearest = jnp.where(bridge.fraction < 0.5, *bridge.ends)
     for name, values in streams.items():
         frames = work.rows_for(name, nearest).T.reshape(*values.shape[:-1], 1)

@@ -16,8 +16,8 @@ from mocax.augment.noise import (
     add_node_position_noise,
 )
 from mocax.augment.space import rotate_vertical
-from mocax.augment.speed import speed_perturbation_arrays
 from mocax.augment.step import check_data
+from mocax.augment.timing import speed_perturbation_arrays
 from mocax.augment.traits import step_name
 from mocax.base.arrays import Scalar, is_traced
 from mocax.base.checks import check_choice, check_key

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mocax.augment.body import retarget, scale_bones
+from mocax.augment.body import retarget
 from mocax.augment.step import TREE_KEYWORDS
 from mocax.augment.traits import (
     capacity_after,
     check_streams,
-    declare,
     fixed_capacity,
     is_fused,
     step_name,
@@ -31,9 +30,6 @@ from mocax.pipeline.samplers import Choice, Sampler
 from mocax.retargeting.retargeter import Retargeter
 from mocax.skeleton.compare import require_same
 from mocax.skeleton.skeleton import Skeleton
-
-# It scales the clip's own bones, and never those of a pipeline's `skeleton`.
-declare(scale_bones, resizes_bones=True)
 
 
 class AugmentationStep(NamedTuple):

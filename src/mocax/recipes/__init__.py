@@ -6,7 +6,7 @@ from mocax.augment.length import sample_temporal
 from mocax.augment.mirror import mirror
 from mocax.augment.noise import add_joint_position_noise
 from mocax.augment.space import canonicalize, rotate_3d, scale_axes, shear
-from mocax.augment.speed import (
+from mocax.augment.timing import (
     random_crop_resize,
     random_trim,
     reverse_time,

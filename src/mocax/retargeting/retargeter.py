@@ -116,7 +116,7 @@ class Retargeter:
 
     def _on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
         """What a pipeline calls, with the rotations decoded."""
-        rig = clip.rig
+        rig = clip.skeleton
         if clip.joint_rot is None or rig is None or rig.offsets is None:
             arrays = self._prepared(leave(clip.replace(skeleton=rig)))
             clip = enter(arrays, resolve.encoding(arrays)).replace(valid=clip.valid)

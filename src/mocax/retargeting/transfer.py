@@ -170,7 +170,7 @@ def transfer(
         ground_scale: The scale of the path along the floor. It is `path_scale` by default. In a
             scene it is the first person's, so that distances between people keep their proportions.
     """
-    source = resolve.rig(clip.rig, "retarget")
+    source = resolve.rig(clip.skeleton, "retarget")
     ours, theirs = _measures(clip, plan, target)
     scale = theirs.size / ours.size
     ground_scale = of_lead(scale, clip.has_root.any()) if ground_scale is None else ground_scale
@@ -214,7 +214,7 @@ def _scaled_path(
     clip: WorkingClip, source: _MovingBody, theirs: ActorMeasures, ground_scale: Array
 ) -> Planes:
     """Where the target's hips go. Heights scale from the ankles, which differ on their own."""
-    up, ours = resolve.upright_rig(clip.rig, "retarget")[1], source.measures
+    up, ours = resolve.upright_rig(clip.skeleton, "retarget")[1], source.measures
     scale = theirs.size / ours.size
     hips = planes.add(source.path, _mean(source.points, source.neutral.anchors))
     path = tuple(x * (scale if dim == up.dim else ground_scale) for dim, x in enumerate(hips))
@@ -225,7 +225,7 @@ def _scaled_path(
 def _measures(
     clip: WorkingClip, plan: TransferPlan, target: Skeleton
 ) -> tuple[ActorMeasures, ActorMeasures]:
-    ours, theirs = (_offsets(rig, clip) for rig in (resolve.rig(clip.rig, "retarget"), target))
+    ours, theirs = (_offsets(rig, clip) for rig in (resolve.rig(clip.skeleton, "retarget"), target))
     return plan.source.measure(ours), plan.target.measure(theirs)
 
 
@@ -334,7 +334,7 @@ def _with_feet_planted(
         rotations: The target's local rotations.
         world: Its world rotations.
     """
-    xp, up = namespace(source, target), resolve.upright_rig(clip.rig, "retarget")[1]
+    xp, up = namespace(source, target), resolve.upright_rig(clip.skeleton, "retarget")[1]
     legs = contacts.PosedLegs.of([leg[:3] for leg in plan.target.legs], target.points, world)
     weights, is_known = _contacts(clip, plan, source, up)
     scale = target.measures.size / source.measures.size
@@ -404,7 +404,7 @@ def _contacts(
             "to keep feet planted, retargeting needs the frame rate; "
             "set it with clip.replace(fps=), or pass plant_feet=False"
         )
-    rig = resolve.rig(clip.rig, "retarget")._unchecked_replace(feet=plan.planted_feet)
+    rig = resolve.rig(clip.skeleton, "retarget")._unchecked_replace(feet=plan.planted_feet)
     is_down = contacts.feet_down(
         clip, in_one_kernel(planes.add(source.points, source.path)), rig, up
     )
@@ -441,7 +441,7 @@ def _on_target_rig(
     **streams: Planes | None,
 ) -> WorkingClip:
     """Return `clip` on the `target` rig, with `streams` that are still along the source's axes."""
-    source, own_up = resolve.upright_rig(clip.rig, "retarget")
+    source, own_up = resolve.upright_rig(clip.skeleton, "retarget")
     up = resolve.upright_rig(target, "retarget")[1]
     bare = clip.replace(
         skeleton=None, given_rig=None, joint_pos=None, node_pos=None, joint_trans=None

@@ -9,11 +9,10 @@ import jax
 import numpy as np
 
 from mocax.base.checks import check_choice
-from mocax.data.buckets import bucket_size
 from mocax.data.channels.disk import LOADERS, as_stored, check_channel_name, stacked
 from mocax.data.fields import Field, as_track, declared
 from mocax.data.sample import MOTION, Frames, Sample
-from mocax.motion.batching import pad
+from mocax.motion.batching import bucket_size, pad
 
 
 class Preprocessor(abc.ABC):

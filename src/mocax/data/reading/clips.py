@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from mocax.augment.speed import resample
+from mocax.augment.timing import resample
 from mocax.base.arrays import Array
 from mocax.base.messages import listed
 from mocax.data.reading.options import FolderClip, ReadOptions

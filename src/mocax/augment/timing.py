@@ -33,7 +33,7 @@ from mocax.motion.scene import Motion, clips_of
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.ops import time
 from mocax.ops.missing import known_rows
-from mocax.ops.space import restarted
+from mocax.ops.space import recentered_after
 from mocax.ops.time import TimeMap, displaced_map, even_map, interpolate, refilled, stretch
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes, sincos
@@ -459,7 +459,7 @@ def smooth_time(
         True
     """
     blurred = _blurred(clip, jnp.asarray(sigma, clip.dtype), _radius(sigma, radius))
-    return with_derived_positions_if_possible(restarted(blurred, clip))
+    return with_derived_positions_if_possible(recentered_after(blurred, clip))
 
 
 @functools.partial(jax.jit, static_argnames="radius")
