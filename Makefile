@@ -13,8 +13,9 @@ export FOLDER
 demo: .venv/runtime-installed
 	$(BIN)/mocax demo $${FOLDER:+"$$FOLDER"}
 
+# ALL=1 adds the exhaustive cases.
 test: .venv/dev-installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(if $(ALL),,-m 'not exhaustive')
 
 # The newest JAX and pybvh that NEWEST_PYTHON can have. Deprecation warnings are errors.
 test-newest:

@@ -3,6 +3,7 @@ import os
 import zlib
 from pathlib import Path
 
+import compiling
 import corpora
 import hypothesis
 import jax
@@ -11,9 +12,6 @@ import pytest
 import mocax
 
 pytest.register_assert_rewrite("support")
-
-# XLA then reads its flags at each compilation, so that `_compile_with` can change them.
-XLA_FLAGS = os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_flags_reset=true"
 
 # Test processes share one GPU, and by default the first would take most of its memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -78,7 +76,7 @@ def tolerance(request):
 
 @pytest.fixture(autouse=True, scope="module")
 def _kernels():
-    _compile_with(optimisations=False)
+    _compile_quickly(True)
     yield
     # Each kernel is a memory mapping, and Linux caps their number for a process.
     jax.clear_caches()
@@ -86,20 +84,11 @@ def _kernels():
 
 @pytest.fixture(autouse=True)
 def _compiler(request):
-    """Compiling is most of the suite's time, so only tests about numerics pay for all of it."""
-    _compile_with(optimisations=request.node.get_closest_marker("optimised") is not None)
+    """A test that is marked `optimised` compiles as users do."""
+    _compile_quickly(request.node.get_closest_marker("optimised") is None)
 
 
-def _compile_with(optimisations):
-    if jax.default_backend() != "cpu":
-        return
-    # The older emitters compile four times as fast, where XLA still has them.
-    emitters = f"--xla_cpu_use_fusion_emitters={str(optimisations).lower()}"
-    flags = f"{XLA_FLAGS} {emitters if jax.__version_info__ < (0, 11) else ''}"
-    if (os.environ["XLA_FLAGS"], jax.config.read("jax_disable_most_optimizations")) != (
-        flags,
-        not optimisations,
-    ):
-        os.environ["XLA_FLAGS"] = flags
-        jax.config.update("jax_disable_most_optimizations", not optimisations)
+def _compile_quickly(quick):
+    if jax.default_backend() == "cpu" and quick != compiling.is_quick():
+        compiling.set_quick(quick)
         jax.clear_caches()

@@ -34,6 +34,13 @@ class Case:
         return "key" in inspect.signature(self.fn).parameters
 
     @property
+    def kind(self):
+        """Steps that declare the same take the same way through the code that all steps share."""
+        traits = self.fn.traits
+        effects = traits.perturbs, traits.hides, traits.mirrors, traits.projects
+        return *effects, traits.acts_on, traits.dims == 2, traits.sizing is None, self.picks_frames
+
+    @property
     def turns_joints(self):
         traits = self.fn.traits
         stays_3d = traits.dims != 2 and not traits.projects
@@ -98,6 +105,17 @@ def named(*names):
 
 def for_each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+
+def for_each_kind(cases):
+    """For a costly rule. It is `exhaustive` for all but the first step of each kind."""
+    firsts = {case.kind: case for case in reversed(cases)}.values()
+    return for_each(
+        [
+            case if case in firsts else pytest.param(case, marks=pytest.mark.exhaustive)
+            for case in cases
+        ]
+    )
 
 
 def _noise(name, fn, **more):

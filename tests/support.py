@@ -191,6 +191,18 @@ def primitives(fn, *args, **kwargs):
     return [eq.primitive.name for eq in equations(jax.make_jaxpr(fn)(*args, **kwargs))]
 
 
+def conversions(fn, clip):
+    """How often `fn` widens the rotations of a bfloat16 `clip`, to compute with them.
+
+    Each step would do that, and round its result, unless it is fused with its neighbours.
+    """
+    narrow = clip.replace(joint_rot=clip.joint_rot.astype(jax.numpy.bfloat16))
+    return sum(
+        x.primitive.name == "convert_element_type" and x.invars[0].aval.dtype.name == "bfloat16"
+        for x in equations(jax.make_jaxpr(fn)(narrow))
+    )
+
+
 def run_script(name, *arguments, devices=None):
     """What one of this folder's scripts prints, in a process with that many CPU `devices`."""
     # Sharding is decided before LLVM runs, so its optimisations would only cost time.

@@ -38,6 +38,7 @@ def test_a_shared_kernel_is_mapped_and_differentiated_like_any_other():
 
 
 @pytest.mark.parametrize("joints", [9, 200])
+@pytest.mark.exhaustive
 def test_the_code_for_a_gpu_gives_what_the_code_for_a_cpu_does(joints, monkeypatch):
     clip = centipede(joints, 12, positions=True)
     batch = jax.tree.map(lambda *x: np.stack(x), *(padded(clip, 16) for _ in range(3)))

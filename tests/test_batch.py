@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from support import KEY, assert_close, assert_same_leaves, equations
+from support import KEY, assert_close, assert_same_leaves, conversions
 
 import mocax
 
@@ -115,8 +115,14 @@ def test_a_spec_after_a_pipeline_reads_the_rotations_once_and_draws_as_if_apart(
     assert_close(sample["features"], spec(clip, key=second.key)[0], 1e-5)
     assert_same_leaves(sample["motion"], spec.frames(clip, key=second.key))
 
-    jaxpr = jax.make_jaxpr(lambda x: x.sample(KEY, 2))(dataset.resident())
-    assert [x.params.get("name") for x in equations(jaxpr)].count("_decode") == 1
+    def reads(*steps):
+        narrow = mocax.samples.walk(11, dtype=jax.numpy.bfloat16)
+        narrow = narrow.replace(root_pos=clip.root_pos)
+        plain = mocax.MotionDataset.from_clips([narrow] * 2)
+        resident = functools.reduce(mocax.MotionDataset.transform, steps, plain).resident()
+        return conversions(lambda _: resident.sample(KEY, 2), clip)
+
+    assert reads(pipeline, spec) == reads(pipeline) > 0
 
 
 def test_packing_a_sharded_batch_again_traces_nothing(dataset, monkeypatch):

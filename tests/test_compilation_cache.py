@@ -78,6 +78,7 @@ def test_a_command_that_is_called_from_python_leaves_jax_alone(settings, tmp_pat
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it moves the cache with XDG_CACHE_HOME")
+@pytest.mark.exhaustive
 def test_lengths_share_a_program_and_a_second_run_compiles_nothing(tmp_path):
     for index in range(3):
         save(actor(index), tmp_path / f"clips/{index}.bvh")

@@ -14,7 +14,7 @@ from support import (
     assert_close,
     assert_consistent,
     assert_same_leaves,
-    equations,
+    conversions,
     matrices_of,
 )
 
@@ -81,8 +81,10 @@ def test_a_custom_retiming_keeps_source_frame_and_tracks():
 
 def test_custom_steps_fuse_and_count_as_noise():
     pipeline = Pipeline([mocax.mirror, (stutter, 0.5, {"every": 2}), lean, mocax.plant_feet])
-    calls = [x.params.get("name") for x in equations(jax.make_jaxpr(pipeline)(WALK, key=KEY))]
-    assert calls.count("leave") == 1
+    noise = mocax.add_joint_rotation_noise, {"sigma": 0.1}
+    built_in = Pipeline([mocax.mirror, noise, mocax.plant_feet])
+    ours, usual = (functools.partial(x, key=KEY) for x in (pipeline, built_in))
+    assert conversions(ours, WALK) == conversions(usual, WALK) > 0
     people = lean(mocax.Scene(mocax.stack([WALK] * 2)), key=KEY).people
     assert np.abs(np.diff(people.joint_rot, axis=0)).max() > 0.01
 
@@ -175,5 +177,5 @@ def test_pack_is_the_pipeline_and_then_the_spec_with_one_conversion():
     assert_same_leaves(
         pipeline.pack(batch, spec, key=KEY), spec.batch(pipeline.batch(batch, key=KEY))
     )
-    jaxpr = jax.make_jaxpr(lambda x: pipeline.pack(x, spec, key=KEY))(batch)
-    assert [x.params.get("name") for x in equations(jaxpr)].count("_decode") == 1
+    apart = conversions(lambda x: spec.batch(pipeline.batch(x, key=KEY)), batch)
+    assert conversions(lambda x: pipeline.pack(x, spec, key=KEY), batch) < apart

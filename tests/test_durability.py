@@ -26,6 +26,7 @@ PAGE = 4096
 
 
 @pytest.mark.parametrize("sabotage", ["kill_at", "fill_disk_at"])
+@pytest.mark.exhaustive
 def test_each_kind_of_write_stopped_at_each_point(tmp_path, sabotage):
     run_script("interrupted_writes.py", tmp_path, sabotage)
 
@@ -79,6 +80,7 @@ def test_a_full_disk_loses_nothing_that_was_stored(disk, write, read):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+@pytest.mark.exhaustive
 def test_a_corpus_streams_with_less_spare_memory_than_its_size(tmp_path):
     clip = mocax.MotionArrays(
         root_pos=np.ones((1024, 3), np.float32), joint_pos=np.ones((1024, 64, 3), np.float32)

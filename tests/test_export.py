@@ -31,6 +31,7 @@ def test_no_host_callback_no_float64_no_matrix_product_and_nothing_meant_for_a_c
     assert not re.findall(UNWANTED, text)
 
 
+@pytest.mark.exhaustive
 def test_no_step_gives_a_gpu_a_loop():
     for case in CASES:
         assert not re.findall(UNWANTED, exported(case.__call__, "cuda", case.clip(), KEY)), (
@@ -45,6 +46,7 @@ def test_a_cpu_gets_its_own_tuning_from_the_same_trace():
     assert "stablehlo.while" in text
 
 
+@pytest.mark.exhaustive
 def test_one_export_takes_any_batch_size():
     clips = [tumbling("6d", seed) for seed in range(5)]
     standard = mocax.AugmentationPipeline.standard(clips[0].skeleton, num_frames=16)

@@ -10,6 +10,7 @@ import mocax
 
 
 @pytest.mark.parametrize("name", stress.EXTREMES)
+@pytest.mark.exhaustive
 def test_an_extreme_clip_comes_out_finite_with_true_rotations_and_bones(name):
     rotation, bones, allowed = stress.errors(stress.EXTREMES[name]())
     assert rotation < allowed
@@ -38,6 +39,7 @@ def test_many_batches_need_no_new_compilation():
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_temporary_memory_is_within_four_times_input_and_output():
     batch = mocax.stack([mocax.samples.walk(64, representation="6d", include_positions=True)] * 12)
     pipeline = mocax.AugmentationPipeline.standard(mocax.samples.walk().skeleton, num_frames=64)

@@ -167,6 +167,7 @@ def test_what_a_spec_lacks_is_named():
 @pytest.mark.parametrize(
     "temporal", [pytest.param("pad", marks=pytest.mark.optimised), "interpolate", "segments"]
 )
+@pytest.mark.exhaustive
 def test_a_compiled_batch_matches_its_clips_whatever_the_padding(temporal):
     spec = mocax.FeatureSpec(MANY, "tvc", num_frames=16, temporal=temporal)
     clips = [padded(mocax.samples.walk(n, representation="6d"), 32) for n in (30, 9, 17)]

@@ -30,13 +30,13 @@ def indices(batches):
     return [batch.index.tolist() for batch in batches]
 
 
-def assert_true_windows(batch, dataset, num_frames):
+def assert_true_windows(batch, dataset, num_frames, tolerance=0):
     for row, window in enumerate(mocax.unstack(batch.motion)):
         sample = dataset[int(batch.index[row])]
         clip, frames = sample["motion"], window.source_frame.astype(int)
         assert frames.tolist() == [*range(frames[0], frames[0] + min(num_frames, clip.length))]
         assert window.skeleton == clip.skeleton
-        assert_close(window.joint_rot, clip.joint_rot[frames], 0)
+        assert_close(window.joint_rot, clip.joint_rot[frames], tolerance)
         shift = window.root_pos[0] * (1, 0, 1)
         assert_close(window.joint_pos, mocax.forward_kinematics(window) - shift, 1e-5)
         assert_close(batch["height"][row, : len(frames)], sample["height"][frames], 0)
@@ -50,6 +50,27 @@ def test_both_feeds_give_true_windows_in_one_pytree(dataset):
         assert_true_windows(batch, dataset, 14)
     central = dataset.resident().take(np.arange(6), KEY, 14, crop="center")
     assert central == next(iter(dataset.stream(6, 14, shuffle=False, crop="center")))
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("way", ["sample", "collate", "grain", "stream", "resident", "scan"])
+def test_each_way_of_feeding_gives_true_windows_when_compiled_as_users_do(dataset, way):
+    """A turn by nothing runs the device's steps, and leaves a result that NumPy can check."""
+    fed = dataset.transform(mocax.AugmentationPipeline([(mocax.rotate_vertical, {"angle": 0.0})]))
+    rows, resident = np.arange(6)[None], fed.resident()
+    batch = {
+        "sample": lambda: fed.collate([fed[1]], 14),
+        "collate": lambda: dataset.collate(list(dataset), 14).with_features(mocax.FeatureSpec()),
+        "grain": lambda: next(
+            iter(fed[:2].to_grain().batch(2, batch_fn=lambda x: fed.collate(x, 14)))
+        ),
+        "stream": lambda: next(iter(fed.stream(6, 14))),
+        "resident": lambda: resident.sample(KEY, 6, 14),
+        "scan": lambda: jax.tree.map(
+            lambda x: x[0], jax.lax.map(lambda x: resident.take(x, KEY, 14), rows)
+        ),
+    }[way]()
+    assert_true_windows(jax.device_get(batch), dataset, 14, tolerance=1e-6)
 
 
 def test_resident_clips_have_no_padding_and_all_windows_are_alike(dataset):

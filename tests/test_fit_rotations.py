@@ -342,6 +342,7 @@ def test_bad_input_is_named():
         fit_rotations(clip, representation="matrix")
 
 
+@pytest.mark.exhaustive
 def test_a_compiled_batch_agrees_with_numpy_and_has_finite_gradients():
     offsets = np.array(BODY.offsets)
     offsets[[HIP, 2, SPINE, WRIST]] = 0

@@ -82,6 +82,7 @@ def signal_itself(sample):
 
 
 @needs_posix
+@pytest.mark.exhaustive
 def test_workers_outlive_the_ctrl_c_that_a_terminal_sends_them():
     stream = Dataset.from_clips(PATHS).transform(signal_itself)
     batches = iter(stream.stream(1, 5, shuffle=False, num_workers=1))

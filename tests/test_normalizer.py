@@ -67,10 +67,12 @@ def test_fresh_draws_stay_moderate_on_generated_clips(clips):
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_fresh_draws_stay_moderate_on_real_clips(real_clips):
     assert largest_fresh_z([x for name, x in real_clips.items() if name != JUNK], SPEC, 5) < 50
 
 
+@pytest.mark.exhaustive
 def test_the_real_clip_with_a_junk_frame_is_named_and_moves_nothing(real_clips):
     spec = mocax.FeatureSpec(["joint_vel", "joint_acc"])
     with pytest.warns(UserWarning, match=f"other clips in {JUNK}: left out"):

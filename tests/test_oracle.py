@@ -24,7 +24,10 @@ REAL = {
 }
 
 
-@pytest.fixture(scope="module", params=["generated", *REAL])
+@pytest.fixture(
+    scope="module",
+    params=["generated", *(pytest.param(x, marks=pytest.mark.exhaustive) for x in REAL)],
+)
 def bvhs(request):
     if request.param == "generated":
         return [tumbling_bvh(frames=57)]
@@ -71,7 +74,12 @@ def test_deterministic_steps_on_each_rig(bvhs, representation, tolerance):
 
 @pytest.mark.parametrize(
     "representation",
-    ["quat", "axisangle", "rotmat", pytest.param("6d", marks=pytest.mark.optimised)],
+    [
+        "quat",
+        pytest.param("axisangle", marks=pytest.mark.exhaustive),
+        pytest.param("rotmat", marks=pytest.mark.exhaustive),
+        pytest.param("6d", marks=[pytest.mark.optimised, pytest.mark.exhaustive]),
+    ],
 )
 def test_deterministic_steps_in_the_other_representations(representation, tolerance):
     assert_steps_agree([tumbling_bvh(frames=57)], representation, tolerance)

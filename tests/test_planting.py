@@ -62,6 +62,7 @@ def real_walks(mocap):
     return [mocax.load(mocap / "actions" / name) for name in walks]
 
 
+@pytest.mark.exhaustive
 def test_real_feet_stay_planted_and_knees_do_not_pop(mocap):
     assert_planted(real_walks(mocap))
 

@@ -20,8 +20,18 @@ def code_in(page):
     return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
+def as_case(page):
+    """The pages that users follow from top to bottom compile as they do for users."""
+    is_followed = page.name in ("README.md", "tutorial.md") or page.parent.name == "guides"
+    return pytest.param(
+        page, marks=pytest.mark.optimised if is_followed else pytest.mark.exhaustive
+    )
+
+
 @pytest.mark.usefixtures("example_files")
-@pytest.mark.parametrize("page", [*filter(code_in, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*map(as_case, filter(code_in, PAGES))], ids=lambda page: page.name
+)
 def test_the_examples_run(page):
     scope = {}
     # With JAX's default rules, as users run them. Optax and Flax do not work with the strict ones.

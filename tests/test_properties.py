@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -61,6 +62,7 @@ def test_yaws_add(clip, first, second):
 
 
 @given(clips(), angles, st.floats(0, 2), seeds)
+@pytest.mark.exhaustive
 def test_bone_lengths_hold(clip, angle, sigma, seed):
     out = mocax.rotate_vertical(clip, angle=angle)
     out = mocax.add_joint_rotation_noise(out, sigma=sigma, key=jax.random.key(seed))

@@ -134,6 +134,7 @@ def expected_mirror(clip):
     return reflected(mocax.forward_kinematics(clip), rig.lr_pairs, rig.lateral_axis)
 
 
+@pytest.mark.exhaustive
 def test_the_mirror_is_exact_and_undoes_itself(bodies, mirrors):
     for name, clip in bodies.items():
         once, twice = mirrors[name]
@@ -223,6 +224,7 @@ def test_from_bvh_does_not_inherit_pybvhs_wrong_guesses(mocap, name):
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_a_folder_of_actors_loads_separately_stacks_and_augments(mocap):
     paths = sorted((mocap / "actions").glob("*.bvh"))
     clips = [mocax.load(path, "6d", include_positions=True) for path in paths]

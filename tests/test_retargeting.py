@@ -372,6 +372,7 @@ def test_a_pipeline_takes_scenes_and_positions_and_plants_feet_afterwards():
     assert out.people.joint_rot.shape == (2, 40, 22, 4)
 
 
+@pytest.mark.exhaustive
 def test_gradients_are_right_even_where_a_knee_is_straight():
     rotations = WALK.joint_rot.copy()
     rotations[10:14, [14, 18]] = (1, 0, 0, 0)

@@ -22,6 +22,7 @@ def labelled(mocap):
     return load_labelled(mocap)
 
 
+@pytest.mark.exhaustive
 def test_every_file_is_a_source_and_a_target(labelled):
     names = [*labelled]
     pairs = [(x, names[(i + step) % 30]) for i, x in enumerate(names) for step in (7, 19)]

@@ -48,7 +48,14 @@ def scipy(quats):
     return Rotation.from_quat(np.asarray(quats, np.float64), scalar_first=True)
 
 
-@pytest.mark.parametrize(("source", "target"), list(itertools.product(REPRESENTATIONS, repeat=2)))
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        # Every conversion goes by way of quaternions.
+        pytest.param(*pair, marks=() if "quat" in pair else pytest.mark.exhaustive)
+        for pair in itertools.product(REPRESENTATIONS, repeat=2)
+    ],
+)
 def test_any_two_representations_convert(source, target, tolerance):
     values = jnp.asarray(encoded(hard_rotations(), source))
     for array in (values, np.asarray(values)):

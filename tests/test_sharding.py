@@ -17,6 +17,8 @@ CHECKS = [
 ]
 
 
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize(
+    "check", [CHECKS[0], *(pytest.param(x, marks=pytest.mark.exhaustive) for x in CHECKS[1:])]
+)
 def test_a_sharded_batch_stays_sharded_and_matches_one_device(check):
     run_script("sharding_checks.py", check, devices=4)

@@ -8,13 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from aliasing import kernels_at_risk
-from step_cases import CASES, for_each
-from support import KEY, assert_same_leaves, equations, padded
+from compiling import compiled_as_users
+from step_cases import CASES, for_each, for_each_kind
+from support import KEY, assert_same_leaves, conversions, padded
 
 import mocax
 from mocax.base.backend import materialize
 
 NUDGE = (mocax.translate, 1.0, {"x": 0.5})
+YAW = (mocax.rotate_vertical, 1.0, {"angle": 0.5})
+KEYS = jax.random.split(KEY, 6)
 
 
 def as_step(case, prob):
@@ -24,16 +27,28 @@ def as_step(case, prob):
     return case.fn, prob, case.numbers | case.static | second
 
 
-@for_each(CASES)
-@pytest.mark.optimised
+@functools.cache
+def keys_of_second_step():
+    """The key that a pipeline's second step gets for each of the `KEYS`, as it reports it."""
+
+    def report(clip, *, key):
+        words = jnp.broadcast_to(jax.random.key_data(key), (clip.frame_count, 2))
+        return clip.with_track("key", words, "label")
+
+    clips = mocax.stack([mocax.samples.walk(2)] * len(KEYS))
+    out = mocax.AugmentationPipeline([NUDGE, report]).batch(clips, key=KEYS)
+    return jax.random.wrap_key_data(out.track("key")[:, 0])
+
+
+@for_each_kind(CASES)
 def test_a_gated_batch_matches_direct_calls(case):
     clips = [padded(case.clip(seed=seed % 2), 32) for seed in range(6)]
-    batch, keys = mocax.stack(clips, 32), jax.random.split(KEY, 6)
+    batch = mocax.stack(clips, 32)
     pipeline = mocax.AugmentationPipeline([NUDGE, as_step(case, 0.5)])
-    augment = jax.jit(functools.partial(pipeline.batch, return_params=True))
-    compiled = augment.lower(batch, key=keys).compile()
+    augment = functools.partial(pipeline.batch, return_params=True)
+    compiled = compiled_as_users(augment, batch, key=KEYS)
     assert not kernels_at_risk(compiled)
-    out, (_, record) = jax.device_get(compiled(batch, key=keys))
+    out, (_, record) = jax.device_get(compiled(batch, key=KEYS))
     assert set(record.applied.tolist()) == {True, case.name == "to_rate"}
     nudged = [clip.replace(root_pos=clip.root_pos + np.float32([0.5, 0, 0])) for clip in clips]
     for row, result in enumerate(mocax.unstack(out)):
@@ -43,7 +58,7 @@ def test_a_gated_batch_matches_direct_calls(case):
             continue
         fn, _, kwargs = as_step(case, 1)
         if case.is_random:
-            kwargs["key"] = jax.random.fold_in(keys[row], 2**16 + 1)
+            kwargs["key"] = keys_of_second_step()[row]
         if record.partner is not None:
             kwargs["other"] = nudged[record.partner[row]]
         expected = fn(nudged[row], **kwargs)
@@ -69,11 +84,12 @@ def test_no_step_splits_a_fused_run(case):
     fn, gate, kwargs = as_step(case, 0.5)
     bound = functools.partial(fn, **kwargs)
     nested = mocax.one_of([mocax.AugmentationPipeline([(bound, gate)]), (fn, 1.0, kwargs)])
-    pipeline = mocax.AugmentationPipeline([NUDGE, nested, NUDGE])
-    jaxpr = jax.make_jaxpr(pipeline.batch)(mocax.stack([case.clip()] * 2), key=KEY)
-    calls = [equation.params.get("name") for equation in equations(jaxpr)]
-    assert calls.count("leave") == 1
-    assert calls.count("_decode") == 1 + ("reference" in kwargs)
+    pipeline = mocax.AugmentationPipeline([YAW, nested, YAW])
+    batch, alone = mocax.stack([case.clip("quat")] * 2), mocax.AugmentationPipeline([YAW])
+    fused, once = (
+        conversions(functools.partial(x.batch, key=KEY), batch) for x in (pipeline, alone)
+    )
+    assert fused == once > 0
 
 
 @pytest.mark.optimised

@@ -11,15 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from aliasing import kernels_at_risk
+from compiling import compiled_as_users
 from jax.experimental import checkify
 from public_names import public_objects
-from step_cases import ALL_CASES, for_each, named
+from step_cases import ALL_CASES, for_each, for_each_kind, named
 from support import (
     FRAMES,
     KEY,
     assert_all_nan,
     assert_close,
     assert_same_leaves,
+    conversions,
     equations,
     matrices_of,
     padded,
@@ -31,6 +34,7 @@ CAPACITY = 32
 
 
 every_step = for_each(ALL_CASES)
+every_kind_of_step = for_each_kind(ALL_CASES)
 every_random_step = for_each([case for case in ALL_CASES if case.is_random])
 every_step_with_numbers = for_each([case for case in ALL_CASES if case.numbers])
 
@@ -39,6 +43,12 @@ every_step_with_numbers = for_each([case for case in ALL_CASES if case.numbers])
 def jitted(case):
     """The step with the clip, the key and the numbers all traced."""
     return jax.jit(case.__call__)
+
+
+@functools.cache
+def optimised(case):
+    """The same, compiled as users compile it, for clips of `CAPACITY` frames."""
+    return compiled_as_users(case.__call__, padded(case.clip(), CAPACITY), KEY, case.numbers)
 
 
 @functools.cache
@@ -111,12 +121,13 @@ def test_is_pure_and_changes_the_clip(case):
 
 
 @every_step
-def test_jit_with_traced_numbers_matches_plain(case):
+def test_compiled_as_users_do_and_with_traced_numbers_it_matches_a_plain_call(case):
     clip = padded(case.clip(), CAPACITY)
-    assert_same_leaves(jitted(case)(clip, KEY, case.numbers), case(clip))
+    assert_same_leaves(optimised(case)(clip, KEY, case.numbers), case(clip))
+    assert not kernels_at_risk(optimised(case))
 
 
-@every_step
+@every_kind_of_step
 def test_a_clip_in_a_batch_gets_the_result_it_gets_alone(case):
     clips = [padded(case.clip(seed=i, frames=n), CAPACITY) for i, n in enumerate((24, 9, 17))]
     batch, keys = mocax.stack(clips, CAPACITY), jax.random.split(KEY, 3)
@@ -176,7 +187,7 @@ def test_padding_comes_out_as_the_last_real_frame(case):
         assert_close(tail, np.broadcast_to(tail[:1], tail.shape), 1e-6)
 
 
-@every_step
+@every_kind_of_step
 def test_nan_padding_reaches_no_gradient(case):
     clean = gradients(case, padded(case.clip(), CAPACITY, fill=0), case.numbers)
     dirty = gradients(case, padded(case.clip(), CAPACITY), case.numbers)
@@ -186,7 +197,7 @@ def test_nan_padding_reaches_no_gradient(case):
     assert np.any(dirty[0]["root_pos"])
 
 
-@every_step
+@every_kind_of_step
 @pytest.mark.parametrize("pose", [(1, 0, 0, 0, 1, 0), (1, 0, 0, 0, -1, 0)], ids=["0", "180"])
 def test_gradients_are_finite_between_equal_frames_and_with_neutral_numbers(case, pose):
     clip = case.clip()
@@ -210,7 +221,7 @@ def test_a_bad_traced_number_gives_nan_streams(case):
     clip = padded(case.clip(), CAPACITY)
     for name, values in case.bad.items():
         for value in values:
-            assert_all_nan(jitted(case)(clip, KEY, case.numbers | {name: value}))
+            assert_all_nan(optimised(case)(clip, KEY, case.numbers | {name: value}))
 
 
 @every_step
@@ -218,7 +229,7 @@ def test_a_bad_traced_length_gives_nan_streams(case):
     clip = padded(case.clip(), CAPACITY, fill=1)
     for length in (0, CAPACITY + 1):
         lying = jax.tree.map(lambda x, n=length: np.int32(n) if x is clip.length else x, clip)
-        assert_all_nan(jitted(case)(lying, KEY, case.numbers))
+        assert_all_nan(optimised(case)(lying, KEY, case.numbers))
 
 
 # Steps under `@augmentation` share their checks, so a few stand for all of them.
@@ -240,10 +251,9 @@ def test_the_jaxpr_has_no_effects_no_matrix_product_and_one_conversion(case):
     assert "select_n" in names
     assert not names & {"dot_general", "conv_general_dilated"}
     # A second clip, made from the first, has its own.
-    if not case.partner(case.clip()):
-        calls = [equation.params.get("name") for equation in equations(jaxpr)]
-        assert calls.count("leave") == (not case.picks_frames)
-        assert calls.count("_decode") <= 1
+    if not case.partner(case.clip()) and case.turns_joints:
+        (yaw,), clip = named("yaw"), case.clip("quat")
+        assert conversions(case, clip) <= conversions(yaw, clip)
 
 
 # A projection makes new streams, and a half type cannot count pixels.
@@ -269,7 +279,7 @@ def test_half_types_compute_in_float32(case):
         assert_close(stream, exact, epsilon * np.abs(exact).max())
 
 
-@every_step
+@every_kind_of_step
 def test_float64_works_under_x64_and_quaternions_come_out_continuous(case):
     """Two rules, since each new dtype or representation costs a compilation."""
     expected = case(case.clip())
@@ -284,6 +294,8 @@ def test_float64_works_under_x64_and_quaternions_come_out_continuous(case):
 
 # Angles are made from continuous quaternions on the way out, by the same code after every step.
 @for_each(named("yaw", "mirror", "speed", "white_noise", "swap_span"))
-@pytest.mark.parametrize("representation", ["axisangle", "euler"])
+@pytest.mark.parametrize(
+    "representation", [pytest.param("axisangle", marks=pytest.mark.exhaustive), "euler"]
+)
 def test_angles_come_out_continuous(case, representation):
     assert_continuous(case, representation)

@@ -4,7 +4,7 @@ import functools
 
 import jax
 import numpy as np
-from step_cases import CASES, for_each
+from step_cases import CASES, for_each_kind
 from support import KEY, assert_close, assert_same_leaves, matrices, matrices_of, padded
 
 import mocax
@@ -61,7 +61,7 @@ def with_padding(clip, fill=np.nan):
     return roomy.replace(**jax.tree.map(spoil, {**roomy.streams, "tracks": roomy.tracks}))
 
 
-@for_each(CASES)
+@for_each_kind(CASES)
 def test_tracks_follow_the_motion_by_their_kind(case):
     clip = with_tracks(case.clip())
     whole = run(case, with_padding(clip))
@@ -90,7 +90,7 @@ def test_tracks_follow_the_motion_by_their_kind(case):
         assert_close(out.track("clock")[inside], expected[inside], 1e-4)
 
 
-@for_each(CASES)
+@for_each_kind(CASES)
 def test_a_missing_value_reaches_no_other_value(case):
     clip = with_tracks(case.clip())
     known = np.random.default_rng(0).random(clip.track("confidence").shape) > 0.03
@@ -123,7 +123,7 @@ def test_a_missing_value_reaches_no_other_value(case):
     assert not np.asarray(clean.root_pos)[~np.asarray(visible)[:, 0]].any()
 
 
-@for_each(CASES)
+@for_each_kind(CASES)
 def test_a_scene_shares_its_draw_and_keeps_its_people_apart(case):
     clip = padded(case.clip(), CAPACITY, fill=0)
     shift = np.float32([1, 0, 2])
