@@ -297,13 +297,27 @@ def test_a_change_to_what_a_preprocessor_closes_over_replaces_every_value(folder
 def test_a_change_in_another_module_of_the_users_is_noticed(tmp_path, monkeypatch):
     (tmp_path / "own_helpers.py").write_text("TABLE = {3: 1}\ndef look(x): return TABLE.get(x)")
     monkeypatch.syspath_prepend(tmp_path)
-    for source in ("from own_helpers import look", "import own_helpers"):
-        call = "look" if "look" in source else "own_helpers.look"
+    for source, call in [
+        ("from own_helpers import look", "look"),
+        ("import own_helpers", "own_helpers.look"),
+        ("def look(x):\n import own_helpers, absent\n return own_helpers.look(x)", "look"),
+        ("class A:\n def b():\n  def c(): from own_helpers import look", "A"),
+    ]:
         script = f"{source}{SCRIPT.replace('sample.index', f'{call}(sample.index)')}"
         before = identity_of(from_notebook(script))
         assert identity_of(from_notebook(script)) == before
         sys.modules["own_helpers"].TABLE[3] += 1
         assert identity_of(from_notebook(script)) != before
+
+
+def test_a_pytorch_model_is_recognised_by_its_weights(tmp_path):
+    torch = pytest.importorskip("torch")
+    models = []
+    for seed in (0, 0, 1):
+        torch.manual_seed(seed)
+        models.append(torch.nn.Linear(2, 2).to(torch.bfloat16))
+    first, same, other = (identity_of(Place(Log(tmp_path), model)) for model in models)
+    assert first == same != other
 
 
 def test_a_preprocessor_that_cannot_be_pickled_computes_again_and_loses_no_other_clip(folder):

@@ -132,20 +132,22 @@ class Wrapper:
 
 @pytest.mark.parametrize("wrap", [lambda dataset: dataset, Wrapper], ids=["bare", "wrapped"])
 def test_a_loader_that_repeats_an_epoch_by_index_is_stopped(wrap):
-    dataset = drawing()
-    source = grain.MapDataset.source(wrap(dataset)).shuffle(0).repeat(3)
-    draws = {x.index: x["draw"] for x in source[:6]}
+    dataset = plain().windows(8).transform(add_draw)
+    source, size = grain.MapDataset.source(wrap(dataset)).shuffle(0).repeat(3), len(dataset)
+    draws = {x.index: x["draw"] for x in source[:size]}
     with pytest.warns(UserWarning, match=r"set_epoch.*to_grain\(\)"):
-        assert {x.index: x["draw"] for x in source[6:12]} == draws
+        assert {x.index: x["draw"] for x in source[size : 2 * size]} == draws
     with pytest.raises(ValueError, match=r"set_epoch.*to_grain\(\)"):
-        list(source[12:])
+        list(source[2 * size :])
     dataset.set_epoch(1)
     assert [x["draw"] for x in source if x.index == 0] == [dataset.get(0, epoch=1)["draw"]] * 3
 
 
 def test_looking_at_samples_again_is_no_repeated_epoch():
     dataset = drawing()
-    first = [dataset[i]["draw"] for i in range(6)]
+    first, *again = zip(*([dataset[i]["draw"] for _ in range(3)] for i in range(6)), strict=True)
+    assert again == [first] * 2
+    first = list(first)
     for _ in range(4):
         assert [dataset[i]["draw"] for i in range(3)] == first[:3]
         assert [dataset.get(i)["draw"] for i in range(6)] == first
@@ -156,9 +158,17 @@ def test_looking_at_samples_again_is_no_repeated_epoch():
     assert len({fixed[i % 6].name for i in range(24)}) == 6
 
 
-def test_a_loader_that_reads_only_its_share_of_a_large_dataset_is_stopped_too():
+def test_passes_in_order_get_one_warning_and_carry_on():
+    dataset = drawing()
+    with pytest.warns(UserWarning, match="set_epoch") as warned:
+        names = [[dataset[i].name for i in range(6)] for _ in range(5)]
+    assert (names, len(warned)) == ([dataset.names] * 5, 1)
+
+
+def test_a_loader_that_reads_only_its_share_of_a_dataset_is_stopped_too():
     dataset = plain().windows(1).transform("motion", lambda clip, key: clip)
+    shuffled = np.random.default_rng(0).permutation
     with pytest.warns(UserWarning, match="set_epoch"):
-        [dataset[i] for _ in range(2) for i in range(0, len(dataset), 3)]
+        [dataset[i] for _ in range(2) for i in shuffled(40)]
     with pytest.raises(ValueError, match="set_epoch"):
-        [dataset[i] for i in range(0, len(dataset), 3)]
+        [dataset[i] for i in shuffled(40)]

@@ -15,6 +15,7 @@ from support import KEY, assert_close
 import mocax
 from mocax import Limb, Skeleton
 from mocax.skeleton.ready import READY_SKELETONS
+from mocax.skeleton.tree import depth_first
 
 STORED = Path(__file__).with_name("stored")
 ORDER = [("leg", "left"), ("leg", "right"), ("arm", "left"), ("arm", "right")]
@@ -304,3 +305,23 @@ def test_real_animals_characters_and_hands_have_only_their_own_limbs(mocap, name
     with warnings.catch_warnings(action="ignore"):
         rig = mocax.load(mocap / name, take=0 if name.endswith("glb") else None).skeleton
     assert ", ".join(map(" ".join, names_of(rig)[::2])) == left
+
+
+def test_cmus_wrist_between_the_radius_and_the_hand_is_a_twist_joint():
+    """In CMU's ASF files "lwrist" lies two thirds of the way down the forearm, and only rolls."""
+    rig = mocax.samples.walk(2).skeleton
+    names, parents, bones = list(rig.joint_names), list(rig.parents), list(rig.offsets)
+    for side, (shoulder, elbow, hand) in zip("lr", LIMBS[1::2], strict=True):
+        names[shoulder], names[elbow], names[hand] = (
+            side + x for x in ("humerus", "radius", "hand")
+        )
+        names.append(f"{side}wrist")
+        parents.append(elbow)
+        bones.append(bones[hand] * 2 / 3)
+        parents[hand], bones[hand] = len(names) - 1, bones[hand] / 3
+    order = depth_first(tuple(parents), 0)
+    for offsets in (np.array(bones)[order], None):
+        cmu = Skeleton.from_parents(
+            [names[x] for x in order], [-1, *(order.index(parents[x]) for x in order[1:])], offsets
+        )
+        assert names_of(cmu)[2:] == [[x + y for y in ("humerus", "radius", "hand")] for x in "lr"]

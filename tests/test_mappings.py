@@ -62,3 +62,9 @@ def test_pytorchs_default_loader_batches_a_dataset():
     assert (batch["features"].shape, batch["label"]) == ((2, 16, 3), ["slow", "fast"])
     np.testing.assert_array_equal(batch["features"][1], dataset[1]["features"])
     assert batch["motion"].length.tolist() == batch["mask"].sum(1).tolist() == [9, 12]
+
+
+def test_numpy_and_grain_keep_samples_whole():
+    (batched,) = DATASET.to_grain().batch(2)
+    for array in (batched, np.array(list(DATASET))):
+        assert [sample.name for sample in array] == DATASET.names

@@ -144,3 +144,13 @@ def test_a_swapped_span_keeps_the_path_unbroken(pair, has_rotations, fraction):
     loose = mocax.swap_time_span(walk, wave, fraction=fraction, key=KEY, align=False).clip
     for clip in (out, loose):
         assert_close(world(clip)[:, 0], clip.root_pos, 1e-5)
+
+
+@pytest.mark.parametrize("representation", ["quat", "6d"])
+def test_a_mask_takes_the_representation_of_bare_arrays_as_a_keyword(representation):
+    clip = mocax.samples.walk(8, representation=representation)
+    arrays = mocax.MotionArrays(root_pos=clip.root_pos, joint_rot=clip.joint_rot)
+    told = mocax.mask_joints(arrays, rate=0.5, key=KEY, representation=representation).clip
+    assert_close(told.joint_rot, mocax.mask_joints(clip, rate=0.5, key=KEY).clip.joint_rot, 1e-6)
+    with pytest.raises(ValueError, match="pass representation="):
+        mocax.mask_joints(arrays, rate=0.5, key=KEY)

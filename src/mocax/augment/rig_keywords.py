@@ -50,7 +50,9 @@ def with_rig(
 ) -> tuple[WorkingClip, Callable[[WorkingClip], WorkingClip]]:
     """`clip` as the `keywords` describe it to a step, and what undoes that on the step's result."""
     rig, up = _checked_rig(clip, keywords.get("fk_topology")), _checked_up(keywords)
-    if traits.reads_rotations and not _stays_sixd(clip, keywords, traits):
+    # A mask writes the identity, and must be told what that is if the clip does not say.
+    is_told = traits.hides and clip.representation is None and keywords.get("representation")
+    if is_told or (traits.reads_rotations and not _stays_sixd(clip, keywords, traits)):
         clip = clip.decoded(_encoding(clip, keywords))
     own, has_given_bones = clip.skeleton, clip.given_rig == "bones"
     if rig is None and up is None and not (has_given_bones and traits.resizes_bones):

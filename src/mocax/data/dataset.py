@@ -368,7 +368,7 @@ class MotionDataset:
         if isinstance(item, slice):
             return self._with(indices=self._samples.indices[item])
         if self._samples.is_random and not self._epochs.is_chosen and not isinstance(item, str):
-            self._repeats.note(self._samples.index_of(item))
+            self._repeats.note(range(len(self))[item])
         return self.get(item)
 
     def __iter__(self) -> Iterator[Sample]:

@@ -6,6 +6,7 @@ from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, Va
 from typing import Any
 
 import jax
+import numpy as np
 
 from mocax.base.arrays import Array
 from mocax.base.pytree import FrozenPytree
@@ -67,6 +68,12 @@ class Sample(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """NumPy, and so Grain's default batching, would otherwise make an array of the names."""
+        whole = np.empty((), object)
+        whole[()] = self
+        return whole
 
     def declare(self, channel: str, kind: str, rate: float | None = None) -> None:
         """Declare what a channel holds, so that later steps move it with the motion.

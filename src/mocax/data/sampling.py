@@ -30,9 +30,11 @@ _TICKETS = 2**31 - 2**20
 # A random number beyond the last ticket is replaced by the next of this many.
 _TRIES = 4
 
-# A pass is told from a look at a few samples by how many different ones it asks for: this many, or
-# all of a smaller dataset, but never fewer than the second number.
-_SAMPLES_IN_A_PASS, _FEWEST_IN_A_PASS = 64, 4
+# A pass is told from a look at a few samples by how many different ones it asks for. That is half
+# of the dataset, within these bounds.
+_FEWEST_IN_A_PASS, _MOST_IN_A_PASS = 4, 32
+# A shuffled order steps back half of the time, and an ordered one only between passes.
+_SHUFFLED_SHARE = 0.25
 _REPEATED_EPOCH = (
     "this dataset's samples are being read by index over and over, and their random transforms "
     "and captions draw the same each time. Call dataset.set_epoch(n) before each pass, or once to "
@@ -65,22 +67,29 @@ class Epochs:
 class RepeatGuard:
     """Notices a loader that reads `dataset[i]` epoch after epoch, and never says which it is in.
 
-    It goes by what is asked for, so it works for any loader and behind any wrapper. A second pass
-    may be a check or a plot, and only gets a warning.
+    It goes by what is asked for, so it works for any loader and behind any wrapper. Passes in
+    order may be checks or plots, and only get a warning. Shuffled ones are training.
     """
 
     def __init__(self, num_samples: int) -> None:
-        self._pass_size = max(min(num_samples, _SAMPLES_IN_A_PASS), _FEWEST_IN_A_PASS)
+        self._pass_size = min(max(num_samples // 2, _FEWEST_IN_A_PASS), _MOST_IN_A_PASS)
         self._times_read = Counter[int]()
         self._num_read = Counter[int]()  # By n, how many samples have been read n times or more.
+        self._last_row, self._steps_back = -1, 0
 
-    def note(self, index: int) -> None:
-        self._times_read[index] += 1
-        self._num_read[times := self._times_read[index]] += 1
-        if times >= 3 and self._num_read[3] >= self._pass_size:
-            raise ValueError(_REPEATED_EPOCH)
+    def note(self, row: int) -> None:
+        # As in `dataset[i]["features"], dataset[i]["label"]`.
+        if row == self._last_row:
+            return
+        self._steps_back += row < self._last_row
+        self._last_row = row
+        self._times_read[row] += 1
+        self._num_read[times := self._times_read[row]] += 1
         if times == 2 and self._num_read[2] == self._pass_size:
             warnings.warn(_REPEATED_EPOCH, stacklevel=3)
+        is_third_pass = times >= 3 and self._num_read[3] >= self._pass_size
+        if is_third_pass and self._steps_back > _SHUFFLED_SHARE * self._num_read.total():
+            raise ValueError(_REPEATED_EPOCH)
 
 
 def clip_key(epoch: Any, draw_id: Any, seed: Any) -> jax.Array:

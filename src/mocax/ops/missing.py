@@ -74,7 +74,7 @@ def hide(clip: WorkingClip, hidden: Array, *, keep_values: bool = False) -> Work
     shown = hold_last_frame(known_joints(clip).T & ~hidden, clip.length)
     name, dtype = (VISIBLE, np.dtype(bool)) if keep_values else (CONFIDENCE, clip.dtype)
     if not keep_values and clip.stored_rot is not None and clip.representation is None:
-        raise ValueError("a hidden rotation is the identity; see clip.replace(representation=)")
+        raise ValueError("a hidden rotation is the identity, so pass representation=")
     new = Track(shown.astype(dtype), "joint")
     if name in clip.tracks:
         new = clip.tracks[name].map(lambda old: xp.where(shown, old, xp.zeros_like(old)))

@@ -263,7 +263,11 @@ class _Search:
     def _by_names(self, chain: Sequence[int]) -> tuple[int, ...]:
         """Pick three of `chain`: by the middle joint's name, by the ankle, or else by count."""
         names = {joint: self.body.bare_names[joint].lower() for joint in chain}
-        joints = [joint for joint in chain if not _TWIST.search(names[joint])]
+        joints = [
+            joint
+            for joint in chain
+            if not _is_twist(joint, self.body.bare_names, self.body.parents)
+        ]
         if any(map(_HINGE.search, names.values())):
             # Some rigs cut each bone in two, as in "upperarm01" and "upperarm02".
             stems = {joint: re.sub(r"\d", "", name) for joint, name in names.items()}
@@ -317,6 +321,17 @@ class _Search:
         return cost + 6 * max(1 - width / usual.width, 0) ** 2
 
 
+def _is_twist(joint: int, names: Sequence[str], parents: Sequence[int]) -> bool:
+    """Whether its name says that it only rolls, partway along a bone.
+
+    In CMU's own names that includes the "wrist", between the "radius" and the "hand".
+    """
+    name, above = names[joint].lower(), names[parents[joint]].lower()
+    below = (names[x].lower() for x in range(len(names)) if parents[x] == joint)
+    is_cmu_wrist = "wrist" in name and "radius" in above and any("hand" in x for x in below)
+    return is_cmu_wrist or bool(_TWIST.search(name))
+
+
 @functools.lru_cache(maxsize=256)
 def _branch(
     parents: tuple[int, ...], usable: frozenset[int], parts: tuple[str, ...], top: int
@@ -342,7 +357,9 @@ def _candidates(
     for joint in (x for x in branch if x < len(names)):
         word = name_without_side(names[joint])
         costs[joint] = (
-            3 if _TWIST.search(word) else [-2 * bool(re.search(x, word)) for x in _WORDS[kind]]
+            3
+            if _is_twist(joint, names, parents)
+            else [-2 * bool(re.search(x, word)) for x in _WORDS[kind]]
         )
     costs[[*ankles], :2] = np.inf
     paths = {x: [y for y in path_down(parents, branch[0], x) if y in branch] for x in branch}

@@ -4,13 +4,17 @@ Whatever the code can reach is in that pickle. So a change may be reported where
 which only costs time, but none goes unnoticed.
 """
 
+import dis
 import functools
 import hashlib
+import importlib.util
 import inspect
 import io
+import site
 import sys
 import sysconfig
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +26,11 @@ from mocax.data.channels.preprocessors import Preprocessor
 _PREFIX = "pickle:"
 # These change no result, and their own pickles hold only a name, or a line number too.
 _WRAPPERS = type(functools.cache(abs)), type(jax.jit(abs))
-_LIBRARIES = (
+_LIBRARIES: tuple[Path | str, ...] = (
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
     Path(__file__).parents[2],
+    site.getusersitepackages(),
+    *site.getsitepackages(),
 )
 
 
@@ -58,12 +64,17 @@ class _ByValue(cloudpickle.Pickler):
         if isinstance(value, types.FunctionType) and self._is_users(value.__module__):
             parts = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
             unimportable = types.FunctionType(*parts)
-            vars(unimportable).update(vars(value), keywords=value.__kwdefaults__)
+            imports = [*self._own_imports(value.__code__, value.__globals__)]
+            vars(unimportable).update(vars(value), keywords=value.__kwdefaults__, imports=imports)
             return super().reducer_override(unimportable)
         if isinstance(value, type) and self._is_users(value.__module__):
             return list, (), (value.__bases__, _members(value))
         if isinstance(value, types.ModuleType) and self._is_users(value.__name__):
             return list, (), _members(value)
+        # A tensor's own pickle holds its address.
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            values = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+            return list, (), (str(value.dtype), tuple(value.shape), values)
         return super().reducer_override(value)
 
     def persistent_id(self, value: Any) -> Any:
@@ -76,11 +87,29 @@ class _ByValue(cloudpickle.Pickler):
             return [value.replace(co_filename="", co_firstlineno=1, co_linetable=b"")]
         return None
 
+    def _own_imports(self, code: types.CodeType, scope: dict[str, Any]) -> Iterator[Any]:
+        """The user's modules that the `import` statements inside a function would give it."""
+        steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and (level.argval or self._is_users(step.argval)):
+                yield __import__(step.argval, scope, None, names.argval, level.argval)
+        for constant in code.co_consts:
+            if isinstance(constant, types.CodeType):
+                yield from self._own_imports(constant, scope)
+
     def _is_users(self, module: str | None) -> bool:
-        """Whether it is the preprocessor's own package, or else not an installed library."""
-        file = getattr(sys.modules.get(module or ""), "__file__", None)
-        is_local = file is not None and not any(map(Path(file).is_relative_to, _LIBRARIES))
-        return is_local or (module or "").partition(".")[0] in (self._package, "__main__")
+        """Whether it is in the preprocessor's own package, or else in no installed library."""
+        package = (module or "__main__").partition(".")[0]
+        return package in (self._package, "__main__") or _is_local(package)
+
+
+def _is_local(package: str) -> bool:
+    module = sys.modules.get(package)
+    spec = importlib.util.find_spec(package) if module is None else module.__spec__
+    if spec is None:
+        return False
+    places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+    return any(not any(map(Path(str(x)).is_relative_to, _LIBRARIES)) for x in places)
 
 
 def _members(owner: Any) -> dict[str, Any]:
