@@ -165,6 +165,7 @@ def test_a_scene_turns_about_the_first_person_who_is_present():
     ],
     ids=["ctr_gcn", "pyskl", "aimclr_normal", "aimclr_extreme", "motion_generation"],
 )
+@pytest.mark.exhaustive
 def test_a_recipe_gives_its_lengths_whatever_the_padding(recipe, lengths):
     batch, clip = (
         jax.tree.map(lambda x: np.stack([x] * 16), padded(keypoints(70), 80)),

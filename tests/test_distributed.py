@@ -29,6 +29,7 @@ def test_two_processes_see_disjoint_clips_that_cover_the_epoch():
     assert sorted(first + second) == [-1, *range(7)]
 
 
+@pytest.mark.exhaustive
 def test_workers_change_nothing_start_no_back_end_and_resume_from_a_checkpoint(folder):
     run_script("distributed_checks.py", "workers", folder)
 

@@ -62,6 +62,7 @@ def test_a_large_mean_costs_no_precision_and_a_constant_is_not_blown_up():
     assert_close(normalizer.std, [values[..., 0].std(), 1], 1e-6)
 
 
+@pytest.mark.exhaustive
 def test_fresh_draws_stay_moderate_on_generated_clips(clips):
     assert largest_fresh_z(clips, SPEC, 10) < 50
 

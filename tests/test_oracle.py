@@ -67,7 +67,9 @@ def run_both(bvh, name, ours, theirs, representation, **kwargs):
     return getattr(mocax, name)(ours, **kwargs), getattr(pybvh_ml, name)(theirs, **told | kwargs)
 
 
-@pytest.mark.parametrize("representation", ["euler", None])
+@pytest.mark.parametrize(
+    "representation", [pytest.param("euler", marks=pytest.mark.exhaustive), None]
+)
 def test_deterministic_steps_on_each_rig(bvhs, representation, tolerance):
     assert_steps_agree(bvhs, representation, tolerance)
 

@@ -349,6 +349,7 @@ def test_a_retargeter_can_be_pickled():
 
 
 @pytest.mark.optimised
+@pytest.mark.exhaustive
 def test_a_pipeline_draws_a_body_for_each_clip_and_matches_numpy():
     actors = [SMPL.replace(offsets=SMPL.offsets * np.float32(x)) for x in (0.8, (1.2, 1, 1), 1.3)]
     retargeter = mocax.Retargeter(WALK, jax.tree.map(lambda *x: np.stack(x), *actors))

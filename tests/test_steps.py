@@ -138,9 +138,8 @@ def test_a_pipelines_skeleton_gives_way_to_the_one_that_a_step_makes():
     assert_same_motion(out, pipeline(clip, key=KEY))
 
 
-@pytest.mark.parametrize(
-    "representation", ["6d", pytest.param("euler", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("representation", ["6d", "euler"])
+@pytest.mark.exhaustive
 def test_neutral_numbers_change_nothing(representation):
     for case in CASES:
         if case.neutral:

@@ -1,22 +1,19 @@
 """Recognising a preprocessor: a hash of its pickle, which holds the user's code by value.
 
-Whatever the code can reach is in that pickle. So a change may be reported where there was none,
-which only costs time, but none goes unnoticed.
+All that the code refers to is in that pickle, but for installed libraries. So a change may be
+reported where there was none, which only costs time.
 """
 
 import dis
 import functools
 import hashlib
 import importlib.util
-import inspect
-import io
-import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import jax
@@ -26,24 +23,20 @@ from mocax.data.channels.preprocessors import Preprocessor
 _PREFIX = "pickle:"
 # These change no result, and their own pickles hold only a name, or a line number too.
 _WRAPPERS = type(functools.cache(abs)), type(jax.jit(abs))
-_LIBRARIES: tuple[Path | str, ...] = (
-    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
-    Path(__file__).parents[2],
-    site.getusersitepackages(),
-    *site.getsitepackages(),
-)
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def identity_of(preprocessor: Preprocessor) -> str | None:
     """None if it cannot be pickled, so that nothing it stored is taken to be up to date."""
-    key, buffer = preprocessor.cache_key, io.BytesIO()
-    pickler = _ByValue(buffer, type(preprocessor).__module__.partition(".")[0])
+    key, digest = preprocessor.cache_key, hashlib.sha256()
+    pickler = _ByValue(digest.update, type(preprocessor).__module__.partition(".")[0])
     try:
         pickler.dump(preprocessor if key is None else key)
     except Exception:
         # Each object refuses in its own way.
         return None
-    return _PREFIX + hashlib.sha256(buffer.getbuffer()).hexdigest()[:16]
+    return _PREFIX + digest.hexdigest()[:16]
 
 
 def is_identity(text: str) -> bool:
@@ -53,14 +46,14 @@ def is_identity(text: str) -> bool:
 class _ByValue(cloudpickle.Pickler):
     """Writes the same bytes in every process. They are only hashed, and never loaded."""
 
-    def __init__(self, file: io.BytesIO, package: str) -> None:
-        super().__init__(file, protocol=4)
+    def __init__(self, write: Callable[[bytes], None], package: str) -> None:
+        super().__init__(types.SimpleNamespace(write=write), protocol=4)
         self._package = package
 
     def reducer_override(self, value: Any) -> Any:
         """Code that can be imported is otherwise written as just its name."""
         if isinstance(value, _WRAPPERS):
-            return list, (), inspect.unwrap(value, stop=inspect.isfunction)
+            return list, (), cast(Any, value).__wrapped__
         if isinstance(value, types.FunctionType) and self._is_users(value.__module__):
             parts = value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
             unimportable = types.FunctionType(*parts)
@@ -106,10 +99,13 @@ class _ByValue(cloudpickle.Pickler):
 def _is_local(package: str) -> bool:
     module = sys.modules.get(package)
     spec = importlib.util.find_spec(package) if module is None else module.__spec__
-    if spec is None:
+    if spec is None or package == "mocax":
         return False
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
-    return any(not any(map(Path(str(x)).is_relative_to, _LIBRARIES)) for x in places)
+    return not all(
+        _INSTALLED & {*path.parts} or path.is_relative_to(_STANDARD_LIBRARY)
+        for path in map(Path, map(str, places))
+    )
 
 
 def _members(owner: Any) -> dict[str, Any]:
