@@ -10,6 +10,7 @@ from corpora import Height
 from support import KEY, assert_close
 
 import mocax
+from mocax.motion import tracks
 
 Pipeline = mocax.AugmentationPipeline
 OPTIONS = {"include_positions": True}
@@ -278,3 +279,21 @@ def test_bad_declarations_are_named(folder):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_new_kind_of_track_is_stored_cut_fed_and_packed_with_no_other_change(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setitem(tracks.KINDS, "phase", tracks.Kind())
+    monkeypatch.setattr(tracks, "_PUBLIC_KINDS", (*tracks._PUBLIC_KINDS, "phase"))
+    dataset = mocax.MotionDataset.from_clips([mocax.samples.walk(12)])
+    dataset = dataset.transform("motion", lambda x: x.source_frame / 12, "cycle", kind="phase")
+    fed = mocax.MotionDataset.from_preprocessed(dataset.to_preprocessed(tmp_path / "a.npz"))
+    fed = fed.windows(8, 4).transform(mocax.AugmentationPipeline([mocax.reverse_time]))
+    fed = fed.transform(mocax.FeatureSpec(["track:cycle"]))
+    expected = np.array([range(7, -1, -1), range(11, 3, -1)]) / 12
+    streamed = next(iter(fed.stream(2, shuffle=False)))
+    for batch in (streamed, fed.resident().take([0, 1], KEY), fed.collate(list(fed))):
+        assert dict(batch.kinds)["cycle"].kind == "phase"
+        assert_close(batch["cycle"], expected, 1e-6)
+        assert_close(batch["features"][..., 0], expected, 1e-6)

@@ -168,7 +168,7 @@ class Normalizer(FrozenPytree):
             robust = robust and len(clips) >= FEWEST_TO_COMPARE
         else:
             raise TypeError("num_frames= and weights= need a dataset; see its from_clips")
-        inputs = _Inputs(steps, np.uint32(seed), pipeline, spec.replace(mask="entries"), key)
+        inputs = _ModelInputs(steps, np.uint32(seed), pipeline, spec.replace(mask="entries"), key)
         first = list(itertools.islice(groups, 1))
         tensors = (inputs.tensors(group, draws) for group in itertools.chain(first, groups))
         blocks = inputs.blocks(first[0]) if first else None
@@ -335,7 +335,7 @@ class _Group(NamedTuple):
     weights: np.ndarray | None = None
 
 
-class _Inputs(NamedTuple):
+class _ModelInputs(NamedTuple):
     """How a batch becomes a model's inputs. A dataset's own `steps` run first, with its `seed`."""
 
     steps: DeviceSteps
@@ -366,7 +366,7 @@ class _Inputs(NamedTuple):
     def blocks(self, group: _Group) -> np.ndarray:
         """For each number of a frame, the stream that it belongs to, from 1; and 0 for filler."""
         # A custom step may change the representation, and so the width of a frame.
-        motion, _ = jax.eval_shape(_Inputs.motion, self, group.batch(0), 0, group.draw_ids)
+        motion, _ = jax.eval_shape(_ModelInputs.motion, self, group.batch(0), 0, group.draw_ids)
         where = self.spec.describe(motion)
         if isinstance(where, FeatureDescriptor):
             widths = [stop - start for start, stop in where.ranges.values()]
@@ -380,7 +380,9 @@ class _Inputs(NamedTuple):
 
 
 @jax.jit
-def _features(inputs: _Inputs, batch: Batch, draw: int, draw_ids: Array) -> tuple[Array, Array]:
+def _features(
+    inputs: _ModelInputs, batch: Batch, draw: int, draw_ids: Array
+) -> tuple[Array, Array]:
     motion, keys = inputs.motion(batch, draw, draw_ids)
     return inputs.spec.batch(motion, key=keys)
 
