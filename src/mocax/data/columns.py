@@ -17,12 +17,12 @@ import numpy as np
 from mocax.base.arrays import Array, compute_dtype, namespace
 from mocax.base.backend import in_one_kernel
 from mocax.base.messages import listed
-from mocax.base.pytree import STATIC, FrozenPytree
+from mocax.base.pytree import STATIC, FrozenPytree, stack_rows
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import on_common_ground
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.tracks import CONFIDENCE, Track, blend_ends
+from mocax.motion.tracks import CONFIDENCE, Track, blend_rows, nearest_rows
 from mocax.motion.working import filled
 from mocax.ops.space import centering_axis, shifted
 from mocax.skeleton.axes import Axis
@@ -200,12 +200,8 @@ def _between_rows(rows: Array, before: Array, after: Array, fractions: Array) ->
     (count, size), flat = before.shape, rows.reshape(-1, *rows.shape[2:])
     firsts = np.arange(count, dtype=np.int32)[:, None] * rows.shape[1]
     before, after = ((firsts + x).reshape(-1) for x in (before, after))
-    fractions = fractions.repeat(size)
-    if jnp.issubdtype(rows.dtype, jnp.floating):
-        ends = pick_rows(flat, before), pick_rows(flat, after)
-        values = blend_ends(*ends, fractions, before == after).astype(rows.dtype)
-    else:
-        values = pick_rows(flat, namespace(before).where(fractions < 0.5, before, after))
+    between = blend_rows if jnp.issubdtype(rows.dtype, jnp.floating) else nearest_rows
+    values = between(flat, before, after, fractions.repeat(size)).astype(rows.dtype)
     return values.reshape(count, size, *rows.shape[2:])
 
 
@@ -287,7 +283,7 @@ class MotionColumns(FrozenPytree):
         if self.scene is None:
             return self._person(take)
         people = map(self._person, self._people(np.array([take])).tolist())
-        return self.scene.with_people(jax.tree.map(lambda *x: np.stack(x), *people))
+        return self.scene.with_people(stack_rows([*people]))
 
     def _people(self, takes: Array) -> Array:
         """The rows of `clips` that make up these takes."""

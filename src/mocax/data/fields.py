@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mocax.base.arrays import Array, namespace
+from mocax.base.arrays import Array, as_array, namespace
 from mocax.base.sharding import over_clips
 from mocax.features.align import align
 from mocax.motion.arrays import MotionArrays
@@ -94,7 +94,7 @@ def as_track(name: str, values: Any, field: Field, motion: Motion) -> Track:
     """
     assert field.kind is not None
     check_numbers(name, values)
-    values = values if isinstance(values, jax.Array) else np.asarray(values)
+    values = as_array(values)
     clips, xp = clips_of(motion), namespace(values)
     if field.joints is not None:
         assert clips.skeleton is not None

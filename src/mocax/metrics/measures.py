@@ -14,7 +14,7 @@ import numpy as np
 from mocax.base.arrays import Array, Flag, Scalar, as_float_array, jit_unless_numpy, namespace
 from mocax.base.backend import materialize
 from mocax.base.checks import FINITE, POSITIVE, check_scalar
-from mocax.base.pytree import rows_of
+from mocax.base.pytree import rows_of, stack_rows
 from mocax.features.derive import Derivation, Vectors, difference
 from mocax.kinematics.contacts import groundedness
 from mocax.kinematics.positions import posing_encoding
@@ -319,7 +319,7 @@ def over_everyone(fn: Callable[..., T], motion: Motion, *arguments: Any) -> T:
 
     if not is_batch(motion):
         return of_sample(motion, *arguments)
-    if (xp := namespace(motion, arguments)) is not jax.numpy:
+    if namespace(motion, arguments) is not jax.numpy:
         rows = [of_sample(*row) for row in rows_of((motion, *arguments))]
-        return jax.tree.map(lambda *x: xp.stack(x), *rows)
+        return stack_rows(rows)
     return jax.vmap(of_sample)(motion, *arguments)

@@ -410,12 +410,8 @@ def random_subset(size: int, count: Array | int, key: jax.Array) -> Array:
     return (materialize(ranks)[:, None] == places[None]).any(axis=0)
 
 
-def window_at(length: Array, count: int, position: Array) -> Picks:
-    """A window at `position`: 0 is the start and 1 the end. A uniform draw favours no start."""
-    return window(length, count, start_at(length, count, position))
-
-
 def start_at(length: Array, count: int, position: Array) -> Array:
+    """Where a window starts: `position` 0 is first and 1 last. A uniform draw favours no start."""
     xp = namespace(length, position)
     spare = xp.maximum(length - count, 0)
     return xp.minimum((position * (spare + 1).astype(position.dtype)).astype(np.int32), spare)
