@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from support import ORDERS, REPRESENTATIONS, assert_close, matrices
 
 from mocax import convert_rotations, rotations
-from mocax.rotations.planes import sincos
+from mocax.rotations.planes import angle_of, nearest_frames, running_total, sincos
 
 pytestmark = pytest.mark.optimised
 
@@ -171,3 +171,21 @@ def test_the_float32_sine_and_cosine_are_accurate_over_many_turns():
     sine, cosine = jax.jit(sincos)(angles)
     assert_close(sine, np.sin(np.float64(angles)), 3e-7)
     assert_close(cosine, np.cos(np.float64(angles)), 3e-7)
+
+
+@pytest.mark.parametrize("radius", [1e-15, 1.0, 1e15])
+def test_the_float32_angle_and_its_gradient_are_accurate_all_round(radius):
+    angles = np.concatenate([np.linspace(-np.pi, np.pi, 80_001), np.geomspace(1e-6, 0.1, 100)])
+    x, y = (np.float32(radius * fn(angles)) for fn in (np.cos, np.sin))
+    np.testing.assert_allclose(jax.jit(angle_of)(x, y), np.arctan2(np.float64(y), x), rtol=3e-7)
+    by_x, by_y = jax.vmap(jax.grad(angle_of, (0, 1)))(x, y)
+    assert_close(by_x * radius, -np.sin(angles), 1e-6)
+    assert_close(by_y * radius, np.cos(angles), 1e-6)
+
+
+@pytest.mark.parametrize("frames", [1, 32, 33, 700])
+def test_flagged_frames_are_counted_and_found_as_in_numpy(frames):
+    rates = np.array([0, 0.01, 0.1, 0.5, 0.99, 1])[:, None]
+    flags = np.random.default_rng(0).random((len(rates), frames)) < rates
+    np.testing.assert_array_equal(jax.jit(running_total)(flags), flags.cumsum(axis=1))
+    np.testing.assert_array_equal(jax.jit(nearest_frames)(flags), nearest_frames(flags))

@@ -13,7 +13,7 @@ from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS, Masked, only_2d
 from mocax.base.arrays import Array, Flag, Scalar, is_traced, namespace
-from mocax.base.backend import materialize, unrolled
+from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import (
     BELOW_ONE,
     FINITE,
@@ -385,14 +385,17 @@ def add_estimator_noise(
     jitter_key, score_key, drop_key, swap_key = jax.random.split(unrolled(key), 4)
     known = known_joints(clip)
     points = zero_unless(known, clip.positions["joint_pos"])
-    shares = jax.random.uniform(unrolled(score_key), known.T.shape, np.float32).astype(clip.dtype)
-    scores = _scores(clip, known) * (1 - confidence_loss * hold_last_frame(shares, clip.length).T)
+    scores = _scores(clip, known)
+    if is_traced(confidence_loss) or confidence_loss > 0:
+        draws = jax.random.uniform(unrolled(score_key), known.T.shape, np.float32)
+        shares = planes.transposed(hold_last_frame(draws.astype(clip.dtype), clip.length))
+        scores = scores * (1 - confidence_loss * shares)
     spread = sigma * _body_size(clip, points, known) / jnp.clip(scores, _LEAST_CONFIDENCE, 1)
     unit = noise.gaussian_field(jitter_key, clip, len(known), correlation_frames)[: clip.dims]
     jitter = planes.scale(unit, spread)
     values = (*planes.add(clip.positions["joint_pos"], jitter), scores)
     if is_traced(swap_rate) or swap_rate > 0:
-        values = _with_swaps(clip, materialize(values), swap_key, swap_rate, swap_frames)
+        values = _with_swaps(clip, in_one_kernel(values), swap_key, swap_rate, swap_frames)
     out = _with_scores(clip, values[-1]).replace(joint_pos=values[:-1])
     if clip.position_centering == "world":
         # Otherwise centring on the root would give its true place away.
@@ -444,19 +447,21 @@ def fill_gaps(
     if PRESENT in clip.tracks:
         is_filled = is_filled & clip.tracks[PRESENT].values[None]
     scores = jnp.where(is_filled | known, jnp.minimum(*bridge.at_ends(_scores(clip, known))), 0)
-    out = _with_scores(clip, scores).replace(**jax.tree.map(bridge.filled, clip.streams))
+    out = _with_scores(clip, scores)
+    out = out.replace(**in_one_kernel(jax.tree.map(bridge.filled, clip.streams)))
     return recentered_after(out.replace(valid=out.valid & _has_values(clip, known)), clip)
 
 
 def _scores(clip: WorkingClip, known: Array) -> Array:
     """(J, F) the confidence, or else ones; and zero wherever a joint is not `known`."""
     track = clip.tracks.get(CONFIDENCE)
-    return jnp.where(known, track.values.T if track else 1, 0).astype(clip.dtype)
+    return jnp.where(known, planes.transposed(track.values) if track else 1, 0).astype(clip.dtype)
 
 
 def _with_scores(clip: WorkingClip, scores: Array) -> WorkingClip:
-    track = clip.tracks.get(CONFIDENCE, Track(scores.T, "joint"))
-    return clip.replace(tracks=clip.tracks | {CONFIDENCE: track.map(lambda _: scores.T)})
+    values = planes.transposed(scores)
+    track = clip.tracks.get(CONFIDENCE, Track(values, "joint"))
+    return clip.replace(tracks=clip.tracks | {CONFIDENCE: track.map(lambda _: values)})
 
 
 def _has_values(clip: WorkingClip, known: Array) -> Flag:
@@ -482,7 +487,10 @@ def _with_swaps(
     if not any((x & (partner != np.arange(len(partner)))).any() for x in members):
         raise ValueError("add_estimator_noise finds no paired arms or legs; pass swap_rate=0")
     span = check_count("swap_frames", span)
-    runs = (random_runs(own, clip, span, rate) for own in jax.random.split(key))
+    runs = [random_runs(own, clip, span, rate) for own in jax.random.split(key)]
+    runs = materialize([hold_last_frame(x, clip.length) for x in runs])
     arms, legs = (x[:, None] & y[None] for x, y in zip(members, runs, strict=True))
-    is_swapped = hold_last_frame(arms | legs, clip.length, axis=1)
-    return planes.where(is_swapped, materialize(planes.take(values, partner, axis=0)), values)
+    is_swapped = arms | legs
+    return in_one_kernel(
+        planes.where(is_swapped, materialize(planes.take(values, partner, axis=0)), values)
+    )

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
-from mocax.base.backend import by_platform, materialize
+from mocax.base.backend import by_platform, in_one_kernel, materialize
 from mocax.base.checks import report
 from mocax.base.pytree import STATIC
 from mocax.motion import resolve
@@ -193,7 +193,9 @@ class WorkingClip:
     @property
     def known(self) -> Array | None:
         """(J, F) False where the confidence is zero. None if the clip has no confidence."""
-        return (self.tracks[CONFIDENCE].values > 0).T if CONFIDENCE in self.tracks else None
+        if CONFIDENCE not in self.tracks:
+            return None
+        return planes.transposed(self.tracks[CONFIDENCE].values) > 0
 
     @property
     def has_root(self) -> Array:
@@ -225,10 +227,7 @@ class WorkingClip:
         """The clip with its rotations as quaternions."""
         if encoding is None or self.stored_rot is None:
             return self
-        stored = self.stored_rot
-        if self.known is not None:
-            stored = fill_rotations(stored, self.known.T, encoding.representation)
-        quats = _decode(stored.astype(self.dtype), self.length, encoding)
+        quats = _decode(self.stored_rot.astype(self.dtype), self.length, self.known, encoding)
         return self.replace(joint_rot=quats, stored_rot=None, encoding=encoding)
 
     @property
@@ -264,11 +263,11 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
     dtype, (length, valid) = compute_dtype(*clip.streams.values()), usable_length(clip)
     streams: dict[str, Any] = {
         name: clean_planes(x.astype(dtype).reshape(clip.frame_count, -1, clip.dims), length)
-        for name, x in filled(clip).streams.items()
+        for name, x in clip.streams.items()
         if name != "joint_rot"
     }
     arrays = {**clip.streams, "source_frame": clip.source_frame}
-    return WorkingClip(
+    work = WorkingClip(
         **streams,
         stored_rot=clip.joint_rot,
         tracks=_clean_tracks(clip.tracks, Timing(clip.frame_count, length, clip.fps)),
@@ -282,7 +281,8 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
         position_centering=clip.position_centering,
         fps=clip.fps,
         dtypes=tuple((name, np.dtype(x.dtype)) for name, x in arrays.items()),
-    ).decoded(encoding)
+    )
+    return work.replace(**_filled_streams(work, streams)).decoded(encoding)
 
 
 @jit_unless_numpy()
@@ -291,18 +291,18 @@ def leave(work: WorkingClip) -> MotionArrays:
     streams = work.materialized().streams
     if work.encoding is not None:
         streams["joint_rot"] = work.encoding.encode_track(streams["joint_rot"])
+    streams = _filled_streams(work, streams)
     arrays = {name: planes.join(nan_unless(stream, work.valid)) for name, stream in streams.items()}
     arrays |= {"root_pos": arrays["root_pos"][:, 0], "source_frame": work.source_frame}
     if work.stored_rot is not None:
-        arrays["joint_rot"] = nan_unless(hold_last_frame(work.stored_rot, work.length), work.valid)
+        stored = hold_last_frame(work.stored_rot, work.length)
+        if work.known is not None:
+            stored = fill_rotations(stored, work.known.T, work.representation)
+        arrays["joint_rot"] = nan_unless(stored, work.valid)
     shared = ("tracks", "length", "mirrored", "skeleton", "representation", "position_centering")
     fields: dict[str, Any] = {name: getattr(work, name) for name in (*shared, "fps", "image_box")}
     fields |= {name: arrays[name].astype(x) for name, x in work.dtypes}
-    clip = MotionArrays(**fields)
-    if work.known is None:
-        return clip
-    clip = filled(clip, work.encoding.representation if work.encoding else None)
-    return clip._unchecked_replace(**nan_unless(clip.streams, work.valid))
+    return MotionArrays(**fields)
 
 
 def as_working(clip: MotionArrays | WorkingClip) -> WorkingClip:
@@ -320,8 +320,27 @@ def as_arrays(clip: MotionArrays | WorkingClip) -> MotionArrays:
 
 
 @jit_unless_numpy("encoding")
-def _decode(rotations: Array, length: Array, encoding: Encoding) -> Planes:
-    return encoding.decode(clean_planes(rotations, length))
+def _decode(rotations: Array, length: Array, known: Array | None, encoding: Encoding) -> Planes:
+    values = clean_planes(rotations, length)
+    if known is not None:
+        values = in_one_kernel(_filled_planes(values, known, encoding.representation))
+    return encoding.decode(values)
+
+
+def _filled_planes(values: Planes, known: Array, representation: str | None = None) -> Planes:
+    """`filled` for one stream. A CPU chooses far faster within planes than while it transposes."""
+    fill = _IDENTITY.get(representation or "", (0,) * len(values))
+    return planes.where(known, values, tuple(np.array(fill, values[0].dtype)))
+
+
+def _filled_streams(clip: WorkingClip, streams: dict[str, Planes]) -> dict[str, Planes]:
+    if (known := clip.known) is None:
+        return streams
+    stored_as = {"joint_rot": clip.encoding.representation} if clip.encoding else {}
+    return {
+        name: _filled_planes(x, clip.rows_for(name, known), stored_as.get(name))
+        for name, x in streams.items()
+    }
 
 
 def _clean_tracks(tracks: Tracks, timing: Timing) -> dict[str, Track]:

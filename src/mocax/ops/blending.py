@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, Flag, compute_dtype
+from mocax.base.backend import in_one_kernel
 from mocax.motion import resolve
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, Track
 from mocax.motion.working import WorkingClip, with_reserved_tracks
@@ -101,11 +102,10 @@ def _lerp(share: Array, a: Array, b: Array) -> Array:
 
 def _steady_slerp(a: Planes, b: Planes, share: Array) -> Planes:
     """Along the arc that is shorter at the start: choosing anew in each frame would jump."""
-    apart = quaternion.multiply(quaternion.conjugate(a), b)
+    apart = in_one_kernel(quaternion.multiply(quaternion.conjugate(a), b))
     apart = quaternion.make_continuous(apart, from_positive=True)
-    return quaternion.multiply(
-        a, encoding.axis_angle_to_quat(planes.scale(encoding.quat_log(apart), share))
-    )
+    turn = encoding.axis_angle_to_quat(in_one_kernel(planes.scale(encoding.quat_log(apart), share)))
+    return in_one_kernel(quaternion.multiply(a, turn))
 
 
 def _blend_tracks(name: str, a: Track, b: Track, share: Array) -> Track:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CONFIDENCE, VISIBLE, Track
 from mocax.motion.validation import joint_count
@@ -25,7 +25,7 @@ def known_joints(clip: WorkingClip) -> Array:
             known = known & is_number
         elif clip.skeleton is not None:
             known = known & is_number[np.array(clip.skeleton.bone_nodes[:count])]
-    return known if clip.known is None else known & clip.known
+    return materialize(known if clip.known is None else known & clip.known)
 
 
 def known_rows(clip: WorkingClip, stream: str) -> Array:
@@ -49,15 +49,16 @@ class GapFiller(NamedTuple):
         """From (V, F) flags."""
         frames = np.arange(known.shape[1], dtype=np.int32)[None]
         before, after = planes.nearest_frames(known)
-        first = materialize(jnp.where(before >= 0, before, after))
-        last = materialize(jnp.where(after < frames.size, after, before))
+        first, last = in_one_kernel(
+            (jnp.where(before >= 0, before, after), jnp.where(after < frames.size, after, before))
+        )
         span = jnp.maximum(last - first, 1).astype(dtype)
         return cls((first, last), (frames - first).astype(dtype) / span, known)
 
     def at_ends(self, plane: Array) -> list[Array]:
         """The values there, for the plane's own number of rows. Zero if no frame is known."""
-        plane = jnp.where(self.known[: len(plane)], plane, 0)
-        return [jnp.take_along_axis(plane, x[: len(plane)], axis=1, mode="clip") for x in self.ends]
+        plane = materialize(jnp.where(self.known[: len(plane)], plane, 0))
+        return materialize([planes.take_in_rows(plane, x[: len(plane)]) for x in self.ends])
 
     def filled(self, plane: Array) -> Array:
         """`plane` with its gaps interpolated linearly."""
@@ -71,7 +72,7 @@ def hide(clip: WorkingClip, hidden: Array, *, keep_values: bool = False) -> Work
     With `keep_values` they are only marked as not visible, and steps go on using them.
     """
     xp = namespace(clip, hidden)
-    shown = hold_last_frame(known_joints(clip).T & ~hidden, clip.length)
+    shown = hold_last_frame(planes.transposed(known_joints(clip)) & ~hidden, clip.length)
     name, dtype = (VISIBLE, np.dtype(bool)) if keep_values else (CONFIDENCE, clip.dtype)
     if not keep_values and clip.stored_rot is not None and clip.representation is None:
         raise ValueError("a hidden rotation is the identity, so pass representation=")

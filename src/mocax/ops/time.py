@@ -126,9 +126,10 @@ def interpolate(
     both = clip.map_planes(lambda x: xp.take(x, ends, axis=-1, mode="clip"))
     start = both.map_planes(lambda x: x[..., : len(before)])
     end = both.map_planes(lambda x: x[..., len(before) :])
-    if clip.known is not None:
-        start, end = _without_gaps(start, end, _shares(clip.tracks[CONFIDENCE], time_map).T)
     start, end = (x.replace(joint_rot=in_one_kernel(x.joint_rot)) for x in (start, end))
+    if clip.known is not None:
+        shares = planes.transposed(_shares(clip.tracks[CONFIDENCE], time_map))
+        start, end = _without_gaps(start, end, shares)
     streams = {
         k: in_one_kernel(x) for k, x in jax.tree.map(lerp, start.streams, end.streams).items()
     }
@@ -202,7 +203,7 @@ def _without_gaps(
     start: WorkingClip, end: WorkingClip, shares: Array
 ) -> tuple[WorkingClip, WorkingClip]:
     """`_ends_in_use` of every stream, by (J, F) `shares`."""
-    starts, ends, shares = {}, {}, materialize(shares)
+    starts, ends = {}, {}
     for name, stream in start.streams.items():
         in_use = functools.partial(_ends_in_use, start.rows_for(name, shares))
         starts[name], ends[name] = zip(*map(in_use, stream, end.streams[name]), strict=True)
@@ -459,7 +460,7 @@ def _skipping(is_gap: Array) -> Array:
 
     It is for segments of one or two frames, which would leave too little to choose from.
     """
-    return planes.running_total(1 + is_gap[:-1].astype(np.int32)) - 1
+    return np.arange(len(is_gap) - 1, dtype=np.int32) + planes.running_total(is_gap[:-1])
 
 
 def _looped(length: Array, count: int, first: Array) -> Array:

@@ -56,7 +56,9 @@ def quat_log(q: Planes) -> Planes:
     squared = planes.dot(q[1:], q[1:])
     small = squared < np.finfo(squared.dtype).eps ** 2
     sine = xp.sqrt(xp.where(small, 1, squared))
-    return planes.scale(q[1:], materialize(xp.where(small, 2, 2 * xp.arctan2(sine, q[0]) / sine)))
+    return planes.scale(
+        q[1:], materialize(xp.where(small, 2, 2 * planes.angle_of(q[0], sine) / sine))
+    )
 
 
 # --- Intrinsic Euler angles in radians, as in BVH: order "ZYX" is Rz(a) @ Ry(b) @ Rx(c).
@@ -131,7 +133,7 @@ def _polar(x: Array, y: Array) -> tuple[Array, Array]:
 
 def _unwrap(angle: Array, step: Array) -> Array:
     xp = namespace(angle)
-    turns = planes.running_total(xp.nan_to_num(xp.round(step / math.tau)))
+    turns = xp.cumsum(xp.nan_to_num(xp.round(step / math.tau)).astype(np.int32), axis=-1)
     return angle - math.tau * turns.astype(angle.dtype)
 
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.backend import by_platform, in_one_kernel, materialize
 
 Planes: TypeAlias = tuple[Array, ...]
 
@@ -33,6 +33,11 @@ def split(array: Array) -> Planes:
 def join(planes: Planes) -> Array:
     """The inverse of `split`."""
     return namespace(planes).stack(in_one_kernel(planes)).T
+
+
+def transposed(array: Array) -> Array:
+    """`array.T` as a kernel of its own. Any other work in that kernel would not vectorise."""
+    return materialize(materialize(array).T)
 
 
 def total(terms: Iterable[Array]) -> Array:
@@ -102,6 +107,13 @@ def take(a: Planes, indices: Array | Sequence[int], axis: int) -> Planes:
     return tuple(xp.take(x, xp.asarray(indices, np.int32), axis=axis, mode="clip") for x in a)
 
 
+def take_in_rows(plane: Array, frames: Array) -> Array:
+    """`take_along_axis` over frames. A CPU gathers faster by one index than by a pair."""
+    xp, (rows, count) = namespace(plane, frames), plane.shape
+    starts = np.arange(0, rows * count, count, dtype=np.int32)[:, None]
+    return xp.take(plane.reshape(-1), starts + xp.clip(frames, 0, count - 1), mode="clip")
+
+
 def concatenate(a: Planes, b: Planes) -> Planes:
     """The rows of `a`, then those of `b`."""
     return tuple(namespace(x, y).concatenate([x, y]) for x, y in zip(a, b, strict=True))
@@ -126,9 +138,20 @@ def previous_frame(a: Planes) -> Planes:
     return tuple(namespace(x).concatenate([x[..., :1], x[..., :-1]], axis=-1) for x in a)
 
 
-def running_total(counts: Array) -> Array:
-    """The sum of whole numbers up to each frame (the last axis)."""
-    return namespace(counts).cumsum(counts.astype(np.int32), axis=-1, dtype=np.int32)
+# --- Counting and finding flagged frames.
+#
+# XLA's running sums and maxima take one element at a time on a CPU. So the flags are packed into
+# words there. Counting bits answers within a word, and only the words are run through.
+
+_BITS = np.arange(32, dtype=np.uint32)
+_UP_TO_BIT, _FROM_BIT = ~np.uint32(0) >> _BITS[::-1], ~np.uint32(0) << _BITS
+
+
+def running_total(flags: Array) -> Array:
+    """How many frames (the last axis) are flagged, up to each one."""
+    if namespace(flags) is np:
+        return _total_by_frames(flags)
+    return by_platform(flags, cpu=_total_by_words, other=_total_by_frames)
 
 
 def nearest_frames(flags: Array) -> tuple[Array, Array]:
@@ -136,6 +159,24 @@ def nearest_frames(flags: Array) -> tuple[Array, Array]:
 
     Where there is none, it lies far outside any clip.
     """
+    if namespace(flags) is np:
+        return _nearest_by_frames(flags)
+    return by_platform(flags, cpu=_nearest_by_words, other=_nearest_by_frames)
+
+
+def _total_by_frames(flags: Array) -> Array:
+    return namespace(flags).cumsum(flags.astype(np.int32), axis=-1, dtype=np.int32)
+
+
+def _total_by_words(flags: Array) -> Array:
+    words = _as_words(flags)
+    counts = jax.lax.population_count(words)
+    earlier = materialize(jnp.cumsum(counts, axis=1, dtype=np.uint32) - counts)
+    totals = earlier + jax.lax.population_count(words & _UP_TO_BIT[None, None])
+    return _by_frame(totals.astype(np.int32), flags)
+
+
+def _nearest_by_frames(flags: Array) -> tuple[Array, Array]:
     xp = namespace(flags)
     frames = xp.arange(flags.shape[1], dtype=np.int32)[None]
     before, after = xp.where(flags, frames, -_FAR), xp.where(flags, frames, _FAR)
@@ -144,11 +185,46 @@ def nearest_frames(flags: Array) -> tuple[Array, Array]:
     return jax.lax.cummax(before, axis=1), jax.lax.cummin(after, axis=1, reverse=True)
 
 
-# --- Sine and cosine that vectorise, and angles that have gradients.
+def _nearest_by_words(flags: Array) -> tuple[Array, Array]:
+    words = _as_words(flags)
+    ends = np.arange(31, 32 * words.shape[1], 32, dtype=np.int32)[None, :, None]
+
+    def last(bits: Array, otherwise: Array | int) -> Array:
+        return jnp.where(bits == 0, otherwise, ends - jax.lax.clz(bits).astype(np.int32))
+
+    def first(bits: Array, otherwise: Array | int) -> Array:
+        return last(bits & -bits, otherwise)
+
+    earlier = jax.lax.cummax(_moved_on(last(words, -_FAR), 1, -_FAR), axis=1)
+    later = jax.lax.cummin(_moved_on(first(words, _FAR), -1, _FAR), axis=1, reverse=True)
+    before = last(words & _UP_TO_BIT[None, None], materialize(earlier))
+    after = first(words & _FROM_BIT[None, None], materialize(later))
+    return _by_frame(before, flags), _by_frame(after, flags)
+
+
+def _as_words(flags: Array) -> Array:
+    """(rows, words, 1), with a bit for each frame."""
+    rows = flags.reshape(math.prod(flags.shape[:-1]), flags.shape[-1])
+    rows = materialize(jnp.pad(materialize(rows), [(0, 0), (0, -rows.shape[1] % 32)]))
+    bits = rows.reshape(len(rows), rows.shape[1] // 32, 32).astype(np.uint32) << _BITS[None, None]
+    return materialize(bits.sum(axis=2, keepdims=True, dtype=np.uint32))
+
+
+def _moved_on(by_word: Array, steps: int, fill: int) -> jax.Array:
+    return jax.lax.pad(by_word, np.int32(fill), [(0, 0, 0), (steps, -steps, 0), (0, 0, 0)])
+
+
+def _by_frame(by_bit: Array, flags: Array) -> Array:
+    rows = materialize(by_bit).reshape(len(by_bit), 32 * by_bit.shape[1])
+    return rows[:, : flags.shape[-1]].reshape(flags.shape)
+
+
+# --- Trigonometry that vectorises, and angles that have gradients.
 
 # Pi in three parts. The first two are short, so their multiples are exact in float32.
 _PI_PARTS = (3.140625, 2029 / 2**21, math.pi - 3.140625 - 2029 / 2**21)
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6))
+_ARCTAN = tuple((-1) ** k / (2 * k + 1) for k in range(9))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(7))
 
 
@@ -168,7 +244,28 @@ def sincos(angle: Array) -> tuple[Array, Array]:
 def angle_of(x: Array, y: Array) -> Array:
     """The angle of the point (x, y). It is 0 at the origin, with a finite gradient."""
     xp = namespace(x, y)
-    return xp.arctan2(y, xp.where(x * x + y * y == 0, 1, x))
+    x = xp.where(x * x + y * y == 0, 1, x)
+    if xp is np or x.dtype != np.float32:
+        return xp.arctan2(y, x)
+    return _arctan2(*jnp.broadcast_arrays(y, x))
+
+
+@jax.custom_jvp
+def _arctan2(y: jax.Array, x: jax.Array) -> Array:
+    """A series about the nearest eighth of a turn. A CPU calls XLA's one element at a time."""
+    low, high = jnp.minimum(abs(x), abs(y)), jnp.maximum(abs(x), abs(y))
+    is_diagonal = low > math.tan(math.pi / 8) * high
+    slope = jnp.where(is_diagonal, low - high, low) / jnp.where(is_diagonal, low + high, high)
+    angle = slope * _polynomial(_ARCTAN, slope * slope)
+    angle = jnp.where(is_diagonal, math.pi / 4 + angle, angle)
+    angle = jnp.where(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    return jnp.copysign(jnp.where(x < 0, math.pi - angle, angle), y)
+
+
+_arctan2.defjvps(
+    lambda change, _, y, x: change * x / (x * x + y * y),
+    lambda change, _, y, x: -change * y / (x * x + y * y),
+)
 
 
 def wrap(angle: Array) -> Array:
