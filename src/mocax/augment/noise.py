@@ -69,9 +69,14 @@ def add_joint_rotation_noise(
         >>> round(float(np.sqrt(np.mean(angles**2))), 2)
         0.1
     """
-    turns = _random_turns(key, clip, correlation_frames)
-    sigma = sigma * (math.pi / 180 if degrees else 1)
-    return turned_joints(clip, _as_quaternions(turns, sigma), "add_joint_rotation_noise")
+    sigma = jnp.asarray(sigma * (math.pi / 180 if degrees else 1), clip.dtype)
+
+    def smooth() -> Planes:
+        vectors = _smooth_vectors(key, clip, clip.num_joints, correlation_frames)
+        return _as_quaternions(vectors, sigma)
+
+    turns = _white_or_smooth(lambda: _white_turns(key, clip, sigma), smooth, correlation_frames)
+    return turned_joints(clip, turns, "add_joint_rotation_noise")
 
 
 @_noise(reads_rotations=False)
@@ -191,10 +196,8 @@ def _jitter(
 
 
 @jax.jit
-def _as_quaternions(turns: Planes, sigma: Scalar) -> Planes:
-    return encoding.axis_angle_to_quat(
-        in_one_kernel(planes.scale(turns, jnp.asarray(sigma, turns[0].dtype)))
-    )
+def _as_quaternions(turns: Planes, sigma: Array) -> Planes:
+    return encoding.axis_angle_to_quat(planes.scale(turns, sigma))
 
 
 # --- Random fields over (vertices, frames), with unit scale.
@@ -220,12 +223,6 @@ def gaussian_field(
     return _white_or_smooth(white, smooth, correlation_frames)
 
 
-def _random_turns(key: jax.Array, clip: WorkingClip, correlation_frames: Scalar) -> Planes:
-    """Each joint's rotation vector, whose RMS angle is 1 at every frame."""
-    smooth = functools.partial(_smooth_vectors, key, clip, clip.num_joints, correlation_frames)
-    return _white_or_smooth(lambda: _white_turns(key, clip), smooth, correlation_frames)
-
-
 def _white_or_smooth(
     white: Callable[[], Planes], smooth: Callable[[], Planes], correlation_frames: Scalar
 ) -> Planes:
@@ -246,18 +243,17 @@ def _white_vectors(key: jax.Array, clip: WorkingClip, vertices: int) -> Planes:
 
 
 @jax.jit
-def _white_turns(key: jax.Array, clip: WorkingClip) -> Planes:
-    """Each joint's rotation vector: a standard normal angle about a uniformly random axis.
+def _white_turns(key: jax.Array, clip: WorkingClip, sigma: Array) -> Planes:
+    """Each joint's quaternion: a normal angle about a uniformly random axis.
 
-    Random bits are the main cost on a CPU, so each vector is made from two words.
+    Random bits are the main cost on a CPU, so each is made from two words.
     """
     angle_bits, axis_bits = backend.words(key, _counters(clip, clip.num_joints))
-    angle = _normal(angle_bits)
-    height = _symmetric_uniform(axis_bits >> 16, 16)
-    sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16))
+    height = _symmetric_uniform(axis_bits >> 16, 16).astype(clip.dtype)
+    sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16).astype(clip.dtype))
     radius = jnp.sqrt(1 - height * height)
-    vectors = planes.scale((radius * cosine, radius * sine, height), angle)
-    return tuple(x.astype(clip.dtype) for x in vectors)
+    half_sine, w = sincos(_normal(angle_bits).astype(clip.dtype) * (sigma / 2))
+    return in_one_kernel((w, *planes.scale((radius * cosine, radius * sine, height), half_sine)))
 
 
 def _smooth_vectors(

@@ -1,6 +1,7 @@
 """Writing maths so that XLA runs it well. No result changes."""
 
 import collections
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -119,6 +120,41 @@ ad.primitive_transposes[_kernel_end] = _transpose
 batching.primitive_batchers[_kernel_end] = _vmap
 mlir.register_lowering(_kernel_end, mlir.lower_fun(_end_elsewhere))
 mlir.register_lowering(_kernel_end, mlir.lower_fun(_end_on_cpu), platform="cpu")
+
+
+def rsqrt(x: Array) -> Array:
+    """`1 / sqrt(x)`, which a CPU computes within the kernel that uses it. Not finite at zero."""
+    return _rsqrt.bind(x) if isinstance(x, jax.Array) else 1 / np.sqrt(x)
+
+
+def _rsqrt_by_series(x: jax.Array) -> list[jax.Array]:
+    """XLA would give a root and a division a kernel each, but it fuses plain arithmetic."""
+    if x.dtype != np.float32:
+        return [jnp.sqrt(1 / x)]
+    # Halving and negating the exponent's bits gives a guess within 3.5%.
+    guess = (np.int32(0x5F375A86) - (x.view(np.int32) >> 1)).view(np.float32)
+    miss = 1 - x * guess * guess
+    series = polynomial([math.comb(2 * k, k) / 4**k for k in range(1, 7)], miss)
+    return [guess + jnp.where(x > 0, guess * miss, np.nan) * series]
+
+
+def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
+    """The lowest power comes first. Terms are summed in pairs, which a CPU works on at once."""
+    (first, *terms), power = coefficients, x
+    while len(terms) > 1:
+        pairs = itertools.zip_longest(terms[::2], terms[1::2])
+        terms, power = [a if b is None else a + b * power for a, b in pairs], power * power
+    # The largest term is added last, so that it is rounded only once.
+    return first + terms[0] * x
+
+
+_rsqrt = Primitive("fusible_rsqrt")
+_rsqrt.def_impl(jax.lax.rsqrt)
+_rsqrt.def_abstract_eval(lambda x: x)
+ad.defjvp2(_rsqrt, lambda tangent, out, x: tangent * (-0.5 * out / x))
+batching.defvectorized(_rsqrt)
+mlir.register_lowering(_rsqrt, mlir.lower_fun(lambda x: [jax.lax.rsqrt(x)]))
+mlir.register_lowering(_rsqrt, mlir.lower_fun(_rsqrt_by_series), platform="cpu")
 
 
 # --- JAX's own random bits, bit for bit, in a form that its CPU back end runs well.

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
+from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE, check_choice, check_count, check_key, check_scalar
 from mocax.features import framing, humanml3d, layouts
 from mocax.features.derive import Derivation, Derived, Vectors, is_carried
@@ -399,7 +400,8 @@ def _padded(stream: Derived, mask: Array, is_valid: Array, dtype: np.dtype) -> D
     """Zero in the padding. An invalid clip is NaN, which counts as known so that it shows."""
     values = nan_unless(zero_padding(stream.values.astype(dtype), mask), is_valid).astype(dtype)
     is_real = mask.reshape(-1, *(1,) * (stream.known.ndim - 1))
-    return Derived(values, (stream.known | ~is_valid) & is_real)
+    # Stored, since the choices above would not vectorise once the stream is flattened.
+    return Derived(materialize(values), (stream.known | ~is_valid) & is_real)
 
 
 @jit_unless_numpy()

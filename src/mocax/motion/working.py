@@ -87,11 +87,13 @@ def with_reserved_tracks(tracks: Tracks, like: Tracks, frames: int) -> dict[str,
 
 def first_known(values: Array, is_known: Array, axis: int) -> Array:
     """`values` in the first frame that `is_known`, or in frame 0 if none is. `axis` stays."""
-    xp = namespace(values, is_known)
-    is_first = xp.arange(len(is_known), dtype=np.int32) == is_known.argmax().astype(np.int32)
-    others = tuple(dim for dim in range(values.ndim) if dim != axis % values.ndim)
-    # A reduction rather than an index, which an Explicit mesh would refuse under `vmap`.
-    return xp.where(xp.expand_dims(is_first, others), values, 0).sum(axis=axis, keepdims=True)
+    first = is_known.argmax().astype(np.int32).reshape(1)
+    return namespace(values, is_known).take(values, first, axis=axis, mode="clip")
+
+
+def is_ever_known(is_known: Array) -> Array:
+    """`is_known.any()`, from the search that `first_known` makes anyway."""
+    return first_known(is_known, is_known, 0)[0]
 
 
 # --- The form in which a clip is computed on.

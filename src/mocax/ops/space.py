@@ -16,7 +16,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import CAMERA, CONFIDENCE, KINDS, UNDECLARED, Track
 from mocax.motion.validation import joint_count
-from mocax.motion.working import WorkingClip, filled, first_known
+from mocax.motion.working import WorkingClip, filled, first_known, is_ever_known
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
@@ -45,7 +45,7 @@ def root_start(clip: MotionArrays | WorkingClip) -> Start:
         has_root = clip.mask & ~xp.isnan(path).any(axis=1)
         if CONFIDENCE in clip.tracks:
             has_root = has_root & (clip.track(CONFIDENCE)[:, 0] > 0)
-    return Start(first_known(path, has_root, 0)[0], has_root.any())
+    return Start(first_known(path, has_root, 0)[0], is_ever_known(has_root))
 
 
 def ground_shift(old: Start, new: Start, up: Axis) -> Array:
@@ -277,7 +277,7 @@ def _linear(clip: WorkingClip, linear: Linear, turn: Linear | None) -> WorkingCl
 def _about(before: WorkingClip, out: WorkingClip, linear: Linear, about: str) -> WorkingClip:
     """Finish a `linear` map, which took `before` to `out` about the origin of each stream."""
     check_choice("about", about, ("origin", "body"))
-    xp, has_root = namespace(before), before.has_root.any()
+    xp, has_root = namespace(before), is_ever_known(before.has_root)
 
     def start(points: Planes) -> Planes:
         return tuple(

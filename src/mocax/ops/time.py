@@ -90,10 +90,17 @@ def _scaled_divmod(frames: Array, numerator: Array, denominator: Array) -> tuple
     The quotient is too coarse in float32 and the product can overflow int32. The error of a
     float estimate is small, though, so wrapping integer arithmetic finds it.
     """
-    step = numerator.astype(np.float32) / denominator.astype(np.float32)
-    estimate = materialize((frames.astype(np.float32) * step).astype(np.int32))
-    correction, remainder = divmod(frames * numerator - estimate * denominator, denominator)
-    return estimate + correction, remainder
+    xp, inverse = namespace(frames, denominator), 1 / denominator.astype(np.float32)
+
+    def rest(quotient: Array) -> Array:
+        return frames * numerator - quotient * denominator
+
+    # No integers are divided, since each such division would be a kernel of its own on a CPU.
+    quotient = (frames.astype(np.float32) * numerator.astype(np.float32) * inverse).astype(np.int32)
+    quotient = quotient + xp.floor(rest(quotient).astype(np.float32) * inverse).astype(np.int32)
+    quotient = quotient + (rest(quotient) >= denominator).astype(np.int32)
+    quotient = quotient - (rest(quotient) < 0).astype(np.int32)
+    return quotient, rest(quotient)
 
 
 def interpolate(

@@ -103,8 +103,16 @@ def _draw_steps(config: Config, key: jax.Array) -> list[Draw]:
     if config.choice is not None:
         key, choice_key = backend.split(key, 2)
         chosen, valid = _choose(config.choice, count, choice_key)
-    draws = [_draw(step, key, number * _MOST_SLOTS) for number, step in enumerate(steps)]
+    slots = [_slots(step, number * _MOST_SLOTS) for number, step in enumerate(steps)]
+    # All at once, since each hash on its own would be a kernel to compile.
+    keys = backend.fold_in(key, np.array([*itertools.chain(*slots)], np.uint32))
+    seeds = zip(keys, backend.materialize(jax.vmap(unit_draw)(keys)), strict=True)
+    draws = [_draw(x, [next(seeds) for _ in own]) for x, own in zip(steps, slots, strict=True)]
     return [x._replace(chosen=y, valid=x.valid & valid) for x, y in zip(draws, chosen, strict=True)]
+
+
+def _slots(step: AugmentationStep, first: int) -> range:
+    return range(first, first + _SAMPLERS + len(_sampled(step)))
 
 
 def _choose(choice: Choice | int, count: int, key: jax.Array) -> tuple[Any, Any]:
@@ -114,15 +122,15 @@ def _choose(choice: Choice | int, count: int, key: jax.Array) -> tuple[Any, Any]
     return [drawn == number for number in range(count)], ~jnp.isnan(drawn)
 
 
-def _draw(step: AugmentationStep, parent: jax.Array, first_slot: int) -> Draw:
-    def key_of(slot: int) -> jax.Array:
-        return backend.fold_in(parent, np.uint32(first_slot + slot))
-
-    slots = enumerate(_sampled(step), _SAMPLERS)
-    params = {name: step.kwargs[name](key_of(slot)) for slot, name in slots}
+def _draw(step: AugmentationStep, seeds: Sequence[tuple[jax.Array, Array]]) -> Draw:
+    """`seeds` has the key of each of the step's slots, and that key's `unit_draw`."""
+    params = {
+        name: fn.quantile(unit) if isinstance(fn := step.kwargs[name], Sampler) else fn(key)
+        for name, (key, unit) in zip(_sampled(step), seeds[_SAMPLERS:], strict=True)
+    }
     is_gated = is_traced(step.prob) or bool(0 < step.prob < 1)
-    gate = unit_draw(key_of(_GATE)) < jnp.asarray(step.prob, np.float32) if is_gated else None
-    key = key_of(_OWN)
+    gate = seeds[_GATE][1] < jnp.asarray(step.prob, np.float32) if is_gated else None
+    key = seeds[_OWN][0]
     inner: list[Draw] = _draw_steps(step.fn.config, key) if isinstance(step.fn, Nested) else []
     # Checked here, so that a bad value shows even where its step is skipped.
     valid = check_scalar(f"the prob of {step_name(step.fn)}", step.prob, PROBABILITY)[1]

@@ -15,7 +15,7 @@ from mocax.base.arrays import (
     jit_unless_numpy,
     namespace,
 )
-from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.backend import in_one_kernel, materialize, rsqrt
 from mocax.base.checks import check_choice
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes, sincos, wrap
@@ -29,12 +29,10 @@ def axis_angle_to_quat(vector: Planes) -> Planes:
     squared = planes.dot(vector, vector)
     # The square root has no gradient at zero, where the Taylor series takes over.
     small = squared < np.finfo(squared.dtype).eps
-    angle = xp.sqrt(xp.where(small, 1, squared))
-    sine, cosine = sincos(angle / 2)
-    w, factor = in_one_kernel(
-        (xp.where(small, 1 - squared / 8, cosine), xp.where(small, 0.5, sine / angle))
-    )
-    return (w, *planes.scale(vector, factor))
+    inverse = rsqrt(xp.where(small, 1, squared))
+    sine, cosine = sincos(squared * inverse / 2)
+    w, factor = xp.where(small, 1 - squared / 8, cosine), xp.where(small, 0.5, sine * inverse)
+    return in_one_kernel((w, *planes.scale(vector, factor)))
 
 
 def _quat_to_axis_angle(q: Planes) -> Planes:
@@ -164,20 +162,22 @@ def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
     A column that is zero, or parallel to the first, gets a direction, so all zeros are the
     identity. If `is_strict` it gives NaN instead.
     """
-    first, second = planes.normalize_or_first_axis(sixd[:3], is_strict), sixd[3:]
+    first, second = _unit(sixd[:3] if is_strict else planes.or_first_axis(sixd[:3])), sixd[3:]
     upright = planes.subtract(second, planes.scale(first, planes.dot(first, second)))
-    upright = in_one_kernel(upright)
     squared = planes.dot(upright, upright)
     xp, least = namespace(squared), np.finfo(squared.dtype).eps * planes.dot(second, second)
     if is_strict:
-        second = planes.scale(
-            upright, planes.inverse_sqrt(xp.where(squared > least, squared, np.nan))
-        )
-        return _columns_to_quat(first, second)
-    is_lost = materialize(squared <= least + planes.VANISHING)
-    # Added, so that a gradient still reaches the column.
-    upright = planes.where(is_lost, planes.add(upright, quaternion.perpendicular(first)), upright)
-    return _columns_to_quat(first, planes.normalize(upright))
+        second = planes.scale(upright, rsqrt(xp.where(squared > least, squared, np.nan)))
+    else:
+        # Added, so that a gradient still reaches the column.
+        helped = planes.add(upright, quaternion.perpendicular(first))
+        second = _unit(planes.where(squared <= least + planes.VANISHING, helped, upright))
+    return _columns_to_quat(*in_one_kernel((first, second)))
+
+
+def _unit(vector: Planes) -> Planes:
+    """`planes.normalize`, with nothing stored."""
+    return planes.scale(vector, rsqrt(planes.dot(vector, vector)))
 
 
 def is_degenerate_sixd(sixd: Planes) -> Array:
@@ -211,18 +211,14 @@ def _columns_to_quat(x: Planes, y: Planes) -> Planes:
     times_x = (wx, 1 + x[0] - y[1] - z[2], xy, xz)
     times_y = (wy, xy, 1 - x[0] + y[1] - z[2], yz)
     times_z = (wz, xz, yz, 1 - x[0] - y[1] + z[2])
-    # Stored, because components that each rounded the tests anew could pick different cases.
-    case = materialize(
-        xp.where(z[2] > 0, xp.where(x[0] > -y[1], 0, 3), xp.where(x[0] > y[1], 1, 2))
-    )
+    # No test involves a sum, which two kernels might round differently and so pick different cases.
     scaled = planes.where(
-        case < 2,
-        planes.where(case == 0, times_w, times_x),
-        planes.where(case == 2, times_y, times_z),
+        x[0] * y[1] > x[1] * y[0],
+        planes.where(x[0] > -y[1], times_w, times_z),
+        planes.where(x[0] > y[1], times_x, times_y),
     )
-    scaled = in_one_kernel(scaled)
-    # With the choice last, a GPU does the whole conversion in one kernel.
-    return in_one_kernel(negate_where(scaled[0] < 0, planes.normalize(scaled)))
+    size = rsqrt(planes.dot(scaled, scaled))
+    return in_one_kernel(planes.scale(scaled, xp.where(scaled[0] < 0, -size, size)))
 
 
 def quat_to_sixd(q: Planes) -> Planes:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import by_platform, in_one_kernel, materialize
+from mocax.base.backend import by_platform, in_one_kernel, materialize, polynomial, rsqrt
 
 Planes: TypeAlias = tuple[Array, ...]
 
@@ -32,7 +32,10 @@ def split(array: Array) -> Planes:
 
 def join(planes: Planes) -> Array:
     """The inverse of `split`."""
-    return namespace(planes).stack(in_one_kernel(planes)).T
+    if namespace(planes) is np:
+        return np.stack(planes).T
+    # XLA would make a copy for a stack along the first axis.
+    return jnp.stack([x.T for x in in_one_kernel(planes)], axis=-1)
 
 
 def transposed(array: Array) -> Array:
@@ -65,8 +68,8 @@ def cross(a: Planes, b: Planes) -> Planes:
 
 
 def inverse_sqrt(x: Array) -> Array:
-    # Unless the root is stored, XLA calls its `rsqrt`, which a CPU may run one element at a time.
-    return 1 / materialize(namespace(x).sqrt(x))
+    """`rsqrt`, stored for several kernels to read."""
+    return materialize(rsqrt(x))
 
 
 def normalize(a: Planes) -> Planes:
@@ -75,14 +78,13 @@ def normalize(a: Planes) -> Planes:
 
 
 def normalize_or_first_axis(a: Planes, is_strict: bool = False) -> Planes:
-    """`a` at unit length. A zero vector gives the first axis, or NaN if `is_strict`.
+    """`a` at unit length. A zero vector gives the first axis, or NaN if `is_strict`."""
+    return normalize(a if is_strict else or_first_axis(a))
 
-    The axis is added to it, not put in its place, so that a gradient can lead away from zero.
-    """
-    if is_strict:
-        return normalize(a)
-    first = namespace(a).where(dot(a, a) < VANISHING, a[0] + 1, a[0])
-    return normalize((first, *a[1:]))
+
+def or_first_axis(a: Planes) -> Planes:
+    """The first axis is added to a zero vector, so that a gradient can lead away from zero."""
+    return (namespace(a).where(dot(a, a) < VANISHING, a[0] + 1, a[0]), *a[1:])
 
 
 def norm(a: Planes) -> Array:
@@ -238,7 +240,7 @@ def sincos(angle: Array) -> tuple[Array, Array]:
         angle = angle - half_turns * part
     sign = 1 - 2 * (half_turns - 2 * jnp.floor(half_turns / 2))
     squared = angle * angle
-    return sign * angle * _polynomial(_SINE, squared), sign * _polynomial(_COSINE, squared)
+    return sign * angle * polynomial(_SINE, squared), sign * polynomial(_COSINE, squared)
 
 
 def angle_of(x: Array, y: Array) -> Array:
@@ -256,7 +258,7 @@ def _arctan2(y: jax.Array, x: jax.Array) -> Array:
     low, high = jnp.minimum(abs(x), abs(y)), jnp.maximum(abs(x), abs(y))
     is_diagonal = low > math.tan(math.pi / 8) * high
     slope = jnp.where(is_diagonal, low - high, low) / jnp.where(is_diagonal, low + high, high)
-    angle = slope * _polynomial(_ARCTAN, slope * slope)
+    angle = slope * polynomial(_ARCTAN, slope * slope)
     angle = jnp.where(is_diagonal, math.pi / 4 + angle, angle)
     angle = jnp.where(abs(y) > abs(x), math.pi / 2 - angle, angle)
     return jnp.copysign(jnp.where(x < 0, math.pi - angle, angle), y)
@@ -273,8 +275,3 @@ def wrap(angle: Array) -> Array:
     return angle - math.tau * namespace(angle).round(angle / math.tau)
 
 
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    result = coefficients[-1] * x + coefficients[-2]
-    for coefficient in reversed(coefficients[:-2]):
-        result = result * x + coefficient
-    return result

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mocax.base.arrays import Array, as_float_array, compute_dtype, namespace
-from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.backend import in_one_kernel, materialize, rsqrt
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes, sincos
 
@@ -62,12 +62,12 @@ def start_positive(q: Planes) -> Planes:
 def slerp(a: Planes, b: Planes, t: Array) -> Planes:
     """The rotation a fraction `t` (0 to 1) along the shorter arc from `a` to `b`."""
     xp = namespace(a, b, t)
-    cosine = materialize(planes.dot(a, b))
+    cosine = planes.dot(a, b)
     # Halving the arc makes the series converge quickly.
     squared = (1 + xp.abs(cosine)) / 2
-    secant = planes.inverse_sqrt(squared)
+    secant = rsqrt(squared)
     weight_a, weight_b = (_sine_ratio(2 * x, squared * secant) * secant / 2 for x in (1 - t, t))
-    weight_a, weight_b = in_one_kernel((weight_a, xp.where(cosine < 0, -weight_b, weight_b)))
+    weight_b = xp.where(cosine < 0, -weight_b, weight_b)
     return in_one_kernel(
         planes.add(planes.scale(a, weight_a), planes.scale(b, weight_b)), on_gpu_too=True
     )
@@ -78,12 +78,12 @@ def _sine_ratio(multiple: Array, cosine: Array) -> Array:
 
     It needs no trigonometry and has no singularity at angle 0.
     """
-    num_terms = math.ceil(math.log(np.finfo(cosine.dtype).eps) / math.log(_SERIES_RATIO))
-    xp = namespace(multiple, cosine)
-    series = xp.ones_like(cosine)
-    for k in range(num_terms, 0, -1):
-        ratio = (xp.square(multiple) - k * k) * (1 / (k * (2 * k + 1)))
-        series = 1 + series * (cosine - 1) * ratio
+    # A late term k is below `_SERIES_RATIO**k / 7`. The first one left out is below eps / 3.
+    first_left_out = math.ceil(math.log(np.finfo(cosine.dtype).eps * 7 / 3, _SERIES_RATIO))
+    drop = cosine - 1
+    series, scaled = 1, drop * (multiple * multiple)
+    for k in range(first_left_out - 1, 0, -1):
+        series = 1 + series * (scaled * (1 / (k * (2 * k + 1))) - drop * (k / (2 * k + 1)))
     return multiple * series
 
 
