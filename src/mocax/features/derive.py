@@ -29,6 +29,7 @@ from mocax.motion.working import (
     WorkingClip,
     enter,
     hold_last_frame,
+    is_ever_known,
     nan_unless,
     node_joints,
     zero_padding,
@@ -61,6 +62,11 @@ class Gaps:
             is_below_root = np.arange(len(known))[:, None] > 0
             known = known | (self._has_bad_rotation & is_below_root & self._is_confident)
         return materialize(known) if self._clip.positions else known
+
+    @cached_property
+    def known_root(self) -> Array:
+        """(1, F) the first row of `known_joints`, without the others where it can be had so."""
+        return self.known_joints[:1] if self._clip.positions else self._clip.has_root[None]
 
     @cached_property
     def known_nodes(self) -> Array:
@@ -99,15 +105,15 @@ class Gaps:
     @property
     def is_valid(self) -> Array:
         """False for a clip with a bad length, and for one that a bad value turned wholly NaN."""
-        clip, known = self._clip, self.known_joints
-        has_value = known.any(axis=0).any() if clip.positions else known[0].any()
+        clip = self._clip
+        has_value = is_ever_known(self.known_joints.any(axis=0) if clip.positions else clip.has_root)
         if not clip.positions and self._rotations is not None:
             has_value = has_value | ~self._xp.isnan(self._rotations[0]).all()
         return clip.valid & (has_value | ~self._is_confident.any())
 
     def marked(self, clip: WorkingClip) -> WorkingClip:
         """`clip`, with zero confidence in every gap and a root that is zero where it is missing."""
-        root = tuple(self._xp.where(self.known_joints[:1], x, 0) for x in clip.root_pos)
+        root = tuple(self._xp.where(self.known_root, x, 0) for x in clip.root_pos)
         confidence = Track(self.confidence, "joint")
         return clip.replace(root_pos=root, tracks=clip.tracks | {CONFIDENCE: confidence})
 
@@ -201,9 +207,11 @@ class Derivation:
             return self._humanml3d_stream(name)
         space = VOCABULARY[name].space
         if is_carried(name, self._clip, None if self._anchor else self._centering):
-            known = self.gaps.known_nodes if space == "node" else self.gaps.known_joints
             values = self._clip.streams[name].astype(self._given.dtype)
-            return Derived(values, known[0] if space == "root" else known.T).zeroed()
+            if space == "root":
+                return Derived(values, self.gaps.known_root[0]).zeroed()
+            known = self.gaps.known_nodes if space == "node" else self.gaps.known_joints
+            return Derived(values, known.T).zeroed()
         vectors, known = self.vectors(name)
         # Choosing vectorises on planes, and not once they are joined.
         vectors = zero_unless(known, vectors)
@@ -288,7 +296,7 @@ class Derivation:
     def _facing(self, name: str) -> Vectors:
         """The streams that are measured from the body's own heading and place."""
         up, work = resolve.upright_rig(self._clip.skeleton, name)[1], self.work
-        root = Vectors(work.root_pos, self.gaps.known_joints[:1])
+        root = Vectors(work.root_pos, self.gaps.known_root)
         match name:
             case "root_height":
                 return Vectors((up.component(root.values),), root.known)
@@ -343,7 +351,7 @@ class Derivation:
     ) -> Vectors:
         points = Vectors(positions.centered(centering, work, caller), known)
         needs_root = (positions.centering == "skeleton") != (centering == "skeleton")
-        return points.only_where(self.gaps.known_joints[:1]) if needs_root else points
+        return points.only_where(self.gaps.known_root) if needs_root else points
 
     def _anchored(self, points: Vectors) -> Vectors:
         if self._anchor is None:

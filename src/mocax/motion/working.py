@@ -203,7 +203,8 @@ class WorkingClip:
     def has_root(self) -> Array:
         """(F,) False where the root's position is missing or NaN."""
         is_number = ~namespace(self.root_pos).isnan(planes.total(self.root_pos)[0])
-        return is_number if self.known is None else is_number & self.known[0]
+        marks = self.tracks.get(CONFIDENCE)
+        return is_number if marks is None else is_number & (marks.values[:, 0] > 0)
 
     def rows_for(self, stream: str, by_joint: Array) -> Array:
         """A (J, F) plane with a row for each vertex of `stream`, which is that of its joint."""

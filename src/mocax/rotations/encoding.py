@@ -203,7 +203,7 @@ def rotmat_to_quat(matrix: Planes, is_strict: bool = False) -> Planes:
 
 
 def _columns_to_quat(x: Planes, y: Planes) -> Planes:
-    xp, z = namespace(x, y), planes.cross(x, y)
+    z = planes.cross(x, y)
     wx, wy, wz = y[2] - z[1], z[0] - x[2], x[1] - y[0]
     xy, xz, yz = x[1] + y[0], z[0] + x[2], y[2] + z[1]
     # Each is the quaternion times one of its own components; use one that is far from zero.
@@ -217,8 +217,8 @@ def _columns_to_quat(x: Planes, y: Planes) -> Planes:
         planes.where(x[0] > -y[1], times_w, times_z),
         planes.where(x[0] > y[1], times_x, times_y),
     )
-    size = rsqrt(planes.dot(scaled, scaled))
-    return in_one_kernel(planes.scale(scaled, xp.where(scaled[0] < 0, -size, size)))
+    # With the choice last, a GPU does the whole conversion in one kernel.
+    return in_one_kernel(negate_where(scaled[0] < 0, _unit(scaled)))
 
 
 def quat_to_sixd(q: Planes) -> Planes:
