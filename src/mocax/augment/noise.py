@@ -17,7 +17,7 @@ from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import in_one_kernel, materialize
 from mocax.base.checks import NON_NEGATIVE
 from mocax.kinematics.positions import turned_joints
-from mocax.motion.working import WorkingClip, hold_last_frame
+from mocax.motion.working import WorkingClip
 from mocax.ops.space import move
 from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes, sincos
@@ -274,21 +274,20 @@ def _blend_knots(
     key: jax.Array, clip: WorkingClip, correlation_frames: Array, num_knots: int, vertices: int
 ) -> Planes:
     knots = _normals(key, num_knots * vertices * 3).astype(clip.dtype).reshape(num_knots, -1)
-    indices, weights = materialize(_knot_weights(clip.frame_count, correlation_frames))
+    indices, weights = materialize(_knot_weights(_held_frames(clip), correlation_frames))
     blend = planes.total(
         jnp.take(knots, indices[i], axis=0, mode="clip") * weights[i, :, None]
         for i in range(2 * _REACH)
     )
-    by_frame = materialize(blend).reshape(clip.frame_count, vertices, 3)
-    return planes.split(hold_last_frame(by_frame, clip.length))
+    return planes.split(materialize(blend).reshape(clip.frame_count, vertices, 3))
 
 
-def _knot_weights(frames: int, correlation_frames: Array) -> tuple[Array, Array]:
+def _knot_weights(frames: Array, correlation_frames: Array) -> tuple[Array, Array]:
     """Each frame's nearest knots and their weights, both (2 * _REACH, frames)."""
     spacing = jnp.maximum(correlation_frames, 1)
     # Narrower kernels all give white noise, and zero would give NaN.
     width = jnp.maximum(correlation_frames, 0.1) / spacing
-    position = materialize(jnp.arange(frames, dtype=spacing.dtype)[None] / spacing)
+    position = materialize(frames.astype(spacing.dtype)[None] / spacing)
     knots = jnp.floor(position) + jnp.arange(2 * _REACH, dtype=spacing.dtype)[:, None]
     weights = jnp.exp(-jnp.square((knots - (_REACH - 1) - position) / width))
     norms = jnp.sqrt(3 * jnp.square(weights).sum(axis=0, keepdims=True))
@@ -305,9 +304,14 @@ def _normal(bits: Array) -> Array:
 
 
 def _counters(clip: WorkingClip, vertices: int) -> Array:
-    """A plane that numbers its entries frame by frame. Padding repeats the last real frame."""
-    frames = jnp.minimum(clip.frames, clip.length - 1).astype(np.uint32)
+    """A plane that numbers its entries frame by frame."""
+    frames = _held_frames(clip).astype(np.uint32)
     return frames[None] * vertices + jnp.arange(vertices, dtype=np.uint32)[:, None]
+
+
+def _held_frames(clip: WorkingClip) -> Array:
+    """Each frame's number. The padding has the last real one's, and so repeats its noise."""
+    return jnp.minimum(clip.frames, clip.length - 1)
 
 
 def _symmetric_uniform(bits: Array, num_bits: int) -> Array:

@@ -12,7 +12,7 @@ import platformdirs
 import typer
 from typer.core import TyperGroup
 
-from mocax.cli import inspect, preview, write
+from mocax.cli import check, inspect, preview, write
 
 MAX_CACHE_BYTES = 2**28
 
@@ -35,6 +35,7 @@ for command in (
     write.prepare,
     preview.preview,
     preview.demo,
+    check.check,
 ):
     app.command()(command)
 

@@ -1,7 +1,7 @@
 """Computing each stream from a clip, along with which of its values are known."""
 
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -106,7 +106,8 @@ class Gaps:
     def is_valid(self) -> Array:
         """False for a clip with a bad length, and for one that a bad value turned wholly NaN."""
         clip = self._clip
-        has_value = is_ever_known(self.known_joints.any(axis=0) if clip.positions else clip.has_root)
+        by_frame: Any = self.known_joints.any(axis=0) if clip.positions else clip.has_root
+        has_value = is_ever_known(by_frame)
         if not clip.positions and self._rotations is not None:
             has_value = has_value | ~self._xp.isnan(self._rotations[0]).all()
         return clip.valid & (has_value | ~self._is_confident.any())

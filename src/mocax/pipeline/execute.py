@@ -122,7 +122,7 @@ def _choose(choice: Choice | int, count: int, key: jax.Array) -> tuple[Any, Any]
     return [drawn == number for number in range(count)], ~jnp.isnan(drawn)
 
 
-def _draw(step: AugmentationStep, seeds: Sequence[tuple[jax.Array, Array]]) -> Draw:
+def _draw(step: AugmentationStep, seeds: Sequence[tuple[jax.Array, jax.Array]]) -> Draw:
     """`seeds` has the key of each of the step's slots, and that key's `unit_draw`."""
     params = {
         name: fn.quantile(unit) if isinstance(fn := step.kwargs[name], Sampler) else fn(key)

@@ -273,5 +273,3 @@ _arctan2.defjvps(
 def wrap(angle: Array) -> Array:
     """The same direction, within a half turn of zero."""
     return angle - math.tau * namespace(angle).round(angle / math.tau)
-
-

@@ -80,8 +80,8 @@ def _sine_ratio(multiple: Array, cosine: Array) -> Array:
     """
     # A late term k is below `_SERIES_RATIO**k / 7`. The first one left out is below eps / 3.
     first_left_out = math.ceil(math.log(np.finfo(cosine.dtype).eps * 7 / 3, _SERIES_RATIO))
-    drop = cosine - 1
-    series, scaled = 1, drop * (multiple * multiple)
+    drop, series = cosine - 1, namespace(cosine).ones_like(cosine)
+    scaled = drop * (multiple * multiple)
     for k in range(first_left_out - 1, 0, -1):
         series = 1 + series * (scaled * (1 / (k * (2 * k + 1))) - drop * (k / (2 * k + 1)))
     return multiple * series
