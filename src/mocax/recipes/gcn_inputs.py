@@ -178,7 +178,8 @@ class _PysklInputs(GcnInputs):
     def _arranged(self, values: Array, num_joints: int, picks: Array | None) -> Array:
         points = values.reshape(len(values), -1).T
         if picks is None:
-            return points
+            # In its final shape, since XLA would copy the whole batch to get an axis of size 1.
+            return materialize(points).reshape(self._shape(num_joints))
         rows = materialize(points).reshape(-1, num_joints * len(values))
         starts = np.arange(0, len(rows), len(rows) // self.num_people, dtype=np.int32)
         wanted = materialize(starts[None, :, None] + picks.reshape(-1, 1, self.num_frames))
