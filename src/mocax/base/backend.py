@@ -14,7 +14,6 @@ from jax.extend.random import define_prng_impl
 from jax.interpreters import ad, batching, mlir
 
 from mocax.base.arrays import Array, Flag, is_traced, namespace
-from mocax.base.pytree import rows_of
 
 try:
     from jax.experimental.xla_metadata import set_xla_metadata
@@ -245,16 +244,7 @@ def _threefry(high: Array, low: Array, counters: Array | np.uint32) -> tuple[Arr
     return a, b
 
 
-# --- Loops, branches and stores that run as they are in NumPy, and compile to little in JAX.
-
-
-def fold(step: Callable[[T, Any], T], state: T, table: Any) -> T:
-    """Call `step` on each row of the constant `table` in turn. JAX compiles it only once."""
-    if namespace(state) is not np:
-        return jax.lax.scan(lambda old, row: (step(old, row), None), state, table)[0]
-    for row in rows_of(table):
-        state = step(state, row)
-    return state
+# --- Helpers that run as they are in NumPy, and compile to little in JAX.
 
 
 def branch(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
@@ -262,12 +252,6 @@ def branch(condition: Flag, compute: Callable[[], T], otherwise: T) -> T:
     if is_traced(condition):
         return jax.lax.cond(condition, compute, lambda: otherwise)
     return compute() if condition else otherwise
-
-
-def stored(values: tuple[Array, ...]) -> tuple[Array, ...]:
-    """`materialize`, in one kernel for all the planes, which compiles faster."""
-    xp = namespace(values)
-    return values if xp is np else tuple(materialize(xp.stack(xp.broadcast_arrays(*values))))
 
 
 def columns(rows: Array, like: Array) -> tuple[Array, ...]:

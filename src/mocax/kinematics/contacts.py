@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.kinematics.positions import between, find_positions, known_between, known_to_root
 from mocax.motion.working import WorkingClip, bone_joints, hold_last_frame
 from mocax.rotations import encoding, planes, quaternion
@@ -270,23 +270,22 @@ class PosedLegs(NamedTuple):
     """Some legs in a pose. Each of the planes has a row for each leg.
 
     Attributes:
-        joints: All the hips, then all the knees, then all the ankles.
-        turns: The world rotation of each of `joints`.
+        joints: The hips, the knees and the ankles.
+        turns: The world rotations of each of those three.
     """
 
-    joints: list[int]
+    joints: list[list[int]]
     hips: Planes
     knees: Planes
     ankles: Planes
-    turns: Planes
+    turns: list[Planes]
 
     @classmethod
     def of(cls, legs: Sequence[Sequence[int]], points: Planes, turns: Planes) -> Self:
         """Pick each `(hip, knee, ankle)` from all the joints' world positions and rotations."""
         by_kind = [list(joints) for joints in zip(*legs, strict=True)]
         hips, knees, ankles = (planes.take(points, joints, axis=0) for joints in by_kind)
-        joints = [joint for kind in by_kind for joint in kind]
-        return cls(joints, hips, knees, ankles, planes.take(turns, joints, axis=0))
+        return cls(by_kind, hips, knees, ankles, [planes.take(turns, x, axis=0) for x in by_kind])
 
     @property
     def bones(self) -> tuple[Planes, Planes]:
@@ -300,12 +299,11 @@ class PosedLegs(NamedTuple):
         """
         # The foot has turned with the leg, which it must undo.
         rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
-        turns = in_one_kernel(planes.concatenate(planes.concatenate(swing, bend), rest))
-        local = in_one_kernel(multiply(conjugate(self.turns), multiply(turns, self.turns)))
-        own, joints = materialize(rotations), range(len(rotations[0]))
-        rows = [self.joints.index(joint) if joint in self.joints else 0 for joint in joints]
-        is_solved = np.isin(joints, self.joints)[:, None]
-        return planes.where(is_solved, multiply(own, planes.take(local, rows, axis=0)), own)
+        change = columns(np.tile([1, 0, 0, 0], (len(rotations[0]), 1)), bend[0])
+        for joints, world, turn in zip(self.joints, self.turns, (swing, bend, rest), strict=True):
+            local = multiply(conjugate(world), multiply(turn, world))
+            change = planes.with_rows(change, joints, in_one_kernel(local, on_gpu_too=True))
+        return multiply(in_one_kernel(rotations), change)
 
 
 def feet_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Array:

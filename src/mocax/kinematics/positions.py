@@ -85,14 +85,19 @@ def _world_positions(clip: MotionArrays, rig: Skeleton, encoding: Encoding, stre
     return planes.join(nan_unless(positions, work.valid)).astype(clip.root_pos.dtype)
 
 
-def pose(clip: WorkingClip, rig: Skeleton, streams: Sequence[str]) -> dict[str, Planes]:
-    """The position `streams` that the clip's rotations give, with the root at the origin."""
+def pose(
+    clip: WorkingClip, rig: Skeleton, streams: Sequence[str], world: Planes | None = None
+) -> dict[str, Planes]:
+    """The position `streams` that the clip's rotations give, with the root at the origin.
+
+    A caller that has the joints' `world` rotations saves accumulating them.
+    """
     assert clip.joint_rot is not None
     count = rig.num_nodes if "node_pos" in streams else rig.num_joints
     bones = bone_planes(rig.bone_offsets[:count], clip.root_pos[0])
     if clip.joint_trans is not None:
         bones = planes.concatenate(clip.joint_trans, tuple(x[rig.num_joints :] for x in bones))
-    positions = root_relative_positions(rig.bone_parents[:count], clip.joint_rot, bones)
+    positions = root_relative_positions(rig.bone_parents[:count], clip.joint_rot, bones, world)
     return {
         stream: planes.take(positions, rig.node_bones, axis=0)
         if stream == "node_pos"
@@ -107,17 +112,29 @@ Combine = Callable[[Planes, Planes], Planes]
 Rows = np.ndarray | None
 
 
-def root_relative_positions(parents: Sequence[int], rotations: Planes, bones: Planes) -> Planes:
+def root_relative_positions(
+    parents: Sequence[int], rotations: Planes, bones: Planes, world: Planes | None = None
+) -> Planes:
     """Where each vertex is, along the world's axes, with the root at the origin.
 
     `parents` and the parent-local `bones` list the joints and then any end sites. Local
     `rotations` cover the joints alone. The root's own bone is ignored.
     """
     joints, above = parents[: len(rotations[0])], np.maximum(parents, 0)
-    turned = quaternion.rotate(accumulate(joints, rotations, quaternion.multiply, above), bones)
+    if world is None:
+        frames = accumulate(joints, rotations, quaternion.multiply, above)
+    else:
+        frames = planes.take(world, above, axis=0)
+    turned = quaternion.rotate(frames, bones)
     xp, is_root = namespace(turned), np.less(parents, 0)[:, None]
     steps = in_one_kernel(tuple(xp.where(is_root, 0, x) for x in turned), on_gpu_too=True)
     return accumulate(parents, steps, planes.add)
+
+
+def local_rotations(world: Planes, parents: Sequence[int]) -> Planes:
+    """Each joint's rotation within its parent's."""
+    above = quaternion.conjugate(planes.take(world, np.maximum(parents, 0), axis=0))
+    return planes.where(np.less(parents, 0)[:, None], world, quaternion.multiply(above, world))
 
 
 def with_bones_changed(points: Planes, parents: Sequence[int], changes: Planes) -> Planes:

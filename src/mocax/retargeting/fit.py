@@ -6,12 +6,15 @@ of this happens on the rig as it stands in a T-pose.
 """
 
 import functools
-from typing import Any, NamedTuple, TypeVar
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import jax
 import numpy as np
 
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
-from mocax.base.backend import branch, columns, fold, materialize, stored
+from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.base.sharding import on_any_mesh
 from mocax.kinematics.positions import (
     Positions,
@@ -19,6 +22,7 @@ from mocax.kinematics.positions import (
     bone_vectors,
     find_positions,
     known_to_root,
+    local_rotations,
     pose,
     seen_lengths,
     zero_unless,
@@ -30,10 +34,10 @@ from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import WorkingClip, bone_joints, enter, leave, node_joints
 from mocax.ops.missing import known_joints
 from mocax.ops.space import centering_axis, place
-from mocax.retargeting.fit_plan import FitPlan, FitStage, plan_for, t_pose_rotations
+from mocax.retargeting.fit_plan import FitPlan, HingeBones, TwistCost, plan_for, t_pose_rotations
 from mocax.retargeting.smoothing import (
     BoneNoise,
-    around_gaps,
+    find_gaps,
     find_noise,
     smooth_bones,
     smooth_rotations,
@@ -55,6 +59,9 @@ from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 
 M = TypeVar("M", MotionArrays, Scene)
+T = TypeVar("T")
+# Arrays that were computed for a few joints at a time. Each part lists the joints of its rows.
+Parts: TypeAlias = list[tuple[list[int], T]]
 
 # A body this many times the size of its skeleton is in another unit. Inches are the nearest.
 _OTHER_UNIT = 2.4
@@ -141,17 +148,17 @@ def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
     work, rig = enter(clip, None), resolve.rig(clip.skeleton, "fit_rotations")
     points, confidence = _observe(work, rig)
     plan = plan_for(rig, len(points[0]))
-    bones, in_bones = materialize(bone_vectors(points, plan.parents)), confidence
+    bones, in_bones = in_one_kernel(bone_vectors(points, plan.parents)), confidence
     if confidence is not None:
         in_bones = namespace(bones).minimum(confidence, confidence[np.maximum(plan.parents, 0)])
     if rig.offsets is None:
         rig = _with_measured_bones(rig, plan, bones, in_bones, work)
     if encoding.euler_orders:
         rig = rig.replace(euler_orders=encoding.euler_orders)
-    rotations = _solve(plan, rig.bone_offsets[: len(plan.parents)], bones, in_bones, work)
+    world = _solve(plan, rig.bone_offsets[: len(plan.parents)], bones, in_bones, work)
     fitted = work.replace(
         root_pos=_root_path(work, points, confidence),
-        joint_rot=quaternion.start_positive(rotations),
+        joint_rot=quaternion.start_positive(in_one_kernel(local_rotations(world, rig.parents))),
         skeleton=rig,
         encoding=encoding,
         representation=encoding.representation,
@@ -159,7 +166,7 @@ def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
         dtypes=(*work.dtypes, ("joint_rot", clip.root_pos.dtype)),
     )
     # Without its confidence, so that missing joints keep what was interpolated for them.
-    out = leave(fitted.replace(**_positions(fitted, rig), tracks={}))
+    out = leave(fitted.replace(**_positions(fitted, rig, world), tracks={}))
     return out._unchecked_replace(tracks=work.tracks)
 
 
@@ -191,14 +198,13 @@ def _root_path(clip: WorkingClip, points: Planes, confidence: Array | None) -> P
     # The joints below a gap stay where they are, so it must be known where that is.
     resolve.centering(root.centering, "fit_rotations")
     is_known = confidence[:1] > 0
-    first, second, share = around_gaps(zero_unless(is_known, path), is_known)
-    return planes.add(first, planes.scale(planes.subtract(second, first), share))
+    return find_gaps(is_known, clip.dtype).bridged(zero_unless(is_known, path))
 
 
-def _positions(clip: WorkingClip, rig: Skeleton) -> dict[str, Planes]:
+def _positions(clip: WorkingClip, rig: Skeleton, world: Planes) -> dict[str, Planes]:
     """The positions that the rotations give. A joint that hangs from a missing one stays put."""
     centering, positions = resolve.centering(clip.position_centering, "fit_rotations"), {}
-    for name, points in pose(clip, rig, list(clip.positions)).items():
+    for name, points in pose(clip, rig, list(clip.positions), world).items():
         positions[name] = place(points, clip.root_pos, centering, centering_axis(clip), clip)
         if clip.known is not None:
             stays: Array = clip.known & ~known_to_root(clip.known, rig)
@@ -257,25 +263,25 @@ def _without_empty_bones(rest: Planes) -> Planes:
     return zero_unless(materialize(squared > _ZERO_LENGTH**2 * squared.max(keepdims=True)), rest)
 
 
-def _find_aims(plan: FitPlan, bones: Bones, noise: Array) -> Aims:
-    """(V, F) the aims of all vertices, given the (V, 1) `noise` in the bones."""
-    xp, child = namespace(bones), plan.main_child
-    rest, seen, (weight,) = (planes.take(x, child, axis=0) for x in (*bones[:2], bones[2:]))
-    rest = planes.direction(zero_unless(weight > 0, rest))
-    zero = (xp.zeros_like(seen[0]),) * 3
-    aims = Aims(rest, rest, planes.direction(seen), zero, planes.dot(rest, rest) > 0)
-    if not plan.forks:
-        return aims
-    below = _bones_below(plan, bones)
-    # The trunk's twist is never smoothed, so its noise does not matter.
-    noise = xp.where(plan.is_trunk[None, plan.forks, None], 0, noise[plan.below_forks])
-    forks, rows = _fork_aims(below, noise), np.cumsum(plan.is_fork) - 1
-    merged = (
-        planes.where(plan.is_fork[:, None], planes.take(new, np.maximum(rows, 0), axis=0), old)
-        for new, old in zip((*forks[:4], forks[4:]), (*aims[:4], aims[4:]), strict=True)
-    )
-    rest_aim, rest_side, aim, side, (is_seen,) = merged
-    return Aims(rest_aim, rest_side, aim, side, is_seen)
+def _find_aims(plan: FitPlan, bones: Bones, noise: Array) -> Parts[Aims]:
+    """The aims of the joints with one child and of the forks, given the bones' (V, 1) `noise`."""
+    links = [joint for stage in plan.stages for joint in stage if not plan.is_fork[joint]]
+    found = []
+    if links:
+        child = plan.main_child[links]
+        rest, seen, (weight,) = (planes.take(x, child, axis=0) for x in (*bones[:2], bones[2:]))
+        rest = in_one_kernel(planes.direction(zero_unless(weight > 0, rest)))
+        zero, aim = (
+            (namespace(bones).zeros_like(seen[0]),) * 3,
+            in_one_kernel(planes.direction(seen)),
+        )
+        found.append((links, Aims(rest, rest, aim, zero, planes.dot(rest, rest) > 0)))
+    if plan.forks:
+        # The trunk's twist is never smoothed, so its noise does not matter.
+        is_trunk = plan.is_trunk[None, plan.forks, None]
+        noise = namespace(noise).where(is_trunk, 0, noise[plan.below_forks])
+        found.append((plan.forks, _fork_aims(_bones_below(plan, bones), noise)))
+    return found
 
 
 def _bones_below(plan: FitPlan, bones: Bones, faint: float = _FAINT) -> Bones:
@@ -302,18 +308,22 @@ def _fork_aims(below: Bones, noise: Any = 0.0) -> Aims:
     size = planes.total(weight * planes.dot(rest, rest))[None]
     weight = materialize(weight / xp.where(size > 0, size, 1))
     shares = materialize(weight * planes.dot(rest, _main_axis(rest, weight)))
-    rest_aim, aim = (stored(planes.direction(stored(_sum(shares, x)))) for x in (rest, seen))
-    rest_side = stored(planes.direction(quaternion.perpendicular(rest_aim)))
+    rest_aim, aim = (
+        in_one_kernel(planes.direction(in_one_kernel(_sum(shares, x)))) for x in (rest, seen)
+    )
+    rest_side = in_one_kernel(planes.direction(quaternion.perpendicular(rest_aim)))
     rest_third = planes.cross(rest_aim, rest_side)
-    sideways, third = stored(tuple(planes.dot(rest, _by_child(x)) for x in (rest_side, rest_third)))
-    across = stored(_sum(weight * third, seen))
+    sideways, third = in_one_kernel(
+        tuple(planes.dot(rest, _by_child(x)) for x in (rest_side, rest_third))
+    )
+    across = in_one_kernel(_sum(weight * third, seen))
     side = planes.add(_sum(weight * sideways, seen), planes.cross(across, aim))
-    spread, wavering = stored(_sum(weight, (sideways**2 + third**2, noise**2)))
+    spread, wavering = in_one_kernel(_sum(weight, (sideways**2 + third**2, noise**2)))
     sureness = _CLEAR_TWIST**2 / (wavering + _ROUNDING) * spread / (spread + _IN_LINE)
     is_seen = (planes.dot(rest_aim, rest_aim) > 0) & (
         spread + _IN_LINE >= 0.01 * spread.max(axis=1, keepdims=True)
     )
-    return Aims(rest_aim, rest_side, aim, stored(planes.scale(side, sureness)), is_seen)
+    return Aims(rest_aim, rest_side, aim, in_one_kernel(planes.scale(side, sureness)), is_seen)
 
 
 def _by_child(values: Planes) -> Planes:
@@ -328,22 +338,17 @@ def _sum(weight: Array, values: Planes) -> Planes:
 
 def _main_axis(rest: Planes, weight: Array) -> Planes:
     """(1, K, 1) the top eigenvector of the bones' scatter, by repeated squaring."""
-    xp = namespace(rest, weight)
-    bones = xp.concatenate(rest, axis=-1)
-    scatter = ((weight.max(axis=-1, keepdims=True) * bones)[..., None] * bones[..., None, :]).sum(
-        axis=0
+    xp, weight = namespace(rest, weight), weight.max(axis=-1, keepdims=True)
+    rows = [_by_child(_sum(weight * x, rest)) for x in rest]
+    for _ in range(4):
+        x, y, z = in_one_kernel(rows)
+        size = x[0] + y[1] + z[2]
+        rows = [planes.scale(row, 1 / xp.where(size > 0, size, 1)) for row in (x, y, z)]
+        rows = [tuple(planes.dot(a, b) for b in rows) for a in rows]
+    x, y, z = rows
+    return in_one_kernel(
+        planes.where(x[0] >= xp.maximum(y[1], z[2]), x, planes.where(y[1] >= z[2], y, z))
     )
-
-    def squared(scatter: Array, _: Array) -> Array:
-        size = xp.abs(scatter).max(axis=(1, 2), keepdims=True)
-        scatter = scatter / xp.where(size > 0, size, 1)
-        return (scatter[..., None] * scatter[:, None]).sum(axis=2)
-
-    scatter = fold(squared, scatter, np.arange(4))
-    x, y, z = (
-        tuple(scatter[None, :, row, column, None] for row in range(3)) for column in range(3)
-    )
-    return stored(planes.where(x[0] >= xp.maximum(y[1], z[2]), x, planes.where(y[1] >= z[2], y, z)))
 
 
 # --- Measuring a rig's bones from positions, and laying them out in a T-pose
@@ -362,7 +367,7 @@ def _with_measured_bones(
     if plan.forks:
         weight = planes.per_row(plan.weights, lengths) * is_seen.astype(lengths.dtype)
         shaped = _fork_directions(
-            plan, Bones(stored(_without_empty_bones(rest)), seen, weight), clip
+            plan, Bones(in_one_kernel(_without_empty_bones(rest)), seen, weight), clip
         )
         rest = planes.where(planes.dot(shaped, shaped) > 0, planes.scale(shaped, lengths), rest)
     offsets, count = xp.concatenate(rest, axis=1), rig.num_joints
@@ -400,15 +405,19 @@ def _fork_directions(plan: FitPlan, bones: Bones, clip: WorkingClip) -> Planes:
     shape = _mean_shape(_bones_below(plan, bones), clip)
     usual = _bones_below(plan, bones, faint=0.05)
     aims = _fork_aims(Bones(shape, usual.rest, usual.weight.max(axis=-1, keepdims=True)))
-    swing = stored(shortest_arc(aims.rest_aim, aims.aim))
-    side = stored(quaternion.rotate(quaternion.conjugate(swing), aims.side))
-    twist = stored(twist_between(aims.rest_aim, aims.rest_side, side))
-    turn = stored(quaternion.multiply(swing, stored(twist_about(aims.rest_aim, *twist))))
-    turned = stored(planes.direction(stored(quaternion.rotate(_by_child(turn), shape))))
+    swing = in_one_kernel(shortest_arc(aims.rest_aim, aims.aim))
+    side = in_one_kernel(quaternion.rotate(quaternion.conjugate(swing), aims.side))
+    twist = in_one_kernel(twist_between(aims.rest_aim, aims.rest_side, side))
+    turn = in_one_kernel(
+        quaternion.multiply(swing, in_one_kernel(twist_about(aims.rest_aim, *twist)))
+    )
+    turned = in_one_kernel(
+        planes.direction(in_one_kernel(quaternion.rotate(_by_child(turn), shape)))
+    )
     children, places = plan.below_forks[: len(shape[0]) // 2], np.zeros(len(plan.parents), int)
     places[children.ravel()] = np.arange(children.size)
     rows = planes.take(tuple(x.reshape(-1, 1) for x in turned), places, axis=0)
-    return stored(zero_unless(np.isin(plan.parents, plan.forks)[:, None], rows))
+    return in_one_kernel(zero_unless(np.isin(plan.parents, plan.forks)[:, None], rows))
 
 
 def _mean_shape(below: Bones, clip: WorkingClip) -> Planes:
@@ -419,9 +428,9 @@ def _mean_shape(below: Bones, clip: WorkingClip) -> Planes:
     is_first = is_whole & (planes.running_total(is_whole) == 1)
     first = xp.where(is_first[None, None], xp.stack(below.seen), 0).sum(axis=-1, keepdims=True)
     aims = _fork_aims(Bones(tuple(first), below.seen, below.weight.max(axis=-1, keepdims=True)))
-    side = stored(planes.direction(without(aims.side, aims.aim)))
+    side = in_one_kernel(planes.direction(without(aims.side, aims.aim)))
     # Twice, since for children in one line the first pass leaves only rounding errors.
-    side = stored(planes.direction(without(side, aims.aim)))
+    side = in_one_kernel(planes.direction(without(side, aims.aim)))
     frame = (aims.aim, side, planes.cross(aims.aim, side))
     local = xp.stack([planes.dot(below.seen, _by_child(axis)) for axis in frame])
     counts = xp.broadcast_to((is_seen & is_whole[None])[None], local.shape)
@@ -441,166 +450,140 @@ _OVERSTRETCHED = 0.45
 _MOST_HINGE_WEIGHT = 1000.0
 
 
-class _StageInputs(NamedTuple):
-    """What the stages read. Each array has its components first, and then a row for each vertex.
-
-    Attributes:
-        rest_aims: `rest_aim` and `rest_side` of `Aims`.
-        aims: `aim` and `side`.
-        is_seen: Where the joint's rotation is seen, or None if the clip has no confidence.
-        rest_bones: The bones in the T-pose.
-        bones: The bones in the world.
-        confidence: The confidence in each bone.
-    """
-
-    rest_aims: Array
-    aims: Array
-    is_seen: Array | None
-    rest_bones: Array
-    bones: Array
-    confidence: Array
-
-
 def _solve(
     plan: FitPlan, offsets: Array, seen: Planes, confidence: Array | None, clip: WorkingClip
 ) -> Planes:
-    """The joints' parent-local rotations that turn the (V, 3) `offsets` along the bones `seen`.
+    """The joints' world rotations that turn the (V, 3) `offsets` along the bones `seen`.
 
     The (V, F) `confidence` in those runs from 0 to 1.
     """
     xp, parents = namespace(offsets, seen), np.maximum(plan.parents, 0)
     is_root = np.less(plan.parents, 0)[:, None]
-    rest = stored(_without_empty_bones(columns(xp.where(is_root, 0, offsets), seen[0])))
+    rest = in_one_kernel(_without_empty_bones(columns(xp.where(is_root, 0, offsets), seen[0])))
     standing = t_pose_rotations(plan, rest)
-    rest = stored(quaternion.rotate(_rows(xp.stack(standing), parents), rest))
+    rest = in_one_kernel(quaternion.rotate(planes.take(standing, parents, axis=0), rest))
     scores = xp.ones_like(rest[0]) if confidence is None else confidence
     noise = find_noise(seen, scores, clip)
-    inputs = _stage_inputs(plan, rest, smooth_bones(seen, noise, clip), scores, noise)
-    if confidence is None:
-        inputs = inputs._replace(is_seen=None)
-
-    # Every row starts as the root's parent, in which the root's own rotation is zero.
-    start = xp.stack([x[:1] + xp.zeros_like(seen[0]) for x in quaternion.conjugate(standing)])
-    frames = fold(functools.partial(_fit_stage, inputs, clip), start, plan.stages)
-    seconds = xp.take(noise.seconds, plan.bones_showing_rotation, axis=0).max(axis=0)
-    frames = materialize(xp.stack(smooth_rotations(tuple(frames), seconds, clip)))
-    frames = _with_twist_shared(plan.spine, frames, inputs.rest_bones)
+    bones = Bones(rest, smooth_bones(seen, scores, noise, clip), scores)
+    solved, frames = _solve_stages(plan, bones, noise, standing, confidence is not None, clip)
+    seconds = xp.take(noise.seconds, plan.bones_showing_rotation[:, solved], axis=0).max(axis=0)
+    frames = smooth_rotations(frames, seconds, clip)
     # A joint with no child moves with its parent.
-    sources = np.where(plan.main_child > 0, np.arange(len(parents)), parents)
-    world = materialize(xp.stack(quaternion.multiply(_rows(frames, sources), standing)))
-    local = quaternion.multiply(quaternion.conjugate(_rows(world, parents)), tuple(world))
-    return tuple(x[: plan.num_joints] for x in planes.where(is_root, tuple(world), local))
+    rows = [solved.index(x if x in solved else parents[x]) for x in range(plan.num_joints)]
+    frames = _with_twist_shared(plan.spine, planes.take(frames, rows, axis=0), rest)
+    return in_one_kernel(quaternion.multiply(frames, tuple(x[: len(rows)] for x in standing)))
 
 
-def _stage_inputs(
-    plan: FitPlan, rest: Planes, seen: Planes, scores: Array, noise: BoneNoise
-) -> _StageInputs:
-    xp = namespace(rest, seen)
-    aims = _find_aims(
-        plan, Bones(rest, seen, planes.per_row(plan.weights, scores) * scores), noise.size
-    )
-    return materialize(
-        _StageInputs(
-            xp.stack([*aims.rest_aim, *aims.rest_side]),
-            xp.stack([*aims.aim, *aims.side]),
-            aims.is_seen[None],
-            xp.stack(rest),
-            xp.stack(seen),
-            scores[None],
-        )
-    )
+def _solve_stages(
+    plan: FitPlan,
+    bones: Bones,
+    noise: BoneNoise,
+    standing: Planes,
+    has_gaps: bool,
+    clip: WorkingClip,
+) -> tuple[list[int], Planes]:
+    """The joints of all stages, and how each has turned in the world from its T-pose."""
+    weight = planes.per_row(plan.weights, bones.weight) * bones.weight
+    aims = _find_aims(plan, bones._replace(weight=weight), noise.size)
+    gaps = [(joints, find_gaps(x.is_seen, clip.dtype)) for joints, x in aims if has_gaps]
+    # The root's parent is the frame in which the root's own rotation is zero.
+    frames = [([-1], tuple(x[:1] for x in quaternion.conjugate(standing)))]
+    for joints in plan.stages:
+        above = _rows(frames, [plan.parents[joint] for joint in joints])
+        turn = _turn(plan, joints, above, _rows(aims, joints), bones, clip)
+        if has_gaps:
+            turn = quaternion.slerp(*_rows(gaps, joints).around(turn))
+        frames.append((joints, in_one_kernel(quaternion.multiply(above, turn), on_gpu_too=True)))
+    solved = [joint for stage in plan.stages for joint in stage]
+    return solved, materialize(_rows(frames, solved))
 
 
-def _rows(stacked: Array, rows: Array) -> Planes:
-    return tuple(materialize(namespace(stacked, rows).take(stacked, rows, axis=1, mode="clip")))
+def _rows(parts: Parts[T], joints: Sequence[int]) -> T:
+    """The rows of the `joints`, from whichever of the `parts` has each."""
+    places = {x: (part, row) for part, (own, _) in enumerate(parts) for row, x in enumerate(own)}
+    runs = []
+    for part, run in itertools.groupby((places[x] for x in joints), key=lambda place: place[0]):
+        rows, values = [row for _, row in run], tuple(jax.tree.leaves(parts[part][1]))
+        runs.append(values if rows == [*range(len(values[0]))] else planes.take(values, rows, 0))
+    joined = functools.reduce(planes.concatenate, runs)
+    return jax.tree.unflatten(jax.tree.structure(parts[0][1]), joined)
 
 
-def _fit_stage(inputs: _StageInputs, clip: WorkingClip, frames: Array, stage: FitStage) -> Array:
-    """The (4, V, F) world rotations `frames`, with those of one more stage's joints."""
-    above = _rows(frames, stage.parents)
-    rest, seen = _rows(inputs.rest_aims, stage.joints), _rows(inputs.aims, stage.joints)
-    local = stored(quaternion.rotate(quaternion.conjugate(above), seen[:3]))
-    turn = _swing(rest[:3], local, clip)
-
-    def twisted() -> Planes:
-        back = stored(quaternion.conjugate(quaternion.multiply(above, turn)))
-        twist = twist_between(rest[:3], rest[3:], stored(quaternion.rotate(back, seen[3:])))
-        twist = stored(planes.add(twist, _twist_of_hinge(inputs, stage, rest[:3], back)))
-        twist = smooth_twist(twist, stage.is_smoothed[:, None], clip)
-        return stored(quaternion.multiply(turn, stored(twist_about(rest[:3], *twist))))
-
-    turn = branch(stage.has_twist, twisted, turn)
-    if inputs.is_seen is not None:
-        turn = stored(quaternion.slerp(*around_gaps(turn, *_rows(inputs.is_seen, stage.joints))))
-    return _with_rows(frames, stage.places, quaternion.multiply(above, turn))
+def _turn(
+    plan: FitPlan, joints: list[int], above: Planes, aims: Aims, bones: Bones, clip: WorkingClip
+) -> Planes:
+    """How one stage's `joints` turn, within their parents' world rotations `above`."""
+    turn = _swing(above, aims.rest_aim, aims.aim, clip.frames < clip.length)
+    if (cost := plan.twist_cost(joints[0])) == TwistCost.NONE:
+        return turn
+    turn = in_one_kernel(turn)
+    back = in_one_kernel(quaternion.conjugate(quaternion.multiply(above, turn)))
+    twist = twist_between(aims.rest_aim, aims.rest_side, quaternion.rotate(back, aims.side))
+    if plan.hinges.keys() & joints:
+        hinges = plan.hinge_bones(joints)
+        twist = planes.add(twist, _twist_of_hinge(bones, hinges, aims.rest_aim, back))
+    twist = smooth_twist(in_one_kernel(twist), cost == TwistCost.SMOOTHED, clip)
+    return quaternion.multiply(turn, twist_about(aims.rest_aim, *twist))
 
 
-def _with_rows(frames: Array, places: Array, rows: Planes) -> Array:
-    """`frames` with row `places[j]` of `rows` for each vertex j whose place is not -1."""
-    xp = namespace(frames)
-    new = xp.take(materialize(xp.stack(rows)), xp.maximum(places, 0), axis=1, mode="clip")
-    return xp.where((places >= 0)[None, :, None], new, frames)
-
-
-def _swing(start: Planes, end: Planes, clip: WorkingClip) -> Planes:
+@jit_unless_numpy()
+def _swing(above: Planes, start: Planes, aim: Planes, is_real: Array) -> Planes:
     """The shortest arc, but after a half turn for a bone that mostly points away from its rest.
 
     Near the opposite direction, the twist of a shortest arc flickers.
     """
-    is_opposite = materialize(clip.mean(planes.dot(start, end)) < _OPPOSITE)
-    zero = namespace(is_opposite).zeros_like(start[0])
-    half_turn = (zero, *planes.direction(perpendicular(start)))
-    first = stored(planes.where(is_opposite, half_turn, (zero + 1, zero, zero, zero)))
-    arc = shortest_arc(stored(planes.where(is_opposite, planes.scale(start, -1), start)), end)
-    return stored(quaternion.multiply(stored(arc), first))
+    across = in_one_kernel(planes.direction(perpendicular(start)))
+    xp, end = namespace(above, aim), quaternion.rotate(quaternion.conjugate(above), aim)
+    excess = planes.dot(start, end) - _OPPOSITE
+    end, excess = in_one_kernel((end, xp.where(is_real[None] & ~xp.isnan(excess), excess, 0)))
+    # Compared in each frame, since a GPU would spend a kernel on comparing the sums alone.
+    zero = 0 * excess
+    is_opposite = excess.sum(axis=1, keepdims=True) < zero
+    first = planes.where(is_opposite, (zero, *across), (zero + 1, zero, zero, zero))
+    start = planes.where(is_opposite, planes.scale(start, -1), start)
+    return quaternion.multiply(shortest_arc(start, end), first)
 
 
-def _twist_of_hinge(inputs: _StageInputs, stage: FitStage, axis: Planes, back: Planes) -> Planes:
+def _twist_of_hinge(bones: Bones, hinges: HingeBones, axis: Planes, back: Planes) -> Planes:
     """The twist at which a knee bends backward or an elbow forward, and a foot points ahead."""
     xp = namespace(back)
 
     def shown(rest: Planes, seen: Planes) -> Planes:
-        local = stored(quaternion.rotate(back, stored(planes.direction(seen))))
-        return stored(twist_between(axis, rest, local))
+        local = quaternion.rotate(back, planes.direction(seen))
+        return in_one_kernel(twist_between(axis, rest, local))
 
+    start, end, toe = (planes.take(bones.seen, x, axis=0) for x in hinges[2:])
     # These two are one bone, unless the rig has a twist joint between them.
-    lower = planes.add(_rows(inputs.bones, stage.lower_start), _rows(inputs.bones, stage.lower_end))
-    forward = stage.bends_forward[:, None].astype(back[0].dtype)
+    lower, toe = in_one_kernel((planes.add(start, end), toe))
+    forward = hinges.bends_forward[:, None].astype(back[0].dtype)
     bend = shown((0 * forward, 0 * forward, forward), lower)
     clear = planes.dot(bend, bend) - xp.clip(-bend[0], 0, _OVERSTRETCHED) ** 2
     weight = (clear / _CLEAR_BEND**2) ** 3 / _CLEAR_BEND
     weight = weight / (1 + weight / _MOST_HINGE_WEIGHT)
 
-    ahead = planes.direction(_rows(inputs.rest_bones, stage.foot))
-    foot = shown(ahead, _rows(inputs.bones, stage.foot))
+    foot = shown(in_one_kernel(planes.direction(planes.take(bones.rest, hinges.foot, axis=0))), toe)
     # Once the knee bends, the foot no longer lies across the thigh.
     foot_weight = (
         xp.maximum(1 - planes.dot(bend, bend), 0) * xp.maximum(foot[0], 0) * planes.dot(foot, foot)
     )
-    upper, first, last, toe = (
-        _rows(inputs.confidence, x)[0]
-        for x in (stage.upper, stage.lower_start, stage.lower_end, stage.foot)
-    )
-    weight, foot_weight = stored(
-        (weight * xp.minimum(upper, xp.minimum(first, last)), foot_weight * xp.minimum(upper, toe))
-    )
+    upper, first, last, ahead = (bones.weight[x] for x in hinges[1:])
+    weight = weight * xp.minimum(upper, xp.minimum(first, last))
+    foot_weight = foot_weight * xp.minimum(upper, ahead)
     return planes.add(planes.scale(bend, weight), planes.scale(foot, foot_weight))
 
 
-def _with_twist_shared(spine: list[int], frames: Array, rest_bones: Array) -> Array:
+def _with_twist_shared(spine: list[int], frames: Planes, rest: Planes) -> Planes:
     """Spread the chest's twist evenly over the joints below it, which moves none of them."""
     if len(spine) < 2:
         return frames
-    xp, rotations = namespace(frames), _rows(frames, np.array(spine))
-    chest, links = tuple(x[:1] for x in rotations), tuple(x[1:] for x in rotations)
+    xp = namespace(frames)
+    chest, links = in_one_kernel([planes.take(frames, x, axis=0) for x in (spine[:1], spine[1:])])
     turn = quaternion.multiply(quaternion.conjugate(tuple(x[:1] for x in links)), chest)
-    axes = stored(planes.direction(_rows(rest_bones, np.array(spine[:-1]))))
-    w, along = stored((turn[0], planes.dot(turn[1:], tuple(x[:1] for x in axes))))
+    axes = in_one_kernel(planes.direction(planes.take(rest, spine[:-1], axis=0)))
+    w, along = in_one_kernel((turn[0], planes.dot(turn[1:], tuple(x[:1] for x in axes))))
     # The shares fade towards a half turn, which could be shared either way round.
-    shares = planes.per_row(np.arange(len(spine) - 1, 0, -1) / len(spine), w) * xp.clip(
-        1.5 * w, -1, 1
-    )
+    even = planes.per_row(np.arange(len(spine) - 1, 0, -1) / len(spine), w)
+    shares = even * xp.clip(1.5 * w, -1, 1)
     twists = (1 + xp.abs(shares) * (xp.abs(w) - 1), *planes.scale(axes, shares * along))
-    places = np.full(frames.shape[1], -1)
-    places[spine[1:]] = range(len(spine) - 1)
-    return _with_rows(frames, places, quaternion.multiply(links, stored(planes.normalize(twists))))
+    shared = in_one_kernel(quaternion.multiply(links, planes.normalize(twists)))
+    return planes.with_rows(frames, spine[1:], shared)

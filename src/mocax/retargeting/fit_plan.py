@@ -5,13 +5,15 @@ Y up and Z forward.
 """
 
 import dataclasses
+import enum
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mocax.base.arrays import Array, namespace
-from mocax.base.backend import columns, fold, materialize, stored
+from mocax.base.arrays import namespace
+from mocax.base.backend import columns, in_one_kernel, materialize
+from mocax.kinematics.positions import between
 from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import shortest_arc, without
@@ -37,17 +39,20 @@ class Branch(NamedTuple):
     is_leg: bool
 
 
-class FitStage(NamedTuple):
-    """K joints that are fitted together, after all their parents. Each array has an entry a joint.
+class TwistCost(enum.IntEnum):
+    """Only forks and hinges show a twist, and that of the trunk is not smoothed."""
+
+    NONE = 0
+    EACH_FRAME = 1
+    SMOOTHED = 2
+
+
+class HingeBones(NamedTuple):
+    """The bones that show the twist of some hips and shoulders. Each array has an entry a joint.
 
     A bone is named by the vertex that it leads to. The root, which has none, stands for no bone.
 
     Attributes:
-        has_twist: Whether they are forks and hinges, which show a twist, or have one child each.
-        places: For each vertex of the rig, its place among the K, or -1.
-        joints: Their indices. Those of a smaller stage repeat, so that all stages have one shape.
-        parents: Their parents. The root is its own.
-        is_smoothed: Whether the twist is carried from frame to frame, as it is outside the trunk.
         bends_forward: 1 for a shoulder, -1 for a hip, and 0 for other joints.
         upper: The first bone of the upper arm or the thigh.
         lower_start: The first bone of the forearm or the shin.
@@ -55,11 +60,6 @@ class FitStage(NamedTuple):
         foot: The bone from the ankle to the toe.
     """
 
-    has_twist: np.ndarray
-    places: np.ndarray
-    joints: np.ndarray
-    parents: np.ndarray
-    is_smoothed: np.ndarray
     bends_forward: np.ndarray
     upper: np.ndarray
     lower_start: np.ndarray
@@ -144,29 +144,31 @@ class FitPlan:
         return ~np.isin(self.parts, (*LIMB_PARTS, "head")) | np.less(self.parents, 0)
 
     @functools.cached_property
-    def stages(self) -> FitStage:
-        """All the stages, along a first axis. Twists cost more, so they wait for one another."""
+    def stages(self) -> list[list[int]]:
+        """The joints that have children, in groups that are fitted together after their parents.
+
+        Those of a group have the same `twist_cost`. Costly ones wait for one another.
+        """
         groups, ready = [], [0]
         while ready:
-            links = [x for x in ready if not self.is_fork[x] and x not in self.hinges]
-            groups.append(links or ready)
+            least = min(map(self.twist_cost, ready))
+            groups.append([joint for joint in ready if self.twist_cost(joint) == least])
             below = [x for joint in groups[-1] for x in self.children[joint] if self.children[x]]
             ready = [joint for joint in ready if joint not in groups[-1]] + below
-        stages = [self._stage(joints, max(map(len, groups))) for joints in groups]
-        return FitStage(*(np.array(column, np.int32) for column in zip(*stages, strict=True)))
+        return groups
 
-    def _stage(self, joints: list[int], width: int) -> tuple[Any, ...]:
-        places = [joints.index(x) if x in joints else -1 for x in range(len(self.parents))]
-        rows = [self._stage_row(joint) for joint in (joints * width)[:width]]
-        return self.is_fork[joints[0]] or joints[0] in self.hinges, places, *zip(*rows, strict=True)
+    def twist_cost(self, joint: int) -> TwistCost:
+        if not self.is_fork[joint] and joint not in self.hinges:
+            return TwistCost.NONE
+        return TwistCost.EACH_FRAME if self.is_trunk[joint] else TwistCost.SMOOTHED
 
-    def _stage_row(self, joint: int) -> tuple[int, ...]:
-        row = joint, max(self.parents[joint], 0), not self.is_trunk[joint]
-        limb = self.hinges.get(joint)
-        if limb is None:
-            return *row, 0, 0, 0, 0, 0
-        upper, lower, foot = self.main_child[limb.hinge]
-        return *row, -1 if limb.is_leg else 1, upper, lower, limb.hinge[2], foot * limb.is_leg
+    def hinge_bones(self, joints: list[int]) -> HingeBones:
+        def row(limb: Branch) -> tuple[int, ...]:
+            upper, lower, foot = self.main_child[limb.hinge]
+            return -1 if limb.is_leg else 1, upper, lower, limb.hinge[2], foot * limb.is_leg
+
+        rows = [row(self.hinges[x]) if x in self.hinges else (0,) * 5 for x in joints]
+        return HingeBones(*np.array(rows, np.int32).T)
 
     @functools.cached_property
     def spine(self) -> list[int]:
@@ -268,32 +270,30 @@ def t_pose_rotations(plan: FitPlan, rest: Planes) -> Planes:
         return columns(np.tile([1, 0, 0, 0], (count, 1)), rest[0])
     girdles = [plan.parents[left.chain[0]] for left, _ in pairs]
     nearest = [_nearest(plan, vertex, girdles) for vertex in range(count)]
-    girdle_frames = planes.take(stored(_girdle_frames(plan, pairs, rest)), nearest, axis=0)
-    bones = stored(planes.direction(planes.take(rest, plan.main_child, axis=0)))
+    girdle_frames = planes.take(in_one_kernel(_girdle_frames(plan, pairs, rest)), nearest, axis=0)
+    bones = in_one_kernel(planes.direction(planes.take(rest, plan.main_child, axis=0)))
     least, tops, sources = _turned_joints(plan, girdles)
 
-    def turn(rotations: Planes, rows: Array) -> Planes:
-        start = stored(planes.take(rotations, rows, axis=0))
-        return _turned_into_place(start, bones, plan.t_pose[plan.main_child], least)
-
+    wanted = plan.t_pose[plan.main_child]
+    first = _turned_into_place(in_one_kernel(girdle_frames), bones, wanted, least)
     # The second pass starts each limb from its hip or shoulder.
-    own = fold(turn, stored(girdle_frames), np.array([range(count), tops], np.int32))
-    return stored(planes.take(own, sources, axis=0))
+    own = _turned_into_place(in_one_kernel(planes.take(first, tops, axis=0)), bones, wanted, least)
+    return in_one_kernel(planes.take(own, sources, axis=0))
 
 
 def _turned_into_place(
     start: Planes, bones: Planes, wanted: np.ndarray, least: np.ndarray
 ) -> Planes:
     """The rotations `start`, swung to `wanted` where a bone's cosine with it is below `least`."""
-    bones, targets = stored(quaternion.rotate(start, bones)), columns(wanted, start[0])
+    bones, targets = in_one_kernel(quaternion.rotate(start, bones)), columns(wanted, start[0])
     cosine = materialize(planes.dot(bones, targets))
     # A bone that points the other way first turns over about a fixed axis.
     axes = unit(np.cross(wanted, np.where(np.abs(wanted[:, 2:]) < 0.7, FORWARD, UP)))
     flip = columns(np.pad(axes, [(0, 0), (1, 0)]), cosine)
-    flip = stored(planes.where(cosine < -0.7, flip, columns(np.eye(4)[:1], cosine)))
-    swing = stored(shortest_arc(stored(quaternion.rotate(flip, bones)), targets))
-    turned = quaternion.multiply(stored(quaternion.multiply(swing, flip)), start)
-    return stored(planes.where(cosine < planes.per_row(least, cosine), turned, start))
+    flip = in_one_kernel(planes.where(cosine < -0.7, flip, columns(np.eye(4)[:1], cosine)))
+    swing = in_one_kernel(shortest_arc(in_one_kernel(quaternion.rotate(flip, bones)), targets))
+    turned = quaternion.multiply(in_one_kernel(quaternion.multiply(swing, flip)), start)
+    return in_one_kernel(planes.where(cosine < planes.per_row(least, cosine), turned, start))
 
 
 def _nearest(plan: FitPlan, vertex: int, girdles: list[int]) -> int:
@@ -327,15 +327,12 @@ def _turned_joints(plan: FitPlan, girdles: list[int]) -> tuple[np.ndarray, np.nd
 
 def _girdle_frames(plan: FitPlan, pairs: list[tuple[Branch, Branch]], rest: Planes) -> Planes:
     """The rotations of the pelvis and the chest: those that take a rig's axes to the body's."""
-    gaps, rises = np.zeros((2, len(pairs), len(plan.parents))), np.zeros((len(pairs), len(rest[0])))
-    for row, (left, right) in enumerate(pairs):
-        for depth, ends in enumerate(list(zip(left.chain, right.chain, strict=True))[:2]):
-            gaps[depth, row, list(ends)] = 1, -1
-        rises[row, _midline(plan, plan.parents[left.chain[0]])] = 1
-    first, second, rise = (
-        tuple((x.astype(y.dtype) * y.T).sum(axis=1, keepdims=True) for y in rest)
-        for x in (*gaps, rises)
-    )
+    starts = [list(zip(left.chain, right.chain, strict=True))[:2] for left, right in pairs]
+    # The root's bone is zero, and fills the spare places.
+    lefts, rights = (_padded([[*(x[side] for x in own), 0] for own in starts]) for side in (0, 1))
+    first, second = (between(rest, rights[depth], lefts[depth]) for depth in (0, 1))
+    midlines = _padded([_midline(plan, plan.parents[left.chain[0]]) for left, _ in pairs])
+    rise = tuple(map(planes.total, planes.take(rest, midlines, axis=0)))
     # Where two limbs start at one point, they part at their next joints.
     leftward = _nearest_axis(
         planes.where(planes.norm(first) > 0.02 * planes.norm(second), first, second), LEFT
@@ -354,10 +351,10 @@ def _midline(plan: FitPlan, girdle: int) -> list[int]:
 
 def _nearest_axis(vector: Planes, default: np.ndarray) -> Planes:
     xp = namespace(vector)
-    values = xp.concatenate(vector, axis=1)
-    values = xp.where(
-        (values == 0).all(axis=1, keepdims=True), default[None].astype(values.dtype), values
+    x, y, z = map(xp.abs, vector)
+    is_x, is_y = (x >= y) & (x >= z), (y > x) & (y >= z)
+    signs = (
+        xp.where(is_nearest, xp.sign(own), 0)
+        for is_nearest, own in zip((is_x, is_y, ~(is_x | is_y)), vector, strict=True)
     )
-    nearest = xp.abs(values).argmax(axis=1, keepdims=True).astype(np.int32)
-    axis = xp.where(nearest == np.arange(3, dtype=np.int32)[None], xp.sign(values), 0)
-    return materialize(columns(axis, axis))
+    return in_one_kernel(planes.where(x + y + z == 0, tuple(default.astype(x.dtype)), tuple(signs)))

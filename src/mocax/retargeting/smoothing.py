@@ -3,11 +3,10 @@
 import math
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from mocax.base.arrays import Array, namespace
-from mocax.base.backend import branch, fold, materialize
+from mocax.base.arrays import Array, Scalar, jit_unless_numpy, namespace
+from mocax.base.backend import branch, in_one_kernel, materialize
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
@@ -33,12 +32,12 @@ class BoneNoise(NamedTuple):
     Attributes:
         size: (V, 1) the usual change of length.
         seconds: (V, 1) how long to average over. It is zero for exact data.
-        weight: (V, F) how much each frame counts, from just above 0 to 1.
+        usual: (V, 1) the usual length.
     """
 
     size: Array
     seconds: Array
-    weight: Array
+    usual: Array
 
 
 def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> BoneNoise:
@@ -50,91 +49,108 @@ def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> BoneNoise
     has_step = is_seen & was_seen & (clip.frames > 0)[None]
     usual, squared = clip.mean(lengths, is_seen), clip.mean((lengths - earlier) ** 2, has_step)
     size = xp.sqrt(squared + planes.VANISHING)
-    usual, size = materialize((xp.where(usual > 0, usual, 1), size))
+    usual = xp.where(usual > 0, usual, 1)
     seconds = xp.clip(_BONE_SMOOTHING * (size / usual - _ROUNDING), 0, _LONGEST_SMOOTHING)
-    weight = 1e-6 + confidence / (1 + ((lengths / usual - 1) / _OUTLIER) ** 2)
-    return materialize(BoneNoise(size, seconds, weight))
+    return in_one_kernel(BoneNoise(size, seconds, usual))
 
 
-def smooth_bones(bones: Planes, noise: BoneNoise, clip: WorkingClip) -> Planes:
+def smooth_bones(bones: Planes, confidence: Array, noise: BoneNoise, clip: WorkingClip) -> Planes:
     """The (V, F) `bones` with their `noise` smoothed away."""
-    return _smoothed(
-        noise.weight, planes.scale(bones, noise.weight), noise.seconds, _NOISE_REACH, clip
-    )
+
+    def smoothed() -> Planes:
+        weight = 1e-6 + confidence / (1 + ((planes.norm(bones) / noise.usual - 1) / _OUTLIER) ** 2)
+        return _smoothed(weight, planes.scale(bones, weight), noise.seconds, _NOISE_REACH, clip)
+
+    return branch(noise.seconds.any(), smoothed, bones)
 
 
 def smooth_rotations(rotations: Planes, seconds: Array, clip: WorkingClip) -> Planes:
     """The (V, F) `rotations`, each row averaged over its (V, 1) `seconds`."""
-    weight = namespace(rotations).ones_like(rotations[0])
-    average = _smoothed(weight, quaternion.make_continuous(rotations), seconds, _NOISE_REACH, clip)
-    return planes.normalize_or_first_axis(average)
+
+    def smoothed() -> Planes:
+        weight, values = (
+            namespace(rotations).ones_like(rotations[0]),
+            quaternion.make_continuous(rotations),
+        )
+        average = _smoothed(weight, values, seconds, _NOISE_REACH, clip)
+        return in_one_kernel(planes.normalize_or_first_axis(average))
+
+    return branch(seconds.any(), smoothed, rotations)
 
 
-def smooth_twist(evidence: Planes, is_smoothed: Array, clip: WorkingClip) -> Planes:
+def smooth_twist(evidence: Planes, is_smoothed: bool, clip: WorkingClip) -> Planes:
     """A twist that follows strong `evidence`, and is carried smoothly across weak evidence.
 
     Both are (K, F) multiples of a cosine and a sine, and the size of the evidence is its weight.
-    In the (K, 1) rows that are not `is_smoothed`, each frame stands alone.
+    Unless it `is_smoothed`, each frame stands alone.
     """
     (cosine, sine), pull = evidence, (_TWIST_SMOOTHING / _RELAXATION) ** 2
-    seconds = _TWIST_SMOOTHING * is_smoothed.astype(sine.dtype)
-    return _smoothed(
-        planes.norm(evidence) + pull, (cosine + pull, sine), seconds, 8 * _RELAXATION, clip
-    )
+    pulled = cosine + pull, sine
+    if not is_smoothed:
+        return pulled
+    return _smoothed(planes.norm(evidence) + pull, pulled, _TWIST_SMOOTHING, 8 * _RELAXATION, clip)
 
 
 def _smoothed(
-    weight: Array, weighted: Planes, seconds: Array, reach: float, clip: WorkingClip
+    weight: Array, weighted: Planes, seconds: Scalar, reach: float, clip: WorkingClip
 ) -> Planes:
     """The least-squares balance of staying near `weighted / weight`, and of changing slowly.
 
     Where the weight is 1 this averages over about `seconds`. Frames that are more than `reach`
     seconds apart may not affect each other. Cyclic reduction takes log2(frames) passes.
     """
-    xp, fps, count = namespace(weighted), clip.fps or _USUAL_RATE, clip.frame_count
-    steps = 2 ** np.arange(math.ceil(math.log2(max(min(count, reach * fps), 2))), dtype=np.int32)
-    margin, sums = int(steps[-1]), xp.stack([weight, *weighted])
-
-    def reduce(state: Array, step: Array) -> Array:
-        # Each frame takes over its neighbours' sums, and is then tied to the frames beyond them.
-        shares = state * materialize(1 / (state[:1] + state[1:2] + state[2:3]))
-        margins = xp.zeros((*shares.shape[:2], margin), shares.dtype)
-        shares = materialize(xp.concatenate([margins, materialize(shares), margins], axis=2))
-        earlier = state[:1] * _window(shares, margin - step, count)
-        later = state[1:2] * _window(shares, margin + step, count)
-        row = np.arange(len(state))[:, None, None]
-        return xp.where(row == 0, earlier, xp.where(row == 1, later, state + earlier + later))
-
-    def reduced() -> Array:
-        is_tied = xp.stack([clip.frames > 0, clip.frames < clip.length - 1])
-        is_tied = (is_tied & (clip.frames < clip.length)[None]).astype(weight.dtype)
-        ties = is_tied[:, None] * (seconds[None] * fps) ** 2
-        return fold(reduce, xp.concatenate([ties, sums]), steps)[2:]
-
-    sums = branch(seconds.any(), reduced, sums)
-    return tuple(materialize(hold_last_frame(sums[1:] / sums[:1], clip.length, axis=2)))
+    xp, fps, frames = namespace(weighted), clip.fps or _USUAL_RATE, clip.frames[None]
+    tie = xp.zeros_like(weighted[0]) + (seconds * fps) ** 2
+    to_earlier = xp.where((frames > 0) & (frames < clip.length), tie, 0)
+    state = to_earlier, xp.where(frames < clip.length - 1, tie, 0), weight, *weighted
+    for power in range(math.ceil(math.log2(max(min(clip.frame_count, reach * fps), 2)))):
+        state = _reduced(state, 2**power)
+    _, _, total, *sums = state
+    return in_one_kernel(tuple(hold_last_frame(x / total, clip.length, axis=1) for x in sums))
 
 
-def _window(values: Array, start: Array, count: int) -> Array:
-    if isinstance(values, np.ndarray):
-        return values[..., start : start + count]
-    return jax.lax.dynamic_slice_in_dim(values, start, count, axis=-1)
+@jit_unless_numpy("step")
+def _reduced(state: Planes, step: int) -> Planes:
+    """Each frame takes over its neighbours' sums, and is then tied to the frames beyond them.
 
-
-def around_gaps(values: Planes, is_known: Array) -> tuple[Planes, Planes, Array]:
-    """The (K, F) values in the last known frame and in the next, and how far between each lies.
-
-    Before the first known frame and after the last, both are that frame's. A row that is never
-    known keeps its values.
+    The `state` holds the ties to the frames `step` earlier and later, the weight, and the sums.
     """
-    xp, count = namespace(values, is_known), is_known.shape[1]
+    # A frame's equation may be scaled at will, so the shares are all that a pass has to store.
+    shares = in_one_kernel(planes.scale(state, 1 / planes.total(state[:3])), on_gpu_too=True)
+    xp, (to_earlier, to_later, *sums) = namespace(state), shares
+    earlier = [to_earlier * xp.pad(x, [(0, 0), (step, 0)])[:, :-step] for x in shares]
+    later = [to_later * xp.pad(x, [(0, 0), (0, step)])[:, step:] for x in shares]
+    return earlier[0], later[1], *map(planes.total, zip(sums, earlier[2:], later[2:], strict=True))
+
+
+class Gaps(NamedTuple):
+    """For each row and frame, the last known frame and the next, and how far between it lies.
+
+    Before the first known frame and after the last, both are that frame. A row that is never
+    known keeps its own frames.
+    """
+
+    start: Array
+    end: Array
+    share: Array
+
+    def around(self, values: Planes) -> tuple[Planes, Planes, Array]:
+        """The `values` at both ends, and the share."""
+        values = in_one_kernel(values)
+        first, second = (tuple(planes.take_in_rows(x, end) for x in values) for end in self[:2])
+        return *in_one_kernel((first, second)), self.share
+
+    def bridged(self, values: Planes) -> Planes:
+        """The `values` with their gaps interpolated linearly."""
+        first, second, share = self.around(values)
+        return planes.add(first, planes.scale(planes.subtract(second, first), share))
+
+
+def find_gaps(is_known: Array, dtype: np.dtype) -> Gaps:
+    xp, count = namespace(is_known), is_known.shape[1]
     frames = xp.arange(count, dtype=np.int32)[None]
     last, following = planes.nearest_frames(is_known)
     start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
-    start, end = materialize((start, xp.where(following < count, following, start)))
-    stacked = materialize(xp.stack(values))
-    gone, gap = (x.astype(stacked.dtype) for x in (frames - start, xp.maximum(end - start, 1)))
-    first, second = (
-        materialize(xp.take_along_axis(stacked, x[None], axis=2)) for x in (start, end)
-    )
-    return tuple(first), tuple(second), xp.clip(gone / gap, 0, 1)
+    start, end = in_one_kernel((start, xp.where(following < count, following, start)))
+    gone, gap = (x.astype(dtype) for x in (frames - start, xp.maximum(end - start, 1)))
+    return Gaps(start, end, xp.clip(gone / gap, 0, 1))

@@ -11,14 +11,21 @@ from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.kinematics import contacts
 from mocax.kinematics.contacts import stiffness, two_bone_turns
-from mocax.kinematics.positions import accumulate, bone_planes, known_to_root, pose, zero_unless
+from mocax.kinematics.positions import (
+    accumulate,
+    bone_planes,
+    known_to_root,
+    local_rotations,
+    pose,
+    zero_unless,
+)
 from mocax.motion import resolve
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, SMPL_ACTOR, UNDECLARED, Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import hide
 from mocax.ops.space import of_lead, place, rotated, scaled
 from mocax.retargeting.neutral import path_matrix
-from mocax.retargeting.smoothing import around_gaps
+from mocax.retargeting.smoothing import find_gaps
 from mocax.rotations import convert_rotations, planes, quaternion
 from mocax.rotations.encoding import make_encoding
 from mocax.rotations.planes import Planes
@@ -89,7 +96,7 @@ class NeutralRig(FrozenPytree):
         xp, turns = namespace(self, bones), columns(self.turns, bones[0])
         above = planes.take(turns, np.maximum(self.parents, 0), axis=0)
         posed = in_one_kernel(quaternion.rotate(above, bones))
-        size = planes.norm(self._between(posed, self.spans)).sum(axis=0, keepdims=True)
+        size = _sum_of_rows(planes.norm(self._between(posed, self.spans)))
         # Someone who is absent from a scene may have no bones to measure.
         size = xp.where(size == 0, 1, size)
         if self.aims:
@@ -108,8 +115,18 @@ class NeutralRig(FrozenPytree):
     def _between(self, posed: Planes, spans: Spans) -> Planes:
         """The vector along each of `spans`, as a sum of the `posed` bones."""
         paths, (starts, ends) = path_matrix(self.parents), np.transpose(spans)
-        signs = (paths[ends] - paths[starts]).astype(posed[0].dtype)
-        return tuple((signs * x.T).sum(axis=1, keepdims=True) for x in posed)
+        signs = paths[ends] - paths[starts]
+        # Picked and added one by one, since each reduction would be a kernel of its own.
+        bones = np.argsort(signs == 0, axis=1, kind="stable").T[
+            : max(np.count_nonzero(signs, axis=1).max(), 1)
+        ]
+        factors = np.take_along_axis(signs.T, bones, axis=0)[..., None].astype(posed[0].dtype)
+        return tuple(planes.total(factors * x) for x in planes.take(posed, bones, axis=0))
+
+
+def _sum_of_rows(plane: Array) -> Array:
+    """For a few rows. Unlike a reduction, this fuses with what reads it."""
+    return planes.total(plane[row : row + 1] for row in range(len(plane)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -178,7 +195,7 @@ def transfer(
 
     before = accumulate(source.parents, clip.joint_rot or (), multiply)
     after = _world_rotations(before, plan, ours, theirs)
-    rotations = _local_rotations(after, target.parents)
+    rotations = local_rotations(after, target.parents)
 
     # Telling contacts takes the whole body. Otherwise only the hips' places matter.
     wanted = range(source.num_nodes) if plan.planted_feet else plan.source.anchors
@@ -218,8 +235,8 @@ def _scaled_path(
     scale = theirs.size / ours.size
     hips = planes.add(source.path, _mean(source.points, source.neutral.anchors))
     path = tuple(x * (scale if dim == up.dim else ground_scale) for dim, x in enumerate(hips))
-    rise = (theirs.ankle_heights - scale * ours.ankle_heights).mean(axis=0, keepdims=True)
-    return _raised(path, rise, up)
+    rise = theirs.ankle_heights - scale * ours.ankle_heights
+    return _raised(path, _sum_of_rows(rise) / len(rise), up)
 
 
 def _measures(
@@ -258,32 +275,24 @@ def _world_rotations(
     before: Planes, plan: TransferPlan, ours: ActorMeasures, theirs: ActorMeasures
 ) -> Planes:
     """Turn each target joint from its neutral pose as its drivers have turned from theirs."""
+
+    def driven_by(drivers: np.ndarray) -> Planes:
+        undo = conjugate(planes.take(ours.turns, drivers, axis=0))
+        change = in_one_kernel(multiply(undo, theirs.turns), on_gpu_too=True)
+        return multiply(planes.take(before, drivers, axis=0), change)
+
     firsts, seconds = np.transpose(plan.drivers)
-    blended, rows = np.flatnonzero(firsts != seconds), firsts.copy()
-    undo = conjugate(planes.take(ours.turns, firsts, axis=0))
-    if len(blended):
-        start, end = (planes.take(before, x[blended], axis=0) for x in (firsts, seconds))
-        # The second driver, in the joint frame of the first.
-        in_neutral = [planes.take(ours.turns, x[blended], axis=0) for x in (firsts, seconds)]
-        end = multiply(end, in_one_kernel(multiply(conjugate(in_neutral[1]), in_neutral[0])))
-        shares = plan.shares[blended, None].astype(start[0].dtype)
-        rows[blended] = len(before[0]) + np.arange(len(blended))
-        before = in_one_kernel(
-            planes.concatenate(before, _blend(start, in_one_kernel(end), shares))
-        )
-    change = in_one_kernel(multiply(undo, theirs.turns))
-    return in_one_kernel(multiply(planes.take(before, rows, axis=0), change))
+    world = driven_by(firsts)
+    if (firsts != seconds).any():
+        shares = plan.shares[:, None].astype(world[0].dtype)
+        world = _blend(*in_one_kernel((world, driven_by(seconds))), shares)
+    return in_one_kernel(world, on_gpu_too=True)
 
 
 def _blend(start: Planes, end: Planes, shares: Array) -> Planes:
     """Neighbours on a spine turn much alike, so a straight blend does as well as a slerp."""
     signed = namespace(start, end).where(planes.dot(start, end) < 0, -shares, shares)
     return planes.normalize(planes.add(planes.scale(start, 1 - shares), planes.scale(end, signed)))
-
-
-def _local_rotations(world: Planes, parents: Sequence[int]) -> Planes:
-    above = conjugate(planes.take(world, np.maximum(parents, 0), axis=0))
-    return planes.where(np.less(parents, 0)[:, None], world, multiply(above, world))
 
 
 def _positions(
@@ -297,7 +306,11 @@ def _positions(
         planes.take(world, np.maximum(above, 0), axis=0), planes.take(bones, kept, axis=0)
     )
     turned = tuple(namespace(x).where(np.less(above, 0)[:, None], 0, x) for x in turned)
-    points = accumulate([place[x] for x in above], turned, planes.add)
+    points = accumulate(
+        [place[x] for x in above], in_one_kernel(turned, on_gpu_too=True), planes.add
+    )
+    if len(kept) == len(parents):
+        return points
     return planes.take(points, [place.get(x, 0) for x in range(len(parents))], axis=0)
 
 
@@ -357,8 +370,8 @@ def _with_feet_planted(
 def _root_shift(moves: Planes, weights: Array, legs: contacts.PosedLegs) -> Planes:
     """A straight leg cannot reach further, so the root moves for it. A bent one mostly reaches."""
     pulls = materialize(stiffness(*legs.bones))
-    total = namespace(pulls).maximum((weights * pulls).sum(axis=0, keepdims=True), 1)
-    return in_one_kernel(tuple((pulls * x).sum(axis=0, keepdims=True) / total for x in moves))
+    total = namespace(pulls).maximum(_sum_of_rows(weights * pulls), 1)
+    return in_one_kernel(tuple(_sum_of_rows(pulls * x) / total for x in moves))
 
 
 def _nearness_to_floor(legs: contacts.PosedLegs, body: _MovingBody, up: Axis) -> Array:
@@ -420,13 +433,18 @@ def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes
     is_held = is_held & (clip.frames < clip.length)[None]
     # Each contact lies between two frames that are not held, or the ends of the clip.
     before, after = planes.nearest_frames(~is_held)
-    starts, stops = in_one_kernel((xp.maximum(before + 1, 0), xp.minimum(after, clip.frame_count)))
-    held = xp.where(is_held[None], xp.stack([gaps[dim] for dim in level]), 0)
-    totals = materialize(xp.cumsum(xp.pad(held, ((0, 0), (0, 0), (1, 0))), axis=2))
-    first, last = (xp.take_along_axis(totals, x[None], axis=2) for x in (starts, stops))
-    means = (last - first) / xp.maximum(stops - starts, 1).astype(clip.dtype)[None]
-    old, new, share = around_gaps(tuple(xp.where(is_held[None], held - means, 0)), is_held)
-    drifts = {dim: a + (b - a) * share for dim, a, b in zip(level, old, new, strict=True)}
+    counts = xp.minimum(after, clip.frame_count) - xp.maximum(before + 1, 0)
+
+    def from_mean(gap: Array) -> Array:
+        totals = materialize(xp.cumsum(xp.where(is_held, gap, 0), axis=1))
+        first = xp.where(before < 0, 0, planes.take_in_rows(totals, before))
+        mean = (planes.take_in_rows(totals, after) - first) / xp.maximum(counts, 1).astype(
+            gap.dtype
+        )
+        return xp.where(is_held, gap - mean, 0)
+
+    bridged = find_gaps(is_held, clip.dtype).bridged(tuple(from_mean(gaps[dim]) for dim in level))
+    drifts = dict(zip(level, bridged, strict=True))
     return tuple(drifts.get(dim, gap) for dim, gap in enumerate(gaps))
 
 

@@ -116,6 +116,13 @@ def take_in_rows(plane: Array, frames: Array) -> Array:
     return xp.take(plane.reshape(-1), starts + xp.clip(frames, 0, count - 1), mode="clip")
 
 
+def with_rows(a: Planes, rows: list[int], new: Planes) -> Planes:
+    """`a`, with the rows of `new` in the place of its `rows`."""
+    places = np.full(len(a[0]), -1)
+    places[rows] = range(len(rows))
+    return where(places[:, None] >= 0, take(new, np.maximum(places, 0), axis=0), a)
+
+
 def concatenate(a: Planes, b: Planes) -> Planes:
     """The rows of `a`, then those of `b`."""
     return tuple(namespace(x, y).concatenate([x, y]) for x, y in zip(a, b, strict=True))

@@ -109,11 +109,11 @@ def shortest_arc(start: Planes, end: Planes) -> Planes:
     Opposite vectors get a half turn about some axis at a right angle to them.
     """
     # Near a half turn this sum is exact, where 1 + cosine would cancel.
-    halfway = materialize(planes.add(start, end))
+    halfway = planes.add(start, end)
     normal, w = planes.cross(start, halfway), planes.dot(halfway, halfway) / 2
-    is_opposite = materialize((planes.dot(normal, normal) < _OPPOSITE) & (w < 0.25))
+    is_opposite = (planes.dot(normal, normal) < _OPPOSITE) & (w < 0.25)
     axis = planes.where(is_opposite, perpendicular(start), normal)
-    return planes.normalize_or_first_axis((w, *axis))
+    return planes.normalize_or_first_axis(in_one_kernel((w, *axis)))
 
 
 def twist_between(axis: Planes, start: Planes, end: Planes) -> Planes:
@@ -128,9 +128,10 @@ def twist_between(axis: Planes, start: Planes, end: Planes) -> Planes:
 
 def twist_about(axis: Planes, cosine: Array, sine: Array) -> Planes:
     """The turn about the unit `axis`, given any multiple of its cosine and sine."""
-    xp, size = namespace(cosine, sine), planes.norm((cosine, sine))
-    is_small = materialize(cosine >= 0)
-    w, along = xp.where(is_small, size + cosine, sine), xp.where(is_small, sine, size - cosine)
+    size = planes.norm((cosine, sine))
+    w, along = in_one_kernel(
+        planes.where(cosine >= 0, (size + cosine, sine), (sine, size - cosine))
+    )
     return planes.normalize_or_first_axis((w, *planes.scale(axis, along)))
 
 
