@@ -18,16 +18,25 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def is_plain_numpy(tree: object) -> bool:
+    """Whether `tree` is None, a NumPy array or a sequence of those, which is quick to tell.
+
+    NumPy code asks what it holds hundreds of times a file, and flattening a tree takes longer.
+    """
+    if type(tree) is tuple or type(tree) is list:
+        return all(map(is_plain_numpy, tree))
+    return type(tree) is np.ndarray or tree is None
+
+
 def namespace(*trees: object) -> ModuleType:
     """`jax.numpy` if any leaf is a JAX array, else `numpy`."""
-    # NumPy code asks this thousands of times a file, and mostly of plain arrays.
-    if all(type(tree) is np.ndarray for tree in trees):
+    if is_plain_numpy(trees):
         return np
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
 def is_traced(*trees: object) -> bool:
-    if all(tree is None or type(tree) is np.ndarray for tree in trees):
+    if is_plain_numpy(trees):
         return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
@@ -50,7 +59,7 @@ def as_array(value: Any) -> Array:
 def as_float_array(value: Any, name: str) -> Array:
     """`value` as a floating array. NumPy data comes back as a read-only view, not a copy."""
     array = value if isinstance(value, jax.Array) else np.asarray(value).view()
-    if not jnp.issubdtype(array.dtype, jnp.floating):
+    if array.dtype.kind != "f" and not jnp.issubdtype(array.dtype, jnp.floating):
         if array.dtype.kind not in "iub":
             raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
         array = array.astype(default_float())

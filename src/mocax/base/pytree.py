@@ -50,10 +50,11 @@ class FrozenPytree:
         vars(self).update(values)
 
     def _unchecked_replace(self, **changes: Any) -> Self:
-        if unknown := changes.keys() - vars(self).keys():
-            raise TypeError(f"{type(self).__name__} has no field {sorted(unknown)}")
         instance = object.__new__(type(self))
-        instance._assign(**vars(self) | changes)
+        vars(instance).update(vars(self), **changes)
+        if len(vars(instance)) > len(vars(self)):
+            unknown = sorted(changes.keys() - vars(self).keys())
+            raise TypeError(f"{type(self).__name__} has no field {unknown}")
         return instance
 
     def __eq__(self, other: object) -> bool:

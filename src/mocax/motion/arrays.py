@@ -363,11 +363,10 @@ class MotionArrays(FrozenPytree):
         if self.fps is not None:
             self._assign(fps=float(check_scalar("fps", self.fps, POSITIVE)[0]))
         check_clip(self, batch_shape)
-        if self.length is None:
-            self._assign(length=np.full(batch_shape, self.frame_count))
         if self.source_frame is None:
-            frames = np.arange(self.frame_count, dtype=compute_dtype(self.root_pos))
-            self._assign(source_frame=np.tile(frames, (*batch_shape, 1)))
+            frames = np.empty((*batch_shape, self.frame_count), compute_dtype(self.root_pos))
+            frames[...] = np.arange(self.frame_count)
+            self._assign(source_frame=frames)
         self._assign(
             length=as_length(self.length, batch_shape, self.frame_count),
             source_frame=as_float_array(self.source_frame, "source_frame"),

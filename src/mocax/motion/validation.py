@@ -69,19 +69,22 @@ def check_rig_fits(
 ) -> None:
     rig = require_skeleton(rig, keyword)
     sizes = {"J": (keyword, rig.num_joints), "N": (keyword, rig.num_nodes)}
+    layouts = _layouts(clip)
     for name, stream in clip.streams.items():
-        _check_layout(name, stream.shape, batch_shape, _layouts(clip)[name], dict(sizes))
+        _check_layout(name, stream.shape, batch_shape, layouts[name], dict(sizes))
     if rig.offsets is not None:
         _check_layout(f"{keyword}.offsets", rig.offsets.shape, batch_shape, ("J", 3), sizes)
 
 
 def as_length(value: Any, batch_shape: tuple[int, ...], capacity: int) -> Array:
+    if value is None:
+        return np.full(batch_shape, capacity, np.int32)
     length = as_array(value)
     if length.dtype.kind not in "iu" or length.shape != batch_shape:
         raise ValueError(f"length must be one whole number a clip, got {value!r}")
     if not is_traced(length):
         known = np.asarray(length)
-        if not np.all((known >= 1) & (known <= capacity)):
+        if ((known < 1) | (known > capacity)).any():
             raise ValueError(f"length must be between 1 and the {capacity} frames, got {known}")
     return length.astype(np.int32)
 
