@@ -75,11 +75,7 @@ def keep_joints(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
     """The clip of `joints`. Each hangs from its nearest ancestor, or else from the first."""
     clip, rig = filled(clip), clip.skeleton
     assert rig is not None
-    nodes = np.array(rig.bone_nodes)[_kept_bones(rig, joints)]
-    streams = {name: hold_last_frame(x, clip.length) for name, x in clip.streams.items()}
-    for name in streams.keys() - {"root_pos"}:
-        streams[name] = streams[name][:, nodes if name == "node_pos" else np.array(joints)]
-    picked = clip.replace(**streams, **_kept_tracks_and_rig(clip, rig, joints))
+    picked = pick_joints(clip, joints)
     if not _has_new_parent(rig, joints).any():
         return picked
     work = enter(clip, resolve.encoding(clip))
@@ -90,6 +86,17 @@ def keep_joints(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
         confidence = namespace(picked).where(lacks_source, 0, picked.track(CONFIDENCE))
         picked = picked.with_track(CONFIDENCE, confidence)
     return filled(_with_new_root(picked, work, joints[0]) if joints[0] else picked)
+
+
+def pick_joints(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
+    """`keep_joints`, but a joint that gets a new parent keeps the values that it had."""
+    rig = clip.skeleton
+    assert rig is not None
+    nodes = np.array(rig.bone_nodes)[_kept_bones(rig, joints)]
+    streams = {name: hold_last_frame(x, clip.length) for name, x in clip.streams.items()}
+    for name in streams.keys() - {"root_pos"}:
+        streams[name] = streams[name][:, nodes if name == "node_pos" else np.array(joints)]
+    return clip.replace(**streams, **_kept_tracks_and_rig(clip, rig, joints))
 
 
 def _kept_tracks_and_rig(
