@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
@@ -150,7 +149,7 @@ def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
     streams = {name: _cast(stream, narrow) for name, stream in clip.streams.items()}
     # Half types cannot count frames, and would coarsen every position derived from the bones.
     wide = compute_dtype(*streams.values())
-    skeleton = jax.tree.map(lambda bones: _cast(bones, wide), clip.skeleton)
+    skeleton = clip.skeleton and _with_bones_in(clip.skeleton, wide)
     frames = _cast(clip.source_frame, wide)
     tracks = clip.tracks | {
         name: track._unchecked_replace(values=_cast(track.values, wide))
@@ -158,6 +157,14 @@ def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:
         if name in READERS_TRACKS and track.is_float
     }
     return clip._unchecked_replace(**streams, source_frame=frames, skeleton=skeleton, tracks=tracks)
+
+
+def _with_bones_in(rig: Skeleton, dtype: np.dtype) -> Skeleton:
+    """Empty end site offsets are no leaf of the pytree, which always rebuilds them in float32."""
+    return rig._unchecked_replace(
+        offsets=None if rig.offsets is None else _cast(rig.offsets, dtype),
+        end_site_offsets=_cast(rig.end_site_offsets, dtype if rig.end_sites else np.dtype("f4")),
+    )
 
 
 def _cast(array: Array, dtype: np.dtype) -> Array:
@@ -171,6 +178,7 @@ def _cast(array: Array, dtype: np.dtype) -> Array:
 
 
 def _float_type(dtype: DTypeLike | None) -> np.dtype:
-    if dtype is not None and not jnp.issubdtype(np.dtype(dtype), jnp.floating):
+    chosen = default_float() if dtype is None else np.dtype(dtype)
+    if chosen.kind != "f" and not jnp.issubdtype(chosen, jnp.floating):
         raise ValueError(f"dtype must be a float type, got {dtype!r}")
-    return default_float() if dtype is None else np.dtype(dtype)
+    return chosen

@@ -1,5 +1,6 @@
 """Completing a skeleton, from a clip of it or from its bare hierarchy."""
 
+import functools
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,8 +16,7 @@ from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import filled
 from mocax.rigging.mirror import find_pairs, pairs_with_correct_sides, with_mirror, with_world_up
 from mocax.rigging.posture import STANDING_COSINE, at_rest, body_up, find_up_axis
-from mocax.rotations import planes
-from mocax.rotations.encoding import quat_to_rotmat
+from mocax.rotations import planes, quat_inverse, quat_multiply
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.limbs import leg_and_arm_branches
 from mocax.skeleton.lookups import leg_ankles
@@ -39,8 +39,8 @@ from mocax.skeleton.skeleton import (
 from mocax.skeleton.symmetry import Pairs, check_pairs, sides_of
 from mocax.skeleton.tree import (
     ancestors,
-    depth_first,
     find_joint,
+    path_sums,
 )
 
 if TYPE_CHECKING:
@@ -83,11 +83,12 @@ def infer_rig(
     rig = clip.skeleton
     if up_axis is not None:
         rig = with_world_up(rig, str(parse_axis(up_axis, "up_axis")))
-    if lr_pairs is None:
-        return clip.replace(skeleton=inferred_skeleton(clip, rig))
-    pairs = check_pairs(lr_pairs, rig.num_joints, "lr_pairs", rig.joint_names)
-    rig = _with_pairs(rig, pairs, clip)
-    return clip.replace(skeleton=inferred_skeleton(clip, rig, pairs_are_final=True))
+    if lr_pairs is not None:
+        pairs = check_pairs(lr_pairs, rig.num_joints, "lr_pairs", rig.joint_names)
+        rig = _with_pairs(rig, pairs, clip)
+    rig = inferred_skeleton(clip, rig, pairs_are_final=lr_pairs is not None)
+    # The joints stay the same, so only a track with a row for each foot may cease to fit.
+    return clip.replace(skeleton=rig) if clip.tracks else clip._unchecked_replace(skeleton=rig)
 
 
 def inferred_skeleton(
@@ -103,7 +104,7 @@ def inferred_skeleton(
     up axis for a rig that has no legs and shows none.
     """
     body, turns = _observe(clip, rig, _SAMPLE_FRAMES)
-    mean_pose = None if turns is None else turns.mean(axis=0)
+    mean_pose = None if turns is None else turns.sum(axis=1) / turns.shape[1]
     shape = body or at_rest(rig)
     is_searched = not rig.lr_pairs and not pairs_are_final
     rig = _with_pairs(rig, find_pairs(shape) if is_searched else rig.lr_pairs, clip)
@@ -218,10 +219,13 @@ def _front_paws(body: Body, pairs: Pairs, parts: Sequence[str], feet: Feet, up: 
 def _sample_frames(clip: MotionArrays, max_frames: int) -> MotionArrays:
     """Evenly spaced frames in float64, with no track but the confidence."""
     length = int(clip.length)
-    frames = np.linspace(0, length - 1, min(length, max_frames)).astype(int)
+    count = min(length, max_frames)
+    frames = np.array(
+        [*(int(x * ((length - 1) / (count - 1))) for x in range(count - 1)), length - 1]
+    )
 
     def pick(values: Array) -> np.ndarray:
-        return np.asarray(values)[frames].astype(np.float64)
+        return np.asarray(values)[frames].astype(np.float64, copy=False)
 
     return clip._unchecked_replace(
         **{name: pick(stream) for name, stream in clip.streams.items()},
@@ -234,33 +238,61 @@ def _sample_frames(clip: MotionArrays, max_frames: int) -> MotionArrays:
 def _observe(
     clip: MotionArrays, rig: Skeleton, max_frames: int
 ) -> tuple[Body | None, np.ndarray | None]:
-    """Return a sample's world positions and (F, J, 3, 3) rotations. Each is None if unknown."""
+    """Return a sample's world positions and (J, F, 3, 3) rotations. Each is None if unknown."""
     clip, encoding = _sample_frames(clip, max_frames), resolve.encoding(clip)
     if encoding is None or rig.offsets is None:
         return _observe_keypoints(clip, rig), None
     check_rotations(clip, encoding)
     clip, rest = filled(clip), at_rest(rig)
     assert clip.joint_rot is not None
-    rows = planes.join(quat_to_rotmat(encoding.decode(planes.split(clip.joint_rot))))
-    turns = np.asarray(rows).reshape(clip.frame_count, -1, 3, 3)
-    positions = _world_positions(clip, rest, turns)
+    placements = _placements(clip, rest, np.array(encoding.decode(planes.split(clip.joint_rot))))
+    positions, turns = _world_positions(rest, placements), placements[: rig.num_joints, :, :3, :3]
     if clip.joint_trans is None:
         return rest.posed(positions), turns
     return Body(rest.names, rest.parents, positions), turns
 
 
-def _world_positions(clip: MotionArrays, rest: Body, turns: np.ndarray) -> np.ndarray:
-    """Return (F, V, 3) positions. For a few frames, matrices take far fewer calls than planes."""
-    count = turns.shape[1]
-    placements = np.zeros((clip.frame_count, len(rest.parents), 4, 4))
-    placements[:, :count, :3, :3], placements[..., :3, 3] = turns, rest.offsets
+def _matrix_terms() -> np.ndarray:
+    """Return what each product of two components of a unit quaternion adds to its 4 x 4 matrix."""
+    units, vector_first = np.eye(4), [1, 2, 3, 0]
+    images = quat_multiply(units[:, None, None], units[vector_first])
+    images = np.asarray(quat_multiply(images, quat_inverse(units)[:, None]))[..., vector_first]
+    return (images + images.swapaxes(0, 1)).swapaxes(2, 3).reshape(16, 16) / 2
+
+
+_MATRIX_TERMS = _matrix_terms()
+
+
+def _placements(clip: MotionArrays, rest: Body, quats: np.ndarray) -> np.ndarray:
+    """Return each vertex's (V, F, 4, 4) matrix in its parent's frame, given (4, J, F) rotations.
+
+    For a few frames, matrices take far fewer calls than planes.
+    """
+    assert rest.offsets is not None
+    placements = np.zeros((len(rest.parents), clip.frame_count, 4, 4))
+    joints = placements[: quats.shape[1]]
+    np.matmul((quats[:, None] * quats).reshape(16, -1).T, _MATRIX_TERMS, joints.reshape(-1, 16))
+    placements[..., :3, 3], placements[..., 3, 3] = rest.offsets[:, None], 1
     if clip.joint_trans is not None:
-        placements[:, :count, :3, 3] = clip.joint_trans
-    placements[:, 0, :3, 3], placements[..., 3, 3] = clip.root_pos, 1
-    vertices = list(placements.swapaxes(0, 1))
-    for vertex in depth_first(rest.parents)[1:]:
-        vertices[vertex] = vertices[rest.parents[vertex]] @ vertices[vertex]
-    return np.array(vertices)[..., :3, 3].swapaxes(0, 1)
+        joints[..., :3, 3] = clip.joint_trans.swapaxes(0, 1)
+    placements[0, :, :3, 3] = clip.root_pos
+    return placements
+
+
+def _world_positions(rest: Body, placements: np.ndarray) -> np.ndarray:
+    """Return (F, V, 3) positions. All the vertices at one depth are placed together."""
+    world = placements.copy()
+    for vertices, parents in _levels(rest.parents):
+        world[vertices] = world.take(parents, 0) @ placements.take(vertices, 0)
+    return world[..., :3, 3].swapaxes(0, 1)
+
+
+@functools.lru_cache(maxsize=64)
+def _levels(parents: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """List the vertices at each depth below the root, with their parents."""
+    depths, above = path_sums(parents, np.ones(len(parents), int)), np.array(parents)
+    levels = ((depths == depth).nonzero()[0] for depth in range(1, depths.max() + 1))
+    return [(vertices, above[vertices]) for vertices in levels]
 
 
 def _observe_keypoints(clip: MotionArrays, rig: Skeleton) -> Body | None:

@@ -20,8 +20,11 @@ from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.limbs import Limb, Limbs, find_limbs, leg_and_arm_branches, limb_pair
 from mocax.skeleton.parts import (
     Body,
+    cross,
+    mean,
     mean_cosine,
     named_parts,
+    norm,
     unit,
 )
 from mocax.skeleton.skeleton import (
@@ -72,11 +75,12 @@ def find_pairs(body: Body) -> Pairs:
 def _named_pairs(names: tuple[str, ...], parents: tuple[int, ...]) -> tuple[Pairs, bool]:
     """Return the pairs that the names give, and whether they leave no joints to be matched."""
     body, pairs = Body(names, parents), pairs_by_name(names, parents)
-    paired = {joint for pair in pairs for joint in pair}
-    # A joint on the midline may have one child that continues it.
-    return pairs, all(
-        len({*body.children[joint]} - paired) <= on_midline
-        for joint, on_midline in _top_down(body, dict(pairs), paired)
+    right_of, paired = dict(pairs), {joint for pair in pairs for joint in pair}
+    single = [sum(child not in paired for child in children) for children in body.children]
+    # A new pair takes two children of a joint on the midline, or one child on each side.
+    return pairs, not any(
+        single[joint] > 1 if on_midline else single[joint] and single[right_of[joint]]
+        for joint, on_midline in _top_down(body, right_of, paired)
     )
 
 
@@ -292,17 +296,19 @@ def _forward_clues(
     joints = [(*leg.joints, body.chain(leg.joints[2])[-1]) for leg in legs]
     hips, knees, ankles, tips = body.positions[:, joints].transpose(2, 1, 0, 3)
     bones = unit(np.array([hips - knees, knees - ankles, hips - ankles]))
-    thighs_ahead, shins_ahead, legs_ahead = np.cross(across, bones)
-    bend = (thighs_ahead * bones[1]).sum(axis=-1).mean()
-    leans = (unit(legs_ahead) * trunk).sum(axis=-1).mean(axis=1)
+    thighs_ahead, shins_ahead, legs_ahead = cross(across, bones)
+    bend = mean(np.vecdot(thighs_ahead, bones[1]))
+    leans = np.vecdot(unit(legs_ahead), trunk).sum(axis=1) / len(trunk)
     # A quadruped's level trunk points forward. An upright trunk may lean either way.
-    return [mean_cosine(shins_ahead, tips - ankles), bend, (leans * (np.abs(leans) > 0.7)).mean()]
+    return [mean_cosine(shins_ahead, tips - ankles), bend, mean(leans * (np.abs(leans) > 0.7))]
 
 
 # --- The lateral axis, and the reflection of each joint's frame
 
 _IS_DIAGONAL = np.count_nonzero(np.diagonal(REFLECTIONS, axis1=1, axis2=2), axis=1) == 3
 _IS_OWN_INVERSE = (REFLECTIONS.swapaxes(1, 2) == REFLECTIONS).all(axis=(1, 2))
+# Where in `REFLECTIONS` those are that flip X, Y or Z alone.
+_AXIS_FLIPS = [(axis_reflection(x) == REFLECTIONS).all(axis=(1, 2)).argmax() for x in range(3)]
 
 
 def with_mirror(skeleton: Skeleton, mean_pose: np.ndarray | None = None) -> Skeleton:
@@ -349,25 +355,26 @@ class _BoneFit:
         self.offsets = rest.offsets.copy()
         # IK controls may be placed anywhere, so they say nothing about their parent's frame.
         self.offsets[list(rest.controls)] = 0
-        self.symmetry = find_symmetry(pairs, len(rest.parents), rest.parents)
-        self.reach = path_sums(rest.parents, np.linalg.norm(self.offsets, axis=1)).max()
-        flips = [np.broadcast_to(axis_reflection(x), (len(rest.names), 3, 3)) for x in range(3)]
-        errors = [self.chain_errors(flip) for flip in flips]
-        best = int(np.argmin(np.sum(errors, axis=1)))
+        self.symmetry = _symmetry_of(pairs, len(rest.parents), rest.parents)
+        self.reach = path_sums(rest.parents, norm(self.offsets)).max()
+        gaps = norm(self.offsets[self.symmetry.partner] @ REFLECTIONS - self.offsets)
+        errors = self._summed(gaps[_AXIS_FLIPS])
+        best = errors.sum(axis=1).argmin()
         # The one axis that is best for all joints to flip, and the largest error that it leaves.
-        self.shared, self.shared_error = flips[best], errors[best].max()
+        self.shared = REFLECTIONS[_AXIS_FLIPS[best], None].repeat(len(rest.names), axis=0)
+        self.shared_error = errors[best].max()
         # No choice of reflections leaves less, since here each bone gets its own best one.
-        images = self.offsets[self.symmetry.partner] @ REFLECTIONS
-        self.least_error = self._summed(np.linalg.norm(images - self.offsets, axis=-1).min(0)).max()
+        self.least_error = self._summed(gaps.min(axis=0)).max()
 
     def chain_errors(self, reflections: np.ndarray) -> np.ndarray:
         """Bound each vertex's distance from its mirror image if the bones were left unmirrored."""
         partners = self.offsets[self.symmetry.partner, None]
         mirrored = (partners @ reflections[list(self.parents)])[:, 0]
-        return self._summed(np.linalg.norm(mirrored - self.offsets, axis=1))
+        return self._summed(norm(mirrored - self.offsets))
 
     def _summed(self, errors: np.ndarray) -> np.ndarray:
-        return path_sums(self.parents, np.where(self.symmetry.is_attachment, 0, errors))
+        """The (..., V) errors added up from the root."""
+        return path_sums(self.parents, np.where(self.symmetry.is_attachment, 0, errors).T).T
 
     @functools.cached_property
     def candidates(self) -> dict[int, np.ndarray]:
@@ -384,6 +391,7 @@ class _BoneFit:
         return fits
 
 
+_symmetry_of = functools.lru_cache(maxsize=64)(find_symmetry)
 _fit_of = functools.lru_cache(maxsize=64)(_BoneFit)
 
 
@@ -428,8 +436,8 @@ def _per_joint_reflections(bones: _BoneFit, mean_pose: np.ndarray) -> np.ndarray
 
 def _best_fitting(bones: np.ndarray, partner_bones: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Flag the `allowed` reflections that map `partner_bones` onto `bones` nearly best."""
-    errors = np.linalg.norm(partner_bones @ REFLECTIONS - bones, axis=-1).sum(axis=-1)
-    slack = 0.02 * np.linalg.norm(bones, axis=-1).sum()
+    errors = norm(partner_bones @ REFLECTIONS - bones).sum(axis=-1)
+    slack = 0.02 * norm(bones).sum()
     return allowed & (errors <= 1.5 * errors[allowed].min() + slack)
 
 

@@ -4,6 +4,7 @@ The rest pose is the pose with no joint rotated. `parts` always holds each joint
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,9 +14,11 @@ from mocax.skeleton.axes import AXIS_NAMES, Axis, nearest_axis, parse_axis
 from mocax.skeleton.parts import (
     LIMB_PARTS,
     Body,
+    cross,
     group_parts,
     limb_roots,
     mean_cosine,
+    norm,
     rest_body,
     unit,
 )
@@ -66,15 +69,18 @@ def rest_axes(skeleton: Skeleton) -> tuple[Axis | None, Axis | None]:
 def body_up(body: Body, parts: Sequence[str]) -> np.ndarray:
     """Return the (F, 3) direction that would be up if the body were on its feet."""
     # Limbs point down whether they hang or bear weight, so this also suits sitting and quadrupeds.
-    weights = dict(zip(LIMB_PARTS, (0.5, 0.5, 1, 1), strict=True))
-    limbs = sum(weight * _limb_direction(body, parts, limb) for limb, weight in weights.items())
-    return unit(limbs + _spine_direction(body, parts))
+    spans = [(*_spine_span(body, parts), 1.0)]
+    for limb, weight in zip(LIMB_PARTS, (0.5, 0.5, 1, 1), strict=True):
+        spans += [(body.chain(top)[-1], top, weight) for top in limb_roots(body, parts, limb)]
+    starts, ends, weights = zip(*spans, strict=True)
+    assert body.positions is not None
+    return unit(weights @ (body.positions.take(ends, 1) - body.positions.take(starts, 1)))
 
 
 def body_forward(body: Body, parts: Sequence[str], up: np.ndarray) -> np.ndarray:
     """Return the (F, 3) direction that the hips face, or zero for a body with no legs."""
     left, right = (limb_roots(body, parts, leg) for leg in ("left_leg", "right_leg"))
-    return unit(np.cross(body.right_to_left(left[0], right[0]), up)) if left and right else 0 * up
+    return unit(cross(body.right_to_left(left[0], right[0]), up)) if left and right else 0 * up
 
 
 def leftward_from_pairs(body: Body, pairs: Pairs) -> np.ndarray | None:
@@ -129,8 +135,13 @@ def _limb_direction(body: Body, parts: Sequence[str], limb: str) -> np.ndarray:
 
 def _spine_direction(body: Body, parts: Sequence[str]) -> np.ndarray:
     """Return the (F, 3) vector from the hips to the neck, or to the last joint of the torso."""
-    joints = group_parts(parts)
-    return body.between(hips_of(body, parts), (joints["head"][:1] or joints["torso"])[-1])
+    return body.between(*_spine_span(body, parts))
+
+
+def _spine_span(body: Body, parts: Sequence[str]) -> tuple[int, int]:
+    return hips_of(body, parts), parts.index("head") if "head" in parts else group_parts(parts)[
+        "torso"
+    ][-1]
 
 
 # --- Infer the world's up axis from a clip.
@@ -139,7 +150,8 @@ def _spine_direction(body: Body, parts: Sequence[str]) -> np.ndarray:
 # axes are tested, and one is chosen only if the evidence rules out the rest. Check any change here
 # with `benchmarks/up_axis.py`, which counts the right, undecided and wrong answers.
 
-_AXIS_VECTORS = np.array([parse_axis(name).vector for name in AXIS_NAMES])
+_AXES = [parse_axis(name) for name in AXIS_NAMES]
+_AXIS_VECTORS = np.array([axis.vector for axis in _AXES])
 # A body stands along an axis if it is within 45 degrees of it, and so nearer than to any other.
 STANDING_COSINE = 0.71
 # How much the height of something that rests on a floor may vary. It is about 10 cm.
@@ -193,31 +205,49 @@ class _Stance:
     """How a body stands towards each of the six axes, in each frame. Lengths are in body sizes."""
 
     def __init__(self, body: Body, parts: Sequence[str]) -> None:
+        assert body.positions is not None
         vertices = _contact_vertices(body.parents, tuple(parts))
-        self.points, self.hips = _in_body_sizes(body, vertices, hips_of(body, parts))
-        self.top = body_up(body, parts)
+        self._is_joint = vertices < len(parts)
         # With the vertices first, NumPy finds the lowest of them many times as fast.
-        heights = self.points.swapaxes(0, 1) @ _AXIS_VECTORS.T
-        self.heights, self.along = heights.swapaxes(0, 1), self.top @ _AXIS_VECTORS.T
-        self.lowest, self.hip_heights = heights.min(axis=0), self.hips @ _AXIS_VECTORS.T
+        self._points = body.positions.swapaxes(0, 1)[vertices]
+        least, most = self._points.min(axis=0), self._points.max(axis=0)
+        self._size = _quantiles(norm(most - least), 0.5)[0] or 1
+        self.lowest = _lowest_heights(least, most) / self._size
+        self.hips, self.top = (
+            body.positions[:, hips_of(body, parts)] / self._size,
+            body_up(body, parts),
+        )
+        self.hip_heights, self.along = self.hips @ _AXIS_VECTORS.T, self.top @ _AXIS_VECTORS.T
         self.stands = self.along > STANDING_COSINE
-        # End sites are drawn at any length, so they may go through the floor.
-        lowest_joint = heights[vertices < len(parts)].min(axis=0)
-        # Quantiles keep jumps and bad frames out of each range.
-        levels = np.stack([self.lowest, lowest_joint, self.hip_heights], axis=1)
-        self.lows, self.highs = _quantiles(levels, 0.1, 0.7)
+        (low, self.hips_low), (high, _) = _usual_range(self.lowest, self.hip_heights)
+        self.rests_at_zero = (low > -0.06) & (low < 0.08) & (high < 0.15) & (self.hips_low > 0.025)
 
-    @property
-    def rests_at_zero(self) -> np.ndarray:
-        (low, _, hips_low), high = self.lows, self.highs[0]
-        return (low > -0.06) & (low < 0.08) & (high < 0.15) & (hips_low > 0.025)
+    def points(self) -> np.ndarray:
+        """Return the (F, V, 3) positions of all that can touch a floor."""
+        return self._points.swapaxes(0, 1) / self._size
+
+    def lowest_joint(self) -> np.ndarray:
+        """`lowest` without the end sites, which may be drawn long enough to go through a floor."""
+        joints = self._points[self._is_joint]
+        return _lowest_heights(joints.min(axis=0), joints.max(axis=0)) / self._size
+
+
+def _lowest_heights(least: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Return the (F, 6) lowest height along each axis of a box with these (F, 3) corners."""
+    return np.minimum(least @ _AXIS_VECTORS.T, most @ _AXIS_VECTORS.T)
+
+
+def _usual_range(*heights: np.ndarray) -> list[np.ndarray]:
+    """Return the lows and the highs of several (F, 6) heights, without jumps or bad frames."""
+    return _quantiles(np.array(heights).swapaxes(0, 1), 0.1, 0.7)
 
 
 def _measure_evidence(body: Body, parts: Sequence[str], stance: _Stance) -> _FloorEvidence:
-    points, hips, top = stance.points, stance.hips, stance.top
-    stands, along, hips_low = stance.stands, stance.along, stance.lows[2]
-    ahead, is_steady = body_forward(body, parts, top), stance.highs - stance.lows < _STEADY_RANGE
-    is_down = _is_balanced(points, stance.heights, top) | (stance.hip_heights - stance.lowest < 0.1)
+    points, hips, top = stance.points(), stance.hips, stance.top
+    stands, along, hips_low = stance.stands, stance.along, stance.hips_low
+    lows, highs = _usual_range(stance.lowest, stance.lowest_joint(), stance.hip_heights)
+    ahead, is_steady = body_forward(body, parts, top), highs - lows < _STEADY_RANGE
+    is_down = _is_balanced(points, top) | (stance.hip_heights - stance.lowest < 0.1)
     rests = stands | (is_down & (along > -STANDING_COSINE))
     return _FloorEvidence(
         stands=stands.mean(axis=0) >= 0.5,
@@ -247,14 +277,6 @@ def _contact_vertices(parents: tuple[int, ...], parts: tuple[str, ...]) -> np.nd
     return np.array([v for v, parent in enumerate(parents) if {v, parent} & joints] or [0])
 
 
-def _in_body_sizes(body: Body, vertices: np.ndarray, hips: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions of `vertices` and of the hips, divided by the body's size."""
-    assert body.positions is not None
-    points = body.positions[:, vertices]
-    size = _quantiles(np.linalg.norm(np.ptp(points, axis=1), axis=-1), 0.5)[0] or 1
-    return points / size, body.positions[:, hips] / size
-
-
 def _walks(hips: np.ndarray, ahead: np.ndarray) -> bool:
     progress = (np.diff(hips, axis=0) * (ahead[1:] + ahead[:-1]) / 2).sum()
     # A tracker's jitter adds up too, but gets nowhere.
@@ -269,11 +291,12 @@ def _faces_camera(points: np.ndarray, hips: np.ndarray, ahead: np.ndarray) -> bo
     return bool(is_in_view and is_below and ahead[:, 2].mean() < 0.5)
 
 
-def _is_balanced(points: np.ndarray, heights: np.ndarray, top: np.ndarray) -> np.ndarray:
+def _is_balanced(points: np.ndarray, top: np.ndarray) -> np.ndarray:
     """Flag, for each frame and axis, whether the body could lie on a floor without tipping over.
 
     That is so if, tilted a little towards its head or its feet, it touches down at that end.
     """
+    heights = points @ _AXIS_VECTORS.T
     lengthwise = (points - points.mean(axis=1, keepdims=True)) @ top[..., None]
     head_side, foot_side = (
         np.take_along_axis(side[..., 0], (heights - _BALANCE_SLOPE * side).argmin(axis=1), axis=1)
@@ -295,8 +318,8 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
     """
     stance, rest_up = _Stance(body, parts), _rest_up(rest, tuple(parts))
     # Most clips stand on a floor at zero as their rest pose does, and no other evidence beats that.
-    if (flags := rest_up & _TOOL_AXES & stance.rests_at_zero & stance.stands.any(axis=0)).any():
-        return _flagged(flags)
+    if axes := _flagged(rest_up & _TOOL_AXES & stance.rests_at_zero & stance.stands.any(axis=0)):
+        return axes
     evidence = _measure_evidence(body, parts, stance)
     if rest is None and evidence.faces_camera:
         # Depth is not height. The camera may be tilted, so only standing tells which way Y points.
@@ -316,7 +339,7 @@ def possible_up_axes(body: Body, rest: Body | None, parts: Sequence[str]) -> lis
 
 
 def _flagged(flags: np.ndarray) -> list[Axis]:
-    return [parse_axis(AXIS_NAMES[index]) for index in np.flatnonzero(flags)]
+    return list(itertools.compress(_AXES, flags.tolist()))
 
 
 @functools.lru_cache(maxsize=64)

@@ -107,7 +107,7 @@ def frame_difference(a: Skeleton, b: Skeleton) -> str | None:
         a.offsets is None
         or b.offsets is None
         or a.bone_parents != b.bone_parents
-        or is_traced(a, b)
+        or is_traced(a.offsets, a.end_site_offsets, b.offsets, b.end_site_offsets)
     ):
         return None
     bones = np.array([a.bone_offsets, b.bone_offsets], np.float64)

@@ -362,7 +362,8 @@ def _candidates(
             else [-2 * bool(re.search(x, word)) for x in _WORDS[kind]]
         )
     costs[[*ankles], :2] = np.inf
-    paths = {x: [y for y in path_down(parents, branch[0], x) if y in branch] for x in branch}
+    members = {*branch}
+    paths = {x: [y for y in path_down(parents, branch[0], x) if y in members] for x in branch}
     rows = [(*above, last) for last in branch for above in itertools.combinations(paths[last], 2)]
     triples = np.array(rows, int).reshape(-1, 3)
     return triples, costs[triples, np.arange(3)].sum(axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mocax.base.checks import POSITIVE, check_choice, check_scalar
 from mocax.skeleton.limbs import KINDS, limb_above, limb_pair
-from mocax.skeleton.parts import limb_roots, rest_body
+from mocax.skeleton.parts import limb_roots, norm, rest_body
 from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of, parts_of
 from mocax.skeleton.tree import ancestors, path_down
 
@@ -121,11 +121,12 @@ def metres_in(unit: str | float, keyword: str) -> float:
 
 def body_size(rig: Skeleton) -> float:
     """The length of all bones together."""
-    return float(np.linalg.norm(rig.bone_offsets[1:], axis=-1).sum())
+    return float(norm(np.asarray(rig.bone_offsets)[1:]).sum())
 
 
 def human_unit(rig: Skeleton) -> float | None:
     """The metres in the usual unit that gives two legs a human length, or None if none does."""
-    legs, bones = leg_joints(rig) if count_feet(rig) == 2 else [[]], np.asarray(rig.bone_offsets)
-    leg = np.mean([np.linalg.norm(bones[joints], axis=-1).sum() for joints in legs])
+    lengths = norm(np.asarray(rig.bone_offsets)).tolist()
+    legs = leg_joints(rig) if count_feet(rig) == 2 else []
+    leg = sum(lengths[joint] for joints in legs for joint in joints) / 2
     return next((UNITS[unit] for unit, (low, high) in HUMAN_LEGS.items() if low < leg < high), None)

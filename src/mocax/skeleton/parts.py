@@ -3,13 +3,13 @@
 A foot is its ankle and, if the rig has one, its toe.
 """
 
-import copy
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from mocax.skeleton.tree import (
     path_sums,
     subtree_sizes,
 )
+
+# The axis after and the axis before each of X, Y and Z.
+_NEXT, _PREVIOUS = np.array([[1, 2, 0], [2, 0, 1]])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,15 +47,17 @@ class Body:
 
     def posed(self, positions: np.ndarray) -> "Body":
         """The body with its bones in other poses. It shares what was measured of the bones."""
-        body = Body(self.names, self.parents, positions, self.offsets)
         shared = ("joint_parents", "children", "lengths", "depths", "reach", "_chains")
-        vars(body).update({name: getattr(self, name) for name in shared})
-        return body
+        return self._with(positions=positions, **{name: getattr(self, name) for name in shared})
 
     def with_ankles(self, ankles: Iterable[int]) -> "Body":
         """The body with those of `ankles` that it has, since it may lack the rig's end sites."""
-        body = copy.copy(self)
-        vars(body)["ankles"] = tuple(x for x in ankles if x < len(self.parents))
+        return self._with(ankles=tuple(x for x in ankles if x < len(self.parents)))
+
+    def _with(self, **changes: Any) -> "Body":
+        """A copy that keeps its measurements, unlike one by `dataclasses.replace`."""
+        body = object.__new__(Body)
+        vars(body).update(vars(self), **changes)
         return body
 
     @cached_property
@@ -78,7 +83,7 @@ class Body:
         if self.positions is None:
             return np.minimum(np.arange(len(self.parents)), 1.0)
         above = self.positions[:, np.maximum(self.parents, 0)]
-        return np.linalg.norm(self.positions - above, axis=-1).mean(axis=0)
+        return norm(self.positions - above).sum(axis=0) / len(above)
 
     @cached_property
     def depths(self) -> np.ndarray:
@@ -88,11 +93,11 @@ class Body:
     @cached_property
     def reach(self) -> np.ndarray:
         """The length of the longest path from each vertex's parent, through it, down to a tip."""
-        reach = self.lengths.copy()
+        lengths, reach = self.lengths.tolist(), self.lengths.tolist()
         for vertex in reversed(depth_first(self.parents)[1:]):
             parent = self.parents[vertex]
-            reach[parent] = max(reach[parent], self.lengths[parent] + reach[vertex])
-        return reach
+            reach[parent] = max(reach[parent], lengths[parent] + reach[vertex])
+        return np.array(reach)
 
     def child_joints(self, joint: int) -> list[int]:
         """Return the children of `joint` that are not end sites."""
@@ -118,7 +123,7 @@ class Body:
 
     def distance(self, start: int, end: int) -> float:
         """Return the mean distance in a straight line between two vertices."""
-        return float(np.linalg.norm(self.between(start, end), axis=-1).mean())
+        return mean(norm(self.between(start, end)))
 
     def length_along(self, top: int, bottom: int) -> float:
         """Return the distance along the bones from `top` down to `bottom`."""
@@ -131,7 +136,7 @@ class Body:
         they never do.
         """
         gaps = (self.between(b, a) for a, b in zip(*map(self.chain, (left, right)), strict=False))
-        parted = (gap for gap in gaps if np.linalg.norm(gap[0]) > 0.02 * self.reach[left])
+        parted = (gap for gap in gaps if math.hypot(*gap[0].tolist()) > 0.02 * self.reach[left])
         return next(parted, self.between(left, left))
 
 
@@ -149,15 +154,31 @@ def rest_body(names: tuple[str, ...], parents: tuple[int, ...], bones: bytes | N
     return Body(names, parents, positions, offsets)
 
 
+def norm(vectors: np.ndarray) -> np.ndarray:
+    """`np.linalg.norm` along the last axis, without its checks, which outweigh a rig's numbers."""
+    return np.sqrt(np.add.reduce(vectors * vectors, -1))
+
+
+def mean(values: np.ndarray) -> float:
+    """`np.mean` of all the values, likewise."""
+    return float(np.add.reduce(values, None)) / values.size
+
+
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`np.cross` along the last axis, likewise."""
+    return a[..., _NEXT] * b[..., _PREVIOUS] - a[..., _PREVIOUS] * b[..., _NEXT]
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale `vectors` to unit length. Zero vectors stay zero."""
-    length = np.sqrt((vectors * vectors).sum(axis=-1, keepdims=True))
+    length = norm(vectors)[..., None]
     return vectors / np.where(length > 0, length, 1)
 
 
 def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
     """Return the cosine between two (F, 3) directions, averaged over the frames."""
-    return float((unit(a) * unit(b)).sum(axis=-1).mean())
+    lengths = np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
+    return mean(np.vecdot(a, b) / (lengths + (lengths == 0)))
 
 
 # --- Body parts and feet

@@ -206,7 +206,7 @@ class Skeleton(FrozenPytree):
     @property
     def bone_parents(self) -> tuple[int, ...]:
         """The parent joint of each of the N bones. The joints come first, then the end sites."""
-        return self.parents + tuple(site.joint for site in self.end_sites)
+        return self.parents + tuple([site.joint for site in self.end_sites])
 
     @property
     def bone_offsets(self) -> Array:
@@ -216,7 +216,7 @@ class Skeleton(FrozenPytree):
                 "this skeleton has no bones; pass offsets= where you build it, "
                 "or body_models= where you read SMPL files, or give it some with replace(offsets=)"
             )
-        parts = [self.offsets, self.end_site_offsets.astype(self.offsets.dtype)]
+        parts = self.offsets, self.end_site_offsets.astype(self.offsets.dtype)
         return namespace(parts).concatenate(parts, axis=-2)
 
     @property
@@ -474,7 +474,12 @@ def node_names(skeleton: Skeleton) -> list[str]:
 
 def bone_pairs(skeleton: Skeleton, joint_pairs: Pairs) -> Pairs:
     """Add to `joint_pairs` their end sites, as bone indices, if both sides have equally many."""
-    tips = _end_site_bones(skeleton)
+    return _bone_pairs(skeleton.num_joints, skeleton.end_sites, joint_pairs)
+
+
+@functools.lru_cache(maxsize=64)
+def _bone_pairs(num_joints: int, end_sites: tuple[EndSite, ...], joint_pairs: Pairs) -> Pairs:
+    tips = _end_site_bones(num_joints, end_sites)
     matched = [(tips[a], tips[b]) for a, b in joint_pairs if len(tips[a]) == len(tips[b])]
     return joint_pairs + tuple(pair for sides in matched for pair in zip(*sides, strict=True))
 
@@ -486,7 +491,7 @@ def pairs_of_nodes(skeleton: Skeleton, joint_pairs: Pairs) -> Pairs:
 
 def mismatched_pairs(skeleton: Skeleton, joint_pairs: Pairs) -> Pairs:
     """Return the joint pairs whose sides have different numbers of end sites."""
-    tips = _end_site_bones(skeleton)
+    tips = _end_site_bones(skeleton.num_joints, skeleton.end_sites)
     return tuple((a, b) for a, b in joint_pairs if len(tips[a]) != len(tips[b]))
 
 
@@ -496,9 +501,9 @@ def in_node_space(skeleton: Skeleton, pairs: Pairs) -> Pairs:
     return tuple((nodes[a], nodes[b]) for a, b in pairs)
 
 
-def _end_site_bones(skeleton: Skeleton) -> list[list[int]]:
+def _end_site_bones(num_joints: int, end_sites: Sequence[EndSite]) -> list[list[int]]:
     """List the bone indices of each joint's end sites."""
-    tips: list[list[int]] = [[] for _ in skeleton.parents]
-    for bone, site in enumerate(skeleton.end_sites, start=skeleton.num_joints):
+    tips: list[list[int]] = [[] for _ in range(num_joints)]
+    for bone, site in enumerate(end_sites, start=num_joints):
         tips[site.joint].append(bone)
     return tips

@@ -7,6 +7,7 @@ With m(j) the partner of joint j, p(j) its parent and S[j] its reflection,
 is an exact mirror image for any S.
 """
 
+import functools
 import itertools
 import operator
 from collections import Counter
@@ -111,12 +112,19 @@ def mirror_obstacle(
 
 def axis_reflection(dim: int) -> np.ndarray:
     """Return the matrix that flips the axis `dim` alone."""
-    return np.diag(np.where(np.arange(3) == dim, -1.0, 1.0))
+    matrix = np.eye(3)
+    matrix[dim, dim] = -1
+    return matrix
 
 
 def format_reflection(reflection: np.ndarray) -> str:
     """Name a reflection by where the x, y and z axes go: "-x+y+z" flips x alone."""
-    return "".join(str(nearest_axis(column)) for column in reflection.T)
+    return _format_columns(*map(tuple, reflection.T.tolist()))
+
+
+@functools.lru_cache(maxsize=64)
+def _format_columns(*columns: tuple[float, ...]) -> str:
+    return "".join(str(nearest_axis(np.array(column))) for column in columns)
 
 
 _BY_NAME = {format_reflection(reflection): reflection for reflection in REFLECTIONS}

@@ -64,10 +64,13 @@ def subtree_sizes(parents: Sequence[int]) -> list[int]:
 
 def path_sums(parents: Sequence[int], values: np.ndarray) -> np.ndarray:
     """Sum `values` along the path from the root to each vertex, leaving out the root's own."""
-    sums = np.zeros_like(values)
-    for vertex in depth_first(parents)[1:]:
-        sums[vertex] = sums[parents[vertex]] + values[vertex]
-    return sums
+    # Python adds a rig's few numbers several times as fast as NumPy adds their rows.
+    columns, order = values.reshape(len(values), -1).T.tolist(), depth_first(parents)[1:]
+    for sums in columns:
+        sums[0] = 0
+        for vertex in order:
+            sums[vertex] += sums[parents[vertex]]
+    return np.array(columns, values.dtype).T.reshape(values.shape)
 
 
 def check_tree(parents: Sequence[int]) -> None:

@@ -31,7 +31,7 @@ from mocax.motion.convert import convert_arrays
 from mocax.motion.scene import Scene
 from mocax.retargeting.keypoints import convert, keypoint_rig
 from mocax.retargeting.retargeter import with_smpl_bones
-from mocax.rigging.infer import upright_axis
+from mocax.rigging.infer import observed_body, upright_axis
 from mocax.skeleton.lookups import (
     body_size,
     count_feet,
@@ -305,9 +305,10 @@ def _calibration_frames(clip: MotionArrays) -> int:
     # Few takes start abruptly, and the stored values show that much sooner than kinematics would.
     if clip.frame_count < 4 or not any(map(_starts_abruptly, clip.streams.values())):
         return 0
-    length = min(clip.frame_count, _OPENING_FRAMES)
-    opening = with_smpl_bones(clip.map_frames(lambda x: x[:length], length=length))
-    steps, is_jump = find_jumps(np.asarray(forward_kinematics(opening)))
+    opening = with_smpl_bones(clip.replace(length=min(clip.frame_count, _OPENING_FRAMES)))
+    body = observed_body(opening, _OPENING_FRAMES)
+    assert body is not None and body.positions is not None
+    steps, is_jump = find_jumps(body.positions[:, : len(body.names)])
     count = int(is_jump.argmin())
     # Some converters blend from that pose over a few frames. An animator's quick start is slower.
     return count if count == 1 or steps[0] * (clip.fps or 0) > _IMPOSSIBLE_SPEED else 0
