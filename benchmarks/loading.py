@@ -4,6 +4,7 @@
 
 FOLDER holds the real files of the tests. Without it, only generated files are timed. Every round
 starts with mocax's caches empty, as a new process does, and everything runs in this one process.
+Memory is the peak that `tracemalloc` sees during one `load`, which includes NumPy's arrays.
 To time another format, add a `Row` to `real_rows` or `generated_rows`, with its peers.
 """
 
@@ -12,6 +13,7 @@ import gc
 import importlib.util
 import itertools
 import tempfile
+import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -26,6 +28,7 @@ import mocax
 
 Job = Callable[[], Any]
 GENERATED_FILES = 12
+LARGE_FILE_FRAMES = 20_000
 
 
 class Row(NamedTuple):
@@ -46,6 +49,7 @@ def main(
         scratch = Path(name)
         rows = [*(real_rows(folder, scratch) if folder else ()), *generated_rows(scratch)]
         report(rows, rounds)
+        report_memory(large_files(folder, scratch))
 
 
 def report(rows: Sequence[Row], rounds: int) -> None:
@@ -63,6 +67,41 @@ def report(rows: Sequence[Row], rounds: int) -> None:
         seconds = median_seconds(jobs, rounds)
         cells = (f"{1000 * seconds[x]:,.0f}" if x in seconds else "" for x in columns)
         print(f"| {row.title} | {' | '.join(cells)} |", flush=True)
+
+
+def report_memory(files: Mapping[str, Path]) -> None:
+    print("\n| Peak memory over the file's size | MiB | mocax | pybvh |\n|---|---|---|---|")
+    for title, path in files.items():
+        size, readers = (
+            path.stat().st_size,
+            (mocax.load, lambda x: pybvh.read_bvh_file(x).to_quat()),
+        )
+        cells = (f"{peak_bytes(functools.partial(read, path)) / size:.1f}" for read in readers)
+        print(f"| {title} | {size / 2**20:.0f} | {' | '.join(cells)} |", flush=True)
+
+
+def peak_bytes(job: Job) -> int:
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def large_files(folder: Path | None, scratch: Path) -> dict[str, Path]:
+    """A generated walk, and real files with their rows repeated, since spellings differ in size."""
+    files = {"Generated": scratch / "long.bvh"}
+    mocax.save(mocax.samples.walk(LARGE_FILE_FRAMES), files["Generated"])
+    for name in ("actions", "bvh") if folder else ():
+        source = max(
+            filter(pybvh_reads, files_in(folder / name, ".bvh")), key=lambda x: x.stat().st_size
+        )
+        lines, start = source.read_bytes().strip().splitlines(), header_lines(source)
+        rows = list(itertools.islice(itertools.cycle(lines[start:]), LARGE_FILE_FRAMES))
+        lines[start - 2] = b"Frames: %d" % len(rows)
+        files[f"The largest of `{name}`, repeated"] = path = scratch / f"long-{name}.bvh"
+        path.write_bytes(b"\n".join(lines[:start] + rows))
+    return files
 
 
 def mocax_caches() -> list[Any]:

@@ -1,6 +1,7 @@
 """Reading BVH text, on generated files."""
 
 import re
+import tracemalloc
 
 import jax
 import numpy as np
@@ -109,6 +110,32 @@ def test_any_spelling_and_spacing_of_numbers(read, row):
 def test_what_only_json_takes_for_numbers_is_refused(read, start):
     with pytest.raises(ValueError, match=r"line 20: .* is not a finite number"):
         read(CLEAN.replace("2 5 0 90", f"{start} 0 90"))
+
+
+def test_rows_are_parsed_in_blocks_that_keep_their_order_and_line_numbers(read, monkeypatch):
+    monkeypatch.setattr("mocax.io.bvh._BLOCK_NUMBERS", 25)
+    rows = [f"{frame}{'.' * (frame == 4)} 5 0 0 0 0 0 0 0" for frame in range(10)]
+    text = with_motion(CLEAN.replace("Frames: 2", "Frames: 10"), *rows[:2], "\u3000", *rows[2:])
+    assert read(text).root_pos[:, 0].tolist() == list(range(10))
+    with pytest.raises(ValueError, match="line 27: 8 values, but there are 9"):
+        read(text.replace("7 5 0", "7 5").replace("8 5 0", "8 5 0 0"))
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("has_still_root", [False, True])
+def test_loading_takes_at_most_five_times_the_files_size(tmp_path, line_end, has_still_root):
+    joints = "".join(f"JOINT 骨{i} {{ OFFSET 0 1 0 {SIX} " for i in range(20)) + "} " * 20
+    rows = np.random.default_rng(0).uniform(-90, 90, (3000, 126))
+    rows[:, :6] *= not has_still_root
+    lines = [f"HIERARCHY ROOT Root {{ OFFSET 0 0 0 {SIX} {joints} }}", "MOTION", "Frames: 3000"]
+    header, path = line_end.join([*lines, "Frame Time: 0.1"]), tmp_path / "long.bvh"
+    np.savetxt(path, rows, "%.6f", newline=line_end, header=header, comments="", encoding="utf-8")
+    tracemalloc.start()
+    clip = mocax.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert clip.skeleton.num_joints == 21 - has_still_root
+    assert peak < 5 * path.stat().st_size
 
 
 def test_a_given_rate_replaces_the_stated_one_and_keeps_the_frames(read):

@@ -1,13 +1,15 @@
 """Reading and writing BVH."""
 
+import codecs
 import contextlib
-import dataclasses
 import functools
 import io
+import itertools
 import math
 import re
+import struct
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -24,21 +26,25 @@ from mocax.skeleton.tree import depth_first
 
 
 def read_bvh(path: Path, request: Request) -> Recording:
-    text = _parse(_decoded(request.bytes_of(path)))
+    text = _parse(request.bytes_of(path))
     if len(text.rows) > text.declared_frames:
         message = f"{path} declares {text.declared_frames} frames; read all {len(text.rows)} rows"
         warnings.warn(message, stacklevel=5)
-    layout = _layout(_without_anchors(text))
+    nodes, offsets = _without_anchors(text)
+    layout = _layout(nodes)
     _refuse_scaling(text.rows, layout)
-    root_pos, translations = _translations(text.rows, layout)
+    skeleton = _with_bones(layout, offsets)
+    root_pos, translations = _translations(text.rows, layout, np.asarray(skeleton.offsets))
+    angles = _values(text.rows, layout.rotation_columns)
+    # The product that `np.radians` gives, in a fraction of its time.
+    angles *= np.pi / 180
     clip = MotionArrays(
         root_pos=root_pos,
-        # The product that `np.radians` gives, in a fraction of its time.
-        joint_rot=_values(text.rows, layout.rotation_columns) * (np.pi / 180),
+        joint_rot=angles,
         joint_trans=translations,
-        skeleton=layout.skeleton,
+        skeleton=skeleton,
         representation="euler",
-        fps=_frame_rate(text.frame_time),
+        fps=frame_rate(text.frame_time),
     )
     return Recording(clip, layout.has_world_root)
 
@@ -46,175 +52,186 @@ def read_bvh(path: Path, request: Request) -> Recording:
 def starts_as_bvh(path: Path) -> bool:
     """Whether a file is BVH text, going by its first MiB, which leaves room for any title."""
     with path.open("rb") as file:
-        return _has_hierarchy(_decoded(file.read(2**20)))
-
-
-def _decoded(data: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "backslashreplace").read()
+        return _HIERARCHY.search(_decoded(_normalised(file.read(2**20)))) is not None
 
 
 # --- Parsing BVH text into what it literally says. Errors name the line and the cause.
 
-_TOKEN = re.compile(r"[{}]|[^\s{}]+")
-_CHANNEL = re.compile("[xyz](position|rotation|scale)")
-_COMMA_IN_FRAME_TIME = re.compile(r"Time\s*:\s*0,\d", re.IGNORECASE)
-_SPACES_TO_COMMAS = bytes.maketrans(b" \t", b",,")
+_CHANNELS = {axis + kind for axis in "xyz" for kind in ("position", "rotation", "scale")}
+_COMMA_IN_FRAME_TIME = re.compile(rb"Time\s*:\s*0,\d", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(rb"(?<=\d),(?=\d)")
 _HIERARCHY = re.compile(r"^[^\S\n]*HIERARCHY\b", re.IGNORECASE | re.MULTILINE)
-_MOTION_LINE = re.compile(r"\n[ \t]*+MOTION[ \t]*\n", re.IGNORECASE)
+_END_OF_HEADER = re.compile(rb"MOTION\s*?\n(?=\s*Frames)")
 # A header with a thousand joints is shorter. A longer one is not kept in memory.
 _LONGEST_REMEMBERED = 2**18
+# This many numbers are parsed at a time, so that their copies stay in the processor's cache.
+_BLOCK_NUMBERS = 2**14
+
+# A line that is not blank, after its number.
+_Line = tuple[int, bytes]
 
 
-@dataclasses.dataclass(eq=False)
-class _Node:
-    """A joint, or with no `name` an end site. `channels` maps names like "xrotation" to columns.
+class _Node(NamedTuple):
+    """A joint, or with no `name` an end site. All the actors of one rig have equal nodes.
 
-    Files with the same header share their nodes, so none may change once it is parsed.
+    Attributes:
+        channels: Names like "xrotation", for the columns from `first_column` on.
+        adds_to_offset: Whether the position channels are known to add to the offset.
     """
 
     name: str | None
     parent: int
-    offset: list[float] | None = None
-    channels: dict[str, int] = dataclasses.field(default_factory=dict)
-    # Whether the position channels are known to add to `offset`.
+    channels: tuple[str, ...] = ()
+    first_column: int = 0
     adds_to_offset: bool = False
+
+    def columns(self, kind: str = "") -> dict[str, int]:
+        """The column of each channel whose name ends in `kind`."""
+        numbered = enumerate(self.channels, self.first_column)
+        return {name: column for column, name in numbered if name.endswith(kind)}
+
+
+class _Header(NamedTuple):
+    """The nodes in file order, with their (N, 3) offsets. Each ROOT has the parent -1."""
+
+    nodes: tuple[_Node, ...]
+    offsets: np.ndarray
+    num_columns: int
+    last_line: int
 
 
 class _BvhText(NamedTuple):
-    nodes: tuple[_Node, ...]
+    header: _Header
     declared_frames: int
     frame_time: float
     rows: np.ndarray
 
 
-class _Tokens:
-    """The words and braces of the header, wherever its lines happen to break."""
+class _HeaderParser:
+    """Reads the words and braces of the header, wherever its lines happen to break."""
 
-    def __init__(self, lines: Sequence[str], start: int) -> None:
-        self.line = start
-        self._words = self._scan(lines, start)
+    def __init__(self, text: str) -> None:
+        if (start := _HIERARCHY.search(text)) is None:
+            raise LineError(1, "no HIERARCHY was found, so this is not BVH text in UTF-8")
+        self._line = text.count("\n", 0, start.start())
+        self._words = self._scan(text[start.start() :])
+        self._nodes: list[_Node] = []
+        self._offsets: dict[int, list[float]] = {}
+        self._num_columns = 0
 
-    def _scan(self, lines: Sequence[str], start: int) -> Iterator[str]:
-        for index in range(start, len(lines)):
-            self.line = index + 1
-            yield from _TOKEN.findall(lines[index])
+    def header(self) -> _Header:
+        """Every tree up to MOTION."""
+        self._expect("HIERARCHY")
+        keyword = self._expect("ROOT")
+        while keyword == "ROOT":
+            self._tree()
+            keyword = self._expect("MOTION", "ROOT")
+        offsets = np.array([self._offsets[node] for node in range(len(self._nodes))])
+        return _Header(tuple(self._nodes), offsets, self._num_columns, self._line)
 
-    def fail(self, cause: str) -> LineError:
-        return LineError(self.line, cause)
+    def _scan(self, text: str) -> Iterator[str]:
+        for line in text.replace("{", " { ").replace("}", " } ").split("\n"):
+            self._line += 1
+            yield from line.split()
+        raise self._error("the file is cut off before its motion")
 
-    def take(self) -> str:
-        word = next(self._words, None)
-        if word is None:
-            raise self.fail("the file is cut off before its motion")
-        return word
+    def _error(self, cause: str) -> LineError:
+        return LineError(self._line, cause)
 
-    def expect(self, *keywords: str) -> str:
-        word = self.take()
-        if word.upper() not in keywords:
-            raise self.fail(f"expected {' or '.join(keywords)}, found {word[:40]!r}")
+    def _expect(self, *keywords: str) -> str:
+        if (word := next(self._words)).upper() not in keywords:
+            raise self._error(f"expected {' or '.join(keywords)}, found {word[:40]!r}")
         return word.upper()
 
-    def number(self) -> float:
-        word = self.take()
-        return _number(word, self.line)
+    def _tree(self) -> None:
+        current = self._open(-1, is_joint=True)
+        while current >= 0:
+            node, word = self._nodes[current], next(self._words)
+            keyword, is_joint = word.upper(), node.name is not None
+            if keyword == "OFFSET" and current not in self._offsets:
+                words = itertools.islice(self._words, 3)
+                self._offsets[current] = [_number(x, self._line) for x in words]
+            elif keyword == "CHANNELS" and is_joint and not node.channels:
+                channels = self._channels()
+                self._nodes[current] = _Node(node.name, node.parent, channels, self._num_columns)
+                self._num_columns += len(channels)
+            elif keyword in ("JOINT", "END") and is_joint:
+                current = self._open(current, is_joint=keyword == "JOINT")
+            elif keyword == "}" and current in self._offsets:
+                current = node.parent
+            else:
+                cause = "no OFFSET" if keyword == "}" else f"an unexpected {word[:40]!r}"
+                raise self._error(f"{node.name or 'an end site'} has {cause}")
 
-    def name(self) -> str:
-        """The words on this line, up to the opening brace."""
-        line, words = self.line, []
-        while (word := self.take()) != "{":
-            if self.line != line:
-                raise self.fail(f"expected {{, found {word[:40]!r}")
+    def _open(self, parent: int, *, is_joint: bool) -> int:
+        """Add a node, whose name is the words on this line up to the opening brace."""
+        if len(self._nodes) == MAX_NODES:
+            raise self._error(f"more than the limit of {MAX_NODES} joints and end sites")
+        line, words = self._line, []
+        while (word := next(self._words)) != "{":
+            if self._line != line:
+                raise self._error(f"expected {{, found {word[:40]!r}")
             words.append(word)
-        return " ".join(words)
+        self._nodes.append(_Node(" ".join(words) if is_joint else None, parent))
+        return len(self._nodes) - 1
+
+    def _channels(self) -> tuple[str, ...]:
+        count = _number(next(self._words), self._line)
+        if count not in range(10):
+            raise self._error(f"a joint has 0 to 9 channels, not {count:g}")
+        channels: list[str] = []
+        for word in itertools.islice(self._words, int(count)):
+            if (channel := word.lower()) not in _CHANNELS or channel in channels:
+                raise self._error(f"the channel {word[:40]!r} is unknown or repeated")
+            channels.append(channel)
+        return tuple(channels)
 
 
-def _has_hierarchy(text: str) -> bool:
-    return _HIERARCHY.search(text) is not None
-
-
-def _parse(text: str) -> _BvhText:
-    """The nodes in file order. Each ROOT has the parent -1."""
-    if "," in text and _COMMA_IN_FRAME_TIME.search(text):
-        # An exporter followed its user's locale, and 0,0333 can only be a decimal.
-        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
-    # DOS tools end a file with Ctrl-Z, and some writers pad it with zeros.
-    text = text.rstrip("\x1a\0")
-    if (start := _HIERARCHY.search(text)) is None:
-        raise LineError(1, "no HIERARCHY was found, so this is not BVH text in UTF-8")
-    motion = _MOTION_LINE.search(text, start.end(), _LONGEST_REMEMBERED)
-    read_header, header = (_remembered_header, text[: motion.end()]) if motion else (_header, text)
-    nodes, num_columns, last_line = read_header(header, text.count("\n", 0, start.start()))
-    lines = text.split("\n")
-    body = [(n, x) for n, x in enumerate(lines[last_line:], last_line + 1) if x.strip()]
-    frames = _setting(body, 0, "Frames", len(lines))
-    frame_time = _setting(body, 1, "Frame Time", len(lines))
+def _parse(data: bytes) -> _BvhText:
+    data = _normalised(data)
+    end = _END_OF_HEADER.search(data, 0, _LONGEST_REMEMBERED)
+    header = _remembered_header(data[: end.end()]) if end else _header(data)
+    lines = itertools.islice(map(bytes.strip, io.BytesIO(data)), header.last_line, None)
+    body = [
+        (number, line)
+        for number, line in enumerate(lines, header.last_line + 1)
+        if line and (line.isascii() or _decoded(line).strip())
+    ]
+    frames, frame_time = _setting(body, 0, "Frames", data), _setting(body, 1, "Frame Time", data)
     if len(body) - 2 < frames:
         cause = f"the file is cut off after {len(body) - 2} of its {frames:.0f} frames"
         raise LineError(body[-1][0], cause)
-    return _BvhText(nodes, int(frames), frame_time, _rows(body[2:], num_columns))
+    return _BvhText(header, int(frames), frame_time, _rows(body[2:], header.num_columns))
 
 
-def _header(text: str, first_line: int) -> tuple[tuple[_Node, ...], int, int]:
-    """Every tree up to MOTION, the number of channels, and the line that MOTION is on."""
-    tokens = _Tokens(text.split("\n"), first_line)
-    tokens.expect("HIERARCHY")
-    nodes: list[_Node] = []
-    num_columns, keyword = 0, tokens.expect("ROOT")
-    while keyword == "ROOT":
-        num_columns = _tree(tokens, nodes, num_columns)
-        keyword = tokens.expect("MOTION", "ROOT")
-    return tuple(nodes), num_columns, tokens.line
+def _normalised(data: bytes) -> bytes:
+    """The text with plain line ends and decimal points. Its rows are never decoded as a whole."""
+    # DOS tools end a file with Ctrl-Z, and some writers pad it with zeros.
+    data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a\0")
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"," in data and _COMMA_IN_FRAME_TIME.search(data):
+        # An exporter followed its user's locale, and 0,0333 can only be a decimal.
+        data = b"".join(_DECIMAL_COMMA.sub(b".", line) for line in io.BytesIO(data))
+    return data
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode("utf-8", "backslashreplace")
+
+
+def _header(data: bytes) -> _Header:
+    return _HeaderParser(_decoded(data)).header()
 
 
 # All of an actor's files have the same header.
 _remembered_header = functools.lru_cache(maxsize=64)(_header)
 
 
-def _tree(tokens: _Tokens, nodes: list[_Node], num_columns: int) -> int:
-    current = _open(tokens, nodes, -1, is_joint=True)
-    while current >= 0:
-        node, word = nodes[current], tokens.take()
-        keyword, is_joint = word.upper(), node.name is not None
-        if keyword == "OFFSET" and node.offset is None:
-            node.offset = [tokens.number() for _ in range(3)]
-        elif keyword == "CHANNELS" and is_joint and not node.channels:
-            node.channels = _channels(tokens, num_columns)
-            num_columns += len(node.channels)
-        elif keyword in ("JOINT", "END") and is_joint:
-            current = _open(tokens, nodes, current, is_joint=keyword == "JOINT")
-        elif keyword == "}" and node.offset is not None:
-            current = node.parent
-        else:
-            cause = "no OFFSET" if keyword == "}" else f"an unexpected {word[:40]!r}"
-            raise tokens.fail(f"{node.name or 'an end site'} has {cause}")
-    return num_columns
-
-
-def _open(tokens: _Tokens, nodes: list[_Node], parent: int, *, is_joint: bool) -> int:
-    if len(nodes) == MAX_NODES:
-        raise tokens.fail(f"more than the limit of {MAX_NODES} joints and end sites")
-    name = tokens.name()
-    nodes.append(_Node(name if is_joint else None, parent))
-    return len(nodes) - 1
-
-
-def _channels(tokens: _Tokens, first_column: int) -> dict[str, int]:
-    count = tokens.number()
-    if count not in range(10):
-        raise tokens.fail(f"a joint has 0 to 9 channels, not {count:g}")
-    channels: dict[str, int] = {}
-    for column in range(first_column, first_column + int(count)):
-        word = tokens.take()
-        if not _CHANNEL.fullmatch(word.lower()) or word.lower() in channels:
-            raise tokens.fail(f"the channel {word[:40]!r} is unknown or repeated")
-        channels[word.lower()] = column
-    return channels
-
-
-def _setting(body: Sequence[tuple[int, str]], index: int, label: str, last_line: int) -> float:
+def _setting(body: Sequence[_Line], index: int, label: str, data: bytes) -> float:
     if index >= len(body):
-        raise LineError(last_line, f"the file is cut off before '{label}:'")
-    line, text = body[index]
+        raise LineError(data.count(b"\n") + 1, f"the file is cut off before '{label}:'")
+    line, text = body[index][0], _decoded(body[index][1])
     name, _, value = text.partition(":")
     if name.lower().split() != label.lower().split():
         raise LineError(line, f"expected '{label}:', found {text.strip()[:40]!r}")
@@ -224,24 +241,35 @@ def _setting(body: Sequence[tuple[int, str]], index: int, label: str, last_line:
     return number
 
 
-def _rows(body: Sequence[tuple[int, str]], num_columns: int) -> np.ndarray:
-    with contextlib.suppress(ValueError):
-        rows = _table(text for _, text in body)
-        if rows.shape[1] == num_columns and np.abs(rows).max() < LARGEST:
-            return rows
+def _rows(body: Sequence[_Line], num_columns: int) -> np.ndarray:
+    # It grows with the rows that prove whole, since a damaged header may promise any size.
+    numbers, step = bytearray(), _BLOCK_NUMBERS // (num_columns + 1) + 1
+    for start in range(0, len(body), step):
+        numbers += _block(body[start : start + step], num_columns).data
+    return np.frombuffer(numbers).reshape(len(body), num_columns)
+
+
+def _block(lines: Sequence[_Line], num_columns: int) -> np.ndarray:
+    with contextlib.suppress(ValueError, struct.error):
+        numbers = _by_json(b"\n".join([text for _, text in lines]), num_columns)
+        if np.abs(numbers).max() < LARGEST:
+            return numbers
     # Only this slower pass reads numbers such as ".5", and can say which line is wrong.
-    return np.array([_row(line, text, num_columns) for line, text in body])
+    return np.array([_row(line, _decoded(text), num_columns) for line, text in lines])
 
 
-def _table(lines: Iterable[str]) -> np.ndarray:
-    """Rows of numbers, by way of JSON: orjson parses them three times as fast as `np.loadtxt`."""
-    data = "\n".join(map(str.strip, lines)).encode()
-    if data.translate(None, b"0123456789+-.eE \t\n"):
+def _by_json(rows: bytes, num_columns: int) -> np.ndarray:
+    """The numbers of stripped lines. orjson parses them in two thirds of `np.loadtxt`'s time."""
+    # `struct` refuses every other value of JSON, but would take true and false for numbers.
+    if any(sign in rows for sign in b",tf"):
         raise ValueError("not only numbers")
-    data = data.translate(_SPACES_TO_COMMAS)
-    while b",," in data:
-        data = data.replace(b",,", b",")
-    return np.array(orjson.loads(b"[[%b]]" % data.replace(b"\n", b"],[")), np.float64)
+    text = np.frombuffer(bytearray(rows.replace(b"\t", b" ")), np.uint8)
+    is_space = text == ord(" ")
+    # The last space before each number becomes a comma.
+    text[:-1] += (is_space[:-1] > is_space[1:]) * np.uint8(ord(",") - ord(" "))
+    pack = struct.Struct(f"{num_columns}d").pack
+    lines = io.BytesIO(text.data)
+    return np.frombuffer(b"".join([pack(*orjson.loads(b"[%b]" % line)) for line in lines]))
 
 
 def _row(line: int, text: str, num_columns: int) -> list[float]:
@@ -266,13 +294,17 @@ def _number(word: str, line: int) -> float:
 # `save` puts a sliding joint's rest offset on a still parent, named after it with this suffix.
 ANCHOR_SUFFIX = "_mocax_offset"
 
-_frame_rate = functools.lru_cache(maxsize=64)(frame_rate)
-
 
 class _ChannelLayout(NamedTuple):
-    """What a header says. Columns are (J, 3), with -1 where a joint has no such channel."""
+    """What the nodes say. Columns are (J, 3), with -1 where a joint has no such channel.
+
+    Attributes:
+        skeleton: With no bones.
+        is_joint: For each node, and before them for the world if that is the root.
+    """
 
     skeleton: Skeleton
+    is_joint: np.ndarray
     has_world_root: bool
     rotation_columns: np.ndarray
     position_columns: np.ndarray
@@ -280,34 +312,33 @@ class _ChannelLayout(NamedTuple):
     scale_columns: list[tuple[str | None, list[int]]]
 
 
-def _without_anchors(text: _BvhText) -> tuple[_Node, ...]:
-    """Merge each anchor that `save` wrote back into the sliding joint below it."""
-    if not any(node.name and node.name.endswith(ANCHOR_SUFFIX) for node in text.nodes):
-        return text.nodes
+def _without_anchors(text: _BvhText) -> tuple[tuple[_Node, ...], np.ndarray]:
+    """The nodes and offsets, with each anchor that `save` wrote merged into the joint below it."""
+    given, offsets = text.header.nodes, text.header.offsets
+    if not any(node.name and node.name.endswith(ANCHOR_SUFFIX) for node in given):
+        return given, offsets
     nodes: list[_Node] = []
-    new_index = {-1: -1}
-    for index, node in enumerate(text.nodes):
+    new_index, kept = {-1: -1}, []
+    for index, node in enumerate(given):
         if _is_anchored(text, index):
-            anchor = nodes.pop()
-            node = _Node(
-                node.name, anchor.parent, anchor.offset, node.channels, adds_to_offset=True
-            )
+            nodes[-1] = node._replace(parent=nodes[-1].parent, adds_to_offset=True)
         else:
-            node = _Node(node.name, new_index[node.parent], node.offset, node.channels)
-        new_index[index] = len(nodes)
-        nodes.append(node)
-    return tuple(nodes)
+            nodes.append(node._replace(parent=new_index[node.parent]))
+            kept.append(index)
+        new_index[index] = len(nodes) - 1
+    return tuple(nodes), offsets[kept]
 
 
 def _is_anchored(text: _BvhText, index: int) -> bool:
     """Whether the node's parent is its anchor, and no editor has since moved or extended that."""
-    node, above = text.nodes[index], text.nodes[max(index - 1, 0)]
+    nodes = text.header.nodes
+    node, above = nodes[index], nodes[max(index - 1, 0)]
     return (
         above.name == f"{node.name}{ANCHOR_SUFFIX}"
-        and [x for x in text.nodes if x.parent == index - 1] == [node]
-        and node.offset == [0, 0, 0]
+        and [x for x in nodes if x.parent == index - 1] == [node]
+        and not text.header.offsets[index].any()
         and all(channel.endswith("rotation") for channel in above.channels)
-        and not text.rows[:, list(above.channels.values())].any()
+        and not text.rows[:, list(above.columns().values())].any()
     )
 
 
@@ -322,70 +353,79 @@ def _refuse_scaling(rows: np.ndarray, layout: _ChannelLayout) -> None:
 def _layout(nodes: tuple[_Node, ...]) -> _ChannelLayout:
     has_world_root = sum(node.parent < 0 for node in nodes) > 1
     if has_world_root:
-        below = (dataclasses.replace(node, parent=node.parent + 1) for node in nodes)
-        nodes = (_Node("", -1, [0.0] * 3), *below)
+        nodes = (_Node("", -1), *(node._replace(parent=node.parent + 1) for node in nodes))
     is_joint = np.array([node.name is not None for node in nodes])
     joints = [node for node in nodes if node.name is not None]
-    orders = [_euler_order(joint) for joint in joints]
+    orders, rotations, positions = zip(*(_places(x.channels) for x in joints), strict=True)
     skeleton = skeleton_of_nodes(
-        [node.offset for node in nodes],
+        None,
         [node.parent for node in nodes],
         np.where(is_joint, np.cumsum(is_joint) - 1, -1).tolist(),
         joint_names=[joint.name for joint in joints],
         euler_orders=orders,
     )
-    scales = ([x for name, x in node.channels.items() if name.endswith("scale")] for node in joints)
+    places = np.array([rotations, positions])
+    columns = np.where(places < 0, -1, places + [[joint.first_column] for joint in joints])
     return _ChannelLayout(
         skeleton,
+        is_joint,
         has_world_root,
-        rotation_columns=_columns(joints, orders, "rotation"),
-        position_columns=_columns(joints, ["xyz"] * len(joints), "position"),
+        rotation_columns=columns[0],
+        position_columns=columns[1],
         adds_to_offset=np.array([joint.adds_to_offset for joint in joints])[:, None],
-        scale_columns=[(joint.name, x) for joint, x in zip(joints, scales, strict=True) if x],
+        scale_columns=[(x.name, [*own.values()]) for x in joints if (own := x.columns("scale"))],
     )
 
 
-def _euler_order(joint: _Node) -> str:
-    """The joint's rotation axes in file order, then those it lacks, which stay at zero."""
-    axes = [channel[0] for channel in joint.channels if channel.endswith("rotation")]
-    return "".join(dict.fromkeys([*axes, *"zyx"])).upper()
+@functools.lru_cache(maxsize=64)
+def _places(channels: tuple[str, ...]) -> tuple[str, list[int], list[int]]:
+    """A joint's Euler order, and where its angles and positions are among its channels, or -1.
+
+    The order has the rotation axes as in the file, then those it lacks, which stay at zero.
+    """
+    axes = [channel[0] for channel in channels if channel.endswith("rotation")]
+    order, place = "".join(dict.fromkeys([*axes, *"zyx"])), {x: i for i, x in enumerate(channels)}
+    rotations = [place.get(f"{axis}rotation", -1) for axis in order]
+    return order.upper(), rotations, [place.get(f"{axis}position", -1) for axis in "xyz"]
 
 
-def _columns(joints: Sequence[_Node], axes: Sequence[str], kind: str) -> np.ndarray:
-    return np.array(
-        [
-            [joint.channels.get(axis + kind, -1) for axis in order.lower()]
-            for joint, order in zip(joints, axes, strict=True)
-        ]
+def _with_bones(layout: _ChannelLayout, offsets: np.ndarray) -> Skeleton:
+    if layout.has_world_root:
+        offsets = np.vstack([np.zeros(3), offsets])
+    return layout.skeleton._unchecked_replace(
+        offsets=offsets[layout.is_joint], end_site_offsets=offsets[~layout.is_joint]
     )
 
 
 def _values(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The (F, J, 3) values in `columns`, and zero where a channel is absent."""
-    values = rows[:, columns]
-    values[:, columns < 0] = 0
-    return values
+    # In memory the frames come last, as the conversion of rotations wants them.
+    values = rows.T[columns.T]
+    values[columns.T < 0] = 0
+    return values.T
 
 
-def _translations(rows: np.ndarray, layout: _ChannelLayout) -> tuple[np.ndarray, np.ndarray | None]:
+def _translations(
+    rows: np.ndarray, layout: _ChannelLayout, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
     """The root's path, and every joint's translation unless the root alone has position channels.
 
     Position channels replace OFFSET, unless most are about zero beside it: then they add.
     """
-    slides = layout.has_world_root or (layout.position_columns[1:] >= 0).any()
+    slides = layout.has_world_root or layout.position_columns[1:].max(initial=-1) >= 0
     joints = slice(None if slides else 1)
-    offsets, columns = np.asarray(layout.skeleton.offsets)[joints], layout.position_columns[joints]
-    present, adds, values = columns >= 0, layout.adds_to_offset[joints], _values(rows, columns)
-    if slides and _look_added(values[:, 1:], (offsets * (present & ~adds))[1:]):
-        translations = offsets + values
+    offsets, columns = offsets[joints], layout.position_columns[joints]
+    replaces, values = (columns >= 0) & ~layout.adds_to_offset[joints], _values(rows, columns)
+    if slides and _look_added(values[:, 1:], (offsets * replaces)[1:]):
+        values += offsets
     else:
-        translations = np.where(present, values + offsets * adds, offsets)
-    return translations[:, 0], translations if slides else None
+        values += offsets * ~replaces
+    return values[:, 0], values if slides else None
 
 
 def _look_added(channels: np.ndarray, offsets: np.ndarray) -> np.bool_:
     """Whether most (F, J, 3) position channels are about zero beside their real offsets."""
-    typical = np.linalg.norm(channels, axis=-1).mean(axis=0)
+    typical = np.sqrt(np.einsum("fjc,fjc->fj", channels, channels)).mean(axis=0)
     lengths = np.linalg.norm(offsets, axis=-1)
     return 2 * np.sum(typical < 0.05 * lengths) > np.count_nonzero(lengths)
 

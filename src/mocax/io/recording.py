@@ -14,15 +14,16 @@ import numpy as np
 from mocax.base.arrays import Array
 from mocax.base.checks import POSITIVE, check_scalar
 from mocax.io.body_models import BodyModels
-from mocax.kinematics.selection import keep_joints
+from mocax.kinematics.selection import keep_joints, pick_joints
 from mocax.motion.arrays import MotionArrays
+from mocax.motion.batching import with_translations
 from mocax.motion.convert import convert_arrays
 from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import at_rest
 from mocax.rotations import planes, quat_apply, quat_inverse, quat_multiply, quaternion
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.lookups import body_size, human_unit, metres_in
-from mocax.skeleton.parts import LIMB_PARTS, Body, parts_by_name, unit
+from mocax.skeleton.parts import LIMB_PARTS, Body, norm, parts_by_name, unit
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import pairs_by_name
 from mocax.skeleton.tree import (
@@ -200,10 +201,13 @@ def _characters(recording: Recording) -> tuple[tuple[int, ...], ...]:
 
 def _travelling_hips(recording: Recording, top: int) -> int:
     """The joint that carries the body's path, if all above it stand still; else `top`."""
-    rig, moves = recording.rig, moving_joints(recording.clip)
-    if moves[top]:
+    if moving_joints(recording.clip, slice(top, top + 1)).any():
         return top
-    turns = _turning_joints(recording.clip)
+    rig, moves, turns = (
+        recording.rig,
+        moving_joints(recording.clip),
+        _turning_joints(recording.clip),
+    )
     sizes, children = subtree_sizes(rig.parents), children_of(rig.parents)
     is_hips = [bool(_HIPS.search(name)) for name in bare_names(rig.joint_names)]
     joint, branched = top, False
@@ -216,42 +220,59 @@ def _travelling_hips(recording: Recording, top: int) -> int:
 
 
 def _rooted(clip: MotionArrays, joints: Sequence[int]) -> MotionArrays:
-    assert clip.skeleton is not None and clip.joint_rot is not None
+    """The clip of whole branches. Only their tops change, so kinematics runs on little else."""
+    assert clip.skeleton is not None
     if len(joints) == clip.skeleton.num_joints:
         return clip
-    rooted = keep_joints(clip, tuple(joints))
-    above = [*ancestors(clip.skeleton.parents, joints[0])]
-    if clip.joint_rot[:, above].any():
-        return rooted
-    # Nothing above is turned, so the file's own angles still hold.
-    angles = np.array(rooted.joint_rot)
-    angles[:, 0] = clip.joint_rot[:, joints[0]]
-    return rooted.replace(joint_rot=angles)
+    parents, kept = clip.skeleton.parents, {*joints}
+    places, tops = zip(*(x for x in enumerate(joints) if parents[x[1]] not in kept), strict=True)
+    clip = with_translations(clip) if len(tops) > 1 else clip
+    moved, rooted = _hung_from_first(clip, tops), pick_joints(clip, tuple(joints))
+    streams = {name: np.array(x) for name, x in rooted.streams.items() if name != "root_pos"}
+    for name, stream in streams.items():
+        stream[:, places] = moved.streams[name]
+    if not np.asarray(clip.joint_rot)[:, [*ancestors(parents, joints[0])]].any():
+        # Nothing above is turned, so the file's own angles still hold.
+        streams["joint_rot"][:, 0] = np.asarray(rooted.joint_rot)[:, 0]
+    return rooted.replace(root_pos=moved.root_pos, **streams)
+
+
+def _hung_from_first(clip: MotionArrays, tops: Sequence[int]) -> MotionArrays:
+    assert clip.skeleton is not None
+    needed = sorted({x for top in tops for x in (top, *ancestors(clip.skeleton.parents, top))})
+    return keep_joints(pick_joints(clip, tuple(needed)), tuple(map(needed.index, tops)))
 
 
 def _without_sign_flips(clip: MotionArrays) -> MotionArrays:
     """A reader's quaternions may have either sign, and no conversion follows to choose one."""
     if clip.representation != "quat" or clip.joint_rot is None:
         return clip
-    quats = quaternion.make_continuous(planes.split(clip.joint_rot), from_positive=True)
-    return clip.replace(joint_rot=planes.join(quats))
+    quats = np.asarray(clip.joint_rot)
+    if (
+        quats[0, :, 0].min() >= 0
+        and np.einsum("fji,fji->fj", quats[1:], quats[:-1]).min(initial=0) >= 0
+    ):
+        return clip
+    continuous = quaternion.make_continuous(planes.split(quats), from_positive=True)
+    return clip._unchecked_replace(joint_rot=planes.join(continuous))
 
 
 def _turning_joints(clip: MotionArrays) -> np.ndarray:
     return np.ptp(np.asarray(clip.joint_rot), axis=0).max(axis=-1) > 1e-6
 
 
-def moving_joints(clip: MotionArrays) -> np.ndarray:
-    """Which joints' translations change by more than rounding."""
+def moving_joints(clip: MotionArrays, joints: slice = slice(None)) -> np.ndarray:
+    """Which of `joints` have translations that change by more than rounding."""
     if clip.joint_trans is None:
         assert clip.skeleton is not None
         bones = np.asarray(clip.skeleton.offsets)
         ranges = np.zeros_like(bones)
         ranges[0] = np.ptp(clip.root_pos, axis=0)
+        ranges = ranges[joints]
     else:
-        bones, ranges = np.asarray(clip.joint_trans)[0], np.ptp(clip.joint_trans, axis=0)
-    typical_bone = np.linalg.norm(bones[1:], axis=-1).sum() / len(bones)
-    return ranges.max(axis=-1) > 1e-4 * typical_bone
+        translations = np.asarray(clip.joint_trans)
+        bones, ranges = translations[0], np.ptp(translations[:, joints], axis=0)
+    return ranges.max(axis=-1) > 1e-4 * norm(bones[1:]).sum() / len(bones)
 
 
 def _constant_translations_as_offsets(clip: MotionArrays, recording: Recording) -> MotionArrays:
@@ -438,6 +459,7 @@ _NTSC = (23.976, 29.97, 47.952, 59.94, 119.88, 239.76)
 _TOLERANCE = 5e-4
 
 
+@functools.lru_cache(maxsize=64)
 def frame_rate(frame_time: float) -> float:
     """The rate that was meant: 0.033, 0.0333 and 0.033333 all give exactly 30 a second."""
     rate, written = 1 / frame_time, Decimal(f"{frame_time:.9g}")
