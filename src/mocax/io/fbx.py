@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mocax.io.recording import MAX_NODES, Recording, Request, Take, frame_rate
-from mocax.io.scene_graph import MAX_POSES, rigid_joints
+from mocax.io.scene_graph import MAX_POSES, LocalTransforms, rigid_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.skeleton.skeleton import Skeleton
 
@@ -37,7 +37,9 @@ def read_fbx(path: Path, request: Request) -> Recording:
     nodes = header["nodes"]
     joints = [0, *(index for index, node in enumerate(nodes) if node["is_bone"])]
     above, inherit = ([node[key] for node in nodes] for key in ("parent", "inherit"))
-    parents, rotations, translations = rigid_joints(above, samples, joints, inherit)
+    parents, rotations, translations = rigid_joints(
+        above, LocalTransforms.of(samples), joints, inherit
+    )
     skeleton = Skeleton(
         joint_names=tuple(" ".join(nodes[joint]["name"].split()) for joint in joints),
         parents=parents,

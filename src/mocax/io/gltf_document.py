@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+import orjson
 
 from mocax.io.recording import MAX_NODES
 from mocax.io.scene_graph import joint_parents, nearest_rotation
@@ -218,13 +219,21 @@ def parsed_json(text: bytes) -> Json:
         raise ValueError("the file is empty or cut off")
     try:
         # Some exporters pad the chunk with zeros and not with spaces.
-        root = json.loads(text.rstrip(b"\0").decode("utf-8-sig", "replace"), strict=False)
+        root = _lenient_json(text.rstrip(b"\0"))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is cut off, damaged or not glTF ({error})") from None
     if not isinstance(root, dict) or not root.keys() & {"asset", "nodes"}:
         raise ValueError("it is JSON, but not glTF")
     _require_version_2(nested(root, "asset", "version") or 2)
     return root
+
+
+def _lenient_json(text: bytes) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        # Exporters write NaN, and names in other encodings, which only the slower parser takes.
+        return json.loads(text.decode("utf-8-sig", "replace"), strict=False)
 
 
 def _require_version_2(version: object) -> None:
@@ -303,7 +312,7 @@ _Links = Mapping[int, list[int]]
 
 
 class NodeTree(NamedTuple):
-    """The skeleton and the nodes that carry it, depth first.
+    """The skeleton and the nodes that carry it, depth first but with the end sites last.
 
     Attributes:
         nodes: Their indices in the file.
@@ -330,6 +339,7 @@ def skeleton_tree(root: Json, animated: Iterable[int]) -> NodeTree:
     tips = {tip for joint in joints for tip in children[joint] if _is_end_site(root, tip)}
     members = joints | tips
     nodes = _depth_first(_with_ancestors(members, parents), children, parents)
+    nodes.sort(key=lambda node: node not in joints and not children[node])
     place = {node: index for index, node in enumerate(nodes)}
     above = [place[parents[node][0]] if node in parents else -1 for node in nodes]
     if nested(root, "asset", "extras", EXTRAS) is not None:

@@ -31,20 +31,21 @@ from mocax.io.gltf_document import (
     skeleton_tree,
 )
 from mocax.io.recording import Recording, Request, SavedConversion, SavedPerson, Take, frame_rate
-from mocax.io.scene_graph import MAX_POSES, ROTATION, SCALE, TRANSLATION, RigidJoints, rigid_joints
+from mocax.io.scene_graph import MAX_POSES, LocalTransforms, RigidJoints, rigid_joints
 from mocax.kinematics.positions import accumulate
 from mocax.motion.arrays import MotionArrays
-from mocax.rigging.infer import skeleton_of_nodes
 from mocax.rotations import quat_apply, quat_inverse, quat_multiply, quat_slerp, quaternion
 from mocax.skeleton.axes import AXIS_NAMES
 from mocax.skeleton.compare import group_by
+from mocax.skeleton.skeleton import EndSite, Skeleton
 
 _ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
 # The extensions of versions 0 and 1.
 _VRM_CHARACTER = ("VRM", "VRMC_vrm")
 
 
-_PROPERTIES = {"translation": TRANSLATION, "rotation": ROTATION, "scale": SCALE}
+# The plane of `LocalTransforms` that each of a key's numbers goes to.
+_PROPERTIES = {"translation": (0, 1, 2), "rotation": (1, 2, 3, 0), "scale": (0, 1, 2)}
 # A node, and one of its `_PROPERTIES`.
 _Property = tuple[int, str]
 
@@ -186,29 +187,35 @@ def _characters(
     people: Mapping[int, str], hiding: Sequence[_Curve], timeline: _Timeline
 ) -> tuple[SavedPerson, ...]:
     """`save` hides someone who is absent by scaling the node above their root to zero."""
-    transforms = np.ones((len(people), timeline.num_frames, 10))
-    _sample_into(transforms, {node: row for row, node in enumerate(people)}, hiding, timeline)
-    return tuple(map(SavedPerson, people.values(), np.all(transforms[..., SCALE], axis=-1)))
+    scales = np.ones((3, len(people), timeline.num_frames))
+    _sample_into({"scale": scales}, list(people), hiding, timeline)
+    return tuple(map(SavedPerson, people.values(), np.asarray(scales.all(axis=0))))
 
 
 def _posed_joints(
     root: Json, tree: NodeTree, keyed: Sequence[_Curve], timeline: _Timeline
 ) -> RigidJoints:
-    """The joints at rest, and then in each frame."""
+    """The joints and then the end sites: at rest, and then in each frame."""
     if timeline.num_frames * len(tree.nodes) > MAX_POSES:
         raise ValueError(
             f"{timeline.num_frames:,} frames of {len(tree.nodes)} nodes, at {timeline.fps:g} fps, "
             f"are more than the limit of {MAX_POSES:,} poses"
         )
-    # In memory the frames come last, which makes each pass over them several times as fast.
-    rest = rest_transforms(root, tree.nodes).T[..., None]
-    transforms = rest.repeat(1 + timeline.num_frames, axis=-1).transpose(1, 2, 0)
-    rows = {node: row for row, node in enumerate(tree.nodes)}
-    _sample_into(transforms[:, 1:], rows, keyed, timeline)
-    _normalize(transforms[..., ROTATION])
+    rest = LocalTransforms.of(rest_transforms(root, tree.nodes)[:, None])
+    is_scaled, count = any(x.target[1] == "scale" for x in keyed), 1 + timeline.num_frames
+    transforms = LocalTransforms(
+        rest.translation.repeat(count, axis=-1),
+        rest.rotation.repeat(count, axis=-1),
+        rest.scale.repeat(count if is_scaled else 1, axis=-1),
+    )
+    _sample_into(
+        {k: x[..., 1:] for k, x in transforms._asdict().items()}, tree.nodes, keyed, timeline
+    )
+    _normalize(transforms.rotation.T)
+    places = sorted(tree.names, key=lambda place: tree.names[place] is None)
     with np.errstate(all="ignore"):
-        joints = rigid_joints(tree.parents, transforms, list(tree.names))
-    if not (np.abs(joints.translations) < 1e38).all():
+        joints = rigid_joints(tree.parents, transforms, places)
+    if not -1e38 < joints.translations.min() <= joints.translations.max() < 1e38:
         raise ValueError("its scales make the skeleton too large for float32")
     return _from_rest_pose(joints) if human_bones(root) else joints
 
@@ -227,27 +234,29 @@ def _from_rest_pose(joints: RigidJoints) -> RigidJoints:
     return RigidJoints(parents, np.asarray(turned), np.asarray(quat_apply(above, translations)))
 
 
-def _as_recording(nodes: RigidJoints, names: list[str | None], fps: float) -> Recording:
-    """`nodes` starts with the rest pose. Those without a name are end sites."""
-    parents, rotations, translations = nodes
+def _as_recording(bones: RigidJoints, names: list[str | None], fps: float) -> Recording:
+    """`bones` are those of `_posed_joints`. `names` are in node order, and None for end sites."""
+    parents, rotations, translations = bones
     if has_world_root := needs_world_root(parents):
         names, parents = ["", *names], (-1, *(parent + 1 for parent in parents))
         rotations, translations = (np.insert(x, 0, 0, axis=1) for x in (rotations, translations))
         rotations[:, 0, 0] = 1
-    is_joint = np.array([name is not None for name in names])
-    offsets = np.vstack([np.zeros(3), translations[0, 1:]])
-    skeleton = skeleton_of_nodes(
-        offsets,
-        parents,
-        np.where(is_joint, np.cumsum(is_joint) - 1, -1).tolist(),
-        joint_names=[name for name in names if name is not None],
-        euler_orders=("ZYX",) * is_joint.sum(),
+    tips = [node for node, name in enumerate(names) if name is None]
+    count, offsets = len(names) - len(tips), translations[0].copy()
+    offsets[0] = 0
+    skeleton = Skeleton(
+        joint_names=tuple(name for name in names if name is not None),
+        parents=parents[:count],
+        offsets=offsets[:count],
+        end_sites=tuple(map(EndSite, tips, parents[count:])),
+        end_site_offsets=offsets[count:],
+        euler_orders=("ZYX",) * count,
         world_up="+y",
     )
     clip = MotionArrays(
         root_pos=translations[1:, 0],
-        joint_rot=rotations.T.compress(is_joint, axis=1).T[1:],
-        joint_trans=translations.T.compress(is_joint, axis=1).T[1:],
+        joint_rot=rotations[1:, :count],
+        joint_trans=translations[1:, :count],
         skeleton=skeleton,
         representation="quat",
         fps=fps,
@@ -310,18 +319,23 @@ def _timeline_of(curves: Sequence[_Curve], fps: float | None, saved_fps: float |
 
 
 def _sample_into(
-    transforms: np.ndarray, rows: Mapping[int, int], curves: Sequence[_Curve], timeline: _Timeline
+    planes: Mapping[str, np.ndarray],
+    nodes: Sequence[int],
+    curves: Sequence[_Curve],
+    timeline: _Timeline,
 ) -> None:
-    """Write each curve's values into its node's row of the (nodes, frames, 10) `transforms`."""
+    """Write each curve's values into the (width, nodes, frames) `planes` of its property."""
+    rows = {node: row for row, node in enumerate(nodes)}
     for group in group_by(curves, lambda x: (id(x.times), x.interpolation, x.target[1])):
         (_, path), interpolation, times, _ = group[0]
         values = np.array([curve.values for curve in group])
         if not (is_finite := np.isfinite(values)).all():
             node = group[np.argwhere(~is_finite)[0, 0]].target[0]
             raise ValueError(f"the {path} of node {node} holds NaN or infinity")
-        keys, nodes = timeline.frames_of(times), [rows[curve.target[0]] for curve in group]
-        sampled = _sampled(keys, values, interpolation, timeline)
-        transforms[nodes, :, _PROPERTIES[path]] = sampled
+        sampled = _sampled(timeline.frames_of(times), values, interpolation, timeline)
+        moved = [rows[curve.target[0]] for curve in group]
+        for number, plane in enumerate(_PROPERTIES[path]):
+            planes[path][plane, moved] = sampled[..., number]
 
 
 def _normalize(quats: np.ndarray) -> np.ndarray:

@@ -1,24 +1,37 @@
 """From a scene's nodes, which may be scaled and need not be joints, to a rigid hierarchy."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.parts import unit
-from mocax.skeleton.tree import ancestors
 
 # Joints times frames: 40 minutes of a Mixamo rig at 120 frames a second.
 MAX_POSES = 20_000_000
 # The limit on a number in a file. Squares of coordinates must not overflow, in float32 either.
 LARGEST = 1e15
-# A node's local transform is ten numbers. The rotation is a quaternion in the order x, y, z, w.
-TRANSLATION, ROTATION, SCALE = slice(0, 3), slice(3, 7), slice(7, 10)
-
-_WXYZ = [6, 3, 4, 5]
 # Exporters leave noise such as 0.9999999 in the scales of nodes that nobody scaled.
 _SCALE_NOISE = 1e-5
+
+
+class LocalTransforms(NamedTuple):
+    """The nodes' local transforms as (3 or 4, nodes, frames) planes, with unit quaternions.
+
+    In memory the frames may come last, which makes each pass over them several times as fast. A
+    scale that never changes needs only one frame.
+    """
+
+    translation: np.ndarray
+    rotation: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, numbers: np.ndarray) -> Self:
+        """From (nodes, frames, 10) numbers as files have them: with w last in the rotation."""
+        planes = numbers.transpose(2, 0, 1)
+        return cls(planes[:3].copy(), planes[[6, 3, 4, 5]], planes[7:].copy())
 
 
 class RigidJoints(NamedTuple):
@@ -41,7 +54,7 @@ class _WorldNode(NamedTuple):
 
 def rigid_joints(
     parents: Sequence[int],
-    transforms: np.ndarray,
+    transforms: LocalTransforms,
     joints: Sequence[int],
     inherit: Sequence[str] | None = None,
 ) -> RigidJoints:
@@ -51,23 +64,27 @@ def rigid_joints(
 
     Args:
         parents: Each node's parent, which comes before it, or -1.
-        transforms: (nodes, F, 10) local transforms, with unit quaternions.
+        transforms: They are overwritten, since a long take has no room for copies.
         joints: The nodes to keep, in the order wanted.
         inherit: How each node inherits scale, by ufbx's names. By default as matrices do.
     """
     above = joint_parents(parents, joints)
     inherit = inherit or ["NORMAL"] * len(parents)
-    if {*inherit} == {"NORMAL"} and _is_uniform(transforms[..., SCALE]):
+    if {*inherit} == {"NORMAL"} and _is_uniform(transforms.scale):
         return RigidJoints(above, *_folded(parents, transforms, joints))
     placed = _placements(parents, transforms, inherit)
     return RigidJoints(above, *_rigid_locals([placed[x] for x in joints], above))
 
 
 def joint_parents(parents: Sequence[int], joints: Sequence[int]) -> tuple[int, ...]:
-    """The nearest of `joints` above each of them, as a place in `joints`, or -1."""
-    place = {node: joint for joint, node in enumerate(joints)}
-    above = ((place[x] for x in ancestors(parents, node) if x in place) for node in joints)
-    return tuple(next(candidates, -1) for candidates in above)
+    """The nearest of `joints` above each of them, as a place in `joints`, or -1.
+
+    Each node's parent must come before it.
+    """
+    place, at_or_above = {node: joint for joint, node in enumerate(joints)}, {-1: -1}
+    for node, parent in enumerate(parents):
+        at_or_above[node] = place.get(node, at_or_above[parent])
+    return tuple(at_or_above[parents[node]] for node in joints)
 
 
 def nearest_rotation(axes: np.ndarray) -> np.ndarray:
@@ -80,22 +97,22 @@ def nearest_rotation(axes: np.ndarray) -> np.ndarray:
 
 
 def _is_uniform(scales: np.ndarray) -> bool:
-    x, y, z = np.moveaxis(scales, -1, 0)
-    if np.array_equal(x, y) and np.array_equal(x, z):
+    x, y, z = scales
+    if (scales[1:] == x).all():
         return bool(x.min() >= 0)
     return bool((np.maximum(np.abs(y - x), np.abs(z - x)) <= _SCALE_NOISE * x).all())
 
 
 def _folded(
-    parents: Sequence[int], transforms: np.ndarray, joints: Sequence[int]
+    parents: Sequence[int], transforms: LocalTransforms, joints: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The usual case, in which scales are uniform and so leave the rotations as they are."""
-    values = transforms.transpose(2, 0, 1)
-    # The last row stands for the world.
-    sizes = np.vstack([values[SCALE.start], np.ones(values.shape[-1])])
-    for node, parent in enumerate(parents):
-        sizes[node] *= sizes[parent]
-    turns, bones = values[_WXYZ], values[TRANSLATION] * sizes[None, list(parents)]
+    bones, turns, (sizes, *_) = transforms
+    if (sizes != 1).any():
+        for node, parent in enumerate(parents):
+            if parent >= 0:
+                sizes[node] *= sizes[parent]
+                bones[:, node] *= sizes[parent]
     kept = {-1, *joints}
     for node, parent in enumerate(parents):
         if parent in kept:
@@ -105,26 +122,32 @@ def _folded(
             bones[:, node] = quaternion.rotate(above, tuple(bones[:, node]))
             turns[:, node] = quaternion.multiply(above, tuple(turns[:, node]))
         bones[:, node] += bones[:, parent]
-    return turns.take(joints, axis=1).T, bones.take(joints, axis=1).T
+    # A slice copies nothing, and the joints mostly follow one another.
+    start, stop = joints[0], joints[0] + len(joints)
+    rows = slice(start, stop) if [*joints] == [*range(start, stop)] else joints
+    return turns[:, rows].T, bones[:, rows].T
 
 
 def _placements(
-    parents: Sequence[int], transforms: np.ndarray, inherit: Sequence[str]
+    parents: Sequence[int], transforms: LocalTransforms, inherit: Sequence[str]
 ) -> dict[int, _WorldNode]:
-    ones = np.ones((transforms.shape[1], 3))
+    bones, quats, scales = (x.transpose(1, 2, 0) for x in transforms)
+    # Animators hide a bone by scaling it to zero, which would leave its children no axes.
+    scales = np.where(np.abs(scales) < 1e-6, 1e-6, scales)
+    turns = np.asarray(convert_rotations(quats, "quat", "rotmat")).reshape(len(quats), -1, 3, 3)
+    ones = np.ones(bones.shape[1:])
     placed = {-1: _WorldNode(0 * ones, ones[:, None] * np.eye(3), ones, ones)}
-    for node, parent in enumerate(parents):
-        placed[node] = _placed_below(placed[parent], transforms[node], inherit[node])
+    for node, local in enumerate(zip(bones, turns, scales, inherit, strict=True)):
+        placed[node] = _placed_below(placed[parents[node]], *local)
     return placed
 
 
-def _placed_below(parent: _WorldNode, local: np.ndarray, inherit: str) -> _WorldNode:
+def _placed_below(
+    parent: _WorldNode, bone: np.ndarray, turn: np.ndarray, scale: np.ndarray, inherit: str
+) -> _WorldNode:
     """FBX has three ways to inherit scale: before the child turns, after it, or not at all."""
-    turn = convert_rotations(local[:, _WXYZ], "quat", "rotmat").reshape(-1, 3, 3)
-    # Animators hide a bone by scaling it to zero, which would leave its children no axes.
-    scale = np.where(np.abs(local[:, SCALE]) < 1e-6, 1e-6, local[:, SCALE])
     scaled_axes = parent.axes * parent.scale[:, None]
-    origin = parent.origin + (scaled_axes @ local[:, TRANSLATION, None])[..., 0]
+    origin = parent.origin + (scaled_axes @ bone[..., None])[..., 0]
     if inherit == "NORMAL":
         return _WorldNode(origin, scaled_axes @ turn, scale, np.ones_like(scale))
     above = parent.scale if inherit == "COMPONENTWISE_SCALE" else parent.scale_above
@@ -135,7 +158,7 @@ def _rigid_locals(
     placed: Sequence[_WorldNode], parents: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray]:
     origins = np.stack([placement.origin for placement in placed], axis=1)
-    frames = np.stack([nearest_rotation(placement.axes) for placement in placed], axis=1)
+    frames = nearest_rotation(np.stack([placement.axes for placement in placed], axis=1))
     is_top = np.less(parents, 0)[:, None]
     undo = np.where(is_top[..., None], np.eye(3), frames[:, parents].swapaxes(-1, -2))
     bones = origins - np.where(is_top, 0, origins[:, parents])
