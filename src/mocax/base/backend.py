@@ -13,7 +13,7 @@ from jax.extend.core import Primitive
 from jax.extend.random import define_prng_impl
 from jax.interpreters import ad, batching, mlir
 
-from mocax.base.arrays import Array, Flag, is_traced, namespace
+from mocax.base.arrays import Array, Flag, is_plain_numpy, is_traced, namespace
 
 try:
     from jax.experimental.xla_metadata import set_xla_metadata
@@ -35,7 +35,7 @@ def materialize(tree: T) -> T:
 
     It costs nothing where the array is stored already.
     """
-    return jax.tree.map(in_one_kernel, tree)
+    return tree if is_plain_numpy(tree) else jax.tree.map(in_one_kernel, tree)
 
 
 def in_one_kernel(tree: T, *, on_gpu_too: bool = False) -> T:
@@ -45,6 +45,8 @@ def in_one_kernel(tree: T, *, on_gpu_too: bool = False) -> T:
     will all be used, since it copies an array that is stored already. A GPU's compiler mostly finds
     good kernels by itself, and `on_gpu_too` is for where it would recompute too much.
     """
+    if is_plain_numpy(tree):
+        return tree
     leaves, structure = jax.tree.flatten(tree)
     by_type = collections.defaultdict(list)
     for index, leaf in enumerate(leaves):

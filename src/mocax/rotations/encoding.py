@@ -315,6 +315,10 @@ class Encoding:
         if self.representation in ("euler", "axisangle") and np.abs(values).max(initial=0) < 1e18:
             return
         with np.errstate(all="ignore"):
+            if self.representation == "quat":
+                squares = np.einsum("...i,...i", values, values)
+                if squares.min(initial=1) > 0 and squares.max(initial=1) < np.inf:
+                    return
             bad = ~np.isfinite(self.strict().decode(planes.split(values))[0]).T
         if bad.any():
             raise ValueError(
