@@ -1,5 +1,6 @@
 """What pose estimators write: the JSON of OpenPose and AlphaPose, and PYSKL's annotations."""
 
+import contextlib
 import json
 import re
 from collections import defaultdict
@@ -8,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import orjson
 from numpy.typing import DTypeLike
 
 from mocax.base.arrays import as_float_array
@@ -235,16 +237,17 @@ def read_alphapose(path: Path, request: Request) -> Detections:
         raise ValueError("expected AlphaPose's default format, which is a list of detections")
     if not entries:
         raise NobodyError
-    stems = {}
+    stems, video_of = {}, {}
     for place, entry in enumerate(entries):
         if not isinstance(entry, dict) or not isinstance(entry.get("image_id"), str | int):
             raise ValueError(f'detection {place} has no "image_id"')
-        image = str(entry["image_id"])
-        stems[image] = re.sub(r"\.[A-Za-z]\w*$", "", PurePosixPath(image).name)
+        if (image := str(entry["image_id"])) not in stems:
+            stems[image] = re.sub(r"\.[A-Za-z]\w*$", "", PurePosixPath(image).name)
+            video_of[image] = _video_and_frame(stems[image])[0]
         pose = _pose(entry.get("keypoints"), f'"keypoints" of detection {place}')
         # Its trackers count from 1. Without one, it writes 0 for everyone.
         person = _track_id(entry.get("idx"), least=1)
-        videos[_video_and_frame(stems[image])[0]].append(_Detection(image, pose, person))
+        videos[video_of[image]].append(_Detection(image, pose, person))
     found = _chosen_video(videos, request.take)
     numbers = _frame_numbers({x.image: stems[x.image] for x in found})
     return most_moving_first(tracked_by_id(_joined(found, numbers, _ALPHAPOSE_RIGS)))
@@ -265,8 +268,12 @@ def _head(path: Path) -> bytes:
 
 
 def _parsed(path: Path) -> Any:
+    data = path.read_bytes()
+    with contextlib.suppress(orjson.JSONDecodeError):
+        return orjson.loads(data)
     try:
-        return json.loads(path.read_bytes())
+        # Estimators write NaN, which only the slower parser takes.
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}") from None
 

@@ -583,11 +583,9 @@ def _distances(
 ) -> np.ndarray:
     """(A, B) between two lists of poses. It is infinite if they have no joint in common."""
     weights = a_scores[:, None] * b_scores[None]
-    total = (weights * np.linalg.norm(a[:, None] - b[None], axis=-1)).sum(axis=-1)
-    scale = weights.sum(axis=-1) * (_sizes(a, a_scores)[:, None] + _sizes(b, b_scores)[None]) / 2
-    return np.divide(total, scale, out=np.full_like(total, np.inf), where=scale > 0)
-
-
-def _sizes(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The longest side of the box around each pose."""
-    return extents(points, scores > 0).max(axis=-1)
+    gaps = a[:, None] - b[None]
+    total = np.vecdot(weights, np.sqrt(np.vecdot(gaps, gaps)))
+    # A pose's size is the longest side of the box around it.
+    sizes = extents(np.concatenate([a, b]), np.concatenate([a_scores, b_scores]) > 0).max(axis=-1)
+    scale = weights.sum(axis=-1) * (sizes[: len(a), None] + sizes[len(a) :]) / 2
+    return np.divide(total, scale, out=np.full(total.shape, np.inf), where=scale > 0)
