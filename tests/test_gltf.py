@@ -37,6 +37,13 @@ def test_each_container_gives_the_keys_as_frames(name, tmp_path):
     assert (clip.skeleton.joint_names, clip.skeleton.world_up) == (NAMES, "+y")
 
 
+@pytest.mark.parametrize("start", [b"\xef\xbb\xbf{", b'{"extras": NaN,', b'{"extras": "\xe9\t",'])
+def test_json_that_exporters_get_slightly_wrong_is_read(start, tmp_path):
+    valid = walking().save(tmp_path / "valid.gltf")
+    (tmp_path / "a.gltf").write_bytes(valid.read_bytes().replace(b"{", start, 1))
+    assert mocax.load(tmp_path / "a.gltf") == mocax.load(valid)
+
+
 @pytest.mark.parametrize("interpolation", ["STEP", "LINEAR", "CUBICSPLINE"])
 @pytest.mark.parametrize("fps", [None, 17])
 def test_curves_are_interpolated_between_keys_and_held_outside_them(interpolation, fps, path):
