@@ -1,10 +1,11 @@
 """Writing maths so that XLA runs it well. No result changes."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ except ImportError:
 # Each hint takes effect when a function is lowered, for the platform that it is compiled for. That
 # need not be this machine's default one.
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Arrays = Sequence[jax.Array]
 
@@ -57,6 +59,25 @@ def in_one_kernel(tree: T, *, on_gpu_too: bool = False) -> T:
         for index, leaf in zip(group, stored, strict=True):
             leaves[index] = leaf
     return jax.tree.unflatten(structure, leaves)
+
+
+def batch_jit(*static_argnames: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit`, with a CPU's widest vectors if it is the outermost. No other may have options."""
+
+    def decorate(fn: Callable[P, T]) -> Callable[P, T]:
+        wide = {"xla_cpu_prefer_vector_width": 512}
+        inner = jax.jit(fn, static_argnames=static_argnames)
+        outermost = jax.jit(fn, static_argnames=static_argnames, compiler_options=wide)
+
+        @functools.wraps(fn)
+        def dispatch(*args: P.args, **kwargs: P.kwargs) -> T:
+            # Inside `jit`, even a constant comes out of a primitive traced.
+            probe = _kernel_end.bind(np.False_, on_gpu_too=False)
+            return (inner if is_traced(probe, args, kwargs) else outermost)(*args, **kwargs)
+
+        return dispatch
+
+    return decorate
 
 
 def by_platform(*arguments: Any, cpu: Callable[..., T], other: Callable[..., T]) -> T:

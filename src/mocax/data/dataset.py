@@ -36,7 +36,7 @@ from mocax.data.reading.sources import (
     source_of_folder,
 )
 from mocax.data.resident import Resident, make_resident
-from mocax.data.sample import Sample
+from mocax.data.sample import MOTION, Sample
 from mocax.data.sampling import Epochs, Quotas, RepeatGuard, caption_places, weight_names
 from mocax.data.serving import Samples
 from mocax.data.sides import with_label_pairs
@@ -721,6 +721,7 @@ class MotionDataset:
         num_workers: int = 0,
         sharding: NamedSharding | None = None,
         keys: Iterable[str] | None = None,
+        keep_motion: bool = True,
     ) -> Any:
         """Stream batches from the host to the device. This needs the extra `mocax[grain]`.
 
@@ -747,6 +748,8 @@ class MotionDataset:
                 "__main__":`.
             sharding: A `NamedSharding` that lays the batch out over devices.
             keys: The channels to keep beside the motion. By default, all of them.
+            keep_motion: Whether a batch holds the motion. If your step reads only the features,
+                False saves the time and the memory of writing it.
 
         Returns:
             A `grain.IterDataset` of `Batch` objects. Its iterators have `get_state` and
@@ -762,6 +765,8 @@ class MotionDataset:
             (2, 16, 3)
         """
         host, device = self._samples.for_batches(keys)
+        if not keep_motion:
+            device = dataclasses.replace(device, dropped=(*device.dropped, MOTION))
         shares = None if weights is None else host.shares(weights)
         windows = Windows(
             num_clips=len(self),

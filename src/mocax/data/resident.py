@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from mocax.base.arrays import Array
+from mocax.base.backend import batch_jit
 from mocax.base.checks import check_choice, check_count, check_key
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.base.sharding import clip_keys, is_same_on_every_shard, over_clips, sharded
@@ -165,7 +166,7 @@ def _with_filler(rows: Array, count: int) -> tuple[Array, Array]:
     return jnp.where(is_real, rows, jnp.where(is_real, rows, 0).max()), is_real
 
 
-@functools.partial(jax.jit, static_argnames=("count", "crop", "sharding"))
+@batch_jit("count", "crop", "sharding")
 def _take(
     resident: Resident,
     rows: Array,

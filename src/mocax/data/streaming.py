@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from mocax.base.arrays import Array
+from mocax.base.backend import batch_jit
 from mocax.base.checks import check_choice, check_count
 from mocax.base.messages import import_extra
 from mocax.base.sharding import batch_axes, over_clips, sharded
@@ -242,7 +243,7 @@ def _set_up_worker(settings: Mapping[str, Any], worker: int, num_workers: int) -
         jax.config.update(name, value)
 
 
-@functools.partial(jax.jit, static_argnames="sharding")
+@batch_jit("sharding")
 def _augment(
     steps: DeviceSteps, seed: Array, batch: Batch, draws: Any, sharding: NamedSharding | None
 ) -> Batch:

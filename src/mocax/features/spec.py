@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
-from mocax.base.backend import materialize
+from mocax.base.backend import batch_jit, materialize
 from mocax.base.checks import POSITIVE, check_choice, check_count, check_key, check_scalar
 from mocax.features import framing, humanml3d, layouts
 from mocax.features.derive import Derivation, Derived, Vectors, is_carried
@@ -427,9 +427,9 @@ def _tensor(
     return tensor(as_flags=False), mask if spec.mask == "frames" else tensor(as_flags=True)
 
 
-@functools.partial(jax.jit, static_argnames="chunk_size")
+@batch_jit("chunk_size")
 def _tensors(
-    spec: FeatureSpec, batch: M, keys: jax.Array | None, chunk_size: int | None
+    spec: FeatureSpec, batch: Any, keys: jax.Array | None, chunk_size: int | None
 ) -> tuple[Array, Array]:
     return map_clips(lambda clip, key: spec(clip, key=key), batch, keys, chunk_size)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, is_traced, namespace
+from mocax.base.backend import batch_jit
 from mocax.base.checks import check_count, check_key
 from mocax.base.pytree import rows_of
 from mocax.base.sharding import clip_keys, is_on_one_device, over_clips
@@ -293,7 +294,7 @@ def _map_batch(fn: Callable[[M], T], batch: M, chunk_size: int | None) -> T:
 
 
 # Outside `jit`, the loop over the clips would otherwise be compiled again on every call.
-_map_batch_compiled = jax.jit(_map_batch, static_argnames=("fn", "chunk_size"))
+_map_batch_compiled = batch_jit("fn", "chunk_size")(_map_batch)
 
 
 def checked_batch(

@@ -20,6 +20,7 @@ from mocax.augment.step import check_data
 from mocax.augment.timing import speed_perturbation_arrays
 from mocax.augment.traits import step_name
 from mocax.base.arrays import Scalar, is_traced
+from mocax.base.backend import batch_jit
 from mocax.base.checks import check_choice, check_key
 from mocax.base.pytree import Template, partition
 from mocax.base.sharding import clip_keys, on_any_mesh, shard_key
@@ -276,7 +277,7 @@ class AugmentationPipeline(Nested):
             (4,)
         """
         keys, chunk_size = checked_batch(batch, check_key(key), chunk_size)
-        result = augment_batch(self, batch, keys, chunk_size)
+        result = _augment_for(self, batch, keys, chunk_size, None, bool(return_params))
         return (result.motion, result.records) if return_params else result.motion
 
     def pack(
@@ -304,12 +305,12 @@ class AugmentationPipeline(Nested):
             (32, 84)
         """
         if is_batch(motion):
-            result = augment_batch(
-                self, motion, checked_batch(motion, check_key(key), None)[0], None, spec
-            )
+            keys = checked_batch(motion, check_key(key), None)[0]
+            _, records, tensors = _augment_for(self, motion, keys, None, spec, bool(return_params))
         else:
-            result = _augment_padded(self, self._admitted(motion), check_key(key, ()), spec)
-        return (*result.derived, result.records) if return_params else result.derived
+            clip = self._admitted(motion)
+            _, records, tensors = _augment_padded(self, clip, check_key(key, ()), spec)
+        return (*tensors, records) if return_params else tensors
 
     def then(self, *steps: Any) -> Self:
         """Make a longer pipeline. The existing steps keep their random draws.
@@ -407,11 +408,11 @@ def _augment_sample(
     return on_any_mesh(run, pipeline, sample, shard_key(key, clips_of(sample).root_pos))
 
 
-@functools.partial(jax.jit, static_argnames="chunk_size")
+@batch_jit("chunk_size")
 def augment_batch(
     pipeline: AugmentationPipeline,
     batch: Motion,
-    key: jax.Array,
+    key: jax.Array | None,
     chunk_size: int | None,
     spec: FeatureSpec | None = None,
     spec_keys: jax.Array | None = None,
@@ -422,6 +423,20 @@ def augment_batch(
         spec_keys = jax.vmap(_spec_key)(keys)
     then = functools.partial(packed, spec) if spec else None
     return run_batch(pipeline.config, batch, keys, chunk_size, then, spec_keys)
+
+
+@batch_jit("chunk_size", "keeps_records")
+def _augment_for(
+    pipeline: AugmentationPipeline,
+    batch: Motion,
+    key: jax.Array | None,
+    chunk_size: int | None,
+    spec: FeatureSpec | None,
+    keeps_records: bool,
+) -> Result:
+    """`augment_batch`, without the results that the caller drops, so that XLA never writes them."""
+    motion, records, derived = augment_batch(pipeline, batch, key, chunk_size, spec)
+    return Result(None if spec else motion, records if keeps_records else [], derived)
 
 
 def _spec_key(key: jax.Array) -> jax.Array:

@@ -247,7 +247,7 @@ def _lengths(bones: np.ndarray) -> np.ndarray:
 HEADER, FRAMES = "mocax.json", "frames.bin"
 
 # Copying from memory is quickest, so a file up to this size keeps each record that it verifies.
-_LARGEST_KEPT = 2**28
+_LARGEST_KEPT = 2**25
 # A write changes the stamp only as it begins, so for this long each read is verified for itself.
 _SECONDS_TO_SETTLE = 10
 
