@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
@@ -207,6 +209,8 @@ def _as_quaternions(turns: Planes, sigma: Array) -> Planes:
 
 # Knots on each side of a frame. The next one's weight would be exp(-9).
 _REACH = 3
+# Of the values tried, this lets the shortest polynomial fit the normal quantile.
+_DEPTH_AT_ZERO = 3.0
 
 
 def gaussian_field(
@@ -300,7 +304,22 @@ def _normals(key: jax.Array, count: int) -> Array:
 
 def _normal(bits: Array) -> Array:
     """A standard normal number from the upper 23 bits of each word."""
-    return materialize(math.sqrt(2) * jax.lax.erf_inv(_symmetric_uniform(bits >> 9, 23)))
+    unit, fit = _symmetric_uniform(bits >> 9, 23), _normal_fit()
+    depth = jnp.sqrt(materialize(_DEPTH_AT_ZERO - jnp.log((1 - unit) * (1 + unit))))
+    offset, factor = map(float, fit.mapparms())
+    return materialize(unit * backend.polynomial(fit.coef.tolist(), offset + factor * depth))
+
+
+@functools.cache
+def _normal_fit() -> Polynomial:
+    """The normal quantile over `unit`, to 1e-8. XLA's `erf_inv` is slower, and less exact."""
+
+    def ratio(depth: np.ndarray) -> np.ndarray:
+        unit = np.sqrt(-np.expm1(_DEPTH_AT_ZERO - depth**2))
+        return np.vectorize(NormalDist().inv_cdf)((1 + unit) / 2) / unit
+
+    domain = np.sqrt([_DEPTH_AT_ZERO, _DEPTH_AT_ZERO - math.log(2**-22)])
+    return Chebyshev.interpolate(ratio, 15, domain).convert(domain, Polynomial)
 
 
 def _counters(clip: WorkingClip, vertices: int) -> Array:

@@ -162,12 +162,12 @@ def _rsqrt_by_series(x: jax.Array) -> list[jax.Array]:
 
 def polynomial(coefficients: Sequence[Any], x: Array) -> Array:
     """The lowest power comes first. Terms are summed in pairs, which a CPU works on at once."""
-    (first, *terms), power = coefficients, x
+    (first, second, *terms), power = coefficients, x
     while len(terms) > 1:
         pairs = itertools.zip_longest(terms[::2], terms[1::2])
         terms, power = [a if b is None else a + b * power for a, b in pairs], power * power
-    # The largest term is added last, so that it is rounded only once.
-    return first + terms[0] * x
+    # Horner's rule for the largest terms, since it rounds less.
+    return first + (second + terms[0] * x) * x
 
 
 _rsqrt = Primitive("fusible_rsqrt")

@@ -78,7 +78,7 @@ def check_euler_orders(orders: str | Sequence[str], num_joints: int) -> tuple[st
 
 
 def euler_to_quat(angles: Planes, orders: Sequence[str]) -> Planes:
-    (s1, c1), (s2, c2), (s3, c3) = materialize([sincos(angle / 2) for angle in angles])
+    (s1, c1), (s2, c2), (s3, c3) = in_one_kernel([sincos(angle / 2) for angle in angles])
     sign = _handedness(orders, s1)
     cc, ss, sc, cs = c1 * c2, s1 * s2, s1 * c2, c1 * s2
     signed_s3, signed_c3 = sign * s3, sign * c3

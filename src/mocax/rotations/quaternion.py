@@ -65,7 +65,8 @@ def slerp(a: Planes, b: Planes, t: Array) -> Planes:
     cosine = planes.dot(a, b)
     # Halving the arc makes the series converge quickly.
     squared = (1 + xp.abs(cosine)) / 2
-    secant = rsqrt(squared)
+    # A CPU overlaps the work on several rotations only within a short kernel.
+    cosine, squared, secant = in_one_kernel((cosine, squared, rsqrt(squared)))
     weight_a, weight_b = (_sine_ratio(2 * x, squared * secant) * secant / 2 for x in (1 - t, t))
     weight_b = xp.where(cosine < 0, -weight_b, weight_b)
     return in_one_kernel(
