@@ -52,18 +52,16 @@ lint: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/python benchmarks/throughput.py $${FOLDER:+"$$FOLDER"}
 
-# Compiles for an H100 with no GPU, or also times the programs if there is one.
+# Compiles for an H100, and needs no GPU. With one, run `mocax check`.
 bench-gpu: .venv-gpu/installed
-	PYTHONPATH=tests .venv-gpu/bin/python benchmarks/gpu.py $${FOLDER:+"$$FOLDER"}
+	.venv-gpu/bin/python benchmarks/gpu.py $${FOLDER:+"$$FOLDER"}
 
-# Without a GPU, the compiler is enough, and CUDA's large libraries are left out.
+# The compiler is enough, so CUDA's large libraries are left out.
 .venv-gpu/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/python -m pip install --quiet --editable '.[test]' pybvh-ml==0.6.0
+	.venv-gpu/bin/python -m pip install --quiet --editable . pybvh-ml==0.6.0
 	version=$$(.venv-gpu/bin/python -c 'import jax; print(jax.__version__)'); \
-	if [ -e /dev/nvidiactl ]; then packages="jax[cuda12]==$$version"; \
-	else packages="jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12"; fi; \
-	.venv-gpu/bin/python -m pip install --quiet $$packages
+	.venv-gpu/bin/python -m pip install --quiet jax-cuda12-pjrt==$$version jax-cuda12-plugin==$$version nvidia-cuda-nvcc-cu12
 	touch $@
 
 $(BIN)/python:

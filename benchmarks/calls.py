@@ -19,6 +19,7 @@ from timing import count_compilations, describe_machine, median_seconds
 
 import mocax
 from mocax import AugmentationPipeline, Uniform
+from mocax.cli.workloads import pipeline_jobs
 
 KEY = jax.random.key(0)
 SIX_STEPS = {
@@ -41,7 +42,8 @@ def main(
     outside_jit([x.replace(joint_pos=None) for x in load_clips(folder)])
     print("\n| Clips | Frames | Joints | Times the peer |\n|---|---|---|---|")
     for clips, frames, joints in SHAPES:
-        seconds = measure([centipede(joints, frames)] * clips, frames, 5)
+        windows = [centipede(joints, frames, positions=True)] * clips
+        seconds = measure(next(pipeline_jobs(windows, frames)), windows, 5)
         ratio = seconds["peer"] / seconds["mocax"]
         print(f"| {clips} | {frames} | {joints} | {ratio:.1f} |", flush=True)
 

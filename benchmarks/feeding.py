@@ -7,6 +7,7 @@ gets a new process, which it pins itself; that needs Linux.
 """
 
 import concurrent.futures
+import functools
 import itertools
 import multiprocessing
 import os
@@ -53,8 +54,10 @@ def main(
         one, two = (in_new_process(measure, path, batch, frames, rounds, x) for x in (1, 2))
     rows = [
         ("Stream, augmented and packed, one core", one["stream"], "pybvh-ml", one["peer"]),
+        ("The same with keep_motion=False", one["lean"], "pybvh-ml", one["peer"]),
         ("The host's part alone", one["host"], "a NumPy gather", one["gather"]),
-        ("The same stream on two cores", two["stream"], "one core", one["stream"]),
+        ("Stream on two cores", two["stream"], "pybvh-ml on one", one["peer"]),
+        ("The same with keep_motion=False", two["lean"], "pybvh-ml on one", one["peer"]),
         ("Pipeline and packing alone, one core", one["device"], "pybvh-ml", one["peer"]),
         ("The host's part in the first epoch", one["first"], "a NumPy gather", one["gather"]),
     ]
@@ -75,17 +78,20 @@ def measure(path: Path, batch: int, frames: int, rounds: int, cores: int) -> dic
     pipeline, spec = reference(plain, frames), mocax.FeatureSpec(STREAMS)
     epochs = -(-batch * min(max(PASS_FRAMES // (batch * frames), 16), 500) // len(plain))
     count, options = epochs * len(plain) // batch, {"num_epochs": epochs, "drop_remainder": True}
-    packed = plain.transform(pipeline).transform(spec).stream(batch, frames, **options)
+    packed = functools.partial(plain.transform(pipeline).transform(spec).stream, batch, frames)
+    streams = {
+        "stream": lambda: drain(packed(**options), count),
+        "lean": lambda: drain(packed(**options, keep_motion=False), count),
+    }
     if cores > 1:
-        jobs = {"stream": lambda: drain(packed, count)}
-        return {"stream": count * batch / median_seconds(jobs, rounds)["stream"]}
+        return {name: count * batch / x for name, x in median_seconds(streams, rounds).items()}
     window = next(iter(plain.stream(batch, frames, num_epochs=None))).motion
     clips = [sample["motion"].streams for sample in plain]
     info, key = mocax.get_skeleton_info(plain.skeleton), jax.random.key(0)
     peer, gather = peer_batches(clips, info, 256, frames), gathers(clips, batch, frames)
     step = jax.jit(lambda clips, key: pipeline.pack(clips, spec, key=key))
     jobs = {
-        "stream": lambda: drain(packed, count),
+        **streams,
         "host": lambda: drain(plain.stream(batch, frames, **options), count),
         "gather": lambda: drain(gather, count),
         "device": lambda: drain(map(step, itertools.repeat(window), itertools.repeat(key)), count),

@@ -1,6 +1,6 @@
-"""Compiling for an NVIDIA GPU, present or not, and counting what the compiled program does.
+"""Compiling for an H100 that is not there, and counting what the compiled program does.
 
-Import this before JAX. Without a GPU, XLA compiles for the description of an H100 below.
+Import this before JAX.
 """
 
 import importlib.util
@@ -9,17 +9,13 @@ import operator
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
-# The driver makes this file.
-HAS_GPU = Path("/dev/nvidiactl").exists()
-if not HAS_GPU:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # With no CUDA runtime to ask, XLA has to be told where the assembler is.
-    (nvcc,) = importlib.util.find_spec("nvidia.cuda_nvcc").submodule_search_locations
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={nvcc}"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# With no CUDA runtime to ask, XLA has to be told where the assembler is.
+(nvcc,) = importlib.util.find_spec("nvidia.cuda_nvcc").submodule_search_locations
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={nvcc}"
 
 import jax  # noqa: E402
 from jax.experimental.topologies import get_topology_desc  # noqa: E402
@@ -77,8 +73,6 @@ class Instruction(NamedTuple):
 
 
 def gpu() -> Any:
-    if HAS_GPU:
-        return jax.devices("cuda")[0]
     fields = " ".join(f"{name}: {value}" for name, value in H100.items())
     config = (
         f"gpu_device_info {{ {fields} cuda_compute_capability {{ major: 9 }} }} "

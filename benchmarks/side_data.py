@@ -14,10 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import typer
-from throughput import STREAMS, load_windows
+from throughput import load_windows
 from timing import describe_machine, median_seconds
 
 import mocax
+from mocax.cli.workloads import MODEL_STREAMS
 
 KEY = jax.random.key(0)
 SIZES = ((256, 64), (38, 200))
@@ -41,7 +42,7 @@ def comparisons(clips: list[mocax.MotionArrays], frames: int) -> dict[str, tuple
     plain = mocax.AugmentationPipeline.standard(
         clips[0].skeleton, noise_correlation_frames=0, num_frames=frames
     )
-    batch, spec = mocax.stack(clips, frames), mocax.FeatureSpec([*STREAMS, "foot_contact"])
+    batch, spec = mocax.stack(clips, frames), mocax.FeatureSpec([*MODEL_STREAMS, "foot_contact"])
     full = [mocax.resample(clip, num_frames=frames) for clip in clips]
     scenes = [mocax.Scene(mocax.stack(full[i : i + 2])) for i in range(0, len(full), 2)]
     mask = (mocax.mask_joints, 1.0, {"rate": 0.05})

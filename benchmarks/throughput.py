@@ -18,17 +18,9 @@ from timing import describe_machine, median_seconds
 
 import mocax
 from mocax.cli.preview import cut_windows
+from mocax.cli.workloads import MODEL_STREAMS, Job, pipeline_jobs
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.sources import read_largest_group
-
-# The peer has white noise only, so "smooth noise" is timed against its white noise.
-WORKLOADS = {
-    "reference": {},
-    "positions": {"positions": True},
-    "smooth noise": {"correlation_frames": 8.0},
-    "model input": {"features": True},
-}
-STREAMS = ("root_pos", "joint_rot", "joint_pos", "joint_vel")
 
 
 def main(
@@ -44,11 +36,11 @@ def main(
     )
     print("| Workload | pybvh-ml | mocax | Times the peer | One multiply | Compiling |")
     print("|---|---|---|---|---|---|")
-    for name, options in WORKLOADS.items():
-        seconds = measure(windows, frames, rounds, **options)
+    for job in pipeline_jobs(windows, frames):
+        seconds = measure(job, windows, rounds)
         peer, ours, floor = (seconds[key] * 1000 for key in ("peer", "mocax", "floor"))
         print(
-            f"| {name} | {peer:.0f} ms | {ours:.1f} ms | {peer / ours:.1f} | {floor:.2f} ms "
+            f"| {job.name} | {peer:.0f} ms | {ours:.1f} ms | {peer / ours:.1f} | {floor:.2f} ms "
             f"| {seconds['compile']:.1f} s |"
         )
 
@@ -70,54 +62,23 @@ def load_windows(folder: Path | None, count: int, frames: int) -> list[mocax.Mot
     return cut_windows([clip for clip in clips if clip.length >= frames] or clips, count, frames)
 
 
-def workload(
-    windows: Sequence[mocax.MotionArrays],
-    frames: int,
-    positions: bool = False,
-    correlation_frames: float = 0.0,
-    features: bool = False,
-) -> tuple[Callable[..., Any], mocax.MotionArrays]:
-    """A function of a batch and a `key`, and the batch to call it on."""
-    if not positions:
-        windows = [window.replace(joint_pos=None) for window in windows]
-    rig = windows[0].skeleton
-    pipeline = mocax.AugmentationPipeline.standard(
-        rig,
-        mirror_prob=0.5 if rig.lr_pairs else 0,
-        noise_correlation_frames=correlation_frames,
-        num_frames=frames,
-    )
-    step = model_input(pipeline, windows) if features else pipeline.batch
-    return step, mocax.stack(windows, num_frames=frames)
-
-
-def measure(
-    windows: Sequence[mocax.MotionArrays], frames: int, rounds: int, **options: Any
-) -> dict[str, float]:
-    step, batch = workload(windows, frames, **options)
-    batch, key, features = jax.device_put(batch), jax.random.key(0), options.get("features")
+def measure(job: Job, windows: Sequence[mocax.MotionArrays], rounds: int) -> dict[str, float]:
+    """The peer has white noise only, so smooth noise is timed against that."""
+    batch, key, is_packed = jax.device_put(job.batch), jax.random.key(0), job.name == "model input"
     # The peer gets positions only by carrying them through its noise step.
-    has_positions = features or options.get("positions")
+    has_positions = is_packed or batch.joint_pos is not None
     peer_windows = [x if has_positions else x.replace(joint_pos=None) for x in windows]
     jax.clear_caches()
     start = time.perf_counter()
-    augment = jax.jit(step).lower(batch, key=key).compile()
+    augment = jax.jit(job.run).lower(batch, key=key).compile()
     compile_seconds = time.perf_counter() - start
     multiply = jax.jit(lambda streams: jax.tree.map(lambda x: x * 1.5, streams))
     jobs = {
-        "peer": peer_job(peer_windows, frames if features else None),
+        "peer": peer_job(peer_windows, batch.frame_count if is_packed else None),
         "mocax": lambda: jax.block_until_ready(augment(batch, key=key)),
         "floor": lambda: jax.block_until_ready(multiply(batch.streams)),
     }
     return {"compile": compile_seconds, **median_seconds(jobs, rounds)}
-
-
-def model_input(
-    pipeline: mocax.AugmentationPipeline, windows: Sequence[mocax.MotionArrays]
-) -> Callable[..., Any]:
-    spec = mocax.FeatureSpec([*STREAMS, "foot_contact"])
-    normalizer = mocax.Normalizer.fit(windows, spec, pipeline=pipeline, key=jax.random.key(1))
-    return lambda batch, key: normalizer.normalize(*pipeline.pack(batch, spec, key=key))
 
 
 def peer_job(windows: Sequence[mocax.MotionArrays], packed_frames: int | None) -> Callable[[], Any]:
@@ -142,7 +103,7 @@ def peer_job(windows: Sequence[mocax.MotionArrays], packed_frames: int | None) -
         return lambda: [pipeline(clip, rng=random) for clip in clips]
 
     def tensor(clip: pybvh_ml.MotionArrays) -> np.ndarray:
-        flat = pybvh_ml.pack_to_flat(pipeline(clip, rng=random), streams=STREAMS)
+        flat = pybvh_ml.pack_to_flat(pipeline(clip, rng=random), streams=MODEL_STREAMS)
         return pybvh_ml.standardize_length(flat, packed_frames)
 
     sample = np.concatenate([tensor(clip) for clip in clips])

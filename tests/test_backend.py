@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from rigs import centipede
 from support import KEY, assert_same_leaves, padded
 
 import mocax
-from mocax.base.backend import in_one_kernel
+from mocax.augment import noise
+from mocax.base.backend import in_one_kernel, rsqrt
+from mocax.ops import time
 
 ODD = np.float32([0.0, -0.0, np.nan, np.inf, -np.inf, 1e-30, -3.5])
 
@@ -35,6 +38,43 @@ def test_a_shared_kernel_is_mapped_and_differentiated_like_any_other():
         return jax.jit(jax.vmap(gradient, (None, 1)))(x[:, 0], x)
 
     assert_same_leaves(slopes(in_one_kernel), slopes(lambda x: x), 1e-6)
+
+
+@pytest.mark.optimised
+def test_rsqrt_is_right_to_the_last_bits_and_has_the_right_slope():
+    x = np.geomspace(1e-36, 1e36, 100_001).astype(np.float32)
+    np.testing.assert_allclose(jax.jit(rsqrt)(x), x.astype(float) ** -0.5, rtol=2e-7)
+    assert jax.jit(rsqrt)(np.float32([1, 4])).tolist() == [1, 0.5]
+    assert not np.isfinite(jax.jit(rsqrt)(np.float32([0, -1, np.nan]))).any()
+    slopes = jax.jit(jax.vmap(jax.grad(rsqrt)))(np.float32([4, 1e-20]))
+    np.testing.assert_allclose(slopes, [-1 / 16, -5e29], rtol=1e-6)
+
+
+@pytest.mark.optimised
+def test_normal_numbers_are_scipys_quantiles_out_to_the_tails():
+    ranks = np.r_[:1000, 1000 : 2**23 : 997, 2**23 - 1000 : 2**23].astype(np.uint32)
+    expected = scipy.special.ndtri((ranks + 0.5) / 2**23)
+    np.testing.assert_allclose(jax.jit(noise._normal)(ranks << 9), expected, rtol=1e-6)
+
+
+@pytest.mark.optimised
+def test_a_time_map_is_exact_up_to_the_longest_clips():
+    random = np.random.default_rng(0)
+    old, new = (np.int32(2 ** random.uniform(1, bits, 4000)) for bits in (24, 27))
+    starts = np.int32(random.uniform(0, 1.1, 4000) * new).clip(0, new - 1)
+    mapped = jax.vmap(lambda old, new, start: time.even_map(old, new, 4, np.float32, start))
+    before, after, _ = jax.jit(mapped)(old, new, starts)
+    frames = np.minimum(starts[:, None] + np.arange(4), new[:, None] - 1).astype(np.int64)
+    whole, rest = divmod(frames * (old[:, None] - 1), new[:, None] - 1)
+    np.testing.assert_array_equal([before, after], [whole, whole + (rest > 0)])
+
+
+def test_a_batch_call_on_concrete_clips_also_works_inside_jit():
+    batch, pipeline = mocax.stack([centipede(9, 4)] * 2), mocax.AugmentationPipeline([mocax.mirror])
+    inside = jax.jit(lambda: mocax.map_batch(mocax.forward_kinematics, batch))()
+    assert_same_leaves(inside, mocax.map_batch(mocax.forward_kinematics, batch))
+    shapes = jax.eval_shape(lambda: pipeline.batch(batch, key=KEY))
+    assert shapes.joint_rot.shape == batch.joint_rot.shape
 
 
 @pytest.mark.parametrize("joints", [9, 200])

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import mocax
 from mocax.cli import app
 from mocax.cli.preview import cut_windows
+from mocax.cli.workloads import pipeline_jobs
 
 SMALL = ["--batch-size", "4", "--frames", "16"]
 
@@ -71,5 +72,5 @@ def test_windows_come_from_each_clip_in_turn():
 
 def test_the_benchmark_times_the_peer_mocax_the_floor_and_compilation():
     windows = throughput.load_windows(None, count=2, frames=8)
-    seconds = throughput.measure(windows, 8, rounds=1, **throughput.WORKLOADS["reference"])
+    seconds = throughput.measure(next(pipeline_jobs(windows, 8)), windows, rounds=1)
     assert set(seconds) == {"peer", "mocax", "floor", "compile"}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from corpora import LENGTHS, actor, labelled, save
-from support import with_sliding_joints
+from support import assert_same_leaves, with_sliding_joints
 
 import mocax
 from mocax.data import prefetch, sampling
@@ -241,6 +241,16 @@ def test_the_threads_end_with_the_iterator(paths, is_closed):
         thread.join(60)
     assert threads
     assert not threads & stream_threads()
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_stream_without_its_motion_has_all_else_the_same(paths, is_packed):
+    if is_packed:
+        shift = mocax.AugmentationPipeline([(mocax.translate, {"x": mocax.Normal()})])
+        paths = paths.transform(shift).transform(mocax.FeatureSpec(["root_pos"]))
+    whole, lean = (next(iter(paths.stream(4, 8, epoch=0, keep_motion=x))) for x in (True, False))
+    assert {*lean} == {"label", *["features", "mask"] * is_packed}
+    assert_same_leaves(lean, whole.with_channels({"motion": None}), 1e-6)
 
 
 def test_a_streamed_batch_can_be_donated(paths):

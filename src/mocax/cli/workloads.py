@@ -35,15 +35,15 @@ def pipeline_jobs(windows: Sequence[MotionArrays], frames: int) -> Iterator[Job]
     both = stack(windows, frames)
     rotations = both.replace(joint_pos=None)
     white, smooth = (standard(both, frames, correlation) for correlation in (0, 8))
+    yield Job("reference", white.batch, rotations)
+    yield Job("positions", white.batch, both)
+    yield Job("smooth noise", smooth.batch, rotations)
     spec = FeatureSpec([*MODEL_STREAMS, "foot_contact"])
     normalizer = Normalizer.fit(list(windows), spec)
 
     def model_input(batch: MotionArrays, key: jax.Array) -> Array:
         return normalizer.normalize(*white.pack(batch, spec, key=key))
 
-    yield Job("reference", white.batch, rotations)
-    yield Job("positions", white.batch, both)
-    yield Job("smooth noise", smooth.batch, rotations)
     yield Job("model input", model_input, rotations)
 
 
