@@ -123,6 +123,11 @@ def test_alphaposes_track_ids_say_who_is_who(tmp_path, form):
         assert_person(scene, starting_as(scene, poses), poses[:, :17], range(12))
 
 
+def test_track_ids_of_any_size_stay_distinct(tmp_path):
+    scene = tracked(tmp_path, lambda _, number: 2**70 + number)
+    assert_person(scene, starting_as(scene, SWAPPING[0]), SWAPPING[0][:, :17], range(12))
+
+
 def test_poses_that_no_id_tells_apart_are_linked(tmp_path):
     for ids in (lambda *_: [[0.0], [0.0]], lambda *_: 1):
         assert_person(tracked(tmp_path, ids), 0, LEFT[:, :17], range(12))

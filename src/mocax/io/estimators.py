@@ -1,6 +1,5 @@
 """What pose estimators write: the JSON of OpenPose and AlphaPose, and PYSKL's annotations."""
 
-import contextlib
 import json
 import re
 from collections import defaultdict
@@ -9,7 +8,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import orjson
 from numpy.typing import DTypeLike
 
 from mocax.base.arrays import as_float_array
@@ -268,12 +266,8 @@ def _head(path: Path) -> bytes:
 
 
 def _parsed(path: Path) -> Any:
-    data = path.read_bytes()
-    with contextlib.suppress(orjson.JSONDecodeError):
-        return orjson.loads(data)
     try:
-        # Estimators write NaN, which only the slower parser takes.
-        return json.loads(data)
+        return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}") from None
 

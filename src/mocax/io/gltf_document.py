@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import orjson
 
 from mocax.io.recording import MAX_NODES
 from mocax.io.scene_graph import joint_parents, nearest_rotation
@@ -219,21 +218,13 @@ def parsed_json(text: bytes) -> Json:
         raise ValueError("the file is empty or cut off")
     try:
         # Some exporters pad the chunk with zeros and not with spaces.
-        root = _lenient_json(text.rstrip(b"\0"))
+        root = json.loads(text.rstrip(b"\0").decode("utf-8-sig", "replace"), strict=False)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is cut off, damaged or not glTF ({error})") from None
     if not isinstance(root, dict) or not root.keys() & {"asset", "nodes"}:
         raise ValueError("it is JSON, but not glTF")
     _require_version_2(nested(root, "asset", "version") or 2)
     return root
-
-
-def _lenient_json(text: bytes) -> Any:
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        # Exporters write NaN, and names in other encodings, which only the slower parser takes.
-        return json.loads(text.decode("utf-8-sig", "replace"), strict=False)
 
 
 def _require_version_2(version: object) -> None:
