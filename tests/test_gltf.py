@@ -94,6 +94,16 @@ def test_normalised_integers(dtype, path):
     assert_plays(gltf, path)
 
 
+def test_rotations_keep_the_last_bits_that_stored_channels_depend_on(path):
+    keys = np.abs(quats(0, 200)).astype("f4")
+    gltf = walking(times := np.arange(200) / 30).animate(3, "rotation", times, keys)
+    # Every release has summed the squares plane by plane, in the file's order.
+    planes = np.ascontiguousarray(keys.T, "f8")
+    expected = (planes / np.sqrt(np.einsum("if,if->f", planes, planes)))[[3, 0, 1, 2]].T
+    clip = mocax.load(gltf.save(path), dtype=np.float64)
+    assert np.array_equal(clip.joint_rot[:, 2], expected)
+
+
 def test_interleaved_accessors(path):
     gltf, rows = Gltf(), np.column_stack([TIMES[:, None] * [1, 2, 3], quats(0, 5), TIMES])
     view = gltf.view(rows.astype("f4").tobytes(), byteStride=32)

@@ -44,8 +44,7 @@ _ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
 _VRM_CHARACTER = ("VRM", "VRMC_vrm")
 
 
-# The plane of `LocalTransforms` that each of a key's numbers goes to.
-_PROPERTIES = {"translation": (0, 1, 2), "rotation": (1, 2, 3, 0), "scale": (0, 1, 2)}
+_PROPERTIES = LocalTransforms._fields
 # A node, and one of its `_PROPERTIES`.
 _Property = tuple[int, str]
 
@@ -205,13 +204,13 @@ def _posed_joints(
     is_scaled, count = any(x.target[1] == "scale" for x in keyed), 1 + timeline.num_frames
     transforms = LocalTransforms(
         rest.translation.repeat(count, axis=-1),
-        rest.rotation.repeat(count, axis=-1),
+        rest.rotation[[1, 2, 3, 0]].repeat(count, axis=-1),
         rest.scale.repeat(count if is_scaled else 1, axis=-1),
     )
     _sample_into(
         {k: x[..., 1:] for k, x in transforms._asdict().items()}, tree.nodes, keyed, timeline
     )
-    _normalize(transforms.rotation.T)
+    _normalize_with_w_first(transforms.rotation)
     places = sorted(tree.names, key=lambda place: tree.names[place] is None)
     with np.errstate(all="ignore"):
         joints = rigid_joints(tree.parents, transforms, places)
@@ -334,16 +333,25 @@ def _sample_into(
             raise ValueError(f"the {path} of node {node} holds NaN or infinity")
         sampled = _sampled(timeline.frames_of(times), values, interpolation, timeline)
         moved = [rows[curve.target[0]] for curve in group]
-        for number, plane in enumerate(_PROPERTIES[path]):
-            planes[path][plane, moved] = sampled[..., number]
+        planes[path][:, moved] = sampled.transpose(2, 0, 1)
 
 
-def _normalize(quats: np.ndarray) -> np.ndarray:
-    """Scale quaternions to unit length, in place. Files round them to as few as eight bits."""
-    lengths = np.sqrt(np.einsum("...i,...i", quats, quats))[..., None]
-    if not lengths.all():
+def _normalize_with_w_first(planes: np.ndarray) -> None:
+    """Turn the planes x, y, z and w into those of unit quaternions with w first, in place."""
+    # Stored channels go stale if a bone changes in its last bit, so keep the order of this sum.
+    lengths = _lengths(planes.T).T
+    w = planes[3] / lengths
+    for axis in (2, 1, 0):
+        np.divide(planes[axis], lengths, out=planes[axis + 1])
+    planes[0] = w
+
+
+def _lengths(quats: np.ndarray) -> np.ndarray:
+    """Those of (..., 4) quaternions, which files round to as few as eight bits."""
+    squares = np.einsum("...i,...i", quats, quats)
+    if not squares.all():
         raise ValueError("one of its rotations is all zeros")
-    return np.divide(quats, lengths, out=quats)
+    return np.sqrt(squares, out=squares)
 
 
 def _key_times(document: Document, accessor: int, known: dict[bytes, np.ndarray]) -> np.ndarray:
@@ -418,5 +426,6 @@ def _sampled(
             + t * (1 - t) * span * timeline.step * slopes
         )
     if points.shape[-1] == 4:
-        return np.asarray(quat_slerp(_normalize(start), _normalize(end), t[:, 0]))
+        start, end = (x / _lengths(x)[..., None] for x in (start, end))
+        return np.asarray(quat_slerp(start, end, t[:, 0]))
     return start + t * (end - start)
