@@ -1,6 +1,7 @@
 """Reading glTF and VRM animations."""
 
 import copy
+import hashlib
 import json
 import os
 import re
@@ -102,6 +103,12 @@ def test_rotations_keep_the_last_bits_that_stored_channels_depend_on(path):
     expected = (planes / np.sqrt(np.einsum("if,if->f", planes, planes)))[[3, 0, 1, 2]].T
     clip = mocax.load(gltf.save(path), dtype=np.float64)
     assert np.array_equal(clip.joint_rot[:, 2], expected)
+
+
+def test_rotations_between_keys_keep_their_last_bits_too():
+    turns = np.array([[1, 2, 2, 4], [4, -1, 2, 2], [0, 3, 0, 4], [2, 4, -1, -2]]) / 5
+    between = mocax.rotations.quat_slerp(turns[:, None, None], turns[:, None], np.arange(64) / 63)
+    assert hashlib.sha256(between.tobytes()).hexdigest()[:16] == "aa3dade177687550"
 
 
 def test_interleaved_accessors(path):
