@@ -39,7 +39,7 @@ def pipeline_jobs(windows: Sequence[MotionArrays], frames: int) -> Iterator[Job]
     yield Job("positions", white.batch, both)
     yield Job("smooth noise", smooth.batch, rotations)
     spec = FeatureSpec([*MODEL_STREAMS, "foot_contact"])
-    normalizer = Normalizer.fit(list(windows), spec)
+    normalizer = Normalizer.fit(list(windows), spec, pipeline=white, key=jax.random.key(1))
 
     def model_input(batch: MotionArrays, key: jax.Array) -> Array:
         return normalizer.normalize(*white.pack(batch, spec, key=key))

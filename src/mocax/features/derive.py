@@ -214,11 +214,10 @@ class Derivation:
             known = self.gaps.known_nodes if space == "node" else self.gaps.known_joints
             return Derived(values, known.T).zeroed()
         vectors, known = self.vectors(name)
-        # Choosing vectorises on planes, and not once they are joined.
-        vectors = zero_unless(known, vectors)
+        joined = _joined(vectors, known)
         if space == "root":
-            return Derived(planes.join(vectors)[:, 0], known[0])
-        return Derived(vectors[0].T if space == "foot" else planes.join(vectors), known.T)
+            return Derived(joined[:, 0], known[0])
+        return Derived(joined[..., 0] if space == "foot" else joined, known.T)
 
     def vectors(self, name: str) -> Vectors:
         """A stream that is computed from positions, as planes. Padding repeats the last pose."""
@@ -275,7 +274,7 @@ class Derivation:
 
     def _humanml3d_stream(self, name: str) -> Derived:
         (values, known), shape = self._humanml3d[name], HUMANML3D[name].shape or ()
-        joined = planes.join(zero_unless(known, values))
+        joined = _joined(values, known)
         return Derived(joined.reshape(len(joined), *shape), known.T if len(known) > 1 else known[0])
 
     @cached_property
@@ -366,6 +365,11 @@ class Derivation:
         positions, known = self._positions(space)
         has_ends = known & known[np.maximum(parents, 0)]
         return Vectors(bone_vectors(positions.points, parents), has_ends)
+
+
+def _joined(vectors: Planes, known: Array) -> Array:
+    """(F, V, C), zero where not `known`. No choice would vectorise in the kernel that joins."""
+    return materialize(planes.join(zero_unless(known, vectors)))
 
 
 def is_carried(name: str, clip: MotionArrays, centering: str | None) -> bool:

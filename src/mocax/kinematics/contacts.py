@@ -178,7 +178,7 @@ def _foot_height(
     rise = _ANKLE_RISE * planes.norm(between(world, points, toes))
     support = np.union1d(supporting_joints(rig), points)
     is_usable = known[support] & ~xp.isnan(heights[support])
-    lowest = xp.where(is_usable, heights[support], np.inf).min(axis=0, keepdims=True)
+    lowest = materialize(xp.where(is_usable, heights[support], np.inf)).min(axis=0, keepdims=True)
     height = heights[np.array(points)] - rise - _floor(materialize(lowest), fps)
     return height, known_between(known, points, toes)
 

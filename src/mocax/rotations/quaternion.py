@@ -79,18 +79,13 @@ def _sine_ratio(multiple: Array, cosine: Array) -> Array:
 
     It needs no trigonometry and has no singularity at angle 0.
     """
-    xp, eps = namespace(multiple, cosine), np.finfo(cosine.dtype).eps
-    drop, series = cosine - 1, xp.ones_like(cosine)
-    if xp is np:
-        # glTF curves are sampled with this, and stored channels go stale if it rounds otherwise.
-        for k in range(math.ceil(math.log(eps, _SERIES_RATIO)), 0, -1):
-            series = 1 + series * drop * ((multiple * multiple - k * k) * (1 / (k * (2 * k + 1))))
-        return multiple * series
-    # A late term k is below `_SERIES_RATIO**k / 7`. The first one left out is below eps / 3.
-    first_left_out = math.ceil(math.log(eps * 7 / 3, _SERIES_RATIO))
-    scaled = drop * (multiple * multiple)
-    for k in range(first_left_out - 1, 0, -1):
-        series = 1 + series * (scaled * (1 / (k * (2 * k + 1))) - drop * (k / (2 * k + 1)))
+    num_terms = math.ceil(math.log(np.finfo(cosine.dtype).eps) / math.log(_SERIES_RATIO))
+    xp = namespace(multiple, cosine)
+    series = xp.ones_like(cosine)
+    # glTF curves are sampled with this, and stored channels go stale if it rounds otherwise.
+    for k in range(num_terms, 0, -1):
+        ratio = (xp.square(multiple) - k * k) * (1 / (k * (2 * k + 1)))
+        series = 1 + series * (cosine - 1) * ratio
     return multiple * series
 
 
