@@ -485,7 +485,7 @@ def _blurred(clip: WorkingClip, sigma: Array, radius: int) -> WorkingClip:
         blurred = planes.add(streams[name], mean_step)
         streams = streams | {name: tuple(hold_last_frame(x, clip.length, 1) for x in blurred)}
     if clip.joint_rot is not None:
-        streams["joint_rot"] = planes.normalize(streams["joint_rot"])
+        streams["joint_rot"] = in_one_kernel(planes.normalize(streams["joint_rot"]))
     return clip.replace(**streams)
 
 

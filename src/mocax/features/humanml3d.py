@@ -356,7 +356,7 @@ def _bone_rotations(points: Planes, root: Turn) -> Planes:
     for direction, joints in _REST.items():
         rest[list(joints)] = direction
     starts = tuple(planes.per_row(column, points[0]) for column in rest[1:].T)
-    arcs = materialize(shortest_arc(starts, planes.direction(_bones(points))))
+    arcs = shortest_arc(starts, planes.direction(_bones(points)))
     previous = planes.take(planes.concatenate(root.quat, arcs), _PREVIOUS, axis=0)
     return materialize(quaternion.multiply(quaternion.conjugate(previous), arcs))
 

@@ -232,7 +232,7 @@ def two_bone_turns(
     if slack_dim is not None:
         target = _at_distance(target, planes.dot(bent, bent), slack_dim)
     directions = in_one_kernel((planes.direction(bent), planes.direction(target)))
-    return bend, in_one_kernel(shortest_arc(*directions))
+    return bend, shortest_arc(*directions)
 
 
 def stiffness(upper: Planes, lower: Planes) -> Array:

@@ -405,7 +405,7 @@ def _fork_directions(plan: FitPlan, bones: Bones, clip: WorkingClip) -> Planes:
     shape = _mean_shape(_bones_below(plan, bones), clip)
     usual = _bones_below(plan, bones, faint=0.05)
     aims = _fork_aims(Bones(shape, usual.rest, usual.weight.max(axis=-1, keepdims=True)))
-    swing = in_one_kernel(shortest_arc(aims.rest_aim, aims.aim))
+    swing = shortest_arc(aims.rest_aim, aims.aim)
     side = in_one_kernel(quaternion.rotate(quaternion.conjugate(swing), aims.side))
     twist = in_one_kernel(twist_between(aims.rest_aim, aims.rest_side, side))
     turn = in_one_kernel(
@@ -532,14 +532,14 @@ def _swing(above: Planes, start: Planes, aim: Planes, is_real: Array) -> Planes:
 
     Near the opposite direction, the twist of a shortest arc flickers.
     """
-    across = in_one_kernel(planes.direction(perpendicular(start)))
     xp, end = namespace(above, aim), quaternion.rotate(quaternion.conjugate(above), aim)
     excess = planes.dot(start, end) - _OPPOSITE
     end, excess = in_one_kernel((end, xp.where(is_real[None] & ~xp.isnan(excess), excess, 0)))
     # Compared in each frame, since a GPU would spend a kernel on comparing the sums alone.
     zero = 0 * excess
     is_opposite = excess.sum(axis=1, keepdims=True) < zero
-    first = planes.where(is_opposite, (zero, *across), (zero + 1, zero, zero, zero))
+    half_turn = (zero, *planes.direction(perpendicular(start)))
+    first = planes.where(is_opposite, half_turn, (zero + 1, zero, zero, zero))
     start = planes.where(is_opposite, planes.scale(start, -1), start)
     return quaternion.multiply(shortest_arc(start, end), first)
 

@@ -101,7 +101,7 @@ class NeutralRig(FrozenPytree):
         size = xp.where(size == 0, 1, size)
         if self.aims:
             own = in_one_kernel(planes.direction(self._between(posed, self.aims)))
-            swings = in_one_kernel(shortest_arc(own, columns(self.directions, bones[0])))
+            swings = shortest_arc(own, columns(self.directions, bones[0]))
             swings = planes.concatenate(swings, columns(np.eye(4)[:1], bones[0]))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:
@@ -285,7 +285,7 @@ def _world_rotations(
     world = driven_by(firsts)
     if (firsts != seconds).any():
         shares = plan.shares[:, None].astype(world[0].dtype)
-        world = _blend(*in_one_kernel((world, driven_by(seconds))), shares)
+        world = _blend(world, driven_by(seconds), shares)
     return in_one_kernel(world, on_gpu_too=True)
 
 

@@ -162,7 +162,7 @@ def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
     A column that is zero, or parallel to the first, gets a direction, so all zeros are the
     identity. If `is_strict` it gives NaN instead.
     """
-    first, second = _unit(sixd[:3] if is_strict else planes.or_first_axis(sixd[:3])), sixd[3:]
+    first, second = planes.normalize_or_first_axis(sixd[:3], is_strict), sixd[3:]
     upright = planes.subtract(second, planes.scale(first, planes.dot(first, second)))
     squared = planes.dot(upright, upright)
     xp, least = namespace(squared), np.finfo(squared.dtype).eps * planes.dot(second, second)
@@ -171,13 +171,10 @@ def sixd_to_quat(sixd: Planes, is_strict: bool = False) -> Planes:
     else:
         # Added, so that a gradient still reaches the column.
         helped = planes.add(upright, quaternion.perpendicular(first))
-        second = _unit(planes.where(squared <= least + planes.VANISHING, helped, upright))
+        second = planes.normalize(
+            planes.where(squared <= least + planes.VANISHING, helped, upright)
+        )
     return _columns_to_quat(*in_one_kernel((first, second)))
-
-
-def _unit(vector: Planes) -> Planes:
-    """`planes.normalize`, with nothing stored."""
-    return planes.scale(vector, rsqrt(planes.dot(vector, vector)))
 
 
 def is_degenerate_sixd(sixd: Planes) -> Array:
@@ -218,7 +215,7 @@ def _columns_to_quat(x: Planes, y: Planes) -> Planes:
         planes.where(x[0] > y[1], times_x, times_y),
     )
     # With the choice last, a GPU does the whole conversion in one kernel.
-    return in_one_kernel(negate_where(scaled[0] < 0, _unit(scaled)))
+    return in_one_kernel(negate_where(scaled[0] < 0, planes.normalize(scaled)))
 
 
 def quat_to_sixd(q: Planes) -> Planes:
@@ -273,7 +270,7 @@ class Encoding:
         """Unit quaternions. NaN and reflections give NaN."""
         match self.representation:
             case "quat":
-                return planes.normalize_or_first_axis(values, self.is_strict)
+                return in_one_kernel(planes.normalize_or_first_axis(values, self.is_strict))
             case "6d":
                 return sixd_to_quat(values, self.is_strict)
             case "rotmat":

@@ -67,24 +67,17 @@ def cross(a: Planes, b: Planes) -> Planes:
     return (a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
-def inverse_sqrt(x: Array) -> Array:
-    """`rsqrt`, stored for several kernels to read."""
-    return materialize(rsqrt(x))
-
-
 def normalize(a: Planes) -> Planes:
     """`a` at unit length. A zero vector has no direction, and gives NaN."""
-    return scale(a, inverse_sqrt(dot(a, a)))
+    return scale(a, rsqrt(dot(a, a)))
 
 
 def normalize_or_first_axis(a: Planes, is_strict: bool = False) -> Planes:
     """`a` at unit length. A zero vector gives the first axis, or NaN if `is_strict`."""
-    return normalize(a if is_strict else or_first_axis(a))
-
-
-def or_first_axis(a: Planes) -> Planes:
-    """The first axis is added to a zero vector, so that a gradient can lead away from zero."""
-    return (namespace(a).where(dot(a, a) < VANISHING, a[0] + 1, a[0]), *a[1:])
+    if is_strict:
+        return normalize(a)
+    # The axis is added, not put in its place, so that a gradient can lead away from zero.
+    return normalize((namespace(a).where(dot(a, a) < VANISHING, a[0] + 1, a[0]), *a[1:]))
 
 
 def norm(a: Planes) -> Array:
@@ -96,7 +89,7 @@ def norm(a: Planes) -> Array:
 def direction(a: Planes) -> Planes:
     """`a` at unit length, or zero if it is."""
     xp, squared = namespace(a), dot(a, a)
-    return scale(a, inverse_sqrt(xp.where(squared == 0, 1, squared)))
+    return scale(a, rsqrt(xp.where(squared == 0, 1, squared)))
 
 
 def where(condition: Array, a: Planes, b: Planes) -> Planes:

@@ -115,7 +115,7 @@ def shortest_arc(start: Planes, end: Planes) -> Planes:
     normal, w = planes.cross(start, halfway), planes.dot(halfway, halfway) / 2
     is_opposite = (planes.dot(normal, normal) < _OPPOSITE) & (w < 0.25)
     axis = planes.where(is_opposite, perpendicular(start), normal)
-    return planes.normalize_or_first_axis(in_one_kernel((w, *axis)))
+    return in_one_kernel(planes.normalize_or_first_axis((w, *axis)))
 
 
 def twist_between(axis: Planes, start: Planes, end: Planes) -> Planes:
