@@ -32,7 +32,7 @@ from mocax.motion.tracks import CONFIDENCE, PRESENT, Track
 from mocax.motion.validation import box_of_size
 from mocax.motion.working import WorkingClip, first_known, hold_last_frame
 from mocax.ops import image
-from mocax.ops.missing import GapFiller, hide, known_joints
+from mocax.ops.missing import GapFiller, known_joints
 from mocax.ops.space import recentered_after, refuse_lifting_target
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
@@ -396,12 +396,14 @@ def add_estimator_noise(
     values = (*planes.add(clip.positions["joint_pos"], jitter), scores)
     if is_traced(swap_rate) or swap_rate > 0:
         values = _with_swaps(clip, in_one_kernel(values), swap_key, swap_rate, swap_frames)
-    out = _with_scores(clip, values[-1]).replace(joint_pos=values[:-1])
+    out = clip.replace(joint_pos=values[:-1])
     if clip.position_centering == "world":
         # Otherwise centring on the root would give its true place away.
         out = out.replace(root_pos=tuple(x[:1] for x in values[:-1]))
     out = out.replace(valid=out.valid & _has_values(clip, known))
-    return hide(out, happens(drop_key, known.T.shape, drop_rate))
+    is_dropped = planes.transposed(happens(drop_key, known.T.shape, drop_rate))
+    scores = jnp.where(hold_last_frame(is_dropped, clip.length, axis=1), 0, values[-1])
+    return recentered_after(_with_scores(out, scores), _with_scores(out, values[-1]))
 
 
 @augmentation(streams=_KEYPOINTS, requires="joint_pos")

@@ -17,6 +17,7 @@ from mocax.kinematics.positions import (
     known_to_root,
     local_rotations,
     pose,
+    root_relative_positions,
     zero_unless,
 )
 from mocax.motion import resolve
@@ -96,32 +97,34 @@ class NeutralRig(FrozenPytree):
         xp, turns = namespace(self, bones), columns(self.turns, bones[0])
         above = planes.take(turns, np.maximum(self.parents, 0), axis=0)
         posed = in_one_kernel(quaternion.rotate(above, bones))
-        size = _sum_of_rows(planes.norm(self._between(posed, self.spans)))
+        size = _sum_of_rows(planes.norm(_between(self.parents, posed, self.spans)))
         # Someone who is absent from a scene may have no bones to measure.
         size = xp.where(size == 0, 1, size)
         if self.aims:
-            own = in_one_kernel(planes.direction(self._between(posed, self.aims)))
+            own = in_one_kernel(planes.direction(_between(self.parents, posed, self.aims)))
             swings = shortest_arc(own, columns(self.directions, bones[0]))
             swings = planes.concatenate(swings, columns(np.eye(4)[:1], bones[0]))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:
             return ActorMeasures(in_one_kernel(turns), size, *[xp.zeros_like(size)] * 2)
         feet = [tuple((leg.ankle, leg[end]) for leg in self.legs) for end in (-2, -1)]
-        toes, tips = (self._between(posed, spans)[1] for spans in feet)
+        toes, tips = (_between(self.parents, posed, spans)[1] for spans in feet)
         has_foot = np.array([[leg.tip != leg.ankle] for leg in self.legs])
         ankles = xp.where(has_foot, -xp.minimum(toes, tips), _ANKLE_HEIGHT / len(self.legs) * size)
         return in_one_kernel(ActorMeasures(turns, size, ankles, ankles + toes))
 
-    def _between(self, posed: Planes, spans: Spans) -> Planes:
-        """The vector along each of `spans`, as a sum of the `posed` bones."""
-        paths, (starts, ends) = path_matrix(self.parents), np.transpose(spans)
-        signs = paths[ends] - paths[starts]
-        # Picked and added one by one, since each reduction would be a kernel of its own.
-        bones = np.argsort(signs == 0, axis=1, kind="stable").T[
-            : max(np.count_nonzero(signs, axis=1).max(), 1)
-        ]
-        factors = np.take_along_axis(signs.T, bones, axis=0)[..., None].astype(posed[0].dtype)
-        return tuple(planes.total(factors * x) for x in planes.take(posed, bones, axis=0))
+
+def _between(parents: Sequence[int], bones: Planes, spans: Sequence[tuple[int, int]]) -> Planes:
+    """The vector along each of a few `spans`, as a sum of the `bones`."""
+    paths, (starts, ends) = path_matrix(parents), np.transpose(spans)
+    signs = paths[ends] - paths[starts]
+    # Picked and added one by one, since each reduction would be a kernel of its own.
+    longest = np.count_nonzero(signs, axis=1).max(initial=1)
+    rows = np.argsort(signs == 0, axis=1, kind="stable").T[:longest]
+    factors = np.take_along_axis(signs.T, rows, axis=0)[..., None].astype(bones[0].dtype)
+    stacked = materialize(namespace(bones).stack(bones))
+    terms = (factor[None] * stacked[:, row] for factor, row in zip(factors, rows, strict=True))
+    return tuple(materialize(planes.total(terms)))
 
 
 def _sum_of_rows(plane: Array) -> Array:
@@ -208,7 +211,7 @@ def transfer(
         _scaled_path(clip, old, theirs, ground_scale), _mean(points, plan.target.anchors)
     )
     if plan.planted_feet:
-        new = _MovingBody(plan.target, theirs, points, path)
+        new = _MovingBody(plan.target, theirs, points, in_one_kernel(path, on_gpu_too=True))
         path, rotations = _with_feet_planted(clip, plan, old, new, rotations, after)
     return _on_target_rig(
         clip,
@@ -299,19 +302,15 @@ def _positions(
     parents: Sequence[int], world: Planes, bones: Planes, wanted: Sequence[int]
 ) -> Planes:
     """Where each vertex is from the root. Only the rows `wanted` are computed, and may be read."""
+    if len(wanted) == len(parents):
+        return root_relative_positions(parents, world, bones, world)
     kept = sorted({x for vertex in wanted for x in (vertex, *ancestors(parents, vertex))})
-    place = {-1: -1} | {vertex: row for row, vertex in enumerate(kept)}
-    above = [parents[vertex] for vertex in kept]
-    turned = quaternion.rotate(
-        planes.take(world, np.maximum(above, 0), axis=0), planes.take(bones, kept, axis=0)
-    )
-    turned = tuple(namespace(x).where(np.less(above, 0)[:, None], 0, x) for x in turned)
-    points = accumulate(
-        [place[x] for x in above], in_one_kernel(turned, on_gpu_too=True), planes.add
-    )
-    if len(kept) == len(parents):
-        return points
-    return planes.take(points, [place.get(x, 0) for x in range(len(parents))], axis=0)
+    above = [max(parents[vertex], 0) for vertex in kept]
+    turned = rotate(planes.take(world, above, axis=0), planes.take(bones, kept, axis=0))
+    tree = [-1, *map(kept.index, above[1:])]
+    points = _between(tree, turned, [(0, row) for row in range(len(kept))])
+    rows = [kept.index(x) if x in kept else 0 for x in range(len(parents))]
+    return planes.take(points, rows, axis=0)
 
 
 def _mean(points: Planes, rows: Sequence[int]) -> Planes:
