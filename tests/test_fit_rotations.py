@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from rigs import centipede
 from scipy.spatial.transform import Rotation
+from support import primitives
 
 import mocax
 from mocax import fit_rotations, ready_skeleton
@@ -340,6 +341,11 @@ def test_bad_input_is_named():
         fit_rotations(mocax.stack([clip, clip]))
     with pytest.raises(ValueError, match="representation must be one of"):
         fit_rotations(clip, representation="matrix")
+
+
+def test_a_fit_has_no_loop_for_an_accelerator_to_wait_on():
+    clip = without_bones(hidden(waving(), slice(5, 9), ELBOW))
+    assert not {"while", "scan"} & {*primitives(fit_rotations, clip)}
 
 
 @pytest.mark.exhaustive

@@ -302,7 +302,7 @@ class PosedLegs(NamedTuple):
         change = columns(np.tile([1, 0, 0, 0], (len(rotations[0]), 1)), bend[0])
         for joints, world, turn in zip(self.joints, self.turns, (swing, bend, rest), strict=True):
             local = multiply(conjugate(world), multiply(turn, world))
-            change = planes.with_rows(change, joints, in_one_kernel(local, on_gpu_too=True))
+            change = planes.with_rows(change, joints, in_one_kernel(local))
         return multiply(in_one_kernel(rotations), change)
 
 
