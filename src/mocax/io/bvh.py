@@ -191,7 +191,7 @@ def _parse(data: bytes) -> _BvhText:
     data = _normalised(data)
     end = _END_OF_HEADER.search(data, 0, _LONGEST_REMEMBERED)
     header = _remembered_header(data[: end.end()]) if end else _header(data)
-    lines = itertools.islice(map(bytes.strip, io.BytesIO(data)), header.last_line, None)
+    lines = map(bytes.strip, itertools.islice(io.BytesIO(data), header.last_line, None))
     body = [
         (number, line)
         for number, line in enumerate(lines, header.last_line + 1)

@@ -12,7 +12,7 @@ from mocax.kinematics.positions import pose
 from mocax.kinematics.selection import keep_joints
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.convert import convert_arrays, reencode
+from mocax.motion.convert import check_rotations, convert_arrays, reencode
 from mocax.motion.tracks import CONFIDENCE, READERS_TRACKS
 from mocax.motion.validation import CENTERINGS, SPACES
 from mocax.motion.working import enter
@@ -54,7 +54,9 @@ class Extraction:
         has_gaps = CONFIDENCE in clip.tracks
         if self.representation is None:
             clip = clip.replace(joint_rot=None, joint_trans=None)
-        elif self.representation in (clip.representation, "euler", "axisangle") or has_gaps:
+        elif self.representation == clip.representation and not has_gaps:
+            check_rotations(clip, resolve.encoding(clip))
+        elif self.representation in ("euler", "axisangle") or has_gaps:
             clip = convert_arrays(clip, to_repr=self.representation)
         else:
             rotations = _converted(clip, Encoding(self.representation), _float_type(self.dtype))

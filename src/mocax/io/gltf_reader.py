@@ -186,6 +186,8 @@ def _characters(
     people: Mapping[int, str], hiding: Sequence[_Curve], timeline: _Timeline
 ) -> tuple[SavedPerson, ...]:
     """`save` hides someone who is absent by scaling the node above their root to zero."""
+    if not people:
+        return ()
     scales = np.ones((3, len(people), timeline.num_frames))
     _sample_into({"scale": scales}, list(people), hiding, timeline)
     return tuple(map(SavedPerson, people.values(), np.asarray(scales.all(axis=0))))
@@ -200,12 +202,12 @@ def _posed_joints(
             f"{timeline.num_frames:,} frames of {len(tree.nodes)} nodes, at {timeline.fps:g} fps, "
             f"are more than the limit of {MAX_POSES:,} poses"
         )
-    rest = LocalTransforms.of(rest_transforms(root, tree.nodes)[:, None])
+    rest = rest_transforms(root, tree.nodes).T[..., None]
     is_scaled, count = any(x.target[1] == "scale" for x in keyed), 1 + timeline.num_frames
+    # One block of memory, which the allocator then keeps for the next file.
+    poses = np.broadcast_to(rest[:7], (7, len(tree.nodes), count)).copy()
     transforms = LocalTransforms(
-        rest.translation.repeat(count, axis=-1),
-        rest.rotation[[1, 2, 3, 0]].repeat(count, axis=-1),
-        rest.scale.repeat(count if is_scaled else 1, axis=-1),
+        poses[:3], poses[3:], rest[7:].repeat(count if is_scaled else 1, -1)
     )
     _sample_into(
         {k: x[..., 1:] for k, x in transforms._asdict().items()}, tree.nodes, keyed, timeline
