@@ -214,10 +214,10 @@ class Derivation:
             known = self.gaps.known_nodes if space == "node" else self.gaps.known_joints
             return Derived(values, known.T).zeroed()
         vectors, known = self.vectors(name)
+        if space == "foot":
+            return Derived(zero_unless(known, vectors)[0].T, known.T)
         joined = _joined(vectors, known)
-        if space == "root":
-            return Derived(joined[:, 0], known[0])
-        return Derived(joined[..., 0] if space == "foot" else joined, known.T)
+        return Derived(joined[:, 0], known[0]) if space == "root" else Derived(joined, known.T)
 
     def vectors(self, name: str) -> Vectors:
         """A stream that is computed from positions, as planes. Padding repeats the last pose."""
