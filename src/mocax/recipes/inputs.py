@@ -1,7 +1,6 @@
 """What the loaders share that go from a scene to a graph convolution's tensor."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from mocax.base import backend
 from mocax.base.arrays import Array, compute_dtype
-from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.backend import batch_jit, in_one_kernel, materialize
 from mocax.base.checks import (
     Rule,
     check_choice,
@@ -298,7 +297,7 @@ def _of_one(inputs: GcnInputs, motion: Motion, key: jax.Array | None) -> Array:
     return tensor.reshape(inputs._shape(joint_count(clips_of(motion))))
 
 
-@functools.partial(jax.jit, static_argnames="chunk_size")
+@batch_jit("chunk_size")
 def _of_batch(
     inputs: GcnInputs, batch: Any, key: jax.Array | None, chunk_size: int | None
 ) -> Array:
