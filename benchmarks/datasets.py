@@ -50,6 +50,8 @@ def compare(corpus: Path, count: int) -> None:
         theirs, ours = (in_new_process(stage, corpus) for stage in stages)
         for measure, value in ours.items():
             print(f"| {measure} | {theirs[measure]:,.3f} | {value:,.3f} |", flush=True)
+    lean = in_new_process(feed, corpus, False)["Peak memory feeding, MiB"]
+    print(f"| The same with keep_motion=False | | {lean:,.3f} |")
     print(f"| Resident sampling adds, % | | {in_new_process(resident_overhead, corpus):.1f} |")
 
 
@@ -75,10 +77,11 @@ def peer_prepare(corpus: Path) -> dict[str, float]:
     return {"Preparing, s": seconds, "Peak memory preparing, MiB": peak_mib()}
 
 
-def feed(corpus: Path) -> dict[str, float]:
+def feed(corpus: Path, keep_motion: bool = True) -> dict[str, float]:
     dataset, opening = timed(lambda: mocax.MotionDataset.from_preprocessed(corpus / "ours.npz"))
     dataset = dataset.transform(reference(dataset, FRAMES)).transform(mocax.FeatureSpec())
-    for batch in itertools.islice(dataset.stream(BATCH, FRAMES, num_epochs=None), BATCHES):
+    batches = dataset.stream(BATCH, FRAMES, num_epochs=None, keep_motion=keep_motion)
+    for batch in itertools.islice(batches, BATCHES):
         jax.block_until_ready(batch)
     return {"Opening, s": opening, "Peak memory feeding, MiB": peak_mib()}
 

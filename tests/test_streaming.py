@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from corpora import LENGTHS, actor, labelled, save
+from grain.experimental import index_shuffle
 from support import assert_same_leaves, with_sliding_joints
 
 import mocax
@@ -61,6 +62,16 @@ def test_each_epoch_has_every_row_once(count):
     epochs, positions = np.divmod(np.arange(2 * count), count)
     rows = sampling.shuffled(positions, epochs, count, 2**32 - 1).reshape(2, count)
     assert (np.sort(rows) == np.arange(count)).all()
+
+
+@pytest.mark.parametrize(("count", "bits"), [(1, 16), (79, 16), (4**8 - 1, 16), (4**8, 18)])
+@pytest.mark.parametrize("seed", [0, 7, 2**32 - 1])
+def test_the_order_is_that_of_grains_shuffle(count, bits, seed):
+    some = sampling.shuffled(np.arange(count), np.zeros(count, int), count, seed)[
+        :: 97 if count > 99 else 1
+    ]
+    numbers = [index_shuffle(int(row), 2**bits - 1, seed, 32) for row in some]
+    assert numbers == sorted(numbers)
 
 
 def test_every_order_is_about_as_likely_as_any_other():

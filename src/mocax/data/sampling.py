@@ -13,16 +13,11 @@ import numpy as np
 from mocax.base.arrays import Array, is_traced, namespace
 from mocax.base.backend import THREEFRY
 from mocax.base.checks import report
-from mocax.base.messages import import_extra
+from mocax.data.shuffle import permutation
 from mocax.data.source import Source
 
 FRAMES = "frames"
 BAD_WEIGHTS = "weights must be finite, none negative and not all zero"
-
-# Grain never shuffles fewer numbers than this, and would skip the surplus one by one.
-_SMALLEST_SHUFFLE = 2**16
-# Grain's usual 4 rounds leave neighbours near each other, unless it skips many numbers.
-_ROUNDS = 32
 
 # Float32 cannot tell apart the running totals of a million weights, so the device counts tickets.
 # There are a few less than 2**31, which leaves room for rounding.
@@ -104,7 +99,7 @@ def clip_key(epoch: Any, draw_id: Any, seed: Any) -> jax.Array:
 
 def shuffled(positions: np.ndarray, epochs: np.ndarray, count: int, seed: int) -> np.ndarray:
     """The rows at `positions` of `epochs`, each of which is a shuffle of `count` rows."""
-    return by_epoch(lambda epoch: _order(count, (seed + epoch) % 2**32), epochs, positions)
+    return by_epoch(lambda epoch: permutation(count, (seed + epoch) % 2**32), epochs, positions)
 
 
 def window_places(seed: int, epochs: np.ndarray, draw_ids: np.ndarray) -> np.ndarray:
@@ -132,14 +127,6 @@ def by_epoch(
     for epoch in others:
         values = np.where(epochs == epoch, table(epoch)[rows], values)
     return values
-
-
-@functools.lru_cache(maxsize=8)
-def _order(count: int, key: int) -> np.ndarray:
-    """A seeded permutation of `count` rows."""
-    shuffle = import_extra("grain", "grain").experimental.index_shuffle
-    size = max(_SMALLEST_SHUFFLE, 4 ** -(-count.bit_length() // 2))
-    return np.argsort([shuffle(row, size - 1, key, _ROUNDS) for row in range(count)])
 
 
 @functools.lru_cache(maxsize=8)
