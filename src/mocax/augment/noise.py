@@ -283,7 +283,9 @@ def _blend_knots(
         jnp.take(knots, indices[i], axis=0, mode="clip") * weights[i, :, None]
         for i in range(2 * _REACH)
     )
-    return planes.split(materialize(blend).reshape(clip.frame_count, vertices, 3))
+    by_frame = materialize(blend).reshape(clip.frame_count, vertices, 3)
+    # `planes.split` would be unrolled here, and take as long to compile as five other kernels.
+    return in_one_kernel(tuple(by_frame[..., dim].T for dim in range(3)))
 
 
 def _knot_weights(frames: Array, correlation_frames: Array) -> tuple[Array, Array]:
