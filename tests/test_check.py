@@ -93,20 +93,43 @@ def test_a_workload_is_timed_beside_a_copy_at_each_size():
     assert re.findall(r"^reference +(\d+)(?: +[\d.]+){3}$", result.output, re.MULTILINE) == [*"23"]
 
 
-def test_the_share_of_a_training_step_is_reported():
+def test_the_share_of_a_training_step_is_reported_under_x64_too(x64):
     result = CliRunner().invoke(app, ["check", "--only", "training", "--clips", "2"])
     assert result.exit_code == 0
-    assert re.search(r"A training step on 2 clips .* -?\d+% of it", result.output)
+    assert re.search(
+        r"A training step on 2 clips takes .* ms without\nAugmenting is", result.output
+    )
+
+
+@pytest.mark.parametrize(
+    ("plain", "share"),
+    [([7, 8, 9], "20% of it (10% to 30% in"), ([9, 11, 12], "too small a part of it to measure")],
+)
+def test_a_share_that_is_lost_in_the_noise_gets_no_number(plain, share, capsys):
+    check._say_share(2, np.array(plain), np.full(3, 10))
+    assert f"Augmenting is {share}" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--only", "nothing"], "is in the name of no row"), (["--device", "99"], "counts from 0")],
+    [
+        (["--only", "nothing"], "is in the name of no row"),
+        (["--no-compare", "--no-timing"], "nothing was compared or timed"),
+        (["--device", "99"], "counts from 0"),
+    ],
 )
-def test_a_choice_that_matches_nothing_is_an_error(arguments, message):
+def test_a_choice_that_runs_nothing_is_an_error(arguments, message):
     result = CliRunner().invoke(app, ["check", *arguments])
     assert result.exit_code == 1
     assert message in result.output
+
+
+def test_platforms_without_a_cpu_get_one_line():
+    command = [sys.executable, "-c", "from mocax.cli import app; app(['check'])"]
+    settings = os.environ | {"JAX_PLATFORMS": "cuda"}
+    result = subprocess.run(command, env=settings, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith("error: JAX could not start its devices")
 
 
 def test_the_training_step_is_that_of_flax_and_optax():

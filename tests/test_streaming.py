@@ -262,6 +262,8 @@ def test_a_stream_without_its_motion_has_all_else_the_same(paths, is_packed):
     whole, lean = (next(iter(paths.stream(4, 8, epoch=0, keep_motion=x))) for x in (True, False))
     assert {*lean} == {"label", *["features", "mask"] * is_packed}
     assert_same_leaves(lean, whole.with_channels({"motion": None}), 1e-6)
+    with pytest.raises(KeyError, match="keep_motion=False leaves it out"):
+        lean.with_features(mocax.FeatureSpec(["root_pos"]))
 
 
 def test_a_streamed_batch_can_be_donated(paths):

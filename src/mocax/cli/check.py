@@ -2,7 +2,6 @@
 
 import functools
 import math
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -47,13 +46,15 @@ def check(
         console.say(f"{chosen.device_kind} ({chosen}), JAX {jax.__version__}")
         if chosen == cpu and compare:
             console.say("JAX has found no accelerator, so there is nothing to compare with the CPU")
-        made = samples.clips(_CHECKED_CLIPS, representation="6d", include_positions=True)
+        streams = {"representation": "6d", "include_positions": True, "dtype": np.float32}
+        made = samples.clips(_CHECKED_CLIPS, seed=0, **streams)
         differences = _compare(_cases(made), only, chosen, cpu) if compare and chosen != cpu else []
         sizes = clips or ([256] if chosen.platform == "cpu" else [256, 4096])
         with jax.default_device(chosen):
             timed = _time(made, sizes, only) if timing else 0
-        if only and not differences and not timed:
-            raise ValueError(f"--only {only!r} is in the name of no row that runs here")
+        if not differences and not timed:
+            cause = f": --only {only!r} is in the name of no row that runs here" if only else ""
+            raise ValueError(f"nothing was compared or timed{cause}")
     raise typer.Exit(0 if all(x <= TOLERANCE for x in differences) else 1)
 
 
@@ -61,8 +62,11 @@ def _devices(number: int) -> tuple[Any, Any]:
     """The device to check, and the CPU."""
     try:
         found, cpu = jax.local_devices(), jax.local_devices(backend="cpu")[0]
-    except RuntimeError as error:
-        raise ValueError(f"{error}. If you set JAX_PLATFORMS, add cpu to its end") from None
+    except (RuntimeError, AssertionError) as error:  # JAX asserts that it has found some device.
+        raise ValueError(
+            "JAX could not start its devices. JAX_PLATFORMS must be unset, or name this machine's "
+            f"accelerator and then cpu, as in cuda,cpu. {error}"
+        ) from None
     if number >= len(found):
         raise ValueError(f"--device counts from 0, and JAX has found {len(found)}: {found}")
     return found[number], cpu
@@ -90,6 +94,8 @@ def _run(fn: Callable[..., Any], batch: Any) -> Any:
 def _compare(cases: Mapping[str, Call], only: str, device: Any, cpu: Any) -> list[float]:
     """Print a row for each case, and return the differences."""
     names = [name for name in cases if only.lower() in name.lower()]
+    if "stream" not in cases and only.lower() in "stream":
+        console.say("Streams are not checked, since they need pip install 'mocax[grain]'")
     if not names:
         return []
     console.say("")
@@ -102,8 +108,6 @@ def _compare(cases: Mapping[str, Call], only: str, device: Any, cpu: Any) -> lis
         console.say(f"{name:36}{difference:20.1e}  {verdict}")
         differences.append(difference)
     console.say(f"{sum(x <= TOLERANCE for x in differences)} of {len(names)} agree with the CPU")
-    if "stream" not in cases and only.lower() in "stream":
-        console.say("Streams were not checked, since they need pip install 'mocax[grain]'")
     return differences
 
 
@@ -153,29 +157,35 @@ def _time(clips: Sequence[MotionArrays], sizes: Sequence[int], only: str) -> int
         console.say("")
         console.say(f"{title:24}{'Clips':>8}{'Milliseconds':>16}{'One copy':>12}{'Ratio':>8}")
     for job, size in rows:
-        own, copy = (1000 * x for x in _seconds_beside_a_copy(job, size))
+        own, copy = 1000 * np.median(_seconds_beside_a_copy(job, size), axis=0)
         console.say(f"{job.name:24}{size:8}{own:16.3f}{copy:12.3f}{own / copy:8.1f}")
     if is_trained := only.lower() in "training step":
-        size = min(sizes)
-        plain, augmented = (1000 * x for x in _seconds_of_training(windows, size))
-        console.say("")
-        console.say(
-            f"A training step on {size} clips takes {augmented:.3f} ms with standard() and "
-            f"{plain:.3f} ms without, so augmenting is {1 - plain / augmented:.0%} of it"
-        )
+        _say_share(min(sizes), *_seconds_of_training(windows, min(sizes)).T)
     return len(rows) + is_trained
 
 
-def _seconds_beside_a_copy(job: Job, size: int) -> list[float]:
+def _say_share(size: int, plain: np.ndarray, augmented: np.ndarray) -> None:
+    """The share is a difference of two times, so the range of the rounds goes with it."""
+    low, middle, high = np.percentile(1 - plain / augmented, [0, 50, 100])
+    share = f"{middle:.0%} of it ({low:.0%} to {high:.0%} in {_ROUNDS} rounds)"
+    console.say("")
+    console.say(
+        f"A training step on {size} clips takes {1000 * np.median(augmented):.3f} ms with "
+        f"standard(), and {1000 * np.median(plain):.3f} ms without"
+    )
+    console.say(f"Augmenting is {share if middle > 0 else 'too small a part of it to measure'}")
+
+
+def _seconds_beside_a_copy(job: Job, size: int) -> np.ndarray:
     """The copy reads and writes as many bytes as the job's input and output have together."""
     batch, key = _repeated(job.batch, size), jax.random.key(0)
     run = functools.partial(jax.jit(job.run), batch, key=key)
     moved = sum(x.nbytes for x in jax.tree.leaves((batch, run())))
     values = jax.device_put(np.random.default_rng(0).random(moved // 8, np.float32))
-    return _median_seconds([run, functools.partial(jax.jit(jax.lax.neg), values)])
+    return _seconds_by_round([run, functools.partial(jax.jit(jax.lax.neg), values)])
 
 
-def _seconds_of_training(windows: Sequence[MotionArrays], size: int) -> list[float]:
+def _seconds_of_training(windows: Sequence[MotionArrays], size: int) -> np.ndarray:
     """Without augmentation and with it. Both pack the same features."""
     batch = _repeated(stack(windows, FRAMES).replace(joint_pos=None), size)
     pipeline, spec = workloads.standard(windows[0], FRAMES), FeatureSpec()
@@ -188,20 +198,19 @@ def _seconds_of_training(windows: Sequence[MotionArrays], size: int) -> list[flo
         return workloads.trained(learner, features, labels)
 
     arguments = jax.device_put(learner), batch, jax.random.key(0)
-    return _median_seconds([functools.partial(step, x, *arguments) for x in (False, True)])
+    return _seconds_by_round([functools.partial(step, x, *arguments) for x in (False, True)])
 
 
 def _repeated(batch: Any, size: int) -> Any:
     return jax.device_put(jax.tree.map(lambda x: x[np.arange(size) % len(x)], batch))
 
 
-def _median_seconds(calls: Sequence[Call]) -> list[float]:
-    """The calls take turns, so that a drift in the device's speed reaches all of them alike."""
+def _seconds_by_round(calls: Sequence[Call]) -> np.ndarray:
+    """(rounds, calls). They take turns, so that a drift in the device's speed reaches all alike."""
     for call in calls:
         _seconds(call, 1)
     counts = [min(math.ceil(_SECONDS_A_ROUND / _seconds(x, 1)), _MOST_CALLS) for x in calls]
-    rounds = [[*map(_seconds, calls, counts)] for _ in range(_ROUNDS)]
-    return [*map(statistics.median, zip(*rounds, strict=True))]
+    return np.array([[*map(_seconds, calls, counts)] for _ in range(_ROUNDS)])
 
 
 def _seconds(call: Call, count: int) -> float:

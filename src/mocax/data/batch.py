@@ -82,6 +82,10 @@ class Batch(FrozenPytree, Mapping[str, Any]):
     @property
     def motion(self) -> Any:
         """The batch of clips or of scenes, which is also `batch["motion"]`."""
+        if MOTION not in self.data:
+            raise KeyError(
+                "this batch has no motion; a stream with keep_motion=False leaves it out"
+            )
         return self.data[MOTION]
 
     @property
