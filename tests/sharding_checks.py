@@ -229,7 +229,8 @@ def eight_devices():
             next(iter(x.stream(8, 10, epoch=0, sharding=sharding))) for x in (dataset, plain)
         )
         arguments = resident.steps, np.uint32(0), raw, (raw.index, raw.index), sharding
-        assert_sharded(streaming._augment.lower(*arguments).compile(), batch, sharding)
+        finish = jax.jit(streaming._augment, static_argnums=4)
+        assert_sharded(finish.lower(*arguments).compile(), batch, sharding)
         assert_same_leaves(batch, streamed)
         backwards = mocax.AugmentationPipeline([mocax.reverse_time])
         assert_same_leaves(
