@@ -23,6 +23,7 @@ from mocax.cli.console import (
     with_load_flags,
 )
 from mocax.cli.inputs import Inputs
+from mocax.cli.workloads import standard
 from mocax.cli.write import standard_for
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import target_files
@@ -36,7 +37,6 @@ from mocax.motion.scene import Motion, Scene
 from mocax.ops.time import take_frames, window
 from mocax.pictures.plot import check_picture_path, plot
 from mocax.pipeline.control import was_mirrored
-from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import StepRecord
 
 _SECONDS_TIMED = 1.0
@@ -178,9 +178,7 @@ def _augment(batch: MotionArrays, key: jax.Array) -> tuple[MotionArrays, list[St
     assert rig is not None
     if not rig.lr_pairs:
         typer.echo("note: this rig has no left/right pairs, so it is not mirrored", err=True)
-    pipeline = AugmentationPipeline.standard(
-        rig, mirror_prob=0.5 if rig.lr_pairs else 0, num_frames=batch.frame_count
-    )
+    pipeline = standard(batch, batch.frame_count)
     on_device = jax.device_put(batch)
 
     @jax.jit

@@ -22,7 +22,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import CONFIDENCE
-from mocax.motion.working import WorkingClip, enter, nan_unless
+from mocax.motion.working import WorkingClip, enter, first_known, nan_unless
 from mocax.ops.missing import known_joints
 from mocax.ops.space import Start, as_shift, move, of_lead, over_people, root_start, turn_about
 from mocax.rotations import planes, quaternion
@@ -88,10 +88,10 @@ def _find_origin(clip: MotionArrays, rig: Skeleton, up: Axis, encoding: Encoding
 
 def origin_of(clip: WorkingClip, rig: Skeleton, up: Axis) -> Origin:
     xp, start = namespace(clip), root_start(clip)
-    frame = _clearest_frames(clip, rig).argmax().astype(np.int32).reshape(1)
+    is_clearest = _clearest_frames(clip, rig)
     marks = {name: x for name, x in clip.tracks.items() if name == CONFIDENCE}
-    first = clip.map_planes(lambda x: xp.take(x, frame, axis=-1, mode="clip")).replace(
-        tracks=jax.tree.map(lambda x: xp.take(x, frame, axis=0, mode="clip"), marks),
+    first = clip.map_planes(lambda x: first_known(x, is_clearest, -1)).replace(
+        tracks=jax.tree.map(lambda x: first_known(x, is_clearest, 0), marks),
         length=xp.ones_like(clip.length),
     )
     angle = heading(first, rig, up)[0, 0]

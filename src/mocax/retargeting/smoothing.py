@@ -123,7 +123,7 @@ def _reduced(state: Planes, step: int) -> Planes:
     return earlier[0], later[1], *map(planes.total, zip(sums, earlier[2:], later[2:], strict=True))
 
 
-class Gaps(NamedTuple):
+class GapEnds(NamedTuple):
     """For each row and frame, the last known frame and the next, and how far between it lies.
 
     Before the first known frame and after the last, both are that frame. A row that is never
@@ -146,11 +146,11 @@ class Gaps(NamedTuple):
         return planes.add(first, planes.scale(planes.subtract(second, first), share))
 
 
-def find_gaps(is_known: Array, dtype: np.dtype) -> Gaps:
+def find_gaps(is_known: Array, dtype: np.dtype) -> GapEnds:
     xp, count = namespace(is_known), is_known.shape[1]
     frames = xp.arange(count, dtype=np.int32)[None]
     last, following = planes.nearest_frames(is_known)
     start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
     start, end = in_one_kernel((start, xp.where(following < count, following, start)))
     gone, gap = (x.astype(dtype) for x in (frames - start, xp.maximum(end - start, 1)))
-    return Gaps(start, end, xp.clip(gone / gap, 0, 1))
+    return GapEnds(start, end, xp.clip(gone / gap, 0, 1))

@@ -139,9 +139,8 @@ def _spine_direction(body: Body, parts: Sequence[str]) -> np.ndarray:
 
 
 def _spine_span(body: Body, parts: Sequence[str]) -> tuple[int, int]:
-    return hips_of(body, parts), parts.index("head") if "head" in parts else group_parts(parts)[
-        "torso"
-    ][-1]
+    top = parts.index("head") if "head" in parts else group_parts(parts)["torso"][-1]
+    return hips_of(body, parts), top
 
 
 # --- Infer the world's up axis from a clip.
