@@ -10,7 +10,7 @@ from support import primitives
 
 import mocax
 from mocax import fit_rotations, ready_skeleton
-from mocax.rotations import quat_distance
+from mocax.rotations import quat_apply, quat_distance
 
 BODY = ready_skeleton("smpl22")
 FRAMES = 40
@@ -55,13 +55,22 @@ def error(fitted, points):
     return np.linalg.norm(mocax.forward_kinematics(fitted.without_tracks()) - points, axis=-1)
 
 
-def arm_motion(twist, bend):
-    """The left arm held out, turned about itself, with its elbow bent forward."""
+def arm_motion(twist, bend, carrying=0, swing=(0, 0), fps=30):
+    """The left arm held out, turned about itself, with its elbow bent forward.
+
+    Its `swing` is how far it is then raised, and how far it is brought forward.
+    """
+    twist, bend, carrying, up, ahead = np.broadcast_arrays(twist, bend, carrying, *swing)
     vectors = np.zeros((len(bend), 22, 3))
-    vectors[:, SHOULDER, 0], vectors[:, ELBOW, 1] = twist, -bend
+    for joint, order, angles in [
+        (SHOULDER, "YZX", (-ahead, up, twist)),
+        (ELBOW, "YZ", (-bend, carrying)),
+    ]:
+        turns = Rotation.from_euler(order, np.transpose(angles), degrees=True)
+        vectors[:, joint] = turns.as_rotvec(degrees=True)
     offsets = np.array(BODY.offsets)
     offsets[[ELBOW, ELBOW + 1], 2] = 0
-    return posed(vectors, BODY.replace(offsets=offsets))
+    return posed(vectors, BODY.replace(offsets=offsets), fps)
 
 
 @pytest.mark.parametrize("measure", [False, True])
@@ -122,6 +131,16 @@ def test_bones_of_no_length_leave_the_heading_in_the_root():
     assert error(fit_rotations(without_bones(clip)), clip.joint_pos).max() < 1e-4
 
 
+def test_rounding_in_a_bone_of_no_length_is_not_noise():
+    offsets = np.array(BODY.offsets)
+    offsets[12] = 0
+    clip = waving(BODY.replace(offsets=offsets))
+    points = np.array(clip.joint_pos)
+    points[::2, 12] += 2e-7
+    points[1::2, 12] += 1e-6
+    assert error(fit_rotations(clip.replace(joint_pos=points)), points).max() < 1e-4
+
+
 def test_collars_that_start_at_one_point_are_measured():
     offsets = np.array(BODY.offsets)
     offsets[[12, 13, 14]] = 0, 0.2, 0
@@ -145,6 +164,62 @@ def test_a_twist_is_kept_through_a_straight_and_overstretched_arm():
 def test_an_arm_that_stays_overstretched_does_not_turn_over():
     clip = arm_motion(0, np.full(FRAMES, -20.0))
     assert degrees(fit_rotations(clip).joint_rot, clip.joint_rot).max() < 0.5
+
+
+@pytest.mark.parametrize("measure", [False, True])
+@pytest.mark.parametrize(("bend", "carrying"), [(0, 10), (0, -10), (0, 13), (-15, 12)])
+def test_a_carrying_angle_does_not_turn_the_arm(bend, carrying, measure):
+    clip = arm_motion(0, np.full(FRAMES, bend), carrying)
+    fitted = fit_rotations(without_bones(clip) if measure else clip)
+    assert degrees(fitted.joint_rot, clip.joint_rot)[:, SHOULDER].max() < 10
+    assert error(fitted, clip.joint_pos).max() < 1e-4
+
+
+def test_a_slight_bend_shows_a_likely_twist():
+    clip = arm_motion(30, np.full(FRAMES, 9))
+    assert degrees(fit_rotations(clip).joint_rot, clip.joint_rot)[:, SHOULDER].max() < 8
+
+
+@pytest.mark.parametrize("end", [0, 25, 50])
+def test_a_wide_turn_of_a_straight_arm_is_even_and_stays_in_range(end):
+    twist = np.r_[[-150] * 5, np.linspace(-150, end, 6), [end] * 5]
+    clip = arm_motion(twist, np.r_[[70] * 6, [0] * 4, [70] * 6], fps=20)
+    fitted = fit_rotations(clip)
+    assert steps(fitted)[:, SHOULDER].max() < steps(clip)[:, SHOULDER].max() + 5
+    assert degrees(fitted.joint_rot, clip.joint_rot)[:, SHOULDER].max() < 20
+
+
+def test_a_straight_arm_turns_outward_to_reach_overhead():
+    clip = arm_motion(0, np.zeros(FRAMES), swing=(np.linspace(0, 90, FRAMES), 0))
+    fitted = fit_rotations(clip)
+    # The elbow would bend towards the head, and not to the front.
+    assert quat_apply(fitted.joint_rot[-1, SHOULDER], np.float32([0, 0, 1]))[0] < -0.8
+    assert steps(fitted).max() < 5
+
+
+def test_a_straight_arm_does_not_spin_as_it_crosses_the_chest():
+    ahead = np.r_[np.linspace(0, 160, FRAMES), [160] * 15]
+    up = np.r_[np.linspace(0, -25, FRAMES), np.linspace(-25, 25, 15)]
+    clip = arm_motion(0, 0, swing=(up, ahead))
+    assert steps(fit_rotations(clip)).max() < steps(clip).max() + 2
+
+
+def test_a_link_above_the_hip_does_not_turn_a_straight_leg():
+    names = ["Hips", "Spine", "Head"]
+    names += [x + y for x in ("Left", "Right") for y in ("Buttock", "UpLeg", "Leg", "Foot")]
+    # As on DAZ's figures, each thigh starts behind and below its link.
+    left = np.float32([[0.1, 0, 0], [0, -0.02, -0.03], [0, -0.4, 0], [0, -0.4, 0]])
+    offsets = np.float32([[0, 0, 0], [0, 0.2, 0], [0, 0.4, 0], *left, *left * [-1, 1, 1]])
+    parents = [-1, 0, 1, 0, 3, 4, 5, 0, 7, 8, 9]
+    rig = mocax.Skeleton.from_parents(names, parents, offsets, world_up="+y")
+    clip = posed(np.zeros((FRAMES, 11, 3)), rig)
+    assert degrees(fit_rotations(clip).joint_rot, clip.joint_rot).max() < 0.5
+
+
+def test_a_cut_of_a_slightly_bent_arm_is_fitted_like_the_whole():
+    clip = arm_motion(-40, np.r_[np.linspace(80, 9, 10), [9] * 30])
+    whole, cut = fit_rotations(clip), fit_rotations(clip[12:])
+    assert degrees(cut.joint_rot, whole.joint_rot[12:]).max() < 5
 
 
 def test_a_straight_leg_turns_out_with_its_foot():
@@ -391,6 +466,30 @@ def test_humanml3d_is_fitted_at_any_heading(mocap, heading):
     points = points @ Rotation.from_euler("y", heading, degrees=True).as_matrix()
     fitted = fit_rotations(mocax.from_keypoints(points, mocax.smpl_skeleton(22), fps=20))
     assert error(fitted, points).mean() < 1e-4
+
+
+def test_a_real_serve_turns_the_shoulder_over_several_frames(mocap):
+    points = np.load(mocap / "humanml3d/new_joints/012314.npy")
+    fitted = fit_rotations(mocax.from_keypoints(points, mocax.smpl_skeleton(22), fps=20))
+    # The plane of the right elbow turns by more than 150 degrees in two frames.
+    assert steps(fitted)[:, SHOULDER + 1].max() < 65
+    assert steps(fitted).max() < 70
+
+
+def test_a_real_dancers_straight_arm_keeps_a_natural_twist(mocap):
+    clip = mocax.load(mocap / "actions/05_02.bvh", "quat", include_positions=True)
+    shoulder, wrist = map(clip.skeleton.joint_index, ("RightArm", "RightHand"))
+    fitted = fit_rotations(clip)
+    ours, theirs, hand = (
+        Rotation.from_quat(x.joint_rot[:, joint][:, [1, 2, 3, 0]])
+        for x, joint in [(fitted, shoulder), (clip, shoulder), (clip, wrist)]
+    )
+    # The arm lies along X, and this rig's elbow hinges 30 degrees off.
+    miss = np.abs(np.abs((theirs.inv() * ours).as_rotvec(degrees=True)[:, 0]) - 30)
+    assert miss.mean() < 6
+    # The file explains a carrying angle by spinning the upper arm, and spins the wrist back.
+    assert miss[np.degrees(hand.magnitude()) < 30].max() < 55
+    assert steps(fitted)[:, shoulder].max() < 30 < steps(clip)[:, shoulder].max()
 
 
 def test_real_rigs_are_fitted_exactly_and_without_flips(mocap):

@@ -1,8 +1,9 @@
 """`mocax.fit_rotations`: joint rotations from the directions of bones, in closed form.
 
 The joints are solved a stage at a time, from the root down. Each swings by the shortest arc from
-where its parent left it, and then twists as far as its other children or its limb's hinge show. All
-of this happens on the rig as it stands in a T-pose.
+where its parent left it, and then twists as far as its other children or its limb's hinge show. A
+hip or a shoulder swings from the trunk instead, by way of the middle of its range. All of this
+happens on the rig as it stands in a T-pose.
 """
 
 import functools
@@ -36,9 +37,13 @@ from mocax.ops.missing import known_joints
 from mocax.ops.space import centering_axis, place
 from mocax.retargeting.fit_plan import FitPlan, HingeBones, TwistCost, plan_for, t_pose_rotations
 from mocax.retargeting.smoothing import (
+    ZERO_LENGTH,
     BoneNoise,
+    add_twists,
     find_gaps,
     find_noise,
+    refine_twist,
+    rough_twist,
     smooth_bones,
     smooth_rotations,
     smooth_twist,
@@ -70,10 +75,10 @@ _OTHER_UNIT = 2.4
 def fit_rotations(clip: M, *, representation: str = "quat") -> M:
     """Find the joint rotations that reproduce a clip's positions, in closed form.
 
-    A hip or a shoulder takes its twist from the bend of its knee or elbow, and keeps that twist
-    while the limb is straight. Where a joint is missing, the rotations that depend on it are
-    interpolated from other frames. NumPy input gives NumPy output, and JAX input works under `jit`,
-    `vmap` and `grad`.
+    A hip or a shoulder takes its twist from the bend of its knee or elbow, and carries that
+    twist across the moments when the limb is straight. Where a joint is missing, the rotations that
+    depend on it are interpolated from other frames. NumPy input gives NumPy output, and JAX input
+    works under `jit`, `vmap` and `grad`.
 
     Args:
         clip: One 3D clip or scene with a skeleton, and with `joint_pos` or `node_pos`. If the
@@ -215,8 +220,6 @@ def _positions(clip: WorkingClip, rig: Skeleton, world: Planes) -> dict[str, Pla
 
 # --- What a joint's children show of its rotation: an axis to aim, and a twist about that axis
 
-# A bone this short, as a share of the longest, has no direction.
-_ZERO_LENGTH = 1e-4
 # The weight of a grandchild's bone, which only settles what the children leave open.
 _FAINT = 1e-5
 # Children show a twist with a weight of 1 if their noise makes it this many radians unsure.
@@ -260,7 +263,7 @@ class Aims(NamedTuple):
 def _without_empty_bones(rest: Planes) -> Planes:
     """The (V, 1) bones, with zero for those that are too short to have a direction."""
     squared = planes.dot(rest, rest)
-    return zero_unless(materialize(squared > _ZERO_LENGTH**2 * squared.max(keepdims=True)), rest)
+    return zero_unless(materialize(squared > ZERO_LENGTH**2 * squared.max(keepdims=True)), rest)
 
 
 def _find_aims(plan: FitPlan, bones: Bones, noise: Array) -> Parts[Aims]:
@@ -442,12 +445,14 @@ def _mean_shape(below: Bones, clip: WorkingClip) -> Planes:
 
 # The mean cosine with its rest direction below which a bone counts as pointing the other way.
 _OPPOSITE = -0.6
-# The sine of the bend at which a hinge's evidence has a weight of 1. Below it, noise, knock knees
-# and the carrying angle of an elbow outweigh the bend.
-_CLEAR_BEND = 0.3
-# The sine up to which a bend the wrong way is a locked joint, and not a limb that has turned over.
-_OVERSTRETCHED = 0.45
-_MOST_HINGE_WEIGHT = 1000.0
+# The sines at which a bend has a weight of 1: any bend, and one in the way that the limb faces.
+_CLEAR_BEND, _SLIGHT_BEND = 0.27, 0.12
+# The sines up to which a bend is not a limb that has turned: backwards it is a locked joint, and
+# sideways an elbow's carrying angle or a knock knee. A leg can wait longer, since it has its foot.
+_OVERSTRETCHED, _CARRYING, _KNOCKED = 0.45, 0.22, 0.35
+_MOST_HINGE_WEIGHT, _FOOT_WEIGHT = 1000.0, 1.6
+# The tangent of the angle by which the middle of a limb's range lies off its T-pose.
+_LEAN = 0.6
 
 
 def _solve(
@@ -489,7 +494,7 @@ def _solve_stages(
     # The root's parent is the frame in which the root's own rotation is zero.
     frames = [([-1], tuple(x[:1] for x in quaternion.conjugate(standing)))]
     for joints in plan.stages:
-        above = _rows(frames, [plan.parents[joint] for joint in joints])
+        above = _rows(frames, [plan.base(joint) for joint in joints])
         turn = _turn(plan, joints, above, _rows(aims, joints), bones, clip)
         if has_gaps:
             turn = quaternion.slerp(*_rows(gaps, joints).around(turn))
@@ -512,28 +517,49 @@ def _rows(parts: Parts[T], joints: Sequence[int]) -> T:
 def _turn(
     plan: FitPlan, joints: list[int], above: Planes, aims: Aims, bones: Bones, clip: WorkingClip
 ) -> Planes:
-    """How one stage's `joints` turn, within their parents' world rotations `above`."""
-    turn = _swing(above, aims.rest_aim, aims.aim, clip.frames < clip.length)
+    """How one stage's `joints` turn, within their bases' world rotations `above`."""
+    hinges = plan.hinge_bones(joints) if plan.hinges.keys() & joints else None
+    aim = quaternion.rotate(quaternion.conjugate(above), aims.aim)
+    if hinges is None or plan.is_quadruped:
+        turn = _swing(aims.rest_aim, aim, clip.frames < clip.length)
+    else:
+        turn = _swing_of_limb(hinges, aims.rest_aim, in_one_kernel(aim))
     if (cost := plan.twist_cost(joints[0])) == TwistCost.NONE:
         return turn
     turn = in_one_kernel(turn)
     back = in_one_kernel(quaternion.conjugate(quaternion.multiply(above, turn)))
     twist = twist_between(aims.rest_aim, aims.rest_side, quaternion.rotate(back, aims.side))
-    if plan.hinges.keys() & joints:
-        hinges = plan.hinge_bones(joints)
-        twist = planes.add(twist, _twist_of_hinge(bones, hinges, aims.rest_aim, back))
-    twist = smooth_twist(in_one_kernel(twist), cost == TwistCost.SMOOTHED, clip)
+    if hinges is None:
+        twist = smooth_twist(in_one_kernel(twist), cost == TwistCost.SMOOTHED, clip)
+    else:
+        twist = _twist_of_hinge(bones, hinges, aims.rest_aim, back, twist, clip)
     return quaternion.multiply(turn, twist_about(aims.rest_aim, *twist))
 
 
+def _swing_of_limb(hinges: HingeBones, start: Planes, end: Planes) -> Planes:
+    """The swing by way of the middle of the joint's range, which leaves a natural twist.
+
+    A single arc from the T-pose would spin an arm as it crosses the chest, and a leg at the top of
+    a kick. The middle lies below an arm and ahead of a leg. It moves forward as an arm crosses the
+    body, and as it rises, since a shoulder must turn outward to reach overhead.
+    """
+    xp, cosine = namespace(start, end), planes.dot(start, end)
+    is_arm, is_leg = (planes.per_row(hinges.bends_forward == x, cosine) for x in (1, -1))
+    forward = is_arm * (xp.maximum(end[1], 0) + 2 * xp.maximum(-cosine, 0)) + _LEAN * is_leg
+    # No detour near the T-pose, so that a rig at rest has no twist, nor for a bone that is unseen.
+    away = planes.dot(start, start) * planes.dot(end, end) - xp.maximum(cosine, 0)
+    lean = planes.scale((0 * forward, -_LEAN * is_arm, forward), away)
+    middle = in_one_kernel(planes.direction(planes.add(start, lean)))
+    return quaternion.multiply(shortest_arc(middle, end), shortest_arc(start, middle))
+
+
 @jit_unless_numpy()
-def _swing(above: Planes, start: Planes, aim: Planes, is_real: Array) -> Planes:
+def _swing(start: Planes, end: Planes, is_real: Array) -> Planes:
     """The shortest arc, but after a half turn for a bone that mostly points away from its rest.
 
     Near the opposite direction, the twist of a shortest arc flickers.
     """
-    xp, end = namespace(above, aim), quaternion.rotate(quaternion.conjugate(above), aim)
-    excess = planes.dot(start, end) - _OPPOSITE
+    xp, excess = namespace(start, end), planes.dot(start, end) - _OPPOSITE
     end, excess = in_one_kernel((end, xp.where(is_real[None] & ~xp.isnan(excess), excess, 0)))
     # Compared in each frame, since a GPU would spend a kernel on comparing the sums alone.
     zero = 0 * excess
@@ -544,8 +570,13 @@ def _swing(above: Planes, start: Planes, aim: Planes, is_real: Array) -> Planes:
     return quaternion.multiply(shortest_arc(start, end), first)
 
 
-def _twist_of_hinge(bones: Bones, hinges: HingeBones, axis: Planes, back: Planes) -> Planes:
-    """The twist at which a knee bends backward or an elbow forward, and a foot points ahead."""
+def _twist_of_hinge(
+    bones: Bones, hinges: HingeBones, axis: Planes, back: Planes, other: Planes, clip: WorkingClip
+) -> Planes:
+    """The twist at which a knee bends backward or an elbow forward, and a foot points ahead.
+
+    The `other` evidence is that of a joint's several children.
+    """
     xp = namespace(back)
 
     def shown(rest: Planes, seen: Planes) -> Planes:
@@ -556,8 +587,11 @@ def _twist_of_hinge(bones: Bones, hinges: HingeBones, axis: Planes, back: Planes
     # These two are one bone, unless the rig has a twist joint between them.
     lower, toe = in_one_kernel((planes.add(start, end), toe))
     forward = hinges.bends_forward[:, None].astype(back[0].dtype)
-    bend = shown((0 * forward, 0 * forward, forward), lower)
-    clear = planes.dot(bend, bend) - xp.clip(-bend[0], 0, _OVERSTRETCHED) ** 2
+    flexed = 0 * forward, 0 * forward, forward
+    bend = shown(flexed, lower)
+    sideways = planes.per_row(np.where(hinges.foot > 0, _KNOCKED, _CARRYING), forward)
+    locked, carried = xp.clip(-bend[0], 0, _OVERSTRETCHED), xp.minimum(xp.abs(bend[1]), sideways)
+    clear = xp.maximum(planes.dot(bend, bend) - locked**2 - carried**2, 0)
     weight = (clear / _CLEAR_BEND**2) ** 3 / _CLEAR_BEND
     weight = weight / (1 + weight / _MOST_HINGE_WEIGHT)
 
@@ -567,9 +601,18 @@ def _twist_of_hinge(bones: Bones, hinges: HingeBones, axis: Planes, back: Planes
         xp.maximum(1 - planes.dot(bend, bend), 0) * xp.maximum(foot[0], 0) * planes.dot(foot, foot)
     )
     upper, first, last, ahead = (bones.weight[x] for x in hinges[1:])
-    weight = weight * xp.minimum(upper, xp.minimum(first, last))
-    foot_weight = foot_weight * xp.minimum(upper, ahead)
-    return planes.add(planes.scale(bend, weight), planes.scale(foot, foot_weight))
+    sure = xp.minimum(upper, xp.minimum(first, last))
+    foot = planes.scale(foot, _FOOT_WEIGHT * foot_weight * xp.minimum(upper, ahead))
+    evidence = in_one_kernel(planes.add(planes.add(other, foot), planes.scale(bend, weight * sure)))
+    rough = rough_twist(evidence, clip)
+
+    # A slight bend counts beyond the rig's own, and as far as it agrees with the clear ones nearby.
+    at_rest = planes.add(*(planes.take(bones.rest, x, axis=0) for x in hinges[2:4]))
+    own = in_one_kernel(twist_between(axis, flexed, in_one_kernel(planes.direction(at_rest))))
+    slight = in_one_kernel(planes.subtract(bend, add_twists(own, rough)))
+    along = xp.clip(planes.dot(slight, rough) / _SLIGHT_BEND, 0, 2)
+    weight = sure * along**2 * planes.dot(planes.direction(slight), rough) ** 4 / _SLIGHT_BEND
+    return refine_twist(rough, planes.add(evidence, planes.scale(slight, weight)), clip)
 
 
 def _with_twist_shared(spine: list[int], frames: Planes, rest: Planes) -> Planes:

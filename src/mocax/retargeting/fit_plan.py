@@ -162,6 +162,13 @@ class FitPlan:
             return TwistCost.NONE
         return TwistCost.EACH_FRAME if self.is_trunk[joint] else TwistCost.SMOOTHED
 
+    def base(self, joint: int) -> int:
+        """The joint from which `joint` swings: its parent, but the trunk for a hip or a shoulder.
+
+        A link between those may lie any way, so its frame says nothing of how the limb faces.
+        """
+        return self.parents[self.hinges[joint].chain[0] if joint in self.hinges else joint]
+
     def hinge_bones(self, joints: list[int]) -> HingeBones:
         def row(limb: Branch) -> tuple[int, ...]:
             upper, lower, foot = self.main_child[limb.hinge]

@@ -11,11 +11,18 @@ from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 
+# A bone this short, as a share of the longest, has no direction.
+ZERO_LENGTH = 1e-4
 _USUAL_RATE = 30.0
 # Seconds. A twist whose evidence has a size of 1 is averaged over about this long.
 _TWIST_SMOOTHING = 0.1
 # Seconds. With no evidence, a twist returns to zero over about this long.
-_RELAXATION = 0.5
+_RELAXATION = 0.4
+_PULL = (_TWIST_SMOOTHING / _RELAXATION) ** 2
+# Radians a second at which a twist's evidence counts half, so that a jump is spread over frames.
+_FAST_TWIST = 10.0
+# How much of no twist is added to a rough one. Twists more than 145 degrees apart meet through it.
+_FRONT_BIAS = 0.3
 # A bone is averaged over this many seconds times its noise as a share of its length, up to a limit.
 _BONE_SMOOTHING, _LONGEST_SMOOTHING = 0.7, 0.1
 _NOISE_REACH = 5 * _LONGEST_SMOOTHING
@@ -49,9 +56,11 @@ def find_noise(bones: Planes, confidence: Array, clip: WorkingClip) -> BoneNoise
     has_step = is_seen & was_seen & (clip.frames > 0)[None]
     usual, squared = clip.mean(lengths, is_seen), clip.mean((lengths - earlier) ** 2, has_step)
     size = xp.sqrt(squared + planes.VANISHING)
+    # The length of an empty bone is all rounding, which is no reason to smooth its joint.
+    is_empty = usual <= ZERO_LENGTH * usual.max(keepdims=True)
     usual = xp.where(usual > 0, usual, 1)
     seconds = xp.clip(_BONE_SMOOTHING * (size / usual - _ROUNDING), 0, _LONGEST_SMOOTHING)
-    return in_one_kernel(BoneNoise(size, seconds, usual))
+    return in_one_kernel(BoneNoise(size, xp.where(is_empty, 0, seconds), usual))
 
 
 def smooth_bones(bones: Planes, confidence: Array, noise: BoneNoise, clip: WorkingClip) -> Planes:
@@ -84,11 +93,47 @@ def smooth_twist(evidence: Planes, is_smoothed: bool, clip: WorkingClip) -> Plan
     Both are (K, F) multiples of a cosine and a sine, and the size of the evidence is its weight.
     Unless it `is_smoothed`, each frame stands alone.
     """
-    (cosine, sine), pull = evidence, (_TWIST_SMOOTHING / _RELAXATION) ** 2
-    pulled = cosine + pull, sine
+    pulled = evidence[0] + _PULL, evidence[1]
     if not is_smoothed:
         return pulled
-    return _smoothed(planes.norm(evidence) + pull, pulled, _TWIST_SMOOTHING, 8 * _RELAXATION, clip)
+    return _smoothed(planes.norm(evidence) + _PULL, pulled, _TWIST_SMOOTHING, 4 * _RELAXATION, clip)
+
+
+def rough_twist(evidence: Planes, clip: WorkingClip) -> Planes:
+    """A unit twist near the smooth one. Between opposite twists it passes through no twist."""
+    cosine, sine = smooth_twist(evidence, True, clip)
+    return in_one_kernel(planes.direction((cosine + _FRONT_BIAS, sine)))
+
+
+def refine_twist(twist: Planes, evidence: Planes, clip: WorkingClip) -> Planes:
+    """Like `smooth_twist`, but in angles, which are counted from the rough unit `twist`.
+
+    An average of cosines and sines cuts across the circle, and makes most of a wide turn in one
+    frame. An average of angles turns evenly, and the rough twist tells it which way round.
+    """
+    xp, fps = namespace(twist), clip.fps or _USUAL_RATE
+    pulled = in_one_kernel((evidence[0] + _PULL, evidence[1]))
+    step, miss = in_one_kernel(
+        (_angle_between(planes.previous_frame(twist), twist), _angle_between(twist, pulled))
+    )
+    following = xp.pad(step, [(0, 0), (0, 1)])[:, 1:]
+    haste = xp.maximum(step**2, following**2) * (fps / _FAST_TWIST) ** 2
+    weight = planes.norm(pulled) / (1 + haste)
+    # It is the sum of the twist and its change that must turn slowly.
+    weighted = weight * miss + (_TWIST_SMOOTHING * fps) ** 2 * (following - step)
+    weight, weighted = in_one_kernel((weight, weighted))
+    (change,) = _smoothed(weight, (weighted,), _TWIST_SMOOTHING, 2 * _RELAXATION, clip)
+    sine, cosine = in_one_kernel(planes.sincos(change))
+    return add_twists(twist, (cosine, sine))
+
+
+def add_twists(a: Planes, b: Planes) -> Planes:
+    """The cosine and sine of the sum of two angles, times both their sizes."""
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+def _angle_between(start: Planes, end: Planes) -> Array:
+    return planes.angle_of(*add_twists(end, (start[0], -start[1])))
 
 
 def _smoothed(
