@@ -44,7 +44,7 @@ class Gltf:
 
     def accessor(self, values, dtype="float32", **fields):
         rows = np.asarray(values).reshape(len(values), -1).astype(dtype)
-        kind = {1: "SCALAR", 3: "VEC3", 4: "VEC4"}[rows.shape[1]]
+        kind = {1: "SCALAR", 3: "VEC3", 4: "VEC4", 16: "MAT4"}[rows.shape[1]]
         entry = {"componentType": CODES[dtype], "count": len(rows), "type": kind}
         self.root["accessors"].append({"bufferView": self.view(rows.tobytes())} | entry | fields)
         return len(self.root["accessors"]) - 1

@@ -1,10 +1,14 @@
-"""The measures by which a retargeting is judged. They use positions and known joint names alone."""
+"""The measures by which a retargeting is judged. They use nothing that it has inferred."""
 
+import itertools
 import json
+import subprocess
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from retarget_rigs import random_turns, reframed
 
 import mocax
 from mocax.rotations import quat_apply, quat_distance, quat_inverse, quat_multiply
@@ -35,6 +39,8 @@ def load_labelled(folder):
         with warnings.catch_warnings(action="ignore"):
             clip = mocax.load(folder / name)
         joints = [clip.skeleton.joint_index(x) for side in sides.values() for x in side]
+        # These measures go by joints. `sole_heights` is the one for a mesh.
+        clip = clip.replace(skeleton=clip.skeleton.replace(soles=None))
         labelled[name] = Labelled(clip, np.reshape(joints, (4, 3)))
     return labelled
 
@@ -130,9 +136,88 @@ def errors_of_pairs(labelled, pairs):
     return table
 
 
-def assert_within_limits(table):
+# In these takes a knee or an elbow bends far from its rig's axis. A result follows the rig and not
+# the take, so it cannot also have such a take's hinge.
+ODD_HINGES = {
+    *("bvh/lafan1_excerpt.bvh", "bvh/smpl_to_bvh_aistpp.bvh", "bvh/assimp_boxing_toes.bvh"),
+    *("fbx/mixamo_walking.fbx", "fbx/unreal_walk.fbx"),
+}
+
+
+def with_rigs_hinges(table):
+    return {pair: row for pair, row in table.items() if pair[1] not in ODD_HINGES}
+
+
+def assert_within_limits(whole):
     for measure, limit in LIMITS.items():
+        table = with_rigs_hinges(whole) if "hinge" in measure else whole
         values = {pair: row[measure] for pair, row in table.items() if not np.isnan(row[measure])}
         # Only the toes' measures may be lacking, for a clip in which no foot is planted.
         assert len(values) > len(table) / 2 if "toe" in measure else len(values) == len(table)
         assert max(values.values()) < limit, (measure, max(values, key=values.get))
+
+
+# --- What positions do not show
+
+
+def cuts_of(clip, count):
+    bounds = [clip.frame_count * part // count for part in range(count + 1)]
+    return [slice(a, b) for a, b in itertools.pairwise(bounds) if a < b]
+
+
+def cut_errors(clip, other, count, **options):
+    """How far any joint turns if `clip` is cut in `count`: as the source, and as the target."""
+    onto, back = (
+        mocax.retarget(clip, to=other, **options),
+        mocax.retarget(other, to=clip, **options),
+    )
+    errors = [
+        (
+            degrees_apart(mocax.retarget(clip[cut], to=other, **options), onto[cut]).max(),
+            degrees_apart(mocax.retarget(other, to=clip[cut], **options), back).max(),
+        )
+        for cut in cuts_of(clip, count)
+    ]
+    return np.max(errors, axis=0)
+
+
+def frame_errors(clip, rest):
+    """(J,) each joint's mean error on its own body with random joint frames, where truth is known.
+
+    The first half of the clip is retargeted, and the target shows just the second. `rest` is the
+    (J, 4) pose to give the target as its rest pose, or None.
+    """
+    clip, frames = clip.replace(joint_trans=None), random_turns(clip.skeleton.num_joints, 0)
+    first, second = cuts_of(clip, 2)
+    truth = reframed(clip, frames)
+    if rest is not None:
+        rest = reframed(clip[:1].replace(joint_rot=np.float32([rest])), frames).joint_rot[0]
+        truth = truth.replace(skeleton=truth.skeleton.replace(rest_pose=rest))
+    return degrees_apart(mocax.retarget(clip[first], to=truth[second]), truth[first]).mean(axis=0)
+
+
+def open_in_viewers(paths, fps, frames):
+    """What Khronos's validator and three.js make of each file."""
+    command = [
+        "node",
+        Path(__file__).with_name("viewers") / "open.js",
+        str(fps),
+        str(frames),
+        *paths,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def dance_and_serve(folder):
+    """A CMU dance, and HumanML3D's sample, which has positions alone."""
+    joints = np.load(folder / "humanml3d/new_joints/012314.npy")
+    serve = mocax.from_keypoints(joints, mocax.smpl_skeleton(22, world_up="+y"), fps=20)
+    return {"dance": mocax.load(folder / "actions/05_02.bvh"), "serve": serve}
+
+
+def sole_heights(source, seen):
+    """The height of the mesh's lowest sole in three.js, in the frames where `source` stands."""
+    heights = np.array([pose["sole"] for pose in seen["poses"]])
+    return heights[mocax.foot_contacts(source).max(axis=1) > 0] / seen["height"]

@@ -241,7 +241,6 @@ def test_a_text_file_cut_at_any_line_is_refused(read):
         ("", "not an FBX file"),
         (b"Kaydara FBX Binary  \0\x1a\0\x4c\x1d\0\0\7", "cut off, damaged"),
         (fbx_text([node("Hips", kind="Null")], []), "no skeleton"),
-        (fbx_text(CHAIN, [take("Take 001", TIMES, {})]), "no take that moves it"),
         (fbx_text(CHAIN, [take("years", [0, 1e8], STEP)]), "limit of 20,000,000"),
         (fbx_text([node(f"j{n}") for n in range(4100)], []), "limit of 4096"),
         (stepping([node("Hips", S=["1e999", 1, 1]), *CHAIN[1:]]), "infinity"),

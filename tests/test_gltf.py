@@ -281,11 +281,15 @@ def test_a_vrm_has_standard_names_and_its_rest_pose_has_no_rotation(tmp_path):
 
 
 @pytest.mark.parametrize("extension", ["VRM", "VRMC_vrm"])
-def test_a_vrm_character_with_no_animation_is_no_clip(extension, tmp_path):
+def test_a_vrm_character_with_no_animation_is_one_frame_and_no_clip_of_a_folder(
+    extension, tmp_path
+):
     for name, gltf in {"still.vrm": Gltf(), "walks.vrm": walking()}.items():
         changed(gltf, {"extensions": {extension: {"humanoid": {}}}}).save(tmp_path / name)
-    with pytest.raises(ValueError, match=r"still\.vrm: it is a VRM character with no animation"):
-        mocax.load(tmp_path / "still.vrm")
+    still = mocax.forward_kinematics(mocax.load(tmp_path / "still.vrm"))
+    assert_close(still, Gltf().positions([0]), 1e-6)
+    with pytest.raises(ValueError, match=r"still\.vrm: .*no animation that moves it"):
+        mocax.load(tmp_path / "still.vrm", take=0)
     assert mocax.MotionDataset(tmp_path).names == ["walks"]
 
 
@@ -351,7 +355,6 @@ SHEAR = [1, 0, 0, 0, 0.5, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1]
     ("changes", "message"),
     [
         ({"asset/version": "1.0"}, "only version 2"),
-        ({"animations": []}, "no animation that moves it"),
         ({"animations": [], "skins": []}, "no skeleton"),
         ({"skins/0/joints": [1, 9]}, r"nodes\[9\], which does not exist"),
         ({"nodes/2/children": [3.5]}, r"'children' must hold whole numbers, got \[3.5\]"),

@@ -297,7 +297,10 @@ def test_every_real_humanoid_has_the_labelled_limbs_also_when_stored_without_the
         ("bvh/dog_mann.bvh", "LeftUpLeg LeftLeg LeftFoot, LeftArm LeftForeArm LeftHand"),
         ("characters/mesh2motion_human.glb", "thigh_l calf_l foot_l, upperarm_l lowerarm_l hand_l"),
         # Its feet hang from its root, and its ears are as long as its arms.
-        ("characters/quaternius_platformer.glb", "UpperArm.L LowerArm.L Fist.L"),
+        (
+            "characters/quaternius_platformer.glb",
+            "UpperLeg.L LowerLeg.L Foot.L, UpperArm.L LowerArm.L Fist.L",
+        ),
         ("hard/leap_right_hand.bvh", ""),
     ],
 )

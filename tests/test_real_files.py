@@ -170,7 +170,8 @@ def test_saved_clips_load_again_here_and_in_pybvh(bodies, fbx_files, tmp_path):
         path = tmp_path / f"{name}.bvh"
         mocax.save(clip, path)
         again, rig = mocax.load(path), clip.skeleton
-        assert_same_motion(again, clip)
+        # A rig with a rest pose is saved on other joint frames, which `skeleton=` undoes.
+        assert_same_motion(mocax.load(path, skeleton=rig) if rig.rest_pose else again, clip)
         assert (again.fps, again.skeleton.joint_names) == (clip.fps, rig.joint_names)
         if name in bodies:
             assert (again.skeleton.world_up, again.skeleton.lr_pairs) == (

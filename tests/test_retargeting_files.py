@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from retarget_measures import (
     assert_within_limits,
+    cut_errors,
     degrees_apart,
     degrees_between,
     errors_of_pairs,
@@ -27,6 +28,12 @@ def test_every_file_is_a_source_and_a_target(labelled):
     names = [*labelled]
     pairs = [(x, names[(i + step) % 30]) for i, x in enumerate(names) for step in (7, 19)]
     assert_within_limits(errors_of_pairs(labelled, pairs))
+
+
+def test_no_third_of_a_file_turns_a_joint_by_five_degrees(labelled):
+    other = mocax.retarget(mocax.samples.walk(20), to=mocax.ready_skeleton("mixamo"))
+    for name, (clip, _) in labelled.items():
+        assert cut_errors(clip, other, 3).max() < 5, name
 
 
 def test_every_file_returns_from_its_own_rig(labelled):

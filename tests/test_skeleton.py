@@ -164,3 +164,9 @@ def test_a_node_space_mirror_on_mismatched_end_sites_raises():
             mocax.mirror(clip, **kwargs)
     joints_only = mocax.mirror(fork_clip())
     assert_close(joints_only.skeleton.end_site_offsets, fork().end_site_offsets, 0)
+
+
+def test_arms_that_are_numbered_from_opposite_ends_are_paired_by_their_order():
+    names = ["chest", "arm_L_4", "arm_L_3", "arm_L_2", "arm_R", "arm_R_2", "arm_R_3"]
+    rig = mocax.Skeleton.from_parents(names, [-1, 0, 1, 2, 0, 4, 5])
+    assert rig.lr_pairs == ((1, 4), (2, 5), (3, 6))

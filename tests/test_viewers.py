@@ -1,14 +1,14 @@
 """Saved files in other programs: Khronos's validator, and three.js. `make test-viewers` runs it."""
 
-import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from character_generator import Character
 from gltf_clips import FRAMES, in_centimetres_with_z_up, pair, smpl_body
+from retarget_measures import dance_and_serve, open_in_viewers, sole_heights
 from support import assert_close, body_height, tumbling, with_sliding_joints
 
 import mocax
@@ -35,10 +35,9 @@ def _viewers():
 
 
 def open_files(paths, fps=WALK.fps):
-    command = ["node", VIEWERS / "open.js", str(fps), str(FRAMES), *paths]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return dict(zip((path.name for path in paths), json.loads(done.stdout), strict=True))
+    return dict(
+        zip((path.name for path in paths), open_in_viewers(paths, fps, FRAMES), strict=True)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +106,29 @@ def test_real_rigs_pass_and_play(mocap, tmp_path):
     for clip, seen in zip(clips.values(), open_files(list(clips)).values(), strict=True):
         assert [x for x in seen["messages"] if x["code"] != "NODE_EMPTY"] == []
         assert_plays_as(seen, clip, 1e-5 * body_height(clip))
+
+
+def play_on(character, source, path):
+    """Give the soles' heights, once three.js agrees and the validator has no new complaint."""
+    clip = mocax.retarget(source, to=mocax.load(character))
+    mocax.save(clip, path, character=character)
+    (before,) = open_in_viewers([character], 1, 1)
+    (seen,) = open_in_viewers([path], clip.fps, clip.frame_count)
+    assert_plays_as(seen, clip, 2e-5)
+    assert [x for x in seen["messages"] if x["severity"] == 0] == []
+    assert {x["code"] for x in seen["messages"]} <= {x["code"] for x in before["messages"]}
+    return sole_heights(source, seen)
+
+
+def test_a_generated_character_walks_on_the_floor(tmp_path):
+    character = Character(size=1.2, legs=0.8, loose_feet=True).nodding().save(tmp_path / "hero.glb")
+    assert np.abs(play_on(character, mocax.samples.walk(40), tmp_path / "out.glb")).max() < 0.002
+
+
+@pytest.mark.parametrize("motion", ["dance", "serve"])
+@pytest.mark.parametrize(
+    "name", ["mesh2motion_human", "quaternius_casual", "quaternius_knight", "quaternius_platformer"]
+)
+def test_real_characters_play_on_the_floor(name, motion, mocap, tmp_path):
+    character, source = mocap / f"characters/{name}.glb", dance_and_serve(mocap)[motion]
+    assert np.median(np.abs(play_on(character, source, tmp_path / "out.glb"))) < 0.01

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -223,9 +224,13 @@ class Outputs:
 
     def save(self, motion: Motion, target: Path, metres: float | None) -> None:
         """`metres` is the length of the clip's unit, if that is known."""
-        is_in_metres = "unit" in format_to_write(target).write_options
+        is_in_metres = format_to_write(target).metres_per_unit is not None
         target.parent.mkdir(parents=True, exist_ok=True)
         save(motion, target, overwrite=self._overwrite, unit=metres if is_in_metres else None)
+
+    def save_on(self, character: Path, clips: Mapping[str, Any], target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        save(clips, target, character=character, overwrite=self._overwrite)
 
     def save_array(self, array: np.ndarray, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)

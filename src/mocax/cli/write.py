@@ -37,9 +37,11 @@ from mocax.io.formats import (
     format_names,
     format_suffixes,
     has_rotations,
+    locate,
     writable_suffixes,
 )
 from mocax.io.load import LoadOptions
+from mocax.io.recording import rescaled
 from mocax.kinematics.positions import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
@@ -79,6 +81,14 @@ def convert(
             f"Or what to retarget to: {RIG_CHOICES}. Give it twice for both.",
         ),
     ] = None,
+    character: Annotated[
+        bool,
+        typer.Option(
+            "--character",
+            help="Write a copy of the glTF character that --to names, with the clips as its "
+            "animations. If OUT is a .glb file, they all go into it.",
+        ),
+    ] = False,
     joint_maps: JointMaps = None,
     find_floor: FindFloor = True,
     joints: Annotated[
@@ -89,7 +99,9 @@ def convert(
     ] = False,
     unit: Annotated[
         str | None,
-        typer.Option(help="The unit of BVH files, for formats in metres: its name, or its length."),
+        typer.Option(
+            help="The unit of the BVH files that are read or written: its name, or its length."
+        ),
     ] = None,
     *,
     loading: LoadOptions,
@@ -101,7 +113,11 @@ def convert(
         require_rig(rig, joint_maps)
         inputs = Inputs.find(source, loading)
         asked = file_format or ("npy" if mixamo15 else None)
-        suffix = _suffix(inputs, output, asked, "bvh" if inputs.have_rotations else "npy")
+        default = "bvh" if inputs.have_rotations else "npy"
+        if character:
+            inputs.require_rotations("--character")
+            _check_character_flags(rig, output, asked, joints)
+        suffix = ".glb" if character else _suffix(inputs, output, asked, default)
         if not inputs.have_rotations:
             _check_keypoint_flags(suffix, joints, mixamo15, joint_maps, unit)
         if mixamo15 and (joints or suffix != _ARRAY):
@@ -115,6 +131,10 @@ def convert(
     outputs = Outputs([*inputs.files, *target_files(rig)], overwrite=overwrite)
     is_named = output.suffix.lower() == suffix and not output.is_dir()
 
+    if character and rig:
+        _convert_onto_character(inputs, outputs, Path(rig), output, is_named)
+        return
+
     def write(path: Path, ending: str = "") -> None:
         target = output if is_named else output / f"{inputs.stem(path)}{ending}{suffix}"
         outputs.claim([target], path)
@@ -124,10 +144,49 @@ def convert(
             outputs.save_array(points.transpose(1, 2, 0) if mixamo15 else points, target)
         else:
             kept = select_joints(motion, names) if names else motion
-            outputs.save(kept, target, inputs.metres_per_unit(path) or metres)
+            stated = inputs.metres_per_unit(path)
+            if suffix == ".bvh" and stated and metres:
+                kept = rescaled(kept, stated / metres)
+            outputs.save(kept, target, stated or metres)
 
     work = write if is_named else functools.partial(inputs.for_each_take, work=write)
     done = console.for_each_file(inputs.clips, "Converting", work)
+    console.finish("Converted", done, inputs.clips)
+
+
+def _check_character_flags(
+    rig: str | None, output: Path, asked: str | None, joints: str | None
+) -> None:
+    if not target_files(rig) or locate(Path(str(rig))).file_format.name != "glTF":
+        raise ValueError("--character needs --to with a glTF, GLB or VRM file, such as hero.glb")
+    is_other_file = output.suffix.lower() in {*format_suffixes(), _ARRAY} - {".glb"}
+    if asked not in (None, "glb") or joints or (is_other_file and not output.is_dir()):
+        raise ValueError("--character writes the whole character, as a .glb file")
+
+
+def _convert_onto_character(
+    inputs: Inputs, outputs: Outputs, character: Path, output: Path, is_named: bool
+) -> None:
+    """Each animation is named after its clip. They share one file if that `is_named`."""
+    together: dict[str, Any] = {}
+
+    def add(path: Path, ending: str) -> None:
+        name = f"{inputs.stem(path).as_posix()}{ending}"
+        if not is_named:
+            outputs.claim([target := output / f"{name}.glb"], path)
+            outputs.save_on(character, {Path(name).name: inputs.retargeted(path, ending)}, target)
+        else:
+            # A folder may hold walk.bvh beside walk.fbx.
+            name = inputs.name(path).as_posix() + ending if name in together else name
+            together[name] = inputs.retargeted(path, ending)
+
+    with console.errors_end_the_command():
+        outputs.claim([output] * is_named, inputs.source)
+    work = functools.partial(inputs.for_each_take, work=add)
+    done = console.for_each_file(inputs.clips, "Converting", work)
+    if together:
+        with console.errors_end_the_command(), console.warnings_as_notes():
+            outputs.save_on(character, together, output)
     console.finish("Converted", done, inputs.clips)
 
 

@@ -16,11 +16,22 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import orjson
 
-from mocax.io.export import as_euler_clip, bones_of
-from mocax.io.recording import MAX_NODES, LineError, Recording, Request, frame_rate
+from mocax.io.export import as_euler_clip, bones_of, in_float64
+from mocax.io.recording import (
+    MAX_NODES,
+    LineError,
+    Recording,
+    Request,
+    frame_rate,
+    rescaled,
+    usual_unit,
+)
 from mocax.io.scene_graph import LARGEST
+from mocax.io.standing import standing_at_zero
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.rigging.infer import skeleton_of_nodes
+from mocax.skeleton.lookups import metres_in
 from mocax.skeleton.skeleton import Skeleton, parents_of_nodes
 from mocax.skeleton.tree import depth_first
 
@@ -445,8 +456,14 @@ class _HeaderBlock(NamedTuple):
     channels: dict[str, np.ndarray]
 
 
-def write_bvh(clip: MotionArrays, file: BinaryIO) -> None:
-    clip = as_euler_clip(clip)
+def write_bvh(clip: MotionArrays, file: BinaryIO, *, unit: str | float | None = None) -> None:
+    """`unit` is the one that the file gets. By default it keeps the clip's."""
+    clip = in_float64(clip)
+    if unit is not None:
+        clip = rescaled(
+            clip, _own_unit(resolve.bones(clip.skeleton, "save")) / metres_in(unit, "unit")
+        )
+    clip = as_euler_clip(standing_at_zero(clip))
     assert clip.skeleton is not None and clip.fps is not None
     _check_joint_names(clip.skeleton)
     depths, blocks = zip(*_blocks(clip, clip.skeleton), strict=True)
@@ -458,6 +475,15 @@ def write_bvh(clip: MotionArrays, file: BinaryIO) -> None:
     rows = np.column_stack([column for block in blocks for column in block.channels.values()])
     file.write("\n".join(lines).encode())
     np.savetxt(file, rows, fmt=f"%.{decimals}f")
+
+
+def _own_unit(rig: Skeleton) -> float:
+    if (metres := usual_unit(rig)) is None:
+        raise ValueError(
+            "unit= converts the file to that unit, but the body's size does not show which unit "
+            "the clip has; leave it out, or scale the clip yourself"
+        )
+    return metres
 
 
 def _check_joint_names(rig: Skeleton) -> None:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import Array, compute_dtype, default_float
 from mocax.base.checks import check_choice
+from mocax.io.standing import with_frames_like
 from mocax.kinematics.positions import pose
 from mocax.kinematics.selection import keep_joints
 from mocax.motion import resolve
@@ -118,7 +119,7 @@ def on_hierarchy(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = No
         rig = with_world_up(rig, up_axis or recorded.skeleton.world_up)
     if up_axis is not None and str(up_axis).lower() != rig.world_up:
         raise ValueError(f"up_axis={up_axis!r} contradicts skeleton=, whose is {rig.world_up!r}")
-    recorded = _in_order_of(recorded, rig)
+    recorded = with_frames_like(_in_order_of(recorded, rig), rig)
     assert recorded.skeleton is not None
     orders = recorded.skeleton.euler_orders
     adopted = with_fields_of(

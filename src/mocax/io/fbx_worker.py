@@ -4,7 +4,8 @@ ufbx 0.0.5 frees objects that are still in use, so reading a list twice can cras
 gets a process of its own, which imports little, frees nothing and never shuts Python down.
 
 Standard input is a line of JSON, and then the file. Standard output is a line of JSON, and then
-for each node and frame ten float64 values: translation, rotation (x, y, z, w) and scale.
+for each node and frame ten float64 values: translation, rotation (x, y, z, w) and scale. The first
+frame is the pose in which the file was saved.
 """
 
 import array
@@ -13,6 +14,7 @@ import itertools
 import json
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import ufbx
@@ -69,6 +71,10 @@ def main() -> None:
 def sample(scene: Any, request: dict[str, Any]) -> tuple[dict[str, Any], "array.array[float]"]:
     nodes, described = skeleton_nodes(scene, request["max_nodes"])
     takes = animated_takes(scene, {node.element_id for node in nodes})
+    header = {"nodes": described, "takes": [x.name for x in takes], "skin": skin(scene, nodes)}
+    if not takes and request["take"] is None and not request["needs_motion"]:
+        fps = frame_rate(keep(scene.settings), [])
+        return header | {"fps": fps}, poses(None, nodes, [None, None])
     take = choose_take(takes, request["take"])
     fps = frame_rate(keep(scene.settings), take.curves)
     start, end = span_to_load(take, takes, nodes)
@@ -78,16 +84,27 @@ def sample(scene: Any, request: dict[str, Any]) -> tuple[dict[str, Any], "array.
             f"{count:,} frames of {len(nodes)} nodes are more than the limit of "
             f"{request['max_samples']:,} poses"
         )
-    samples = poses(take, nodes, [start + frame / fps for frame in range(count)])
-    return {"nodes": described, "fps": fps, "takes": [x.name for x in takes]}, samples
+    times = [None, *(start + frame / fps for frame in range(count))]
+    return header | {"fps": fps}, poses(take.anim, nodes, times)
 
 
-def poses(take: AnimationStack, nodes: list[Any], times: list[float]) -> "array.array[float]":
+def poses(anim: Any, nodes: list[Any], times: Sequence[float | None]) -> "array.array[float]":
+    """A time of None gives the saved pose."""
     samples = array.array("d")
     for node, time in itertools.product(nodes, times):
-        pose = ufbx.evaluate_transform(take.anim, node, time)
+        pose = node.local_transform if time is None else ufbx.evaluate_transform(anim, node, time)
         samples.extend((*pose.translation, *pose.rotation, *pose.scale))
     return samples
+
+
+def skin(scene: Any, nodes: list[Any]) -> list[tuple[int, Any, Any]]:
+    """Each of `nodes` that a mesh is bound to, with its world matrices as bound and as saved."""
+    place = {node.typed_id: index for index, node in enumerate(nodes)}
+    bound: dict[int, tuple[Any, Any]] = {}
+    for cluster in listed(scene.skin_clusters):
+        if (node := keep(cluster.bone_node)) is not None and node.typed_id in place:
+            bound.setdefault(place[node.typed_id], (cluster.bind_to_world, node.node_to_world))
+    return [(index, *matrices) for index, matrices in bound.items()]
 
 
 def open_scene(data: bytes) -> Any:
@@ -203,7 +220,7 @@ def shares_timeline(take: AnimationStack, other: AnimationStack, nodes: list[Any
         return False
     times = [time for time in key_times(take.curves) if common.start <= time <= common.end]
     times = times[:: len(times) // _POSES_COMPARED + 1]
-    pairs = zip(poses(take, nodes, times), poses(other, nodes, times), strict=True)
+    pairs = zip(poses(take.anim, nodes, times), poses(other.anim, nodes, times), strict=True)
     return len(times) > 1 and all(abs(ours - theirs) < 1e-4 for ours, theirs in pairs)
 
 
@@ -219,7 +236,7 @@ def key_times(curves: list[Any]) -> list[float]:
 
 def frame_rate(settings: Any, curves: list[Any]) -> float:
     """The file's own rate, unless it names none or that would skip evenly spaced keys."""
-    times = key_times(curves)
+    times = key_times(curves) if curves else []
     gaps = [b - a for a, b in itertools.pairwise(times)]
     is_even = len(gaps) > 3 and 0 < max(gaps) < 1.01 * min(gaps)
     keyed = len(gaps) / (times[-1] - times[0]) if is_even else 0.0

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from mocax.io import estimators
 from mocax.io.bvh import read_bvh, starts_as_bvh, write_bvh
-from mocax.io.fbx import fbx_takes, read_fbx
+from mocax.io.fbx import fbx_takes, holds_curves, read_fbx
 from mocax.io.gltf_reader import gltf_takes, holds_animation, read_gltf
 from mocax.io.gltf_writer import write_glb
 from mocax.io.keypoints import Detections
@@ -67,7 +67,7 @@ class Format:
     writes_scenes: bool = False
 
 
-_BVH = Format("BVH", (".bvh",), read_bvh, write_bvh)
+_BVH = Format("BVH", (".bvh",), read_bvh, write_bvh, write_options=("unit",))
 _GLTF = Format(
     "glTF",
     (".gltf", ".vrm", ".vrma"),
@@ -79,7 +79,15 @@ _GLTF = Format(
 )
 FORMATS = [
     _BVH,
-    Format("FBX", (".fbx",), read_fbx, metres_per_unit=1.0, has_takes=True, list_takes=fbx_takes),
+    Format(
+        "FBX",
+        (".fbx",),
+        read_fbx,
+        metres_per_unit=1.0,
+        recognises=holds_curves,
+        has_takes=True,
+        list_takes=fbx_takes,
+    ),
     dataclasses.replace(
         _GLTF, suffixes=(".glb",), write=write_glb, write_options=("unit",), writes_scenes=True
     ),

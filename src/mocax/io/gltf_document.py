@@ -68,7 +68,7 @@ def _whole(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() else value
 
 
-def _index_list(entry: Json, key: str) -> list[int]:
+def index_list(entry: Json, key: str) -> list[int]:
     """The indices in the list `entry[key]`. Exporters write null for a node that was deleted."""
     indices = [_whole(x) for x in field(entry, key, list, ()) if x is not None]
     if any(type(x) is not int for x in indices):
@@ -174,7 +174,7 @@ class Document:
         for extension in field(view, "extensions", dict, ()):
             if "compression" in extension and not self._has_data(field(view, "buffer", int)):
                 raise _compressed(extension)
-        data, row_bytes = self._buffer(field(view, "buffer", int)), shape[1] * dtype.itemsize
+        data, row_bytes = self.buffer(field(view, "buffer", int)), shape[1] * dtype.itemsize
         stride = field(view, "byteStride", int, 0) or row_bytes
         view_start = field(view, "byteOffset", int, 0)
         start = view_start + field(entry, "byteOffset", int, 0)
@@ -194,16 +194,20 @@ class Document:
         has_uri = item(self.root, "buffers", buffer).get("uri") is not None
         return has_uri or (buffer == 0 and len(self._binary) > 0)
 
-    def _buffer(self, index: int) -> bytes | memoryview:
+    def buffer(self, index: int) -> bytes | memoryview:
         if index not in self._buffers:
             uri = field(item(self.root, "buffers", index), "uri", str, None)
             if uri is None:
                 self._buffers[index] = b"" if index else self._binary
-            elif uri[:5].lower() == "data:":
-                self._buffers[index] = _embedded(uri)
             else:
-                self._buffers[index] = self._side_file(_buffer_file(self._path, uri))
+                self._buffers[index] = self.resource(uri, "buffer")
         return self._buffers[index]
+
+    def resource(self, uri: str, kind: str) -> bytes:
+        """What a "buffer" or an "image" holds, inside its `uri` or in a file beside this one."""
+        if uri[:5].lower() == "data:":
+            return _embedded(uri, kind)
+        return self._side_file(_side_path(self._path, uri, kind))
 
     def _side_file(self, path: Path) -> bytes:
         if path not in self.side_files:
@@ -252,18 +256,18 @@ def _compressed(extension: str) -> ValueError:
     )
 
 
-def _embedded(uri: str) -> bytes:
+def _embedded(uri: str, kind: str) -> bytes:
     header, _, data = uri.partition(",")
     if not header.lower().endswith(";base64"):
-        raise ValueError("its embedded buffer is not in base64")
+        raise ValueError(f"its embedded {kind} is not in base64")
     try:
         # Extra padding is harmless, and some exporters leave it out.
         return base64.b64decode(urllib.parse.unquote(data) + "==")
     except binascii.Error as error:
-        raise ValueError(f"its embedded buffer is damaged ({error})") from None
+        raise ValueError(f"its embedded {kind} is damaged ({error})") from None
 
 
-def _buffer_file(document: Path, uri: str) -> Path:
+def _side_path(document: Path, uri: str, kind: str) -> Path:
     """The file that `uri` names, which must lie in one of `_own_folders` after any links."""
     name = posixpath.normpath(urllib.parse.unquote(uri).replace("\\", "/"))
     # The name alone is judged first, since on Windows even looking up a path can use the network.
@@ -271,10 +275,10 @@ def _buffer_file(document: Path, uri: str) -> Path:
     path = Path(os.path.realpath(document.parent / name)) if is_local else None
     if path is None or not any(map(path.is_relative_to, _own_folders(document))):
         raise ValueError(
-            f"its buffer {uri[:200]!r} is outside the file's folder, so it is not read"
+            f"its {kind} {uri[:200]!r} is outside the file's folder, so it is not read"
         )
     if not os.path.isfile(path):  # noqa: PTH113, as `is_file` raises for a name that is too long
-        raise ValueError(f"its buffer {uri[:200]!r} is missing from the file's folder")
+        raise ValueError(f"its {kind} {uri[:200]!r} is missing from the file's folder")
     return path
 
 
@@ -365,8 +369,8 @@ def armatures(root: Json, tree: NodeTree) -> list[int]:
 
     A shared parent or skin ties them. In a file without skins, a shared scene does.
     """
-    skins = [_index_list(skin, "joints") for skin in objects(root, "skins")]
-    scenes = [] if skins else [_index_list(scene, "nodes") for scene in objects(root, "scenes")]
+    skins = [index_list(skin, "joints") for skin in objects(root, "skins")]
+    scenes = [] if skins else [index_list(scene, "nodes") for scene in objects(root, "scenes")]
     scene_of = {node: number for number, nodes in enumerate(scenes) for node in nodes}
     labels: dict[int, int] = {}
     for place, (node, parent) in enumerate(zip(tree.nodes, tree.parents, strict=True)):
@@ -409,7 +413,7 @@ def rest_transforms(root: Json, nodes: Sequence[int]) -> np.ndarray:
 def _children(root: Json) -> _Links:
     """The children of each node, without repeats and without those that do not exist."""
     nodes = {i: x for i, x in enumerate(field(root, "nodes", list, ())) if type(x) is dict}
-    listed = ((node, _index_list(entry, "children")) for node, entry in nodes.items())
+    listed = ((node, index_list(entry, "children")) for node, entry in nodes.items())
     return {node: list({x: 0 for x in below if x in nodes}) for node, below in listed}
 
 
@@ -423,7 +427,7 @@ def _parents(children: _Links) -> _Links:
 
 
 def _skin_joints(root: Json) -> list[int]:
-    return [joint for skin in objects(root, "skins") for joint in _index_list(skin, "joints")]
+    return [joint for skin in objects(root, "skins") for joint in index_list(skin, "joints")]
 
 
 def _animated_branches(root: Json, animated: Iterable[int], children: _Links) -> set[int]:

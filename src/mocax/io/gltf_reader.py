@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mocax.io.bind_pose import BindPose
 from mocax.io.gltf_document import (
     EXTRAS,
     Document,
@@ -30,6 +31,7 @@ from mocax.io.gltf_document import (
     saved_people,
     skeleton_tree,
 )
+from mocax.io.gltf_skin import joint_places, read_bind_pose
 from mocax.io.recording import Recording, Request, SavedConversion, SavedPerson, Take, frame_rate
 from mocax.io.scene_graph import MAX_POSES, LocalTransforms, RigidJoints, rigid_joints
 from mocax.kinematics.positions import accumulate
@@ -40,9 +42,6 @@ from mocax.skeleton.compare import group_by
 from mocax.skeleton.skeleton import EndSite, Skeleton
 
 _ANIMATIONS = re.compile(rb'"animations"\s*:\s*\[\s*[^\s\]]')
-# The extensions of versions 0 and 1.
-_VRM_CHARACTER = ("VRM", "VRMC_vrm")
-
 
 _PROPERTIES = LocalTransforms._fields
 # A node, and one of its `_PROPERTIES`.
@@ -88,10 +87,6 @@ class _Animations:
     def __init__(self, text: bytes, root_joint: str | int | None) -> None:
         self.root = root = parsed_json(text)
         animations = objects(root, "animations")
-        if not animations and any(nested(root, "extensions", x) for x in _VRM_CHARACTER):
-            raise ValueError(
-                "it is a VRM character with no animation; VRM keeps motion in .vrma files"
-            )
         channels = [_channels_of(animation) for animation in animations]
         self.tree = skeleton_tree(root, (node for targets in channels for node, _ in targets))
         nodes = set(self.tree.nodes)
@@ -137,20 +132,31 @@ def gltf_takes(path: Path, request: Request) -> list[Take]:
 def read_gltf(path: Path, request: Request) -> Recording:
     document, animations = _opened(path, request, has_many=request.take is not None)
     tree, names = animations.tree, animations.names
-    keyed = animations.curves_of(document, _chosen_take(names, request.take))
+    is_at_rest = not names and request.take is None and not request.motion_only
+    keyed = [] if is_at_rest else animations.curves_of(document, _chosen_take(names, request.take))
     timeline = _timeline_of(keyed, request.fps, _saved_number(document.root, "fps"))
     people = saved_people(document.root, tree) if request.root is None else {}
     hiding = [x for x in keyed if x.target[0] in people and x.target[1] == "scale"]
     moving = [x for x in keyed if x.target[0] not in people or x.target[1] != "scale"]
     joints = _posed_joints(document.root, tree, moving, timeline)
     recording = _as_recording(joints, list(tree.names.values()), timeline.fps)
+    # The buffers that only the meshes need are no part of the motion.
+    side_data, pose = tuple(document.side_files.values()), read_bind_pose(document, tree, joints)
     return recording._replace(
         takes=names,
-        side_data=tuple(document.side_files.values()),
+        side_data=side_data,
+        bind_pose=pose.below_the_world() if recording.has_world_root else pose,
         conversion=_saved_conversion(document.root),
         characters=_characters(people, hiding, timeline),
         armatures=(-1,) * recording.has_world_root + tuple(armatures(document.root, tree)),
     )
+
+
+def character_joints(root: Json) -> tuple[NodeTree, BindPose]:
+    """The nodes that `read_gltf` makes joints of, and the joints as they were saved."""
+    animated = (node for x in objects(root, "animations") for node, _ in _channels_of(x))
+    tree = skeleton_tree(root, animated)
+    return tree, BindPose.as_saved(_posed_joints(root, tree, [], _timeline_of([], None, None)))
 
 
 def holds_animation(path: Path) -> bool | None:
@@ -213,9 +219,8 @@ def _posed_joints(
         {k: x[..., 1:] for k, x in transforms._asdict().items()}, tree.nodes, keyed, timeline
     )
     _normalize_with_w_first(transforms.rotation)
-    places = sorted(tree.names, key=lambda place: tree.names[place] is None)
     with np.errstate(all="ignore"):
-        joints = rigid_joints(tree.parents, transforms, places)
+        joints = rigid_joints(tree.parents, transforms, joint_places(tree))
     if not -1e38 < joints.translations.min() <= joints.translations.max() < 1e38:
         raise ValueError("its scales make the skeleton too large for float32")
     return _from_rest_pose(joints) if human_bones(root) else joints

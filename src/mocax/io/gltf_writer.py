@@ -1,8 +1,7 @@
 """Writing a skinned, animated GLB, in metres with Y up."""
 
-import collections
 import json
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,10 @@ from mocax.io.gltf_document import (
     JSON_CHUNK,
     MAGIC,
     Json,
+    objects,
 )
 from mocax.io.recording import MAX_NODES, SavedConversion, metres_per_unit, turn_between
+from mocax.io.standing import rest_frames
 from mocax.kinematics.positions import accumulate, root_relative_positions
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -29,35 +30,39 @@ from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.axes import parse_axis
 from mocax.skeleton.parts import group_parts
 from mocax.skeleton.parts import unit as unit_vectors
+from mocax.skeleton.rest import as_matrices, as_quats, local_turns
 from mocax.skeleton.skeleton import Skeleton, node_names, parents_of_nodes, parts_of
 from mocax.skeleton.tree import children_of, find_controls, path_sums
 
-_XYZW = [1, 2, 3, 0]
+ANIMATION_NAME = "motion"
+XYZW = [1, 2, 3, 0]
 _VERTICES, _INDICES = 34962, 34963
 _COMPONENT_CODES = {dtype: code for code, dtype in COMPONENT_TYPES.items()}
 
 
-class _Glb:
-    """The lists of a file's JSON and the bytes of its one buffer, while they are built."""
+class Glb:
+    """A file's JSON and the bytes of its first buffer, while more is added to them."""
 
-    def __init__(self) -> None:
-        self.lists: dict[str, list[Any]] = collections.defaultdict(list)
-        self.animation: Json = {"name": "motion", "samplers": [], "channels": []}
-        self._buffer = bytearray()
+    def __init__(self, root: Json, buffer: bytes | memoryview = b"") -> None:
+        self.root, self._buffer = root, bytearray(_padded(bytes(buffer), b"\0"))
 
     def add(self, kind: str, entry: Json) -> int:
-        self.lists[kind].append(entry)
-        return len(self.lists[kind]) - 1
+        entries = self.root[kind] = self.root.get(kind) or []
+        entries.append(entry)
+        return len(entries) - 1
+
+    def view(self, data: bytes, target: int = 0) -> int:
+        view = {"buffer": 0, "byteOffset": len(self._buffer), "byteLength": len(data)}
+        self._buffer += _padded(data, b"\0")
+        return self.add("bufferViews", view | ({"target": target} if target else {}))
 
     def accessor(
         self, values: np.ndarray, dtype: str = "<f4", *, target: int = 0, bounds: bool = False
     ) -> int:
         """Store (count, width) `values`. glTF requires the `bounds` of times and positions."""
         stored = _stored(values, dtype)
-        view = {"buffer": 0, "byteOffset": len(self._buffer), "byteLength": stored.nbytes}
-        self._buffer += _padded(stored.tobytes(), b"\0")
         entry = {
-            "bufferView": self.add("bufferViews", view | ({"target": target} if target else {})),
+            "bufferView": self.view(stored.tobytes(), target),
             "componentType": _COMPONENT_CODES[stored.dtype],
             "count": len(stored),
             "type": ELEMENT_TYPES[stored.shape[1]],
@@ -66,17 +71,22 @@ class _Glb:
             entry |= {"min": stored.min(axis=0).tolist(), "max": stored.max(axis=0).tolist()}
         return self.add("accessors", entry)
 
+    def start_animation(self, name: str) -> None:
+        self.add("animations", {"name": name, "samplers": [], "channels": []})
+
     def animate(
         self, node: int, path: str, times: int, values: np.ndarray, interpolation: str = "LINEAR"
     ) -> None:
-        samplers, channels = self.animation["samplers"], self.animation["channels"]
+        """Add a curve to the animation that was started last."""
+        samplers, channels = (self.root["animations"][-1][x] for x in ("samplers", "channels"))
         channels.append({"sampler": len(samplers), "target": {"node": node, "path": path}})
         output = self.accessor(values)
         samplers.append({"input": times, "output": output, "interpolation": interpolation})
 
-    def write(self, file: BinaryIO, **fields: Any) -> None:
-        buffers = [{"byteLength": len(self._buffer)}]
-        root = {**fields, **self.lists, "animations": [self.animation], "buffers": buffers}
+    def write(self, file: BinaryIO) -> None:
+        first, *others = objects(self.root, "buffers") or [{}]
+        first = {key: x for key, x in first.items() if key != "uri"}
+        root = self.root | {"buffers": [first | {"byteLength": len(self._buffer)}, *others]}
         text = _padded(json.dumps(root, separators=(",", ":")).encode(), b" ")
         chunks = {JSON_CHUNK: text, BINARY_CHUNK: bytes(self._buffer)}
         size = HEADER.size + 2 * CHUNK_HEADER.size + len(text) + len(self._buffer)
@@ -99,20 +109,22 @@ def write_glb(motion: Motion, file: BinaryIO, *, unit: str | float | None = None
     if (rig.num_nodes + 1) * len(people) > MAX_NODES:
         raise ValueError(f"the rig has more than the limit of {MAX_NODES} joints and end sites")
     assert first.fps is not None
-    conversion, glb = SavedConversion(metres_per_unit(rig, unit), rig.world_up), _Glb()
+    conversion = SavedConversion(metres_per_unit(rig, unit), rig.world_up)
+    notes = {EXTRAS: {"fps": first.fps, **conversion._asdict()}}
+    glb = Glb({"asset": {"version": "2.0", "generator": "mocax", "extras": notes}, "nodes": []})
+    glb.start_animation(ANIMATION_NAME)
     times = glb.accessor(np.arange(first.frame_count)[:, None] / first.fps, bounds=True)
     glb.add("materials", {"pbrMetallicRoughness": {"metallicFactor": 0, "roughnessFactor": 0.7}})
     tops: list[int] = []
     for person in people:
         converted = person._replace(clip=conversion.applied(person.clip))
         tops += _add_character(glb, converted, times, is_one_of_many=isinstance(motion, Scene))
-    notes = {EXTRAS: {"fps": first.fps, **conversion._asdict()}}
-    asset = {"version": "2.0", "generator": "mocax", "extras": notes}
-    glb.write(file, asset=asset, scene=0, scenes=[{"nodes": tops}])
+    glb.root["scene"] = glb.add("scenes", {"nodes": tops})
+    glb.write(file)
 
 
 def _add_character(
-    glb: _Glb, person: ExportedPerson, times: int, *, is_one_of_many: bool
+    glb: Glb, person: ExportedPerson, times: int, *, is_one_of_many: bool
 ) -> list[int]:
     """Add a skeleton, its motion and its body. Returns the nodes that the scene must list."""
     clip, name = person.clip, f"person{person.number}"
@@ -121,7 +133,7 @@ def _add_character(
     offsets[0], rest = clip.root_pos[0], _rest_rotations(clip, rig)
     joints = _add_nodes(glb, rig, offsets, rest, f"{name}:" if is_one_of_many else "")
     for joint, node in enumerate(joints):
-        glb.animate(node, "rotation", times, np.asarray(clip.joint_rot)[:, joint, _XYZW])
+        glb.animate(node, "rotation", times, np.asarray(clip.joint_rot)[:, joint, XYZW])
     for joint, values in translations.items():
         glb.animate(joints[joint], "translation", times, values)
     armature = glb.add("nodes", {"name": name, "children": joints[:1]})
@@ -138,7 +150,9 @@ def _add_character(
 
 
 def _rest_rotations(clip: MotionArrays, rig: Skeleton) -> np.ndarray:
-    """The pose that editors show: the zero pose stood up, or the first frame if that is no pose."""
+    """What editors show: the rest pose, the zero pose stood up, or else the first frame."""
+    if rig.rest_pose is not None:
+        return as_quats(local_turns(as_matrices(rest_frames(rig)), rig.parents))
     up, parts = find_rest_up(at_rest(rig), parts_of(rig)), group_parts(parts_of(rig))
     legs = [rest_positions(rig)[parts[leg]] for leg in ("left_leg", "right_leg")]
     # Many rigs run every bone along one axis, which folds the legs up beside the head.
@@ -152,15 +166,15 @@ def _rest_rotations(clip: MotionArrays, rig: Skeleton) -> np.ndarray:
 
 
 def _add_nodes(
-    glb: _Glb, rig: Skeleton, offsets: np.ndarray, rest: np.ndarray, prefix: str
+    glb: Glb, rig: Skeleton, offsets: np.ndarray, rest: np.ndarray, prefix: str
 ) -> list[int]:
     """Add the joints and end sites in the skeleton's order. Returns the joints' nodes."""
-    start = len(glb.lists["nodes"])
+    start = len(glb.root["nodes"])
     nodes = zip(node_names(rig), rig.node_bones, children_of(parents_of_nodes(rig)), strict=True)
     for name, bone, children in nodes:
         entry = {"name": prefix + name, "translation": _stored(offsets[bone]).tolist()}
         if bone < rig.num_joints:
-            entry["rotation"] = rest[bone, _XYZW].clip(-1, 1).tolist()
+            entry["rotation"] = rest[bone, XYZW].clip(-1, 1).tolist()
         else:
             entry["extras"] = {EXTRAS: END_SITE}
         glb.add("nodes", entry | ({"children": [start + x for x in children]} if children else {}))
@@ -179,7 +193,7 @@ def _bind_pose(rig: Skeleton, offsets: np.ndarray, rest: np.ndarray) -> tuple[np
     return places, inverses.reshape(-1, 16)
 
 
-def _add_mesh(glb: _Glb, rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> int:
+def _add_mesh(glb: Glb, rig: Skeleton, places: np.ndarray, slides: np.ndarray) -> int:
     """It has no normals, so viewers shade each face flat."""
     figure, first_of_four = _stick_figure(rig, places, slides), np.eye(1, 4)
     attributes = {

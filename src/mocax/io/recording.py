@@ -13,7 +13,9 @@ import numpy as np
 
 from mocax.base.arrays import Array
 from mocax.base.checks import POSITIVE, check_scalar
+from mocax.io.bind_pose import BindPose, with_character, with_wrists
 from mocax.io.body_models import BodyModels
+from mocax.io.loose_feet import with_feet_on_shins
 from mocax.kinematics.selection import keep_joints, pick_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import with_translations
@@ -65,7 +67,8 @@ class Request(NamedTuple):
             reader that gives a known rig must then infer the axis all the same, as `shown_up`.
         num_joints: How many of a body model's joints to keep, or None for all.
         body_models: The user's models, which give a body model's bones.
-        motion_only: Leave out the tracks, which a folder's files need not have alike.
+        motion_only: Leave out the tracks, which a folder's files need not have alike, and refuse
+            a character that has no animation.
     """
 
     take: str | int | None = None
@@ -118,6 +121,7 @@ class Recording(NamedTuple):
         characters: The people of a scene that `save` wrote, unless `root` picked one.
         armatures: For each joint, a number that is the same for those of one armature. It is
             empty if the format does not say.
+        bind_pose: That of its joints, if the format has one.
     """
 
     clip: MotionArrays
@@ -130,6 +134,7 @@ class Recording(NamedTuple):
     conversion: "SavedConversion | None" = None
     characters: tuple[SavedPerson, ...] = ()
     armatures: tuple[int, ...] = ()
+    bind_pose: BindPose | None = None
 
     @property
     def rig(self) -> Skeleton:
@@ -137,19 +142,54 @@ class Recording(NamedTuple):
         return self.clip.skeleton
 
 
-def body_of(recording: Recording, root: str | int | None, like: Skeleton | None) -> MotionArrays:
-    """The body as a clip. Its root is `root`, or else that of the rig `like`, or else inferred."""
+def body_joints(recording: Recording, root: str | int | None, like: Skeleton | None) -> list[int]:
+    """The recording's joint for each of those of the clip that `body_of` gives."""
     rig = recording.rig
     if root is not None:
         joints = _joints_from(recording, find_joint(root, rig.joint_names))
-    elif recording.is_rigged:
-        return recording.clip
     else:
-        joints = (like and _joints_like(recording, like)) or _body_joints(recording)
-    clip = _without_sign_flips(_rooted(recording.clip, joints))
-    if recording.is_rigged or clip.joint_trans is None:
+        joints = (like and _joints_like(recording, like)) or _inferred_joints(recording)
+    # A rig that keeps all its joints also keeps their order.
+    return [*range(len(joints))] if len(joints) == rig.num_joints else joints
+
+
+def body_of(recording: Recording, root: str | int | None, like: Skeleton | None) -> MotionArrays:
+    """The body as a clip. Its root is `root`, or else that of the rig `like`, or else inferred."""
+    if root is None and recording.is_rigged:
+        return recording.clip
+    rig, joints = recording.rig, body_joints(recording, root, like)
+    clip, pose = _rooted(recording.clip, joints), recording.bind_pose
+    if recording.is_rigged:
+        return _without_sign_flips(clip)
+    pose = pose and pose.of_joints(joints)
+    clip = _without_sign_flips(with_feet_on_shins(clip, pose, like))
+    if clip.joint_trans is not None:
+        clip = _constant_translations_as_offsets(
+            _with_new_bones(clip, rig, joints, pose), recording
+        )
+    assert clip.skeleton is not None
+    if pose is None:
         return clip
-    return _constant_translations_as_offsets(clip, recording)
+    rig = clip.skeleton if like and not like.end_sites else with_wrists(clip.skeleton, pose)
+    return clip._unchecked_replace(skeleton=with_character(rig, pose))
+
+
+def _with_new_bones(
+    clip: MotionArrays, recorded: Skeleton, joints: Sequence[int], pose: BindPose | None
+) -> MotionArrays:
+    """Give each joint that has another parent than in the file its offset from that one."""
+    rig = clip.skeleton
+    assert rig is not None and rig.offsets is not None and clip.joint_trans is not None
+    is_new = np.take(joints, rig.parents) != np.take(recorded.parents, joints)
+    if pose is not None:
+        bones = pose.bones(rig.parents)
+    else:
+        # Side branches hang from the root, and the zero pose gives their place well enough.
+        bones, is_new = np.mean(clip.joint_trans, axis=0), is_new & np.greater(rig.parents, 0)
+    if not is_new[1:].any():
+        return clip
+    is_new[0] = False
+    return clip.replace(skeleton=rig.replace(offsets=np.where(is_new[:, None], bones, rig.offsets)))
 
 
 def _joints_like(recording: Recording, like: Skeleton) -> list[int] | None:
@@ -166,7 +206,7 @@ def _joints_like(recording: Recording, like: Skeleton) -> list[int] | None:
     return below if len(below) >= like.num_joints else _with_side_branches(recording, root)
 
 
-def _body_joints(recording: Recording) -> list[int]:
+def _inferred_joints(recording: Recording) -> list[int]:
     rig, bodies = recording.rig, sorted(tops[0] for tops in _characters(recording))
     if len(bodies) > 1:
         choices = ", ".join(f"{rig.joint_names[top]!r} (or {top})" for top in bodies)
@@ -411,18 +451,30 @@ def metres_per_unit(rig: Skeleton, unit: str | float | None) -> float:
     """The length of `unit`, or else of the unit that the size of the rig's bones shows."""
     if unit is not None:
         return metres_in(unit, "unit")
-    if metres := human_unit(rig):
+    if metres := usual_unit(rig):
         return metres
-    body = at_rest(rig)
-    size = float(max(np.sort(body.reach[list(below)])[-2:].sum() for below in body.children))
-    if size == 0 or _BODY_METRES[0] < size < _BODY_METRES[1]:
-        return 1.0
+    metres = _ADULT_METRES / _longest_path(rig)
     warnings.warn(
         "the body's size shows no usual unit, so it is saved as large as an adult, with "
-        f"{_ADULT_METRES / size:.3g} m to a unit; for its true size pass unit=",
+        f"{metres:.3g} m to a unit; for its true size pass unit=",
         stacklevel=4,
     )
-    return _ADULT_METRES / size
+    return metres
+
+
+def usual_unit(rig: Skeleton) -> float | None:
+    """The metres in the unit that the size of the rig's bones shows, if it shows one."""
+    if metres := human_unit(rig):
+        return metres
+    size = _longest_path(rig)
+    # FBX and glTF files come in metres, however large their characters are.
+    is_character = rig.rest_pose is not None or rig.soles is not None
+    return 1.0 if size == 0 or is_character or _BODY_METRES[0] < size < _BODY_METRES[1] else None
+
+
+def _longest_path(rig: Skeleton) -> float:
+    body = at_rest(rig)
+    return float(max(np.sort(body.reach[list(below)])[-2:].sum() for below in body.children))
 
 
 def rescaled(clip: MotionArrays, factor: float) -> MotionArrays:

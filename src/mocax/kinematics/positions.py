@@ -106,6 +106,13 @@ def pose(
     }
 
 
+def world_rotations(clip: MotionArrays) -> np.ndarray:
+    """(F, J, 4) for a NumPy clip of quaternions."""
+    assert clip.skeleton is not None and clip.joint_rot is not None
+    world = accumulate(clip.skeleton.parents, planes.split(clip.joint_rot), quaternion.multiply)
+    return np.asarray(planes.join(world))
+
+
 # --- Accumulating local transforms down a hierarchy, on planes of shape (vertices, frames)
 
 Combine = Callable[[Planes, Planes], Planes]

@@ -18,6 +18,7 @@ from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.limbs import Limbs, is_named, without_overlaps
 from mocax.skeleton.lookups import foot_joints, get_feet
+from mocax.skeleton.rest import as_quats, local_turns, rest_turns
 from mocax.skeleton.skeleton import EndSite, Skeleton, limbs_of
 from mocax.skeleton.tree import ancestors, bare_names, find_joint
 
@@ -88,6 +89,15 @@ def keep_joints(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
     return filled(_with_new_root(picked, work, joints[0]) if joints[0] else picked)
 
 
+def with_parents(clip: MotionArrays, parents: Sequence[int]) -> MotionArrays:
+    """The same poses on another tree of the same joints, for a clip of rotations alone."""
+    assert clip.skeleton is not None
+    moved = clip.replace(skeleton=clip.skeleton.replace(parents=parents))
+    return _with_local_transforms(
+        moved, enter(clip, resolve.encoding(clip)), (*range(len(parents)),)
+    )
+
+
 def pick_joints(clip: MotionArrays, joints: tuple[int, ...]) -> MotionArrays:
     """`keep_joints`, but a joint that gets a new parent keeps the values that it had."""
     rig = clip.skeleton
@@ -139,8 +149,9 @@ def _with_local_transforms(
     """Express each joint that has a new parent in that parent's frame."""
     rig, encoding = work.skeleton, resolve.encoding(picked)
     assert rig and encoding and picked.skeleton and picked.joint_rot is not None
-    turns, bones = _relative_transforms(work, rig, joints)
-    is_moved = _has_new_parent(rig, joints)
+    above = np.array(joints)[list(picked.skeleton.parents)]
+    turns, bones = _relative_transforms(work, rig, joints, above)
+    is_moved = np.r_[-1, above[1:]] != np.take(rig.parents, joints)
     turned = encoding.encode_track(quaternion.start_positive(turns))
     picked = picked.replace(
         joint_rot=_merged(is_moved, nan_unless(turned, work.valid), picked.joint_rot)
@@ -156,10 +167,9 @@ def _with_local_transforms(
 
 
 def _relative_transforms(
-    work: WorkingClip, rig: Skeleton, joints: tuple[int, ...]
+    work: WorkingClip, rig: Skeleton, joints: tuple[int, ...], above: np.ndarray
 ) -> tuple[Planes, Planes]:
     assert work.joint_rot is not None
-    above = np.array(joints)[list(_nearest_parents(rig, joints))]
     world = accumulate(rig.parents, work.joint_rot, quaternion.multiply)
     points = pose(work, rig, ["joint_pos"])["joint_pos"]
     own, undo = planes.take(world, joints, 0), quaternion.conjugate(planes.take(world, above, 0))
@@ -237,6 +247,7 @@ def _sub_skeleton(rig: Skeleton, joints: Sequence[int]) -> Skeleton:
         feet=feet or None,
         limbs=None,
         **_mirror_fields(rig, joints),
+        **_character_fields(rig, joints),
     )
     if rig.limbs is None:
         return selected
@@ -276,10 +287,28 @@ def _pick(values: Sequence[str] | None, joints: Sequence[int]) -> list[str] | No
 
 def _offsets(rig: Skeleton, joints: Sequence[int]) -> Array:
     own, rows = rig.bone_offsets[: rig.num_joints], np.array(joints)
-    (rest,) = accumulate(rig.parents, (own,), planes.add)
-    spans = rest[rows] - rest[rows[list(_nearest_parents(rig, joints))]]
+    above, bones = rows[list(_nearest_parents(rig, joints))], own
+    turns = rest_turns(rig.rest_pose, rig.parents).astype(own.dtype) if rig.rest_pose else None
+    if turns is not None:
+        bones = (turns[list(rig.parents)] * own[:, None]).sum(axis=2)
+    (rest,) = accumulate(rig.parents, (bones,), planes.add)
+    spans = rest[rows] - rest[above]
+    if turns is not None:
+        spans = (turns[above] * spans[..., None]).sum(axis=1)
     is_new = _has_new_parent(rig, joints) & (np.arange(len(rows)) > 0)
     return namespace(own).where(is_new[:, None], spans, own[rows])
+
+
+def _character_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:
+    """A sole is measured by its joint's offset, so it goes if that joint gets another parent."""
+    is_moved = _has_new_parent(rig, joints)
+    place = {old: new for new, old in enumerate(joints) if not is_moved[new]}
+    soles = [(place[joint], point) for joint, point in rig.soles or () if joint in place]
+    if rig.rest_pose is None:
+        return {"soles": soles}
+    world = rest_turns(rig.rest_pose, rig.parents)[list(joints)]
+    pose = as_quats(local_turns(world, _nearest_parents(rig, joints)))
+    return {"rest_pose": pose, "soles": soles}
 
 
 def _mirror_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:

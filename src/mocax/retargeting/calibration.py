@@ -14,22 +14,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mocax.retargeting import neutral
-from mocax.retargeting.neutral import (
-    ARM,
-    LEG,
-    ObservedRig,
-    RigPose,
-    limb_joints,
-    nearest_rotation,
-    turn_onto,
-)
-from mocax.retargeting.transfer import Leg, NeutralRig, TransferPlan
-from mocax.rigging.humanoid import FINGERS, Humanoid, NotHumanoidError
-from mocax.rotations import convert_rotations
+from mocax.retargeting.neutral import LIMB_AXES, RigPose
+from mocax.retargeting.observed import ObservedRig, degrees_apart, nearest_rotation, turn_onto
+from mocax.retargeting.plan import Leg, NeutralRig, TransferPlan
+from mocax.retargeting.twist import plan_twists
+from mocax.rigging.humanoid import ARM, FINGERS, LEG, Humanoid, NotHumanoidError
 from mocax.skeleton.axes import UP
 from mocax.skeleton.compare import frame_difference
 from mocax.skeleton.lookups import legs_of_feet, sole_bones
 from mocax.skeleton.parts import Feet, mean_cosine, unit
+from mocax.skeleton.rest import Soles, as_quats
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import SIDES, sides_of
 from mocax.skeleton.tree import ancestors, bare_names, children_of, depth_first, find_joint
@@ -88,12 +82,14 @@ class _RigPair(NamedTuple):
         joints: The joint map.
         bones: For humanoids, the joints of each long bone of a limb, and then its end.
         legs: For humanoids, each leg.
+        bodies: Their parts, if both are humanoids.
     """
 
     poses: tuple[RigPose, RigPose]
     joints: JointMap
     bones: tuple[LongBones, LongBones] = ((), ())
     legs: LegPairs = ()
+    bodies: tuple[Humanoid, Humanoid] | None = None
 
 
 def calibrate(
@@ -105,20 +101,34 @@ def calibrate(
     if joint_map is not None:
         final = final.overridden(_parse_joint_map(joint_map, source.rig, target.rig))
         _check_matches(final.matches, source.rig, target.rig)
-    shares_frames = _align_poses(pairing, final)
-    if not shares_frames:
+    shares_frames = _share_joint_frames(pairing, final)
+    is_same_body = _share_proportions(source, target, final)
+    is_copy = shares_frames and not _have_own_rest_poses(source, target)
+    if is_copy:
+        _copy_pose(pairing, final)
+    else:
+        _align_poses(pairing, final, is_same_body)
         _warn_of_unknown_twist({"source": source, "target": target})
     kept = {x for x, own in final.matches.items() if pairing.joints.matches.get(x) == own}
     if not legs or {x for _, leg in legs for x in leg[:3]} & pairing.joints.matches.keys() - kept:
         legs = _matched_legs(source.rig, target.rig, final.matches)
     drivers = final.drivers(target.rig.parents)
-    ours, theirs = _neutral_rigs(pairing.poses, pairing.bones, _with_common_toes(legs), final)
+    is_exact = is_same_body or shares_frames
+    twists = None
+    if pairing.bodies and not is_exact:
+        twists = plan_twists(
+            pairing.poses[1], pairing.bodies[1], kept, final.matches, is_fitted=source.is_fitted
+        )
+    uses_soles = not (is_same_body and source.rig.soles)
+    ours, theirs = _neutral_rigs(pairing, legs, final, uses_soles=uses_soles)
     is_in_order = [driver.first for driver in drivers] == [*range(source.rig.num_joints)]
     plan = TransferPlan(
         source=ours,
         target=theirs,
         shares=np.array([driver.share for driver in drivers]),
+        twists=twists,
         drivers=tuple((driver.first, driver.second) for driver in drivers),
+        is_one_body=is_same_body,
         is_one_rig=shares_frames and is_in_order,
         planted_feet=_plantable_feet(legs, source.rig, target.rig) if plant_feet else (),
     )
@@ -128,14 +138,16 @@ def calibrate(
 def _pair(source: ObservedRig, target: ObservedRig, *, has_map: bool) -> _RigPair:
     """Find the neutral poses, and whatever can be told of the joint map."""
     identity = _identity_map(source, target)
-    # Of one rig, the side that shows motion knows best.
-    rigs = [source if source.takes else target] * 2 if identity else [source, target]
+    # Of one rig, the side that stands or shows motion knows best.
+    best = max(source, target, key=lambda x: (x.stance is not None, bool(x.takes)))
+    rigs = [best] * 2 if identity else [source, target]
     ours, theirs = (observed.humanoid for observed in rigs)
     if isinstance(ours, Humanoid) and isinstance(theirs, Humanoid):
         poses = neutral.t_pose(source, ours), neutral.t_pose(target, theirs)
         legs = [(_human_leg(ours, side), _human_leg(theirs, side)) for side in SIDES]
         joints = identity or _match_humanoids(*poses, ours, theirs)
-        return _RigPair(poses, joints, (_long_bones(ours), _long_bones(theirs)), legs)
+        bones = _long_bones(ours), _long_bones(theirs)
+        return _RigPair(poses, joints, bones, legs, (ours, theirs))
     if not has_map and not identity:
         role, reason = ("target", theirs) if isinstance(ours, Humanoid) else ("source", ours)
         raise NotHumanoidError(
@@ -143,7 +155,9 @@ def _pair(source: ObservedRig, target: ObservedRig, *, has_map: bool) -> _RigPai
             "joint_map={source joint: target joint, ...}"
         )
     joints = identity if identity and not has_map else JointMap({})
-    return _RigPair((neutral.mean_pose_upright(source), neutral.mean_pose_upright(target)), joints)
+    return _RigPair(
+        (neutral.usual_pose_upright(source), neutral.usual_pose_upright(target)), joints
+    )
 
 
 def _identity_map(source: ObservedRig, target: ObservedRig) -> JointMap | None:
@@ -152,39 +166,56 @@ def _identity_map(source: ObservedRig, target: ObservedRig) -> JointMap | None:
     is_one_tree = source.rig.bone_parents == target.rig.bone_parents and (
         source.rig.num_joints == target.rig.num_joints
     )
-    return found if is_one_tree and _share_joint_frames(source, target, found) else None
+    return found if is_one_tree and _share_bones(source, target, found) else None
 
 
-def _align_poses(pairing: _RigPair, final: JointMap) -> bool:
-    """Bend the target's pose to the source's, and return whether they share joint frames."""
-    (source, target), found = pairing.poses, pairing.joints
-    if _share_joint_frames(source.observed, target.observed, final):
-        _copy_rotations(source, target, final.matches)
-        for own, other in zip(*pairing.bones, strict=True):
-            wanted = source.between(own[0], own[-1])
-            target.swing(other[:-1], target.between(other[0], other[-1]), wanted)
-        return True
-    is_same_body = _share_proportions(source.observed, target.observed, final)
-    if is_same_body and _show_one_take(source.observed, target.observed, final.matches):
-        _align_by_take(source, target, final.matches)
+def _have_own_rest_poses(source: ObservedRig, target: ObservedRig) -> bool:
+    """Two characters of one rig still differ in how their heads and feet lie in their frames."""
+    ours, theirs = source.stance, target.stance
+    if ours is None or theirs is None or not (ours.is_modelled or theirs.is_modelled):
         return False
+    is_one_size = ours.local.shape == theirs.local.shape
+    return not (is_one_size and degrees_apart(ours.local, theirs.local)[1:].max() < 0.1)
+
+
+def _copy_pose(pairing: _RigPair, final: JointMap) -> None:
+    """Give the target the source's rotations, with its own long bones along the source's."""
+    source, target = pairing.poses
+    _copy_rotations(source, target, final.matches)
+    for own, other in zip(*pairing.bones, strict=True):
+        wanted = source.between(own[0], own[-1])
+        target.swing(other[:-1], target.between(other[0], other[-1]), wanted)
+
+
+def _align_poses(pairing: _RigPair, final: JointMap, is_same_body: bool) -> None:
+    """Bend the target's pose to the source's."""
+    (source, target), found = pairing.poses, pairing.joints
+    both_stand = bool(source.observed.stance and target.observed.stance)
+    if (
+        is_same_body
+        and not both_stand
+        and _show_one_take(source.observed, target.observed, final.matches)
+    ):
+        _align_by_take(source, target, final.matches)
+        return
+    for pose, body in zip(pairing.poses, pairing.bodies or (), strict=False):
+        if is_same_body and both_stand:
+            # One body must be measured alike on both sides, and one side may show no motion.
+            pose.turns = neutral.t_pose(pose.observed, body, is_modelled=True).turns
+        else:
+            neutral.twist_to_hinges(pose, body)
     kept = {x for x, own in final.matches.items() if found.matches.get(x) == own}
     changed = (final.matches.keys() | found.matches.keys()) - kept
     # A bone from a kept joint must turn too if the joint at its other end has changed.
     above = {a for a, b in _matched_spans(target.parents, final.matches) if b in changed}
     joints = final.matches.keys() if is_same_body else (changed | above) & final.matches.keys()
     _align_bones(source, target, final.matches, joints, is_same_body=is_same_body, by_hinge=changed)
-    return False
 
 
 def _warn_of_unknown_twist(rigs: Mapping[str, ObservedRig]) -> None:
     for role, observed in rigs.items():
         body = observed.humanoid
-        if (
-            not observed.takes
-            and isinstance(body, Humanoid)
-            and not neutral.zero_pose_stands(observed, body)
-        ):
+        if not observed.takes and isinstance(body, Humanoid) and observed.stance is None:
             warnings.warn(
                 f"the {role} skeleton does not stand when no joint is rotated, so its bones alone "
                 "cannot show how its limbs twist; pass a clip of it in place of the skeleton",
@@ -194,14 +225,14 @@ def _warn_of_unknown_twist(rigs: Mapping[str, ObservedRig]) -> None:
 
 def _long_bones(body: Humanoid) -> LongBones:
     """The joints of each thigh, shin, upper arm and forearm, and then the vertex at its end."""
-    parts = [f"{side}_{part}" for side in SIDES for part in (*neutral.LEG, *neutral.ARM)]
+    parts = [f"{side}_{part}" for side in SIDES for part in (*LEG, *ARM)]
     return [(*body.chains[part], body.ends[part]) for part in parts]
 
 
 def _human_leg(body: Humanoid, side: str) -> Leg:
-    hip, knee, ankle = neutral.limb_joints(body, side, neutral.LEG)
+    hip, knee, ankle = body.limb(side, LEG)
     toe = body.ends.get(f"{side}_foot", ankle)
-    return Leg(hip, knee, ankle, toe, body.ends.get(f"{side}_toe", toe))
+    return Leg(hip, knee, ankle, toe, body.ends.get(f"{side}_toe", toe), toe)
 
 
 def _matched_legs(source: Skeleton, target: Skeleton, matches: Mapping[int, int]) -> LegPairs:
@@ -209,7 +240,7 @@ def _matched_legs(source: Skeleton, target: Skeleton, matches: Mapping[int, int]
     try:
         ours, theirs = (
             [
-                Leg(*leg, sole[-1], sole[-1])
+                Leg(*leg, *[sole[-1]] * 3)
                 for leg, sole in zip(legs_of_feet(x), sole_bones(x), strict=True)
             ]
             for x in (source, target)
@@ -221,12 +252,17 @@ def _matched_legs(source: Skeleton, target: Skeleton, matches: Mapping[int, int]
     return [(a, b) for a, b in pairs if tuple(map(matches.get, b[:3])) == a[:3]]
 
 
-def _with_common_toes(legs: LegPairs) -> LegPairs:
-    """If either rig has nothing below its ankle, it is the ankles that are held on the floor."""
+def _with_common_toes(legs: LegPairs, *, has_mesh: bool) -> LegPairs:
+    """If either rig has nothing below its ankle, it is the ankles that are held.
+
+    They then give the height too, unless the target's mesh shows where its sole is.
+    """
+
+    def by_ankle(leg: Leg) -> Leg:
+        return leg._replace(held=leg.ankle, toe=leg.toe if has_mesh else leg.ankle)
+
     return [
-        (a, b)
-        if a.toe != a.ankle and b.toe != b.ankle
-        else (a._replace(toe=a.ankle), b._replace(toe=b.ankle))
+        (a, b) if a.toe != a.ankle and b.toe != b.ankle else (by_ankle(a), by_ankle(b))
         for a, b in legs
     ]
 
@@ -241,9 +277,14 @@ def _plantable_feet(legs: LegPairs, source: Skeleton, target: Skeleton) -> Feet:
 
 
 def _neutral_rigs(
-    poses: Sequence[RigPose], bones: Sequence[LongBones], legs: LegPairs, found: JointMap
+    pairing: _RigPair, legs: LegPairs, found: JointMap, *, uses_soles: bool
 ) -> list[NeutralRig]:
     """Describe the source and the target. With no legs, all the matched bones give the size."""
+    poses = pairing.poses
+    soles = [_soles_of(poses[x].observed.rig, [pair[x] for pair in legs]) for x in (0, 1)]
+    if not (uses_soles and soles[1]):
+        soles = [None, None]
+    legs = _with_common_toes(legs, has_mesh=bool(soles[1]))
     if legs:
         by_rig = [[*x] for x in zip(*legs, strict=True)]
         spans = [[span for leg in own for span in (leg[:2], leg[1:3])] for own in by_rig]
@@ -260,7 +301,17 @@ def _neutral_rigs(
             "joint_map must hold two joints with a bone between them, to give the scale"
         )
     followers = [[], [x for x in depth_first(poses[1].parents)[1:] if not found.drives(x)]]
-    return [*map(_neutral_rig, poses, bones, spans, anchors, by_rig, followers)]
+    return [*map(_neutral_rig, poses, pairing.bones, spans, anchors, by_rig, followers, soles)]
+
+
+def _soles_of(rig: Skeleton, legs: Sequence[Leg]) -> list[Soles] | None:
+    """Each leg's points of the rig's soles, repeated so that all have as many, if all have any."""
+    below = (depth_first(rig.parents, leg.knee) for leg in legs if leg.ankle < rig.num_joints)
+    soles = [tuple(x for x in rig.soles or () if x[0] in joints) for joints in below]
+    if not soles or not all(soles) or len(soles) < len(legs):
+        return None
+    most = max(map(len, soles))
+    return [(own * most)[:most] for own in soles]
 
 
 def _neutral_rig(
@@ -270,6 +321,7 @@ def _neutral_rig(
     anchors: Sequence[int],
     legs: Sequence[Leg],
     followers: Sequence[int],
+    soles: Sequence[Soles] | None,
 ) -> NeutralRig:
     aim_of = np.full(len(pose.turns), len(bones))
     for index, bone in enumerate(bones):
@@ -278,7 +330,7 @@ def _neutral_rig(
         aim_of[joint] = aim_of[pose.parents[joint]]
     aims = tuple((bone[0], bone[-1]) for bone in bones)
     return NeutralRig(
-        turns=convert_rotations(pose.turns.reshape(-1, 9), "rotmat", "quat"),
+        turns=as_quats(pose.turns),
         directions=unit(np.array([pose.between(*aim) for aim in aims]).reshape(-1, 3)),
         parents=pose.observed.rig.bone_parents,
         aims=aims,
@@ -286,6 +338,8 @@ def _neutral_rig(
         spans=tuple(spans),
         anchors=tuple(anchors),
         legs=tuple(legs),
+        sole_joints=tuple(tuple(joint for joint, _ in own) for own in soles) if soles else None,
+        sole_points=np.array([point for own in soles for _, point in own]) if soles else None,
     )
 
 
@@ -440,12 +494,25 @@ def _match_the_rest(
 
 # The weight of evidence, as `ObservedRig.hinge` gives it, above which a hinge is believed.
 _SURE_HINGE = 0.3
-# In degrees, how far apart two clips' hinges may be on one rig. Equal bones are strong evidence.
-_SAME_HINGE, _SAME_HINGE_WITH_EQUAL_BONES = 10, 45
+# In degrees, how far apart one rig's true hinges may be, and its limbs' frames in a T-pose.
+_SAME_HINGE, _SAME_FRAME = 10, 45
 
 
-def _share_joint_frames(source: ObservedRig, target: ObservedRig, found: JointMap) -> bool:
-    """Whether these are two actors of one rig, so that rotations can simply be copied."""
+def _share_joint_frames(pairing: _RigPair, found: JointMap) -> bool:
+    """Whether these are two actors of one rig. Names and bones cannot show a rolled frame."""
+    source, target = pairing.poses
+    if not _share_bones(source.observed, target.observed, found):
+        return False
+    if not pairing.bodies or not all(x.observed.takes or x.observed.stance for x in pairing.poses):
+        return True
+    limbs = [x for side, parts in LIMB_AXES for x in pairing.bodies[1].limb(side, parts)[:2]]
+    joints = [x for x in limbs if x in found.matches]
+    gaps = degrees_apart(source.turns[[found.matches[x] for x in joints]], target.turns[joints])
+    return bool((gaps < _SAME_FRAME).all()) and _hinges_agree(pairing.poses, pairing.bodies)
+
+
+def _share_bones(source: ObservedRig, target: ObservedRig, found: JointMap) -> bool:
+    """Whether the matched joints have the same names and parents, and bones that point alike."""
     own_names, names = (bare_names(x.rig.joint_names) for x in (source, target))
     matches = {-1: -1} | found.matches
     if (
@@ -469,10 +536,7 @@ def _share_joint_frames(source: ObservedRig, target: ObservedRig, found: JointMa
         ),
     )
     own_bones = source.offsets[[matches[x] for x in joints]]
-    if frame_difference(shared, shared.replace(offsets=own_bones)):
-        return False
-    is_equal = _are_proportional(own_bones[1:], target.offsets[joints][1:])
-    return _hinges_agree(source, target, _SAME_HINGE_WITH_EQUAL_BONES if is_equal else _SAME_HINGE)
+    return not frame_difference(shared, shared.replace(offsets=own_bones))
 
 
 def _share_proportions(source: ObservedRig, target: ObservedRig, found: JointMap) -> bool:
@@ -571,17 +635,20 @@ def _align_hinge(
         target.twist(joints, target.between(*theirs[:2]), own, wanted)
 
 
-def _hinges_agree(source: ObservedRig, target: ObservedRig, degrees: float) -> bool:
-    """Bones alone cannot show a joint frame that is twisted about its bone."""
-    least = np.cos(np.radians(degrees))
-
-    def hinges(observed: ObservedRig) -> list[np.ndarray]:
-        if not observed.takes or not isinstance(body := observed.humanoid, Humanoid):
-            return []
-        limbs = [limb_joints(body, side, parts) for side in SIDES for parts in (LEG, ARM)]
-        return [observed.hinge(limb, limb[0]) for limb in limbs]
-
-    return all(
-        min(np.linalg.norm(a), np.linalg.norm(b)) < _SURE_HINGE or mean_cosine(a, b) > least
-        for a, b in zip(hinges(source), hinges(target), strict=False)
-    )
+def _hinges_agree(poses: Sequence[RigPose], bodies: Sequence[Humanoid]) -> bool:
+    """Whether, where either rig has a true hinge, both bend about it. Equal bones always do."""
+    ours, theirs = (pose.observed for pose in poses)
+    if ours.offsets.shape == theirs.offsets.shape and _are_proportional(
+        ours.offsets[1:], theirs.offsets[1:]
+    ):
+        return True
+    hinged = {
+        parts for pair in zip(poses, bodies, strict=True) for parts in neutral.hinge_tilts(*pair)
+    }
+    for side, parts in itertools.product(SIDES, hinged):
+        limbs = (body.limb(side, parts) for body in bodies)
+        a, b = (x.hinge(limb, limb[0]) for x, limb in zip((ours, theirs), limbs, strict=True))
+        is_sure = min(np.linalg.norm(a), np.linalg.norm(b)) > _SURE_HINGE
+        if is_sure and mean_cosine(a, b) < np.cos(np.radians(_SAME_HINGE)):
+            return False
+    return True

@@ -61,6 +61,7 @@ from mocax.rotations.quaternion import (
 from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
 from mocax.skeleton.parts import unit
 from mocax.skeleton.ready import ready_skeleton
+from mocax.skeleton.rest import as_quats, rest_turns
 from mocax.skeleton.skeleton import Skeleton
 
 M = TypeVar("M", MotionArrays, Scene)
@@ -160,7 +161,7 @@ def _fit(clip: MotionArrays, encoding: Encoding) -> MotionArrays:
         rig = _with_measured_bones(rig, plan, bones, in_bones, work)
     if encoding.euler_orders:
         rig = rig.replace(euler_orders=encoding.euler_orders)
-    world = _solve(plan, rig.bone_offsets[: len(plan.parents)], bones, in_bones, work)
+    world = _solve_from_rest(plan, rig, bones, in_bones, work)
     fitted = work.replace(
         root_pos=_root_path(work, points, confidence),
         joint_rot=quaternion.start_positive(in_one_kernel(local_rotations(world, rig.parents))),
@@ -382,6 +383,8 @@ def _with_measured_bones(
     return rig.replace(
         offsets=offsets[:count],
         end_site_offsets=tips,
+        rest_pose=None,
+        soles=None,
         lateral_axis=rig.lateral_axis or str(lateral),
         reflections=None,
     )
@@ -453,6 +456,19 @@ _OVERSTRETCHED, _CARRYING, _KNOCKED = 0.45, 0.22, 0.35
 _MOST_HINGE_WEIGHT, _FOOT_WEIGHT = 1000.0, 1.6
 # The tangent of the angle by which the middle of a limb's range lies off its T-pose.
 _LEAN = 0.6
+
+
+def _solve_from_rest(
+    plan: FitPlan, rig: Skeleton, seen: Planes, confidence: Array | None, clip: WorkingClip
+) -> Planes:
+    """`_solve` on the rig as it stands in its rest pose, which is where its limbs have no twist."""
+    offsets = rig.bone_offsets[: len(plan.parents)]
+    if rig.rest_pose is None:
+        return _solve(plan, offsets, seen, confidence, clip)
+    turns = rest_turns(rig.rest_pose, rig.parents)
+    standing = (turns[list(plan.parents)].astype(offsets.dtype) * offsets[:, None]).sum(axis=2)
+    world = _solve(plan, standing, seen, confidence, clip)
+    return in_one_kernel(quaternion.multiply(world, columns(as_quats(turns), world[0])))
 
 
 def _solve(

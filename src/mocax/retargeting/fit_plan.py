@@ -224,7 +224,8 @@ def _padded(columns: list[list[int]]) -> np.ndarray:
 def plan_for(rig: Skeleton, num_vertices: int) -> FitPlan:
     """The plan for the first `num_vertices` bones of `rig`."""
     # Without its bones a skeleton is a key that holds nothing traced.
-    bare = rig._unchecked_replace(offsets=None, end_site_offsets=np.zeros((len(rig.end_sites), 3)))
+    tips = np.zeros((len(rig.end_sites), 3))
+    bare = rig._unchecked_replace(offsets=None, end_site_offsets=tips, rest_pose=None, soles=None)
     return _plan(bare, num_vertices)
 
 

@@ -144,7 +144,7 @@ class Converter:
         require_same_fields(rigs, HIERARCHY, "this is a clip of another rig: ")
         if is_batch(clip):
             return jax.vmap(self)(clip)
-        one = functools.partial(_converted, means=self._means, target=self._target)
+        one = functools.partial(converted, means=self._means, target=self._target)
         return clip.with_people(per_person(one, clip)) if isinstance(clip, Scene) else one(clip)
 
 
@@ -153,7 +153,7 @@ def keypoint_rig(to: str | Skeleton, keyword: str = "to") -> Skeleton:
     if isinstance(to, str):
         check_choice(keyword, to, KEYPOINT_RIGS)
         return ready_skeleton(to)
-    if require_skeleton(to, keyword).end_sites or _is_smpl(to) or _named_landmarks(to) is None:
+    if require_skeleton(to, keyword).end_sites or _is_smpl(to) or named_landmarks(to) is None:
         raise ValueError(
             f"{keyword} must be a keypoint rig, with the joint names of any of {KEYPOINT_RIGS}; "
             "for a rig with bones, use mocax.retarget"
@@ -176,7 +176,7 @@ def _is_smpl(rig: Skeleton) -> bool:
 def _landmarks(rig: Skeleton, sample: MotionArrays | None) -> dict[str, int]:
     if known := _ready_stand_in(rig):
         return _humanoid_landmarks(known, at_rest(known))
-    if named := _named_landmarks(rig):
+    if named := named_landmarks(rig):
         return named
     if is_traced(rig if rig.offsets is not None else sample):
         raise ValueError(
@@ -205,7 +205,7 @@ def _with_axes_of(source: Skeleton, target: Skeleton) -> Skeleton:
 
 
 @jit_unless_numpy("means", "target")
-def _converted(clip: MotionArrays, means: tuple[Mean, ...], target: Skeleton) -> MotionArrays:
+def converted(clip: MotionArrays, means: tuple[Mean, ...], target: Skeleton) -> MotionArrays:
     source = clip.skeleton
     assert source is not None
     points, known = _world_points(clip, source, means)
@@ -353,7 +353,7 @@ _LIMB_JOINTS = {
 }
 
 
-def _named_landmarks(rig: Skeleton) -> dict[str, int] | None:
+def named_landmarks(rig: Skeleton) -> dict[str, int] | None:
     """Return the joint at each landmark of a keypoint rig, or None if it is another kind of rig."""
     landmarks = {name: joint for joint, name in enumerate(_landmark_names(rig.joint_names))}
     is_larger_rig = rig.offsets is None and landmarks.keys() >= _LIMB_JOINTS
@@ -393,15 +393,16 @@ def _sources_of_joints(
 
 
 def _first_mean(ways: Sequence[Sequence[str]], landmarks: Mapping[str, int]) -> Mean:
-    return next((mean for way in ways if (mean := _mean(way, landmarks))), ())
+    return next((mean for way in ways if (mean := mean_of(way, landmarks))), ())
 
 
-def _mean(names: Sequence[str], landmarks: Mapping[str, int]) -> Mean:
+def mean_of(names: Sequence[str], landmarks: Mapping[str, int]) -> Mean:
     """The points whose mean is that of the landmarks `names`, or none if any cannot be had."""
     if not names:
         return ()
     parts = [
-        (landmarks[x],) if x in landmarks else _mean(_BETWEEN.get(x, ()), landmarks) for x in names
+        (landmarks[x],) if x in landmarks else mean_of(_BETWEEN.get(x, ()), landmarks)
+        for x in names
     ]
     longest = max(map(len, parts))
     return sum((part * (longest // len(part)) for part in parts), ()) if all(parts) else ()

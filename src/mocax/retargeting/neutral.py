@@ -1,192 +1,33 @@
 """Putting any rig into the same neutral pose: for a humanoid, a T-pose with palms down.
 
-A joint's world rotation, taken relative to this pose, means the same on every rig. The zero pose,
-in which no joint is rotated, cannot serve: it may be a T, an A, or every bone along one axis. So
-bone directions come first, then what the motion shows, and the zero pose only fills what is left.
-
-Everything here is in float64 NumPy arrays and in standard axes: X points to the left of a body at
-heading 0, Y up and Z forward.
+A joint's world rotation, taken relative to this pose, means the same on every rig. It is reached
+from the rig's stance by turning bones alone, so it does not depend on the take. A rig with no
+stance needs its motion. Even then, most are built along their axes, and the motion only has to tell
+which axis is which.
 """
 
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from mocax.kinematics.positions import accumulate, pose
-from mocax.motion import resolve
-from mocax.motion.arrays import MotionArrays
-from mocax.motion.convert import check_rotations
-from mocax.motion.tracks import CONFIDENCE
-from mocax.motion.working import enter
-from mocax.rigging.humanoid import FINGERS, Humanoid, NotHumanoidError, find_humanoid
-from mocax.rigging.infer import inferred_skeleton
-from mocax.rigging.mirror import find_pairs
-from mocax.rigging.posture import (
-    at_rest,
-    host_offsets,
-    leftward_from_pairs,
-    rest_axes,
-    rest_positions,
+from mocax.retargeting.observed import (
+    ObservedRig,
+    frame_turn,
+    nearest_rotation,
+    observe_skeleton,
+    trunk_axes,
+    turn_onto,
 )
-from mocax.rotations import planes, quaternion
-from mocax.rotations.encoding import quat_to_rotmat
-from mocax.rotations.planes import Planes
-from mocax.skeleton.axes import FORWARD, LEFT, UP, parse_axis, standard_axes
-from mocax.skeleton.parts import Body, mean_cosine, unit
-from mocax.skeleton.skeleton import Skeleton
+from mocax.rigging.humanoid import ARM, FINGERS, LEG, Humanoid
+from mocax.rigging.posture import leftward_from_pairs, rest_axes
+from mocax.skeleton.axes import FORWARD, LEFT, UP, standard_axes
+from mocax.skeleton.parts import norm, unit
+from mocax.skeleton.rest import nearest_square_turn, world_turns
 from mocax.skeleton.symmetry import SIDES
 from mocax.skeleton.tree import ancestors, depth_first
-
-# --- A rig as some clips show it
-
-# How many frames are looked at in each clip, and in all of them together.
-_CLIP_FRAMES, _ALL_FRAMES = 128, 1024
-# A knee or an elbow tells nothing of its hinge below the first angle, and all above the second.
-_TELLING_BENDS = np.radians([12, 28])
-# Up to this angle, a bend that goes the wrong way is that of a locked joint.
-_OVERSTRETCH = np.radians(35)
-
-
-@dataclasses.dataclass(frozen=True)
-class ObservedRig:
-    """One rig in some poses.
-
-    Attributes:
-        rig: The skeleton, with one actor's bones.
-        local: (F, J, 3, 3) each joint's rotation in its parent's frame.
-        world: (F, J, 3, 3) its rotation in standard axes.
-        body: The positions of the joints and end sites, in standard axes.
-        takes: The frames that came from each clip. A bare skeleton has none, and one frame that
-            holds its zero pose.
-    """
-
-    rig: Skeleton
-    local: np.ndarray
-    world: np.ndarray
-    body: Body
-    takes: tuple[slice, ...]
-
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        return host_offsets(self.rig)
-
-    @cached_property
-    def mean_pose(self) -> np.ndarray:
-        """(J, 3, 3) each joint's mean local rotation."""
-        return nearest_rotation(self.local.mean(axis=0))
-
-    @cached_property
-    def humanoid(self) -> Humanoid | NotHumanoidError:
-        """Its parts, or else why it has none."""
-        try:
-            return find_humanoid(self.rig, self.body)
-        except NotHumanoidError as error:
-            return error
-
-    def in_frame_of(self, joint: int, vectors: np.ndarray) -> np.ndarray:
-        """Express a world vector for each frame in the coordinates of `joint`."""
-        return np.einsum(
-            "fij,fi->fj", self.world[:, joint], np.broadcast_to(vectors, (len(self.world), 3))
-        )
-
-    def hinge(
-        self, limb: Sequence[int], joint: int, expected: np.ndarray | None = None
-    ) -> np.ndarray:
-        """The axis that the three vertices `limb` bend about, in the coordinates of `joint`.
-
-        Its length is the weight of the evidence: about 1 for each frame with a right angle.
-        Slight bends against the `expected` axis do not count.
-        """
-        upper, lower = (unit(self.body.between(*bone)) for bone in itertools.pairwise(limb))
-        bend = np.arccos(np.clip((upper * lower).sum(axis=-1), -1, 1))
-        weights = np.interp(bend, _TELLING_BENDS, [0, 1])
-        normals = self.in_frame_of(joint, np.cross(upper, lower))
-        if expected is not None:
-            weights *= (bend > _OVERSTRETCH) | (unit(normals) @ expected > -0.3)
-        return weights @ normals
-
-
-def observe_skeleton(rig: Skeleton) -> ObservedRig:
-    """Observe a rig that has bones and no motion."""
-    still = np.broadcast_to(np.eye(3), (1, rig.num_joints, 3, 3))
-    body = Body(rig.joint_names, rig.bone_parents, rest_positions(rig)[None])
-    if not rig.lr_pairs:
-        rig = rig.replace(lr_pairs=find_pairs(body), reflections=None)
-    return ObservedRig(rig, still, still, body, ())
-
-
-def observe_clips(clips: Sequence[MotionArrays], caller: str) -> ObservedRig:
-    """Observe NumPy clips of one rig, with rotations and bones. The first gives the skeleton."""
-    rig = resolve.rig(clips[0].skeleton, caller)
-    if not rig.lr_pairs:
-        rig = inferred_skeleton(clips[0], rig)
-    count = int(np.clip(_ALL_FRAMES // len(clips), 8, _CLIP_FRAMES))
-    local, world, points = zip(*(_poses(clip, count, caller) for clip in clips), strict=True)
-    bounds = np.cumsum([0, *map(len, local)]).tolist()
-    takes = tuple(itertools.starmap(slice, itertools.pairwise(bounds)))
-    body = Body(rig.joint_names, rig.bone_parents, np.concatenate(points))
-    return ObservedRig(rig, np.concatenate(local), np.concatenate(world), body, takes)
-
-
-def nearest_rotation(matrices: np.ndarray) -> np.ndarray:
-    """The rotation that is closest to each (3, 3) matrix."""
-    left, _, right = np.linalg.svd(matrices)
-    left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
-    return left @ right
-
-
-def turn_onto(starts: Sequence[np.ndarray], ends: Sequence[np.ndarray]) -> np.ndarray:
-    """The rotation that best points each of `starts` along its end. The least, if several do."""
-    return nearest_rotation(unit(np.array(ends)).T @ unit(np.array(starts)) + 1e-9 * np.eye(3))
-
-
-def _angle_of_turn(matrices: np.ndarray) -> np.ndarray:
-    """The angle of each rotation, in degrees."""
-    return np.degrees(np.arccos(np.clip((np.trace(matrices, 0, -2, -1) - 1) / 2, -1, 1)))
-
-
-def _poses(clip: MotionArrays, count: int, caller: str) -> tuple[np.ndarray, ...]:
-    """The local rotations, world rotations and positions in up to `count` frames."""
-    rig = resolve.rig(clip.skeleton, caller)
-    # A clip with no up axis is refused when it is retargeted, after any graver fault of its rig.
-    up = parse_axis(rig.world_up or "+y")
-    encoding = resolve.encoding(clip)
-    check_rotations(clip, encoding)
-    frames = _best_frames(clip)
-    frames = frames[np.linspace(0, len(frames) - 1, min(count, len(frames))).astype(int)]
-    sample = clip._unchecked_replace(
-        tracks={k: x for k, x in clip.tracks.items() if k == CONFIDENCE}
-    )
-    work = enter(
-        sample.map_frames(lambda x: x[frames].astype(np.float64), length=len(frames)), encoding
-    )
-    assert work.joint_rot is not None
-    nodes = planes.add(pose(work, rig, ["node_pos"])["node_pos"], work.root_pos)
-    world, axes = accumulate(rig.parents, work.joint_rot, quaternion.multiply), standard_axes(up)
-    points = np.asarray(planes.join(nodes))[:, rig.bone_nodes] @ axes.T
-    return _matrices(work.joint_rot), axes @ _matrices(world), points
-
-
-def _best_frames(clip: MotionArrays) -> np.ndarray:
-    """The real frames in which the fewest joints are missing."""
-    length = int(clip.length)
-    missing = np.where(
-        np.isfinite(np.asarray(clip.root_pos[:length], float)).all(axis=1), 0, np.inf
-    )
-    if np.isinf(missing).all():
-        raise ValueError("root_pos is not a number in any frame of this clip")
-    if CONFIDENCE in clip.tracks:
-        missing = missing + (clip.track(CONFIDENCE)[:length] == 0).sum(axis=1)
-    return np.flatnonzero(missing == missing.min())
-
-
-def _matrices(rotations: Planes) -> np.ndarray:
-    entries = np.asarray(planes.join(quat_to_rotmat(rotations)))
-    return entries.reshape(*entries.shape[:2], 3, 3)
-
 
 # --- One pose of a rig, which is bent a few joints at a time
 
@@ -195,11 +36,9 @@ class RigPose:
     """Each joint's rotation in standard axes, as the (J, 3, 3) array `turns`."""
 
     def __init__(self, observed: ObservedRig, local: np.ndarray) -> None:
-        """Start from the (J, 3, 3) `local` rotations, with the root not turned."""
+        """Start from the (J, 3, 3) `local` rotations."""
         self.observed, self.parents = observed, observed.rig.parents
-        self.turns = np.tile(np.eye(3), (len(local), 1, 1))
-        for joint in depth_first(self.parents)[1:]:
-            self.turns[joint] = self.turns[self.parents[joint]] @ local[joint]
+        self.turns = world_turns(local, self.parents)
         self._paths = path_matrix(observed.rig.bone_parents)
 
     @property
@@ -229,16 +68,7 @@ class RigPose:
         self, joints: Iterable[int], axis: np.ndarray, start: np.ndarray, end: np.ndarray
     ) -> None:
         """Turn `joints` about `axis`, until `start` is on the same side of it as `end`."""
-        self.turn(joints, _frame_turn((axis, start), (axis, end)))
-
-
-def _frame_turn(starts: Sequence[np.ndarray], ends: Sequence[np.ndarray]) -> np.ndarray:
-    """The rotation that matches the first of two directions exactly, and the second as it can."""
-
-    def square(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-        return [first, second - unit(first) * (unit(first) @ second)]
-
-    return turn_onto(square(*starts), square(*ends))
+        self.turn(joints, frame_turn((axis, start), (axis, end)))
 
 
 def path_matrix(parents: Sequence[int]) -> np.ndarray:
@@ -252,38 +82,44 @@ def path_matrix(parents: Sequence[int]) -> np.ndarray:
 
 # --- The neutral pose
 
-LEG, ARM = ("thigh", "shin"), ("upper_arm", "forearm")
+# For each limb in a T-pose: the way that it points, and the axis that it bends about.
+LIMB_AXES = {
+    ("left", LEG): (-UP, LEFT),
+    ("right", LEG): (-UP, LEFT),
+    ("left", ARM): (LEFT, -UP),
+    ("right", ARM): (-LEFT, UP),
+}
+# The ankle's height above the sole, as a share of the leg, on a rig that shows nothing better.
+ANKLE_HEIGHT = 0.08
+# The sine of the least bend at which a stance shows a limb's hinge.
+_BENT = 0.3
 
-# The parts whose joints, on most rigs, are not rotated while the body is straight.
-_STRAIGHT_AT_ZERO = ("spine", "neck", "head", "shin", "forearm", "hand", *FINGERS[1:])
-# In degrees: a joint that never comes this near to its zero rotation is not straight there.
-_NEAR_ZERO = 45
-# What the hinge of a straight limb counts for, against 1 for each frame in which the limb bends.
-_GUESS_WEIGHT = 0.02
-# From the ankle to the toe of a flat foot, on a rig that shows nothing better.
-_FOOT_SLOPE = np.radians(25)
 
+def t_pose(observed: ObservedRig, body: Humanoid, *, is_modelled: bool = False) -> RigPose:
+    """The humanoid standing along Y and facing Z, with its arms along X.
 
-def t_pose(observed: ObservedRig, body: Humanoid) -> RigPose:
-    """The humanoid standing along Y and facing Z, with its arms along X."""
-    stands, (local, is_regular) = zero_pose_stands(observed, body), _straight_pose(observed, body)
-    pose = RigPose(observed, np.tile(np.eye(3), (len(local), 1, 1)) if stands else local)
-    _stand_up(pose, body, stands, is_regular)
-    _raise_neck(pose, body)
+    With `is_modelled`, its stance is trusted as that of a character is.
+    """
+    if observed.stance is None:
+        pose = _from_motion(observed, body)
+    else:
+        is_modelled = is_modelled or observed.stance.is_modelled
+        pose = _from_stance(observed, body, observed.stance.local, is_modelled)
     for side, outward in zip(SIDES, (LEFT, -LEFT), strict=True):
-        _straighten_leg(pose, body, side, stands)
-        _straighten_arm(pose, body, side, outward, stands)
-        _flatten_foot(pose, body, side, stands)
+        if (toe := body.ends.get(f"{side}_foot")) is not None:
+            ankle = body.chains[f"{side}_foot"][0]
+            pose.twist(pose.below(ankle), UP, pose.between(ankle, toe), FORWARD)
         _open_hand(pose, body, side, outward)
-    _match_feet(pose, body)
     return pose
 
 
-def mean_pose_upright(observed: ObservedRig) -> RigPose:
-    """Any rig in its mean pose, upright and facing Z as far as it shows which way that is."""
-    pose, rig = RigPose(observed, observed.mean_pose), observed.rig
-    joints = range(rig.num_joints)
-    if not observed.takes:
+def usual_pose_upright(observed: ObservedRig) -> RigPose:
+    """Any rig in its rest pose or else its mean pose, upright, and facing Z if it shows a front."""
+    rig, joints = observed.rig, range(observed.rig.num_joints)
+    if rig.rest_pose is not None:
+        observed = dataclasses.replace(observe_skeleton(rig), takes=observed.takes)
+    pose = RigPose(observed, np.concatenate([[np.eye(3)], observed.mean_pose[1:]]))
+    if not observed.takes and rig.rest_pose is None:
         top = rest_axes(rig)[0]
         pose.turn(joints, np.eye(3) if top is None else standard_axes(top))
     else:
@@ -294,72 +130,46 @@ def mean_pose_upright(observed: ObservedRig) -> RigPose:
     return pose
 
 
-def zero_pose_stands(observed: ObservedRig, body: Humanoid) -> bool:
-    """Whether the zero pose is that of a person who stands, with the arms out or down."""
-    rest = at_rest(observed.rig)
-    assert rest.positions is not None
-    left, up, forward = _trunk_axes(rest.positions[0], body)
-
-    def along(part: str, direction: np.ndarray) -> float:
-        has_bone = part in body.ends
-        return (
-            mean_cosine(rest.between(body.chains[part][0], body.ends[part]), direction)
-            if has_bone
-            else 1
-        )
-
-    return all(
-        min(along(f"{side}_thigh", -up), along(f"{side}_shin", -up)) > 0.8
-        and along(f"{side}_foot", forward) > 0.3
-        and min(along(f"{side}_{part}", unit(outward - up)) for part in ARM) > 0.4
-        for side, outward in zip(SIDES, (left, -left), strict=True)
-    ) and (not observed.takes or _straight_pose(observed, body)[1])
-
-
-def limb_joints(body: Humanoid, side: str, parts: tuple[str, str]) -> tuple[int, int, int]:
-    """The first, middle and last joint of one leg or arm."""
-    upper, lower = (f"{side}_{part}" for part in parts)
-    return body.chains[upper][0], body.chains[lower][0], body.ends[lower]
+def _from_stance(
+    observed: ObservedRig, body: Humanoid, local: np.ndarray, is_modelled: bool
+) -> RigPose:
+    pose = RigPose(observed, local)
+    _stand_up(pose, body, is_square=True)
+    if not is_modelled:
+        _raise_neck(pose, body)
+    for side in SIDES:
+        hip, _, ankle = body.limb(side, LEG)
+        foot = pose.below(ankle) if ankle < len(pose.turns) else []
+        leg, level_foot = unit(pose.between(hip, ankle)), pose.turns[foot]
+        for parts in (LEG, ARM):
+            _straighten(pose, body, side, parts)
+        pose.turns[foot] = level_foot
+        if is_modelled or f"{side}_foot" not in body.ends:
+            continue
+        # Feet are flat at zero, unless the legs are spread so wide that the feet tilt with them.
+        if abs(leg @ LEFT) > 0.25:
+            pose.swing(foot, leg * (1, 1, 0), -UP)
+        # A foot's bone slopes down from the ankle. If it is level at zero, the sole is not.
+        if unit(pose.between(ankle, body.ends[f"{side}_foot"])) @ UP > -0.05:
+            _slope_foot(pose, body, side)
+    return pose
 
 
-def _straight_pose(observed: ObservedRig, body: Humanoid) -> tuple[np.ndarray, bool]:
-    """Local rotations for a rig whose zero pose does not stand, and whether its frames are regular.
-
-    Most such rigs still have a straight back, knee and wrist at zero. That is better than the mean
-    pose, which takes on the posture of whatever the clips show.
-    """
-    parts = [x for x in body.chains if x.endswith(_STRAIGHT_AT_ZERO)]
-    joints = np.array([joint for part in parts for joint in body.chains[part] if joint])
-    is_near = _angle_of_turn(observed.local[:, joints]).min(axis=0) < _NEAR_ZERO
-    # A clenched hand is far from zero on any rig, so fingers have no vote.
-    fingers = [joint for part in parts if part.endswith(FINGERS) for joint in body.chains[part]]
-    is_regular = bool(is_near[~np.isin(joints, fingers)].mean() > 0.5)
-    local = observed.mean_pose.copy()
-    local[joints[is_near & is_regular]] = np.eye(3)
-    return local, is_regular
-
-
-def _trunk_axes(points: np.ndarray, body: Humanoid) -> np.ndarray:
-    """The rows are left, up and forward, from the hips and the shoulders."""
-    hips, shoulders = points[body.both("thigh")], points[body.both("upper_arm")]
-    across = unit(hips[0] - hips[1])
-    across = across if across.any() else shoulders[0] - shoulders[1]
-    return _frame_turn(((shoulders - hips).mean(axis=0), across), (UP, LEFT))
-
-
-def _stand_up(pose: RigPose, body: Humanoid, stands: bool, is_regular: bool) -> None:
+def _stand_up(pose: RigPose, body: Humanoid, *, is_square: bool) -> None:
     """Put the shoulders straight above the hips, and both across X."""
-    axes, everything = _trunk_axes(pose.points, body), range(len(pose.turns))
+    axes, everything = trunk_axes(pose.points, body), range(len(pose.turns))
     # A rig is built along its own axes, so they tell which way its head and its soles are level.
-    square = axes.round()
-    is_square = (stands or is_regular) and np.abs(axes - square).max() < 0.3
-    pose.turn(everything, square if is_square else axes)
-    if not stands:
+    square = nearest_square_turn(axes)
+    if is_square and np.abs(axes - square).max() < 0.4:
+        faces_an_axis = axes[0] @ square[0] > 0.98
+        axes = square if faces_an_axis else frame_turn((square[1], axes[0]), (UP, LEFT))
+    pose.turn(everything, axes)
+    if pose.observed.stance is None:
         _square_shoulders(pose, body)
     tops = [*body.chains.get("neck", ()), *body.chains.get("head", ())][:1]
     tops += [*body.both("thigh"), *body.both("upper_arm")]
     trunk = {*everything} - {joint for top in tops for joint in pose.below(top)}
-    pose.turn(trunk, _trunk_axes(pose.points, body))
+    pose.turn(trunk, trunk_axes(pose.points, body))
 
 
 def _raise_neck(pose: RigPose, body: Humanoid) -> None:
@@ -370,116 +180,25 @@ def _raise_neck(pose: RigPose, body: Humanoid) -> None:
             pose.swing(pose.below(body.chains["neck"][0]), neck, UP)
 
 
-def _square_shoulders(pose: RigPose, body: Humanoid) -> None:
-    """Take out any lean or twist that the mean pose left in the chest and the collars."""
-    collars = [body.chains.get(f"{side}_collar", ()) for side in SIDES]
-    shoulders = body.both("upper_arm")
-    starts = [collar[0] for collar in collars] if all(collars) else shoulders
-    across, width = (pose.between(right, left) for left, right in (starts, shoulders))
-    is_wide = np.linalg.norm(across) > 0.1 * np.linalg.norm(width)
-    if "spine" in body.chains:
-        pose.swing(pose.below(body.chains["spine"][-1]), across if is_wide else width, LEFT)
-    if all(collars):
-        left, right = map(pose.between, starts, shoulders)
-        flip = 1 - 2 * LEFT
-        pose.swing(pose.below(starts[0]), left, left + flip * right)
-        pose.swing(pose.below(starts[1]), right, right + flip * left)
+def _straighten(pose: RigPose, body: Humanoid, side: str, parts: tuple[str, str]) -> None:
+    """Lay a limb along its direction in the T-pose. A clear bend in it shows its hinge."""
+    (first, middle, last), (direction, hinge) = body.limb(side, parts), LIMB_AXES[side, parts]
+    pose.swing(pose.below(first), pose.between(first, middle), direction)
+    own = np.cross(direction, unit(pose.between(middle, last)))
+    pose.swing(pose.below(middle), pose.between(middle, last), direction)
+    # A knee that rests bent backward, as some robots' and birds' do, must not turn the leg about.
+    if norm(own) > _BENT and unit(own) @ hinge > -0.5:
+        pose.twist(pose.below(first), direction, own, hinge)
 
 
-def _straighten_leg(pose: RigPose, body: Humanoid, side: str, stands: bool) -> None:
-    hip, _, ankle = limb_joints(body, side, LEG)
-    foot = pose.below(ankle) if ankle < len(pose.turns) else []
-    leg, level_foot = unit(pose.between(hip, ankle)), pose.turns[foot]
-    _straighten(pose, body, side, LEG, -UP, LEFT, stands)
-    if stands:
-        # Feet are flat at zero, unless the legs are spread so wide that the feet tilt with them.
-        pose.turns[foot] = level_foot
-        if abs(leg @ LEFT) > 0.25:
-            pose.swing(foot, leg * (1, 1, 0), -UP)
-
-
-def _straighten_arm(
-    pose: RigPose, body: Humanoid, side: str, outward: np.ndarray, stands: bool
-) -> None:
-    _straighten(pose, body, side, ARM, outward, np.cross(outward, FORWARD), stands)
-
-
-def _straighten(
-    pose: RigPose,
-    body: Humanoid,
-    side: str,
-    parts: tuple[str, str],
-    direction: np.ndarray,
-    hinge: np.ndarray,
-    stands: bool,
-) -> None:
-    """Point both long bones of a limb along `direction`, so that it bends about `hinge`."""
-    limb = limb_joints(body, side, parts)
-    for place, part in enumerate(parts):
-        joints, end = body.chains[f"{side}_{part}"], limb[place + 1]
-        moved = pose.below(joints[0])
-        pose.swing(moved, pose.between(joints[0], end), direction)
-        frame = pose.turns[joints[-1]]
-        shown = pose.observed.hinge(limb, joints[-1], hinge @ frame if stands else None)
-        own = frame @ shown + _GUESS_WEIGHT * hinge
-        # What lies beyond keeps its twist, unless a hip's or a shoulder's mean pose set that.
-        if end < len(pose.turns) and (stands or place):
-            moved = [*{*moved} - {*pose.below(end)}]
-        pose.twist(moved, direction, own, hinge)
-
-
-def _flatten_foot(pose: RigPose, body: Humanoid, side: str, stands: bool) -> None:
-    if (ankle := body.chains.get(f"{side}_foot", (None,))[0]) is None:
-        return
-    foot, toe = pose.below(ankle), body.chains.get(f"{side}_toe", (None,))[0]
-    tip, toe_tip = (body.ends.get(f"{side}_{part}") for part in ("foot", "toe"))
-    # A foot's bone slopes down from the ankle. If it is level at zero, the sole is not.
-    is_flat = stands and (tip is None or unit(pose.between(ankle, tip)) @ UP < -0.05)
-    if not is_flat and tip is not None:
-        pose.swing(
-            foot, pose.between(ankle, tip), np.cos(_FOOT_SLOPE) * FORWARD - np.sin(_FOOT_SLOPE) * UP
-        )
-    if not is_flat and toe is not None and toe_tip is not None:
-        pose.swing(pose.below(toe), pose.between(toe, toe_tip), FORWARD)
-    frames = _standing_frames(pose, body, side, 20 if is_flat else 35)
-    if frames.any():
-        for joint in (ankle,) if toe is None else (ankle, toe):
-            sole = np.median(pose.observed.in_frame_of(joint, UP)[frames], axis=0)
-            pose.swing(pose.below(joint), pose.turns[joint] @ sole, UP)
-    if tip is not None:
-        pose.twist(foot, UP, pose.between(ankle, tip), FORWARD)
-
-
-def _match_feet(pose: RigPose, body: Humanoid) -> None:
-    """Give both feet the mean of their slopes, since a clip may show only one of them standing."""
-    if all(f"{side}_foot" in body.ends for side in SIDES):
-        ankles = body.both("foot")
-        bones = [
-            pose.between(x, body.ends[f"{side}_foot"])
-            for x, side in zip(ankles, SIDES, strict=True)
-        ]
-        for ankle, bone in zip(ankles, bones, strict=True):
-            pose.swing(pose.below(ankle), bone, unit(np.array(bones)).sum(axis=0))
-
-
-def _standing_frames(pose: RigPose, body: Humanoid, side: str, tolerance: float) -> np.ndarray:
-    """(F,) where the foot stands flat: its ankle is at its lowest, beneath the knee.
-
-    The sole must also be within `tolerance` degrees of level, going by the `pose` so far.
-    """
-    observed, (_, knee, ankle) = pose.observed, limb_joints(body, side, LEG)
-    assert observed.body.positions is not None
-    ankles = observed.body.positions[:, [body.ends[f"{x}_shin"] for x in SIDES]] @ UP
-    legs = np.linalg.norm(observed.body.between(knee, ankle), axis=-1) * 2
-    is_low = np.zeros(len(ankles), bool)
-    for take in observed.takes:
-        floor = np.quantile(ankles[take].min(axis=1), 0.2)
-        is_low[take] = ankles[take, SIDES.index(side)] < floor + 0.02 * legs[take]
-    is_upright = unit(observed.body.between(ankle, knee)) @ UP > 0.8
-    is_level = observed.world[:, ankle] @ pose.turns[ankle].T @ UP @ UP > np.cos(
-        np.radians(tolerance)
-    )
-    return is_low & is_upright & is_level
+def _slope_foot(pose: RigPose, body: Humanoid, side: str) -> None:
+    """Put a foot flat, going by the usual height of an ankle."""
+    (hip, _, ankle), toe = body.limb(side, LEG), body.ends[f"{side}_foot"]
+    bone = pose.between(ankle, toe)
+    sine = min(ANKLE_HEIGHT * norm(pose.between(hip, ankle)) / norm(bone), 0.6)
+    pose.swing(pose.below(ankle), bone, np.sqrt(1 - sine**2) * FORWARD - sine * UP)
+    if f"{side}_toe" in body.chains and f"{side}_toe" in body.ends:
+        pose.swing(pose.below(toe), pose.between(toe, body.ends[f"{side}_toe"]), FORWARD)
 
 
 def _open_hand(pose: RigPose, body: Humanoid, side: str, outward: np.ndarray) -> None:
@@ -501,3 +220,173 @@ def _open_hand(pose: RigPose, body: Humanoid, side: str, outward: np.ndarray) ->
         for joint, end in zip(joints, (*joints[1:], body.ends[f"{side}_{finger}"]), strict=True):
             if joint != end:
                 pose.swing(pose.below(joint), pose.between(joint, end), direction)
+
+
+# --- A rig with no stance
+
+# The parts whose joints, on most rigs, are not rotated while the body is straight.
+_STRAIGHT_AT_ZERO = ("spine", "neck", "head", "shin", "forearm", "hand", *FINGERS)
+# In degrees: how near to its zero rotation a joint must come, to count as straight there. The
+# second holds once the rig is known to be built along its axes.
+_NEAR_ZERO, _NEARER_THAN_A_QUARTER_TURN = 45, 65
+# What the hinge of a straight limb counts for, against 1 for each frame in which the limb bends.
+_GUESS_WEIGHT = 0.02
+
+
+def _from_motion(observed: ObservedRig, body: Humanoid) -> RigPose:
+    is_regular = _is_straight_at_zero(observed, body)
+    is_square = is_regular and _has_limbs_along_axes(observed, body)
+    pose = RigPose(observed, _straight_pose(observed, body, is_regular, is_square))
+    _stand_up(pose, body, is_square=is_regular)
+    _raise_neck(pose, body)
+    for (side, parts), (direction, hinge) in LIMB_AXES.items():
+        limb = body.limb(side, parts)
+        for place, part in enumerate(parts):
+            joints = body.chains[f"{side}_{part}"]
+            moved = pose.below(joints[0])
+            pose.swing(moved, pose.between(*limb[place : place + 2]), direction)
+            if place and is_regular:
+                continue
+            frame = pose.turns[joints[-1]]
+            shown = frame @ observed.hinge(limb, joints[-1], hinge @ frame) + _GUESS_WEIGHT * hinge
+            if is_square and parts == ARM:
+                # An elbow may bend half way between two axes. The knee's is then the likelier.
+                knee = frame @ (LEFT @ pose.turns[body.both("thigh")[0]])
+                shown = shown / max(norm(shown), 0.5) + 0.15 * hinge
+                shown += 0.5 * norm(shown) * np.sign(knee @ shown) * knee
+            pose.twist(moved, direction, shown, hinge)
+            if is_square:
+                _snap(pose, joints[0], direction)
+    for side in (x for x in SIDES if f"{x}_foot" in body.ends):
+        ankle = body.chains[f"{side}_foot"][0]
+        if is_square:
+            pose.swing(pose.below(ankle), pose.between(ankle, body.ends[f"{side}_foot"]), FORWARD)
+            _snap(pose, ankle, FORWARD)
+        _slope_foot(pose, body, side)
+    return pose
+
+
+def _is_straight_at_zero(observed: ObservedRig, body: Humanoid) -> bool:
+    """Whether the back, the knees and the wrists mostly are. A clenched hand has no vote."""
+    parts = [x for x in body.chains if x.endswith(_STRAIGHT_AT_ZERO) and not x.endswith(FINGERS)]
+    joints = [joint for part in parts for joint in body.chains[part] if joint]
+    return bool(_come_near_zero(observed, joints, _NEAR_ZERO).mean() > 0.4)
+
+
+def _come_near_zero(observed: ObservedRig, joints: Sequence[int], degrees: float) -> np.ndarray:
+    zero = np.broadcast_to(np.eye(3), observed.mean_pose.shape)
+    return observed.nearest_angles(zero, joints) < degrees
+
+
+def _has_limbs_along_axes(observed: ObservedRig, body: Humanoid) -> bool:
+    ends = [joint for side, parts in LIMB_AXES for joint in body.limb(side, parts)[1:]]
+    bones = observed.offsets[ends]
+    return bool((np.abs(bones).max(axis=1) >= 0.97 * norm(bones)).all())
+
+
+def _straight_pose(
+    observed: ObservedRig, body: Humanoid, is_regular: bool, is_square: bool
+) -> np.ndarray:
+    """Local rotations that take on as little as possible of the posture that the clips show."""
+    # Some rigs have limbs along their axes, and a trunk whose frames follow no pattern.
+    odd_spine = (~_come_near_zero(observed, body.chains.get("spine", ()), _NEAR_ZERO)).sum() > 1
+    is_snapped = is_square and not odd_spine
+    local = nearest_square_turn(observed.mean_pose) if is_snapped else observed.mean_pose.copy()
+    local[0], limit = np.eye(3), _NEARER_THAN_A_QUARTER_TURN if is_snapped else _NEAR_ZERO
+    for part in (x for x in body.chains if is_regular and x.endswith(_STRAIGHT_AT_ZERO)):
+        joints = body.chains[part]
+        # These bend far, and their bones show the rest.
+        bends = is_square and part.endswith(("shin", "forearm", *FINGERS))
+        local[np.compress(bends | _come_near_zero(observed, joints, limit), joints)] = np.eye(3)
+    return local
+
+
+def _snap(pose: RigPose, joint: int, axis: np.ndarray) -> None:
+    """Twist a joint about its bone, which lies along `axis`, so that its axes are the world's."""
+    across = np.roll(axis, 1)
+    turn = pose.turns[joint] @ nearest_square_turn(pose.turns[joint]).T
+    pose.twist(pose.below(joint), axis, turn @ across, across)
+
+
+def _square_shoulders(pose: RigPose, body: Humanoid) -> None:
+    """Take out any lean or twist that the mean pose left in the chest and the collars."""
+    collars = [body.chains.get(f"{side}_collar", ()) for side in SIDES]
+    shoulders = body.both("upper_arm")
+    starts = [collar[0] for collar in collars] if all(collars) else shoulders
+    across, width = (pose.between(right, left) for left, right in (starts, shoulders))
+    is_wide = np.linalg.norm(across) > 0.1 * np.linalg.norm(width)
+    if "spine" in body.chains:
+        pose.swing(pose.below(body.chains["spine"][-1]), across if is_wide else width, LEFT)
+    if all(collars):
+        left, right = map(pose.between, starts, shoulders)
+        flip = 1 - 2 * LEFT
+        pose.swing(pose.below(starts[0]), left, left + flip * right)
+        pose.swing(pose.below(starts[1]), right, right + flip * left)
+
+
+# --- Hinges that are tilted against the stance
+
+
+class _HingeTest(NamedTuple):
+    """What the bends of a true hinge pass. Bends are given as their sines.
+
+    Attributes:
+        least_bend: Slighter ones do not count.
+        wavering: The most that their directions may deviate, in degrees.
+        least_tilt: In degrees. A smaller one is not worth a result that depends on the take.
+    """
+
+    least_bend: float
+    wavering: float
+    least_tilt: float
+
+
+# An exact hinge shows in the least bend. One that was retargeted to its rig wavers a little.
+_HINGE_TESTS = _HingeTest(0.035, 0.2, 0), _HingeTest(0.3, 3.5, 18)
+
+
+def hinge_tilts(pose: RigPose, body: Humanoid) -> dict[tuple[str, str], float]:
+    """For the legs and the arms, if they are true hinges: the left one's angle from the usual axis.
+
+    CMU's elbows are tilted by 30 degrees, which every take shows alike, on both sides. A joint that
+    can also bend sideways has a mean axis, but that depends on the take, so it is no hinge.
+    """
+    tilts: dict[tuple[str, str], float] = {}
+    for parts, test in itertools.product((LEG, ARM), _HINGE_TESTS):
+        sides = [_sideways(pose, body, side, parts) for side in SIDES]
+        sides = [bends[np.abs(bends) > test.least_bend] for bends in sides]
+        bends = np.concatenate(sides)
+        # Any joint that hardly moves has one direction. Two that agree are better evidence.
+        least_span = 0.002 if all(map(len, sides)) else test.least_bend
+        if len(bends) and np.ptp(np.abs(bends)) > least_span:
+            tilt, wavering = np.angle(bends.mean()), np.angle(bends / bends.mean(), deg=True).std()
+            if wavering < test.wavering and abs(np.degrees(tilt)) >= test.least_tilt:
+                tilts.setdefault(parts, float(tilt))
+    return tilts
+
+
+def twist_to_hinges(pose: RigPose, body: Humanoid) -> None:
+    """Twist the long bones, so that true hinges lie along the T-pose's usual axes.
+
+    A character's mesh was modelled for its stance, whatever an animator has done with it since.
+    """
+    if pose.observed.stance and pose.observed.stance.is_modelled:
+        return
+    for parts, tilt in hinge_tilts(pose, body).items():
+        for side, angle in zip(SIDES, (tilt, -tilt), strict=True):
+            (first, _, last), (direction, hinge) = body.limb(side, parts), LIMB_AXES[side, parts]
+            beyond = pose.below(last) if last < len(pose.turns) else []
+            own = np.cos(angle) * hinge + np.sin(angle) * np.cross(direction, hinge)
+            pose.twist({*pose.below(first)} - {*beyond}, direction, own, hinge)
+
+
+def _sideways(pose: RigPose, body: Humanoid, side: str, parts: tuple[str, str]) -> np.ndarray:
+    """(F,) how far the lower bone points across the upper one, as complex numbers.
+
+    The real part is the usual way to bend. The right side is mirrored, to look like the left.
+    """
+    observed, (_, middle, last) = pose.observed, body.limb(side, parts)
+    (direction, hinge), joint = LIMB_AXES[side, parts], body.chains[f"{side}_{parts[0]}"][-1]
+    across = np.cross(hinge, direction) + (1j if side == "left" else -1j) * hinge
+    lower = unit(observed.in_frame_of(joint, observed.body.between(middle, last)))
+    return lower @ pose.turns[joint].T @ across

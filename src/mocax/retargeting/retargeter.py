@@ -1,6 +1,7 @@
 """`mocax.Retargeter` and `mocax.retarget`."""
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -19,14 +20,19 @@ from mocax.motion.working import WorkingClip, enter, leave
 from mocax.ops.space import personal_key
 from mocax.retargeting.calibration import calibrate
 from mocax.retargeting.fit import fit_rotations
-from mocax.retargeting.neutral import ObservedRig, observe_clips, observe_skeleton
-from mocax.retargeting.transfer import TransferPlan, path_scale, transfer
-from mocax.rigging.posture import rest_axes
+from mocax.retargeting.keypoint_body import KeypointBody
+from mocax.retargeting.observed import ObservedRig, observe_clips, observe_skeleton
+from mocax.retargeting.plan import TransferPlan
+from mocax.retargeting.transfer import path_scale, transfer
+from mocax.rigging.mirror import with_world_up
+from mocax.rigging.posture import STANDING_COSINE, body_up, rest_axes
+from mocax.skeleton.axes import nearest_axis
 from mocax.skeleton.compare import HIERARCHY, require_same_fields, require_same_frames
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton
-from mocax.skeleton.skeleton import Skeleton, require_skeleton
+from mocax.skeleton.skeleton import Skeleton, parts_of, require_skeleton
 
 Rig: TypeAlias = Skeleton | Motion | Iterable[Skeleton | Motion]
+Sample: TypeAlias = Skeleton | MotionArrays
 M = TypeVar("M", MotionArrays, Scene)
 JointNames = Mapping[str | int, str | int | None]
 
@@ -74,10 +80,12 @@ class Retargeter:
         joint_map: JointNames | None = None,
         plant_feet: bool = True,
     ) -> None:
-        ours, _ = _observe_rig(source, "source")
-        theirs, actors = _observe_rig(target, "target")
+        sources, targets = _samples(source, "source"), _samples(target, "target")
+        self._keypoints = _keypoint_body(sources, targets[0])
+        ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
+        theirs, actors = _observe_rig(targets, "target")
         self._plan, found = calibrate(ours, theirs, joint_map, plant_feet)
-        self.source, self.target = ours.rig, _with_known_up(actors[0])
+        self.source, self.target = ours.rig, _with_known_up(actors[0], theirs)
         self._matches = sorted((own, joint) for joint, own in found.matches.items())
         self._bones = [
             np.stack([getattr(rig, x) for rig in actors]) for x in ("offsets", "end_site_offsets")
@@ -117,7 +125,7 @@ class Retargeter:
     def _on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
         """What a pipeline calls, with the rotations decoded."""
         rig = clip.skeleton
-        if clip.joint_rot is None or rig is None or rig.offsets is None:
+        if clip.joint_rot is None or rig is None or rig.offsets is None or self._keypoints:
             arrays = self._prepared(leave(clip.replace(skeleton=rig)))
             clip = enter(arrays, resolve.encoding(arrays)).replace(valid=clip.valid)
         else:
@@ -135,9 +143,17 @@ class Retargeter:
         return _retarget(self._prepared(clip), self._plan, rig)
 
     def _prepared(self, clip: MotionArrays) -> MotionArrays:
-        clip = _with_rotations_and_bones(clip, self.source)
-        check_rotations(clip, resolve.encoding(clip))
-        return clip
+        prepared = _with_rotations_and_bones(self._as_body(clip), self.source)
+        check_rotations(prepared, resolve.encoding(prepared))
+        # The result's positions are derived again, and centred as the clip's were.
+        centering = clip.position_centering or prepared.position_centering
+        return prepared._unchecked_replace(position_centering=centering)
+
+    def _as_body(self, sample: Any) -> Any:
+        if self._keypoints is None or isinstance(sample, Skeleton):
+            return sample
+        _require_same_joints(resolve.rig(sample.skeleton, "retarget"), self._keypoints.keypoints)
+        return self._keypoints(sample)
 
     def _on_scene(self, scene: Scene, rig: Skeleton, key: jax.Array | None) -> MotionArrays:
         """The people on the target rig, with paths scaled as that of the first who is there."""
@@ -225,11 +241,18 @@ def _path_scale(clip: MotionArrays, plan: TransferPlan, target: Skeleton) -> Arr
 _MAX_CLIPS = 64
 
 
-def _observe_rig(given: Rig, role: str) -> tuple[ObservedRig, list[Skeleton]]:
+def _keypoint_body(sources: Sequence[Sample], target: Sample) -> KeypointBody | None:
+    """How to make a body of the source, if it is a pose estimator's and the target is not it."""
+    clips = [x for x in sources if isinstance(x, MotionArrays) and x.skeleton is not None]
+    found = KeypointBody.of(clips) if clips else None
+    rig = target if isinstance(target, Skeleton) else target.skeleton
+    return None if found and rig and rig.joint_names == found.keypoints.joint_names else found
+
+
+def _observe_rig(given: Sequence[Sample], role: str) -> tuple[ObservedRig, list[Skeleton]]:
     """Observe the "source" or the "target", and list the skeleton of each actor in it."""
     samples = [
-        x if isinstance(x, Skeleton) or not _needs_fit(x) else fit_rotations(x)
-        for x in _samples(given, role)
+        x if isinstance(x, Skeleton) or not _needs_fit(x) else fit_rotations(x) for x in given
     ]
     if role == "source":
         samples = [with_smpl_bones(x) for x in samples]
@@ -245,16 +268,24 @@ def _observe_rig(given: Rig, role: str) -> tuple[ObservedRig, list[Skeleton]]:
         _require_one_rig({f"{role} 0": rigs[0], f"{role} {index}": rig})
     clips = [x for x in samples if isinstance(x, MotionArrays)]
     clips = clips[:: -(-len(clips) // _MAX_CLIPS) or 1]
-    return observe_clips(clips, f"the {role}") if clips else observe_skeleton(rigs[0]), rigs
+    if not clips:
+        return observe_skeleton(rigs[0]), rigs
+    is_fitted = all(isinstance(x, MotionArrays) and _needs_fit(x) for x in given)
+    return dataclasses.replace(observe_clips(clips, f"the {role}"), is_fitted=is_fitted), rigs
 
 
-def _with_known_up(target: Skeleton) -> Skeleton:
-    """A target that does not say which way is up gets that of its zero pose."""
+def _with_known_up(target: Skeleton, observed: ObservedRig) -> Skeleton:
+    """A target that does not say which way is up gets the axis that its clips or its rest show."""
     if target.world_up is not None:
         return target
-    if (up := rest_axes(target)[0]) is None:
+    # With no up axis, a rig is observed along the world's own axes.
+    top = body_up(observed.body, parts_of(observed.rig)).mean(axis=0)
+    up = nearest_axis(top) if np.abs(top).max() > STANDING_COSINE else None
+    if not observed.takes and target.rest_pose is None:
+        up = rest_axes(target)[0]
+    if up is None:
         raise ValueError("the target's up axis is unknown; set it with skeleton.replace(world_up=)")
-    return target.replace(world_up=str(up))
+    return with_world_up(target, str(up))
 
 
 def _with_rotations_and_bones(clip: MotionArrays, source: Skeleton) -> MotionArrays:

@@ -14,6 +14,8 @@ from mocax.skeleton.symmetry import SIDES
 from mocax.skeleton.tree import ancestors, common_ancestor, depth_first, path_down, subtree_sizes
 
 FINGERS = ("thumb", "index", "middle", "ring", "little")
+# The two long bones of each limb.
+LEG, ARM = ("thigh", "shin"), ("upper_arm", "forearm")
 
 _HEAD = re.compile("head(?!.*(end|top|nub|tip|site))")
 # A bone shorter than this share of the leg joins two joints that are at one place.
@@ -48,6 +50,11 @@ class Humanoid:
     def both(self, part: str) -> list[int]:
         """Return the first joint of the left and of the right `part`, such as "thigh"."""
         return [self.chains[f"{side}_{part}"][0] for side in SIDES]
+
+    def limb(self, side: str, parts: tuple[str, str]) -> tuple[int, int, int]:
+        """Return the first, middle and last joint of one `LEG` or `ARM`."""
+        upper, lower = (f"{side}_{part}" for part in parts)
+        return self.chains[upper][0], self.chains[lower][0], self.ends[lower]
 
     def named(self, joint_names: Sequence[str]) -> dict[str, list[str]]:
         """Return `chains` with names in place of indices."""

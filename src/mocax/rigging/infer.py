@@ -111,6 +111,7 @@ def inferred_skeleton(
     # Tracked keypoints have no mean pose. Their knees and toes are too noisy to overrule names.
     if is_searched and mean_pose is not None:
         rig = _with_pairs(rig, pairs_with_correct_sides(rig, shape), clip)
+    rig = _with_parts_on_their_sides(rig)
     rig = _with_anatomy(rig, shape)
     rig = with_mirror(rig if body is None else _with_up_axis(rig, body, fallback_up), mean_pose)
     if clip.joint_rot is None and rig.lateral_axis is None and rig.world_up is not None:
@@ -152,6 +153,15 @@ def _with_pairs(rig: Skeleton, pairs: Pairs, clip: MotionArrays) -> Skeleton:
     """Set the pairs and clear the reflections, unless they are needed and cannot be inferred."""
     must_keep = clip.joint_rot is not None and rig.offsets is None
     return rig.replace(lr_pairs=pairs, reflections=rig.reflections if must_keep else None)
+
+
+def _with_parts_on_their_sides(rig: Skeleton) -> Skeleton:
+    """A reader states parts by the joints' names, which may be those of a mirror image."""
+    parts, swapped = list(rig.body_parts or ()), False
+    for left, right in rig.lr_pairs if parts and rig.limbs is None else ():
+        if parts[left].startswith("right") and parts[right].startswith("left"):
+            parts[left], parts[right], swapped = parts[right], parts[left], True
+    return rig.replace(body_parts=parts) if swapped else rig
 
 
 def _with_anatomy(rig: Skeleton, body: Body) -> Skeleton:

@@ -12,6 +12,7 @@ from mocax.skeleton import lookups
 from mocax.skeleton.limbs import Limb
 from mocax.skeleton.parts import group_parts
 from mocax.skeleton.skeleton import (
+    CHARACTER,
     Skeleton,
     in_node_space,
     inferred_limbs,
@@ -187,6 +188,7 @@ def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -
         "body_parts": _as_list(skeleton.body_parts),
         "feet": _as_list(skeleton.feet),
         "limbs": None if skeleton.limbs is None else [list(limb) for limb in skeleton.limbs],
+        **{name: list(value) for name in CHARACTER if (value := getattr(skeleton, name))},
         **_node_space(skeleton),
     }
     if include_partitions:
@@ -230,7 +232,7 @@ def build_fk_topology(skeleton_info: Mapping[str, Any]) -> Skeleton:
         joint_names=skeleton_info["joint_names"],
         euler_orders=topology["euler_orders"],
         lr_pairs=skeleton_info.get("lr_pairs") or (),
-        **{key: skeleton_info.get(key) for key in _OPTIONAL_FIELDS},
+        **{key: skeleton_info.get(key) for key in (*_OPTIONAL_FIELDS, *CHARACTER)},
     )
     if "limbs" not in skeleton_info:
         skeleton = skeleton.replace(limbs=inferred_limbs(skeleton))

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mocax.rigging.posture import at_rest, find_rest_up, leftward_from_pairs
+from mocax.rigging.posture import at_rest, find_rest_up, host_offsets, leftward_from_pairs
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.limbs import Limb, Limbs, find_limbs, leg_and_arm_branches, limb_pair
 from mocax.skeleton.parts import (
@@ -27,6 +27,7 @@ from mocax.skeleton.parts import (
     norm,
     unit,
 )
+from mocax.skeleton.rest import rest_turns
 from mocax.skeleton.skeleton import (
     Skeleton,
     bone_pairs,
@@ -307,6 +308,8 @@ def _forward_clues(
 
 _IS_DIAGONAL = np.count_nonzero(np.diagonal(REFLECTIONS, axis1=1, axis2=2), axis=1) == 3
 _IS_OWN_INVERSE = (REFLECTIONS.swapaxes(1, 2) == REFLECTIONS).all(axis=(1, 2))
+# The trace of a turn of 30 degrees, between a joint's true reflection and the nearest of those.
+_CLEAR_REFLECTION = 2.73
 # Where in `REFLECTIONS` those are that flip X, Y or Z alone.
 _AXIS_FLIPS = [(axis_reflection(x) == REFLECTIONS).all(axis=(1, 2)).argmax() for x in range(3)]
 
@@ -343,7 +346,32 @@ def _reflection_matrices(skeleton: Skeleton, mean_pose: np.ndarray | None) -> np
     if mean_pose is None:
         mean_pose = np.broadcast_to(np.eye(3), (skeleton.num_joints, 3, 3))
     bones = _fit_of(at_rest(skeleton), bone_pairs(skeleton, skeleton.lr_pairs))
-    return _with_fitting_root(bones, mean_pose, _choose_reflections(bones, mean_pose))
+    reflections = _with_fitting_root(bones, mean_pose, _choose_reflections(bones, mean_pose))
+    return reflections if skeleton.rest_pose is None else _fitted_to_rest(skeleton, reflections)
+
+
+def _fitted_to_rest(rig: Skeleton, reflections: np.ndarray) -> np.ndarray:
+    """The reflections that leave the rest pose as it is, if `reflections` would twist a mesh.
+
+    A bone along one axis fits several reflections, and the wrong one turns its joint about.
+    """
+    assert rig.rest_pose is not None
+    turns, joints = rest_turns(rig.rest_pose, rig.parents), np.arange(rig.num_joints)
+    places = path_sums(
+        rig.parents, (turns[list(rig.parents)] @ host_offsets(rig)[joints, :, None])[..., 0]
+    )
+    left, right = places[np.transpose(rig.lr_pairs)]
+    across = unit((left - right).sum(axis=0))
+    symmetry = _symmetry_of(rig.lr_pairs, rig.num_joints, rig.parents)
+    exact = (
+        turns[symmetry.partner].swapaxes(1, 2) @ (np.eye(3) - 2 * np.outer(across, across)) @ turns
+    )
+    scores = np.einsum("jab,kab->jk", exact, REFLECTIONS)
+    nearest, is_clear = REFLECTIONS[scores.argmax(axis=1)], scores.max(axis=1) > _CLEAR_REFLECTION
+    is_better = is_clear & ~symmetry.is_attachment & (nearest != reflections).any(axis=(1, 2))
+    is_body = np.isin(joints, rig.parents) & np.not_equal(parts_of(rig), "other")
+    is_twisted = (is_better & is_body)[1:].any()
+    return np.where(is_better[:, None, None], nearest, reflections) if is_twisted else reflections
 
 
 class _BoneFit:

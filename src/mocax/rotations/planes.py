@@ -270,6 +270,12 @@ _arctan2.defjvps(
 )
 
 
+def smoothstep(x: Array, low: float, high: float) -> Array:
+    """0 up to `low` and 1 from `high` on, with no kink at either."""
+    t = namespace(x).clip((x - float(low)) / float(high - low), 0, 1)
+    return t * t * (3 - 2 * t)
+
+
 def wrap(angle: Array) -> Array:
     """The same direction, within a half turn of zero."""
     return angle - math.tau * namespace(angle).round(angle / math.tau)

@@ -9,20 +9,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mocax.base.arrays import is_traced
-from mocax.skeleton.skeleton import HIERARCHY, Skeleton
+from mocax.skeleton.skeleton import CHARACTER, HIERARCHY, Skeleton
 from mocax.skeleton.symmetry import Pairs, find_symmetry
 from mocax.skeleton.tree import ancestors, find_controls
 
 # The static fields besides `HIERARCHY`, which may come out differently for each file of one rig.
 INFERRED = (
     *("lr_pairs", "euler_orders", "world_up", "lateral_axis", "reflections"),
-    *("body_parts", "feet", "limbs"),
+    *("body_parts", "feet", "limbs", *CHARACTER),
 )
 
 # The distance allowed between a bone's two unit directions, if it is the longest bone: 29 degrees.
 # Short bones vary more between actors, so they get 41 degrees at half that length and 90 at an
 # eighth. The 18 CMU actors use two thirds of this, and an A-pose against a T-pose exceeds it.
 _MAX_DIRECTION_GAP = 0.5
+# In degrees. Standing poses differ by up to a right angle at a shoulder, and no more anywhere.
+_MAX_REST_GAP = 120
 
 
 def common_fields(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
@@ -43,8 +45,10 @@ def with_fields_of(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
     """Return `skeleton` with its own bones and the inferred fields of `rig`."""
     skeleton = _reorder_end_sites(skeleton, rig)
     require_same_fields({"skeleton=": rig, "the clip": skeleton}, HIERARCHY)
+    # A rest pose that shows other joint frames stays, for `require_same_frames` to find.
+    fields = {*INFERRED} - {*CHARACTER} if _rest_difference(rig, skeleton) else INFERRED
     # Both skeletons are valid and have one hierarchy, so the result needs no checks.
-    return skeleton._unchecked_replace(**{field: getattr(rig, field) for field in INFERRED})
+    return skeleton._unchecked_replace(**{field: getattr(rig, field) for field in fields})
 
 
 def _reorder_end_sites(skeleton: Skeleton, rig: Skeleton) -> Skeleton:
@@ -87,10 +91,10 @@ def _first_difference(a: object, b: object) -> tuple[str, str]:
 
 
 def require_same_frames(rigs: Mapping[str, Skeleton]) -> None:
-    """Raise if the bones show that the rigs have different joint frames. Keys label the error.
+    """Raise if the rigs show that they have different joint frames. Keys label the error.
 
     A joint's frame is its own set of axes. A rotation means the same pose on two rigs only if their
-    bones point the same way within these frames, whatever the joints are called.
+    bones and their rest poses agree within these frames, whatever the joints are called.
     """
     (first_label, first), *others = rigs.items()
     for label, rig in others:
@@ -111,7 +115,19 @@ def frame_difference(a: Skeleton, b: Skeleton) -> str | None:
     ):
         return None
     bones = np.array([a.bone_offsets, b.bone_offsets], np.float64)
-    return _bone_difference(a.joint_names, a.bone_parents, a.lr_pairs, bones.tobytes())
+    difference = _bone_difference(a.joint_names, a.bone_parents, a.lr_pairs, bones.tobytes())
+    return difference or _rest_difference(a, b)
+
+
+def _rest_difference(a: Skeleton, b: Skeleton) -> str | None:
+    """Bones cannot show a frame that is rolled about its bone, but the rest poses do."""
+    if a.rest_pose is None or b.rest_pose is None or a.rest_pose == b.rest_pose:
+        return None
+    for joint in (x for limb in a.limbs or () for x in limb.joints if x < a.num_joints):
+        cosine = min(abs(np.dot(a.rest_pose[joint], b.rest_pose[joint])), 1)
+        if (degrees := 2 * math.degrees(math.acos(cosine))) > _MAX_REST_GAP:
+            return f"their rest poses turn {a.joint_names[joint]!r} {degrees:.0f} degrees apart"
+    return None
 
 
 # All of an actor's clips have the same bones.

@@ -82,7 +82,7 @@ _WORDS = {
     "arm": ("up.*arm|humerus|^arm$", "elbow|fore|radius|lo.*arm", "wrist|hand$|palm"),
 }
 _HINGE = re.compile(r"elbow|radius|(fore|low?|lower).?arm|knee|shin|calf|tibia|(low?|lower).?leg")
-_TWIST = re.compile("twist|roll")
+TWIST = re.compile("twist|roll")
 # Real limbs cost under 10, and a finger or a chain of random lengths mostly over 30.
 _MAX_COST = 25
 # It takes more frames than this to show that a joint never bends.
@@ -329,7 +329,7 @@ def _is_twist(joint: int, names: Sequence[str], parents: Sequence[int]) -> bool:
     name, above = names[joint].lower(), names[parents[joint]].lower()
     below = (names[x].lower() for x in range(len(names)) if parents[x] == joint)
     is_cmu_wrist = "wrist" in name and "radius" in above and any("hand" in x for x in below)
-    return is_cmu_wrist or bool(_TWIST.search(name))
+    return is_cmu_wrist or bool(TWIST.search(name))
 
 
 @functools.lru_cache(maxsize=256)

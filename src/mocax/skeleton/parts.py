@@ -181,6 +181,16 @@ def mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
     return mean(np.vecdot(a, b) / (lengths + (lengths == 0)))
 
 
+def is_symmetric(places: np.ndarray, pairs: Sequence[tuple[int, int]]) -> bool:
+    """Whether (V, 3) `places` are their own mirror image, unlike any frame of a take."""
+    if not pairs:
+        return False
+    left, right = places[np.transpose(pairs)]
+    across = unit((left - right).sum(axis=0))
+    images = left - 2 * np.outer((left - (left + right).mean(axis=0) / 2) @ across, across)
+    return bool(norm(images - right).max() < 0.03 * np.ptp(places, axis=0).max())
+
+
 # --- Body parts and feet
 
 LIMB_PARTS = ("left_arm", "right_arm", "left_leg", "right_leg")
@@ -193,7 +203,7 @@ _TORSO = re.compile("hip|pelvis|spine|chest|abdomen|torso|back|thorax")
 
 Feet: TypeAlias = tuple[tuple[int, ...], ...]
 
-_ANKLE = re.compile("ankle|foot|paw|hoof")
+ANKLE = re.compile("ankle|foot|paw|hoof")
 _TOE = re.compile("toe|ball")
 NOT_A_TOE = re.compile("heel|roll|twist")
 
@@ -272,7 +282,7 @@ def named_feet(
     """Find the feet, left then right, of each pair of limbs with a joint named like a foot."""
     body = Body(names, parents)
     tops = [*limb_roots(body, parts, "left_leg"), *limb_roots(body, parts, "left_arm")]
-    return feet_from_left_ankles(body, pairs, [find_in_limb(body, top, _ANKLE) for top in tops])
+    return feet_from_left_ankles(body, pairs, [find_in_limb(body, top, ANKLE) for top in tops])
 
 
 def find_in_limb(body: Body, top: int, pattern: re.Pattern[str]) -> int | None:

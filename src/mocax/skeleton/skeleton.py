@@ -23,6 +23,7 @@ from mocax.skeleton.limbs import (
     without_overlaps,
 )
 from mocax.skeleton.parts import PARTS, Body, Feet, named_feet, named_parts, rest_body
+from mocax.skeleton.rest import RestPose, Soles, checked_rest_pose, checked_soles
 from mocax.skeleton.symmetry import (
     Pairs,
     axis_reflection,
@@ -36,6 +37,8 @@ from mocax.skeleton.tree import check_tree, find_joint
 
 # The fields of `Skeleton` that must be equal for two clips to be of one rig.
 HIERARCHY = ("joint_names", "parents", "end_sites")
+# The fields that only a character's file can give.
+CHARACTER = ("rest_pose", "soles")
 # The fields that the limbs follow from.
 _BEHIND_LIMBS = ("parents", "end_sites", "lr_pairs", "body_parts", "feet")
 
@@ -76,6 +79,12 @@ class Skeleton(FrozenPytree):
             the feet. Names may be given instead.
         limbs: Each leg and then each arm, as a `Limb`, or None if the joint names give the limbs.
             Names may be given for their joints.
+        rest_pose: The (J, 4) quaternions of a T-pose or another standing pose, like one frame of
+            `joint_rot`, or None. FBX and glTF files give their bind pose. Retargeting learns from
+            it how each joint's axes lie in the body.
+        soles: A `(joint, (x, y, z))` for each point on the underside of a skinned character's feet,
+            or None. A point is in its joint's frame, in multiples of the length of that joint's
+            offset. Retargeting puts these points on the floor.
 
     Raises:
         ValueError: If `parents` is not a tree with its root first, or a field does not fit it.
@@ -99,12 +108,14 @@ class Skeleton(FrozenPytree):
     body_parts: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     feet: Feet | None = dataclasses.field(default=None, metadata=STATIC)
     limbs: Limbs | None = dataclasses.field(default=None, metadata=STATIC)
+    rest_pose: RestPose | None = dataclasses.field(default=None, metadata=STATIC)
+    soles: Soles | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         self._validate(vars(self).keys())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._assign(**{"limbs": None} | state)
+        self._assign(**dict.fromkeys(("limbs", *CHARACTER)) | state)
         if "limbs" not in state:
             # The pickle is of a release that had no limbs.
             self._assign(limbs=inferred_limbs(self))
@@ -143,7 +154,8 @@ class Skeleton(FrozenPytree):
         unless you also pass `reflections` or the bones fit the new axis much better than the old.
 
         If you change the tree, the pairs, the body parts or the feet and do not pass `limbs`, any
-        limb that no longer fits them is found again.
+        limb that no longer fits them is found again. If you change the tree or remove the bones,
+        `rest_pose` and `soles` are dropped unless you pass them.
 
         Args:
             **changes: The new value of each field to change.
@@ -158,6 +170,9 @@ class Skeleton(FrozenPytree):
             >>> clip.skeleton.replace(feet=["LeftFoot", "RightFoot"]).feet
             ((15,), (19,))
         """
+        has_bones = changes.get("offsets", ...) is not None
+        if not has_bones or tuple(changes.get("parents", self.parents)) != self.parents:
+            changes = dict.fromkeys(CHARACTER) | changes
         new = self._unchecked_replace(**changes)
         changed = {name for name, x in changes.items() if x is not getattr(self, name)}
         if "limbs" in changes or self.limbs is None or changed.isdisjoint(_BEHIND_LIMBS):
@@ -266,6 +281,7 @@ class Skeleton(FrozenPytree):
             (self._validate_axes, ("world_up", "lateral_axis")),
             (self._validate_reflections, ("reflections", "lr_pairs")),
             (self._validate_anatomy, ("body_parts", "feet", "limbs")),
+            (self._validate_character, CHARACTER),
         )
         for check, fields in checks:
             if not changed.isdisjoint(HIERARCHY + fields):
@@ -325,6 +341,12 @@ class Skeleton(FrozenPytree):
             self._assign(feet=tuple(_checked_foot(foot, self.joint_names) for foot in self.feet))
         if self.limbs is not None:
             self._assign(limbs=checked_limbs(self.limbs, self.joint_names, self.bone_parents))
+
+    def _validate_character(self) -> None:
+        if self.rest_pose is not None:
+            self._assign(rest_pose=checked_rest_pose(self.rest_pose, self.num_joints))
+        if self.soles is not None:
+            self._assign(soles=checked_soles(self.soles, self.joint_names) or None)
 
 
 def require_skeleton(value: object, keyword: str) -> Skeleton:

@@ -22,6 +22,7 @@ from mocax.skeleton.tree import (
     ancestors,
     bare_names,
     children_of,
+    common_ancestor,
     depth_first,
     find_joint,
     named_side,
@@ -203,6 +204,13 @@ def pairs_by_name(names: Sequence[str], parents: Sequence[int]) -> Pairs:
     for name, joint in unique.items():
         for other in right_side_names(name):
             add(joint, unique.get(other, joint))
+    # Where joints are numbered from opposite ends of two arms, equal numbers are no partners.
+    right_of = dict(pairs)
+    apart = [x for x in pairs if common_ancestor(parents, *x) not in x]
+    crossed = [(a, b) for a, b in apart if b in ancestors(parents, right_of.get(parents[a], 0))]
+    for left in {joint for a, _ in crossed for joint in (a, parents[a])}:
+        pairs.remove((left, right_of[left]))
+        paired.difference_update((left, right_of[left]))
     # Partners' parents are partners too, whatever they are called. The list grows as we go.
     depths = path_sums(parents, np.ones(len(parents), int))
     for left, right in pairs:

@@ -95,6 +95,8 @@ _LEFT_WORD = re.compile("left|Left|LEFT|左")
 # Looser than `_SIDE_LETTER` (lhip, LSHO, paw_FL), which is safe because the partner must exist too.
 _LEFT_LETTER = re.compile(r"L|(?<![A-Za-z])l|l(?![a-z])")
 _CONTROL = re.compile(r"(?<![A-Za-z])ik(?![a-z])|(?<![A-Z])IK(?![A-Z]{2})|(?i:pole|target)")
+# Riggers also give these words to joints that carry the body, such as "HipsCtrl".
+_MAY_BE_CONTROL = re.compile("ctrl|control", re.IGNORECASE)
 
 
 @functools.lru_cache(maxsize=64)
@@ -157,9 +159,11 @@ def name_without_side(name: str) -> str:
 @functools.lru_cache(maxsize=64)
 def find_controls(names: tuple[str, ...], parents: tuple[int, ...]) -> frozenset[int]:
     """Find the IK controls, such as Unreal's "ik_foot_l", and their descendants."""
-    bare, controls = bare_names(names), set[int]()
+    bare, controls, sizes = bare_names(names), set[int](), subtree_sizes(parents)
+    named = {joint for joint, name in enumerate(bare) if _MAY_BE_CONTROL.search(name)}
+    small = {x for x in named if 4 * sizes[x] < len(names) and 2 * len(named) < len(names)}
     for joint in depth_first(parents)[1:]:
-        if parents[joint] in controls or _CONTROL.search(bare[joint]):
+        if parents[joint] in controls or joint in small or _CONTROL.search(bare[joint]):
             controls.add(joint)
     return frozenset(controls)
 

@@ -25,8 +25,9 @@ from mocax.data.source import REPAIR_MARK, Source
 from mocax.data.splits import span_name
 from mocax.motion.scene import Motion, clips_of
 from mocax.skeleton.compare import HIERARCHY, INFERRED
+from mocax.skeleton.skeleton import CHARACTER
 
-_RIG_FIELDS = (*HIERARCHY, *INFERRED)
+_RIG_FIELDS = tuple(name for name in (*HIERARCHY, *INFERRED) if name not in CHARACTER)
 # Entries from before a skeleton had limbs hold whichever limbs it has now.
 _EARLIER_RIG_FIELDS = tuple(name for name in _RIG_FIELDS if name != "limbs")
 

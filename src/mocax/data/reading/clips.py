@@ -24,7 +24,7 @@ from mocax.io.formats import Format
 from mocax.io.keypoints import NobodyError
 from mocax.io.load import FILE_ERRORS, load_stored, read, stored_bytes
 from mocax.io.recording import Recording
-from mocax.kinematics.positions import forward_kinematics
+from mocax.kinematics.positions import forward_kinematics, world_rotations
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
@@ -32,6 +32,7 @@ from mocax.motion.scene import Scene
 from mocax.retargeting.keypoints import convert, keypoint_rig
 from mocax.retargeting.retargeter import with_smpl_bones
 from mocax.rigging.infer import observed_body, upright_axis
+from mocax.rotations import quat_apply
 from mocax.skeleton.lookups import (
     body_size,
     count_feet,
@@ -336,10 +337,22 @@ def clearance(clip: MotionArrays) -> float | None:
     rig, up = resolve.upright_rig(clip.skeleton, "the target")
     if (leg := _leg_length(clip)) is None:
         return None
-    lowest = (forward_kinematics(clip)[:, supporting_joints(rig)] @ up.vector).min(axis=1)
+    points = np.asarray(forward_kinematics(clip))
+    supports = np.concatenate([points[:, supporting_joints(rig)], _soles(clip, points)], axis=1)
+    lowest = (supports @ up.vector).min(axis=1)
     # One frame on the floor shows that it is there, but one below it may be a glitch.
     height = float(np.clip(0, lowest.min(), np.quantile(lowest, 0.1)))
     return height if abs(height) > _TOLERANCE * leg else 0.0
+
+
+def _soles(clip: MotionArrays, joints: np.ndarray) -> np.ndarray:
+    """(F, K, 3) the points of a character's soles, given its joints' positions and quaternions."""
+    rig = resolve.rig(clip.skeleton, "the target")
+    if rig.soles is None:
+        return joints[:, :0]
+    rows, points = map(np.array, zip(*rig.soles, strict=True))
+    offsets = points * np.linalg.norm(rig.bone_offsets[rows], axis=1, keepdims=True)
+    return joints[:, rows] + quat_apply(world_rotations(clip)[:, rows], offsets)
 
 
 def on_the_floor(clip: MotionArrays, *, is_floor_at_zero: bool) -> tuple[MotionArrays, float]:
