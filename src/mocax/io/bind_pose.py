@@ -154,17 +154,18 @@ def _into_the_world(moves: np.ndarray, of_top: np.ndarray, top: np.ndarray) -> n
 
 def with_character(rig: Skeleton, pose: BindPose) -> Skeleton:
     """`rig` with the rest pose, soles and body parts that the `pose` of its joints shows."""
-    pairs = pairs_by_name(rig.joint_names, rig.parents)
-    local = as_quats(local_turns(pose.turns, rig.parents))
     # With no joint rotated, the bones say it all.
-    is_telling = np.abs(local[:, 1:]).max() > 1e-4
+    is_turned = np.abs(pose.turns - np.eye(3)).max() > 2e-4
+    if not is_turned and pose.soles is None:
+        return rig
+    pairs = pairs_by_name(rig.joint_names, rig.parents)
     controls = find_controls(rig.joint_names, rig.parents)
     if not pose.is_bound and not is_symmetric(
         pose.places, [x for x in pairs if x[0] not in controls]
     ):
         return rig
     return rig.replace(
-        rest_pose=local if is_telling else None,
+        rest_pose=as_quats(local_turns(pose.turns, rig.parents)) if is_turned else None,
         soles=None if pose.soles is None else _soles(rig, pose, pose.soles),
         body_parts=None if pose.is_skinned is None else _skinned_parts(rig, pose.is_skinned, pairs),
     )

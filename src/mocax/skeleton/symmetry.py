@@ -189,7 +189,8 @@ def sides_of(pairs: Iterable[tuple[int, int]]) -> dict[int, str]:
     return {pair[i]: side for pair in pairs for i, side in enumerate(SIDES)}
 
 
-def pairs_by_name(names: Sequence[str], parents: Sequence[int]) -> Pairs:
+@functools.lru_cache(maxsize=64)
+def pairs_by_name(names: tuple[str, ...], parents: tuple[int, ...]) -> Pairs:
     """Pair the joints whose names differ only in their side, and the ancestors of such pairs."""
     pairs: list[tuple[int, int]] = []
     paired: set[int] = set()
