@@ -1,8 +1,10 @@
 """Skinned characters: what `load` makes of them, and saving clips into their own files."""
 
 import base64
+import itertools
 import json
 import pickle
+from importlib.util import find_spec
 
 import jax
 import numpy as np
@@ -56,7 +58,10 @@ def test_a_character_plays_a_walk_on_its_own_mesh(kind, tmp_path):
     assert degrees_between(limb_bones(loose, limbs_of(loose)), limb_bones(WALK, LIMBS)).max() < 0.1
     mocax.save(clip, tmp_path / "out.glb", character=path)
     played = Played(tmp_path / "out.glb")
-    assert_close(played.positions(clip.skeleton.joint_names), mocax.forward_kinematics(clip), 1e-5)
+    # A root bone is kept on the floor, which has a test of its own.
+    first = clip.skeleton.joint_names.index("Hips")
+    points = mocax.forward_kinematics(clip)[:, first:]
+    assert_close(played.positions(clip.skeleton.joint_names[first:]), points, 1e-5)
     assert np.abs(played.vertices()[..., 1].min(axis=1)).max() < 0.003
 
 
@@ -145,7 +150,8 @@ def test_a_damaged_skin_does_no_harm(tmp_path):
 
 
 def test_a_folder_leaves_out_characters_with_no_animation(tmp_path):
-    pytest.importorskip("ufbx")
+    if find_spec("ufbx") is None:
+        pytest.skip("ufbx is not installed")
     Character().nodding().save(tmp_path / "nod.glb")
     Character().save(tmp_path / "still.vrm")
     chain = [node("Hips", T=(0, 90, 0)), node("Spine", "Hips", T=(0, 20, 0), R=(0, 0, 90))]
@@ -278,6 +284,8 @@ def test_bad_requests_are_named(hero, tmp_path):
             "must end in .glb",
             lambda: mocax.save(WALK, tmp_path / "x.bvh", character=hero),
         ),
+        (TypeError, "path of a file", lambda: mocax.save(WALK, out, character=WALK)),
+        (IsADirectoryError, "is a folder$", lambda: mocax.save(WALK, out, character=tmp_path)),
         (ValueError, "no clip", lambda: mocax.save([], out, character=hero)),
         (TypeError, "not a Scene", lambda: mocax.save(scene, out, character=hero)),
         (TypeError, "leave out unit=", lambda: mocax.save(WALK, out, character=hero, unit="cm")),
@@ -371,3 +379,78 @@ def test_no_take_of_a_real_character_changes_the_result(name, mocap):
     for number in (1, 4, 9):
         other = mocax.load(path, take=number, root=first.skeleton.joint_names[0])
         assert degrees_apart(mocax.retarget(WALK, to=other), first).max() < 1
+
+
+def test_a_mirrored_clip_does_not_wring_joints_with_odd_axes(hero, tmp_path):
+    on_hero = mocax.retarget(mocax.samples.wave(20), to=mocax.load(hero))
+    mocax.save(on_hero, tmp_path / "plain.glb", character=hero)
+    mocax.save(mocax.mirror(on_hero), tmp_path / "mirrored.glb", character=hero)
+    plain, mirrored = (Played(tmp_path / x).vertices() for x in ("plain.glb", "mirrored.glb"))
+    gaps = np.linalg.norm(plain[:, :, None] * [-1, 1, 1] - mirrored[:, None], axis=-1)
+    assert gaps.min(axis=2).max() < 0.002
+
+
+def test_a_root_bone_stays_upright_on_the_floor(tmp_path):
+    path = Character(loose_feet=True).save(tmp_path / "hero.glb")
+    mocax.save(lively(0), tmp_path / "out.glb", character=path)
+    played = Played(tmp_path / "out.glb")
+    root, hips = played.positions(["Root"])[:, 0], played.positions(["LeftUpLeg", "RightUpLeg"])
+    assert_close(root, hips.mean(axis=1) * [1, 0, 1], 1e-5)
+    assert np.ptp(played.world[1][:, :3, :3], axis=0).max() < 1e-7
+
+
+@pytest.mark.parametrize("height", [-1.3, 0.9])
+def test_keypoints_in_a_camera_s_frame_are_put_on_the_floor(height, hero, tmp_path):
+    points = mocax.keypoints.convert(
+        WALK.replace(root_pos=WALK.root_pos + np.float32([0, height, 0])), "coco17"
+    )
+    mocax.save(points, tmp_path / "out.glb", character=hero)
+    assert np.abs(np.median(Played(tmp_path / "out.glb").vertices()[..., 1].min(axis=1))) < 0.02
+
+
+def rig_with_arms(bones):
+    """The sample's rig, with these `(name, parent, length)` in place of each forearm and hand."""
+    rig = WALK.skeleton
+    rows = [
+        (name, rig.joint_names[parent] if parent >= 0 else None, bone)
+        for name, parent, bone in zip(rig.joint_names, rig.parents, rig.offsets, strict=True)
+        if not name.endswith(("ForeArm", "Hand"))
+    ]
+    for side, x in (("Left", 1), ("Right", -1)):
+        rows += [(side + a, side + b, np.multiply(bone, [x, 1, 1])) for a, b, bone in bones]
+    names, above, offsets = zip(*rows, strict=True)
+    parents = [-1 if x is None else names.index(x) for x in above]
+    return mocax.Skeleton.from_parents(names, parents, np.array(offsets), world_up="+y")
+
+
+def fingers(parent, suffixes, lengths):
+    bones = []
+    for place, finger in enumerate(("Thumb", "Index", "Middle", "Ring")):
+        names = [parent, *(finger + x for x in suffixes)]
+        steps = [(x, 0, 0.02 * (2 - place) * (i == 0)) for i, x in enumerate(lengths)]
+        bones += zip(names[1:], names[:-1], steps, strict=True)
+    return bones
+
+
+def test_large_hands_do_not_move_the_elbow_into_a_forearm_of_two_halves():
+    chain = ("Arm", "Arm.001", "Forearm", "Forearm.001", "Hand")
+    arm = [(b, a, (0.065, 0, 0)) for a, b in itertools.pairwise(chain)]
+    rig = rig_with_arms(arm + fingers("Hand", ("Palm", "1", "2", "3"), (0.075, 0.13, 0.025, 0.03)))
+    found = mocax.Retargeter(WALK, rig).joint_map
+    assert (found["LeftForeArm"], found["LeftHand"]) == ("LeftForearm", "LeftHand")
+
+
+def test_the_leaves_that_blender_adds_are_no_knuckles():
+    arm = [("ForeArm", "Arm", (0.28, 0, 0)), ("Hand", "ForeArm", (0.25, 0, 0))]
+    suffixes, lengths = ("1", "2", "3", "4", "4_end", "4_end_end"), (0.09, 0.04, *[0.025] * 4)
+    plain, padded = (
+        rig_with_arms(arm + fingers("Hand", suffixes[:n], lengths[:n])) for n in (4, 6)
+    )
+    found = mocax.Retargeter(plain, padded).joint_map
+    assert [found[f"LeftIndex{x}"] for x in "123"] == [f"LeftIndex{x}" for x in "123"]
+
+
+def test_a_copy_of_a_vrm_file_may_keep_its_suffix(hero, tmp_path):
+    avatar = hero.rename(tmp_path / "hero.vrm")
+    mocax.save(WALK, tmp_path / "out.vrm", character=avatar)
+    assert mocax.load(tmp_path / "out.vrm", take="motion").frame_count == WALK.frame_count

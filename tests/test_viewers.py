@@ -55,9 +55,9 @@ def bones(seen, names):
     return np.array([pose["bones"] for pose in seen["poses"]])[:, order]
 
 
-def assert_plays_as(seen, clip, tolerance=1e-5):
-    played = bones(seen, clip.skeleton.joint_names)[: clip.frame_count]
-    assert_close(played, mocax.forward_kinematics(clip), tolerance)
+def assert_plays_as(seen, clip, tolerance=1e-5, first=0):
+    played = bones(seen, clip.skeleton.joint_names[first:])[: clip.frame_count]
+    assert_close(played, mocax.forward_kinematics(clip)[:, first:], tolerance)
 
 
 @pytest.mark.parametrize("name", [*CLIPS, "scene"])
@@ -114,7 +114,8 @@ def play_on(character, source, path):
     mocax.save(clip, path, character=character)
     (before,) = open_in_viewers([character], 1, 1)
     (seen,) = open_in_viewers([path], clip.fps, clip.frame_count)
-    assert_plays_as(seen, clip, 2e-5)
+    # A root bone is kept on the floor, and does not tumble as the clip's does.
+    assert_plays_as(seen, clip, 2e-5, first=int(clip.skeleton.joint_names[0] in ("Root", "Bone")))
     assert [x for x in seen["messages"] if x["severity"] == 0] == []
     assert {x["code"] for x in seen["messages"]} <= {x["code"] for x in before["messages"]}
     return sole_heights(source, seen)

@@ -40,6 +40,7 @@ from mocax.io.formats import (
     locate,
     writable_suffixes,
 )
+from mocax.io.gltf_character import Character
 from mocax.io.load import LoadOptions
 from mocax.io.recording import rescaled
 from mocax.kinematics.positions import forward_kinematics
@@ -117,7 +118,8 @@ def convert(
         if character:
             inputs.require_rotations("--character")
             _check_character_flags(rig, output, asked, joints)
-        suffix = ".glb" if character else _suffix(inputs, output, asked, default)
+        own = ".vrm" if output.suffix.lower() == ".vrm" else ".glb"
+        suffix = own if character else _suffix(inputs, output, asked, default)
         if not inputs.have_rotations:
             _check_keypoint_flags(suffix, joints, mixamo15, joint_maps, unit)
         if mixamo15 and (joints or suffix != _ARRAY):
@@ -159,7 +161,8 @@ def _check_character_flags(
 ) -> None:
     if not target_files(rig) or locate(Path(str(rig))).file_format.name != "glTF":
         raise ValueError("--character needs --to with a glTF, GLB or VRM file, such as hero.glb")
-    is_other_file = output.suffix.lower() in {*format_suffixes(), _ARRAY} - {".glb"}
+    own = Character.suffixes(Path(str(rig)))
+    is_other_file = output.suffix.lower() in {*format_suffixes(), _ARRAY} - own
     if asked not in (None, "glb") or joints or (is_other_file and not output.is_dir()):
         raise ValueError("--character writes the whole character, as a .glb file")
 
@@ -195,8 +198,9 @@ def _format_and_rig(flags: Sequence[str]) -> tuple[str | None, str | None]:
     formats = [x for x in flags if f".{x}" in _output_suffixes()]
     rigs = [x for x in flags if x not in formats]
     if unknown := [x for x in rigs if not all(path.is_file() for path in target_files(x))]:
+        absent = f"there is no file {unknown[0]}; " if Path(unknown[0]).suffix else ""
         raise typer.BadParameter(
-            f"it must be {_format_choices()}, got {unknown[0]!r}; or else {RIG_CHOICES}",
+            f"{absent}it must be {_format_choices()}, got {unknown[0]!r}; or else {RIG_CHOICES}",
             param_hint="'--to'",
         )
     for kind, values in (("format", formats), ("rig", rigs)):

@@ -16,11 +16,13 @@ from mocax.skeleton.parts import LIMB_PARTS, Body, is_symmetric, limb_roots, nam
 from mocax.skeleton.rest import as_matrices, as_quats, local_turns, nearest_square_turn
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import pairs_by_name
-from mocax.skeleton.tree import depth_first, find_controls
+from mocax.skeleton.tree import depth_first, find_controls, find_leaves
 
 # Shares of the skeleton's height: the joints that may carry a sole, and how far above the lowest
 # vertex that sole may begin.
 _LOW_JOINTS, _SOLE_BAND = 0.35, 0.04
+# Shares of the way from an ankle to its toe.
+_HEEL, _BEYOND_THE_TOE = 0.35, 0.55
 _FOREARM = re.compile(r"(fore|lower).?arm(?!.*(twist|roll))", re.IGNORECASE)
 # The directions in which a foot may meet the floor: flat, or tilted a little or a lot any way.
 _DOWNWARD = unit(
@@ -49,7 +51,8 @@ class BindPose(NamedTuple):
         places: (J, 3) world positions.
         is_bound: Whether a skin gave the pose.
         is_skinned: (J,) which joints move a mesh, or None if that is unknown.
-        soles: The vertices that can touch the floor, or None if the file has no mesh.
+        soles: The vertices that can touch the floor, or None if no mesh was read.
+        has_unread_mesh: Whether there is a mesh all the same, such as a compressed one.
     """
 
     turns: np.ndarray
@@ -57,6 +60,7 @@ class BindPose(NamedTuple):
     is_bound: bool = False
     is_skinned: np.ndarray | None = None
     soles: Surface | None = None
+    has_unread_mesh: bool = False
 
     @classmethod
     def as_saved(cls, joints: RigidJoints) -> Self:
@@ -86,13 +90,21 @@ class BindPose(NamedTuple):
             rows += np.unique(own[(points[own] @ _DOWNWARD.T).argmax(axis=0)]).tolist()
         return self._replace(is_skinned=is_skinned, soles=Surface(points[rows], owners[rows]))
 
-    def on_a_floor_at_zero(self) -> Self:
+    def on_a_floor_at_zero(self, names: tuple[str, ...], parents: tuple[int, ...]) -> Self:
         """For a mesh that cannot be read. Characters are modelled standing on that floor."""
-        heights = self.places[:, 1]
-        owners = np.flatnonzero(np.abs(heights) < 0.12 * heights.max())
+        real = np.setdiff1d(range(len(names)), [*find_leaves(names, parents)])
+        heights, level = self.places[real, 1], self.places * (1, 0, 1)
+        owners = real[(np.abs(heights) < 0.12 * heights.max()) & (real > 0)]
+        points = level[owners]
+        # A shoe goes on behind its ankle, and beyond a toe that has no tip.
+        for toe in owners[np.isin(np.take(parents, owners), owners)]:
+            ankle, foot = parents[toe], level[toe] - level[parents[toe]]
+            if parents[ankle] not in owners:
+                ahead = 0 if toe in np.take(parents, real) else _BEYOND_THE_TOE
+                points = np.vstack([points, level[ankle] - _HEEL * foot, level[toe] + ahead * foot])
+                owners = np.append(owners, [ankle, toe])
         is_standing = heights.min() > -_SOLE_BAND * heights.max()
-        soles = Surface(self.places[owners] * (1, 0, 1), owners)
-        return self._replace(soles=soles if is_standing else None)
+        return self._replace(soles=Surface(points, owners) if is_standing else None)
 
     def below_the_world(self) -> Self:
         """The pose with the world added as joint 0."""
@@ -107,7 +119,8 @@ class BindPose(NamedTuple):
             kept, places = np.nonzero(np.equal.outer(soles.owners, rows))
             soles = Surface(soles.points[kept], places)
         is_skinned = None if self.is_skinned is None else self.is_skinned[rows]
-        return type(self)(self.turns[rows], self.places[rows], self.is_bound, is_skinned, soles)
+        turns, places = self.turns[rows], self.places[rows]
+        return self._replace(turns=turns, places=places, is_skinned=is_skinned, soles=soles)
 
     def bones(self, parents: Sequence[int]) -> np.ndarray:
         """(J, 3) each joint's position in its parent's frame. The root's means nothing."""
@@ -154,15 +167,15 @@ def _into_the_world(moves: np.ndarray, of_top: np.ndarray, top: np.ndarray) -> n
 
 def with_character(rig: Skeleton, pose: BindPose) -> Skeleton:
     """`rig` with the rest pose, soles and body parts that the `pose` of its joints shows."""
+    if pose.has_unread_mesh:
+        pose = pose.on_a_floor_at_zero(rig.joint_names, rig.parents)
     # With no joint rotated, the bones say it all.
     is_turned = np.abs(pose.turns - np.eye(3)).max() > 2e-4
     if not is_turned and pose.soles is None:
         return rig
     pairs = pairs_by_name(rig.joint_names, rig.parents)
-    controls = find_controls(rig.joint_names, rig.parents)
-    if not pose.is_bound and not is_symmetric(
-        pose.places, [x for x in pairs if x[0] not in controls]
-    ):
+    loose = find_controls(rig.joint_names, rig.parents) | find_leaves(rig.joint_names, rig.parents)
+    if not pose.is_bound and not is_symmetric(pose.places, [x for x in pairs if x[0] not in loose]):
         return rig
     return rig.replace(
         rest_pose=as_quats(local_turns(pose.turns, rig.parents)) if is_turned else None,

@@ -84,7 +84,7 @@ def _bind_pose(saved: RigidJoints, skin: list[tuple[Any, ...]]) -> BindPose:
         moves = bind_moves(saved.parents, pose.places, joints, bound @ np.linalg.inv(own))
         pose = pose if moves is None else pose.moved(moves)
     is_skinned = np.isin(range(len(pose.places)), joints)
-    return pose._replace(is_skinned=is_skinned).on_a_floor_at_zero()
+    return pose._replace(is_skinned=is_skinned, has_unread_mesh=True)
 
 
 def holds_curves(path: Path) -> bool:

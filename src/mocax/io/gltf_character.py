@@ -9,8 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+import jax
 import numpy as np
 
+from mocax.augment.mirror import mirror
 from mocax.io.export import in_float64
 from mocax.io.formats import locate
 from mocax.io.gltf_document import (
@@ -31,8 +33,10 @@ from mocax.kinematics.positions import forward_kinematics, world_rotations
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
+from mocax.retargeting.floor import on_the_floor
 from mocax.retargeting.retargeter import retarget
 from mocax.rotations import planes, quaternion
+from mocax.skeleton.limbs import limb_pair
 from mocax.skeleton.rest import as_matrices, as_quats
 from mocax.skeleton.skeleton import Skeleton
 
@@ -43,6 +47,8 @@ class Character:
     """A character's file, which clips can be added to."""
 
     def __init__(self, path: Path) -> None:
+        if path.is_dir():
+            raise IsADirectoryError(f"character= must be a file, and {path} is a folder")
         self._stored = stored = locate(path)
         if stored.file_format.read is not read_gltf:
             raise ValueError(
@@ -58,6 +64,16 @@ class Character:
             self._tree, self._saved = character_joints(self._document.root)
         self._recording, self._bodies = recording, dict[str | None, MotionArrays]()
 
+    @staticmethod
+    def suffixes(path: Path) -> set[str]:
+        """Those that a copy of the character at `path` may have."""
+        return {".glb"} | ({".vrm"} & {path.suffix.lower()})
+
+    def retargeted(self, clip: MotionArrays) -> MotionArrays:
+        """The clip on this body and on its floor. Keypoints are often measured from a camera."""
+        moved, is_rigged = retarget(clip, to=self._body(None)), clip.joint_rot is not None
+        return on_the_floor(moved[: int(moved.length)], is_floor_at_zero=is_rigged)[0]
+
     def write(self, clips: Mapping[str, MotionArrays], file: BinaryIO) -> None:
         """Write the character, with an animation of that name for each of the `clips`."""
         with errors_naming(self._stored):
@@ -69,13 +85,15 @@ class Character:
 
     def _on_own_rig(self, clip: MotionArrays) -> tuple[MotionArrays, list[int]]:
         """The clip, retargeted unless it has the character's rig, and the file's joints for it."""
+        if clip.mirrored:
+            clip = _with_mirrored_rest_pose(clip, resolve.rig(self._body(None).skeleton, "save"))
         rig, names = resolve.rig(clip.skeleton, "save"), self._recording.rig.joint_names
         # Which joint is the root depends on the take, so the clip's own is tried too.
         for root in [None, *(x for x in rig.joint_names[:1] if names.count(x) == 1)]:
             if _is_same_body(rig, resolve.rig(self._body(root).skeleton, "save")):
                 break
         else:
-            clip, root = retarget(clip, to=self._body(None)), None
+            clip, root = self.retargeted(clip), None
         joints = body_joints(self._recording, root, None)
         return convert_arrays(in_float64(clip), to_repr="quat"), joints
 
@@ -99,6 +117,25 @@ class Character:
             if not np.allclose(translations, saved[:3], atol=1e-5 * np.abs(saved[:3]).max()):
                 glb.animate(node, "translation", times, translations)
 
+    def _poses(self, clip: MotionArrays, joints: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The joints' world rotations and positions, with a root bone kept upright on the floor.
+
+        Engines take root motion from that bone, which a rigid clip tumbles along with the hips.
+        """
+        turns, points = as_matrices(world_rotations(clip)), np.array(forward_kinematics(clip))
+        rig, pose = resolve.rig(clip.skeleton, "save"), self._recording.bind_pose
+        legs, root = limb_pair(rig.limbs or (), "leg"), joints[0]
+        if not legs or pose is None or clip.joint_trans is not None:
+            return turns, points
+        hips = [leg.joints[0] for leg in legs]
+        is_skinned = pose.is_skinned is not None and pose.is_skinned[root]
+        level, height = pose.places[[root, joints[hips[0]]], 1]
+        stays_down = np.abs(points[:, 0, 1] - level).max() < 1e-4 * height
+        if abs(level) < 0.1 * height and not (is_skinned or stays_down):
+            turns[:, 0] = pose.turns[root]
+            points[:, 0] = points[:, hips].mean(axis=1) * (1, 0, 1) + pose.places[root] * (0, 1, 0)
+        return turns, points
+
     def _local_transforms(
         self, clip: MotionArrays, joints: list[int]
     ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -109,7 +146,7 @@ class Character:
         root, tree, first = self._document.root, self._tree, int(self._recording.has_world_root)
         places = joint_places(tree)
         own = {places[x - first]: (row, x - first) for row, x in enumerate(joints) if x >= first}
-        turns, points = as_matrices(world_rotations(clip)), np.asarray(forward_kinematics(clip))
+        turns, points = self._poses(clip, joints)
         local, saved = node_matrices(root, tree.nodes), world_matrices(root, tree)
         scales, world = rest_transforms(root, tree.nodes)[:, 7:], {-1: np.eye(4)}
         for place, parent in enumerate(tree.parents):
@@ -125,6 +162,31 @@ class Character:
                 matrices[:, :3, :3] = rotations * scales[place]
                 yield tree.nodes[place], rotations, matrices[:, :3, 3]
             world[place] = world[parent] @ matrices
+
+
+def _with_mirrored_rest_pose(clip: MotionArrays, own: Skeleton) -> MotionArrays:
+    """If `mirror` gave the clip its bones, say which rest pose goes with them.
+
+    A joint with an odd roll has other axes in the mirror image, and would wring the skin.
+    """
+    rig = resolve.rig(clip.skeleton, "save")
+    if own.rest_pose is None or (rig.joint_names, rig.rest_pose) != (
+        own.joint_names,
+        own.rest_pose,
+    ):
+        return clip
+    at_rest = MotionArrays(
+        root_pos=np.zeros((1, 3)),
+        joint_rot=np.array([own.rest_pose]),
+        skeleton=own,
+        representation="quat",
+    )
+    image = jax.device_get(mirror(at_rest))
+    to_image, to_own = (
+        np.abs(rig.bone_offsets - x.bone_offsets)[1:].sum() for x in (image.skeleton, own)
+    )
+    is_image = to_image < to_own
+    return clip.replace(skeleton=rig.replace(rest_pose=image.joint_rot[0])) if is_image else clip
 
 
 def _is_same_body(rig: Skeleton, own: Skeleton) -> bool:

@@ -44,7 +44,7 @@ def read_bind_pose(document: Document, tree: NodeTree, joints: RigidJoints) -> B
         try:
             surface = skins.surface(moves)
         except ValueError:
-            return pose.on_a_floor_at_zero()
+            return pose._replace(has_unread_mesh=True)
     return pose.with_surface(surface) if len(surface.owners) else pose
 
 

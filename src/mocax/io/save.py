@@ -40,7 +40,8 @@ def save(
             any viewer, or `.npz` for AMASS's poses of an SMPL rig.
         character: A `.glb`, `.gltf` or `.vrm` file. The `.glb` file is then a copy of it, with its
             meshes, materials and animations, and with the clip as one more animation, which is
-            called "motion". A clip of another rig is retargeted first.
+            called "motion". A clip of another rig is retargeted first, and put on the floor. A
+            copy of a `.vrm` file may keep that suffix.
         overwrite: Replace the file if it exists.
         options: `.glb` and `.npz` files are in metres, and take `unit`, the clip's own: "m", "cm",
             "mm", "in" or a length in metres. By default the body's size tells it. A `.bvh` file
@@ -62,12 +63,14 @@ def save(
         >>> mocax.load("both.glb", take="wave").frame_count
         30
     """
-    file_format = format_to_write(Path(path))
-    assert file_format.write is not None
     options = {name: value for name, value in options.items() if value is not None}
     if character is not None:
+        if not isinstance(character, str | os.PathLike):
+            raise TypeError(f"character= is the path of a file, got a {type(character).__name__}")
         _save_on_character(clip, Path(path), Path(character), overwrite, options)
         return
+    file_format = format_to_write(Path(path))
+    assert file_format.write is not None
     if not isinstance(clip, MotionArrays | Scene):
         raise TypeError(
             f"save takes a clip or a scene, got a {type(clip).__name__}; several clips go into "
@@ -84,16 +87,19 @@ def save(
 def _save_on_character(
     given: Any, path: Path, character: Path, overwrite: bool, options: dict[str, Any]
 ) -> None:
-    if path.suffix.lower() != ".glb":
+    if path.suffix.lower() not in Character.suffixes(character):
         raise ValueError(f"a copy of a character is a GLB file, so {path} must end in .glb")
     if options:
         raise TypeError(f"the character sets the unit and the rig, so leave out {min(options)}=")
-    clips = {name: _with_rotations(clip) for name, clip in _by_name(given).items()}
-    for clip in clips.values():
+    clips, opened = _by_name(given), Character(character)
+    for name, clip in clips.items():
+        resolve.require_one_clip(clip, "save with character=")
+        clips[name] = clip = jax.device_get(clip)
+        if clip.joint_rot is None and clip.has_positions:
+            clips[name] = clip = opened.retargeted(clip)
         require_exportable(clip, "save with character=")
-    opened = Character(character)
     with atomic_write(path, overwrite=overwrite) as file:
-        opened.write({name: jax.device_get(clip) for name, clip in clips.items()}, file)
+        opened.write(clips, file)
 
 
 def _by_name(given: Any) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from mocax.motion.working import enter
 from mocax.rigging.humanoid import ARM, LEG, Humanoid, NotHumanoidError, find_humanoid
 from mocax.rigging.infer import inferred_skeleton
 from mocax.rigging.mirror import find_pairs
-from mocax.rigging.posture import host_offsets
+from mocax.rigging.posture import host_offsets, in_pose
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import quat_to_rotmat
 from mocax.rotations.planes import Planes
@@ -31,7 +31,6 @@ from mocax.skeleton.parts import Body, is_symmetric, norm, unit
 from mocax.skeleton.rest import as_matrices, world_turns
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import SIDES
-from mocax.skeleton.tree import path_sums
 
 # How many frames are looked at in each clip, and in all of them together.
 _CLIP_FRAMES, _ALL_FRAMES = 128, 1024
@@ -125,7 +124,7 @@ class ObservedRig:
     @cached_property
     def _standing(self) -> tuple[Humanoid | NotHumanoidError, Stance | None]:
         for stance in self._possible_stances():
-            body = _in_pose(self.rig, stance.local)
+            body = in_pose(self.rig, stance.local)
             found = _humanoid_in(self.rig, body)
             if isinstance(found, Humanoid) and _stands(body, found) and self._fits(stance, found):
                 return found, stance
@@ -158,7 +157,7 @@ class ObservedRig:
 def observe_skeleton(rig: Skeleton) -> ObservedRig:
     """Observe a rig that has bones and no motion."""
     local = as_matrices(np.array(rig.rest_pose or [(1.0, 0, 0, 0)] * rig.num_joints))
-    body = _in_pose(rig, local)
+    body = in_pose(rig, local)
     if not rig.lr_pairs:
         rig = rig.replace(lr_pairs=find_pairs(body), reflections=None)
     return ObservedRig(rig, local[None], world_turns(local, rig.parents)[None], body, ())
@@ -209,12 +208,6 @@ def trunk_axes(points: np.ndarray, body: Humanoid) -> np.ndarray:
     across = unit(hips[0] - hips[1])
     across = across if across.any() else shoulders[0] - shoulders[1]
     return frame_turn(((shoulders - hips).mean(axis=0), across), (UP, LEFT))
-
-
-def _in_pose(rig: Skeleton, local: np.ndarray) -> Body:
-    above = world_turns(local, rig.parents)[list(rig.bone_parents)]
-    bones = np.einsum("vij,vj->vi", above, host_offsets(rig))
-    return Body(rig.joint_names, rig.bone_parents, path_sums(rig.bone_parents, bones)[None])
 
 
 def _humanoid_in(rig: Skeleton, body: Body) -> Humanoid | NotHumanoidError:

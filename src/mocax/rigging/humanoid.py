@@ -165,9 +165,9 @@ def _leg(body: Body, pelvis: int, joints: Sequence[int], leg: float) -> Humanoid
     names = [*(name.lower() for name in body.bare_names), *[""] * len(body.parents)]
     branches = [x for x in body.children[ankle] if x not in body.controls]
     branches.sort(key=lambda x: (not NOT_A_TOE.search(names[x]), body.reach[x]))
-    ahead = body.chain(branches[-1]) if branches else []
+    ahead = [*body.trimmed(body.chain(branches[-1]), 2)] if branches else []
     # A joint in the first part of the foot is its arch, and not the ball.
-    least = max(0.4 * body.reach[ahead[0]], _NO_LENGTH * leg) if ahead else 0
+    least = max(0.4 * body.length_along(ankle, ahead[-1]), _NO_LENGTH * leg) if ahead else 0
     ahead = [x for x in ahead if body.distance(ankle, x) > least]
     limb.chains["foot"] = (ankle,)
     if ahead:
@@ -276,7 +276,8 @@ def _by_shape(body: Body, wrist: int, branches: list[_Finger]) -> dict[str, _Fin
 
 def _phalanges(body: Body, wrist: int, branch: _Finger, is_thumb: bool) -> _Finger:
     """The last three bones of `branch`, less any in the palm unless it is a thumb."""
+    branch = body.trimmed(branch, len(body.trimmed(branch, 0)) + 1)
     lengths = body.lengths[[*path_down(body.parents, wrist, branch[-1])[1:], branch[-1]]]
     shares = (np.cumsum(lengths) / lengths.sum())[-len(branch) :]
     kept = [x for x, share in zip(branch, shares, strict=True) if is_thumb or share > _PALM]
-    return tuple(kept[-4:])
+    return body.trimmed(kept, 4)[-4:]

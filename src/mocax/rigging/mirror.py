@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mocax.rigging.posture import at_rest, find_rest_up, host_offsets, leftward_from_pairs
+from mocax.rigging.posture import at_rest, find_rest_up, host_offsets, in_pose, leftward_from_pairs
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.limbs import Limb, Limbs, find_limbs, leg_and_arm_branches, limb_pair
 from mocax.skeleton.parts import (
@@ -27,7 +27,7 @@ from mocax.skeleton.parts import (
     norm,
     unit,
 )
-from mocax.skeleton.rest import rest_turns
+from mocax.skeleton.rest import as_matrices, rest_turns
 from mocax.skeleton.skeleton import (
     Skeleton,
     bone_pairs,
@@ -248,6 +248,8 @@ def pairs_with_correct_sides(rig: Skeleton, body: Body) -> Pairs:
     if not _names_give_sides(body.names, body.joint_parents):
         return pairs
     limbs = inferred_limbs(rig) or ()
+    if rig.rest_pose is not None:
+        body = in_pose(rig, as_matrices(np.array(rig.rest_pose)))
     if (
         _sides_match_at_rest(at_rest(rig), pairs, limbs)
         or _sides_match_shape(body, pairs, limbs) is not False

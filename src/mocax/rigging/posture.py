@@ -22,6 +22,7 @@ from mocax.skeleton.parts import (
     rest_body,
     unit,
 )
+from mocax.skeleton.rest import world_turns
 from mocax.skeleton.skeleton import Skeleton, parts_of
 from mocax.skeleton.symmetry import Pairs
 from mocax.skeleton.tree import path_sums
@@ -31,6 +32,13 @@ def at_rest(skeleton: Skeleton) -> Body:
     """Return the rest pose as a `Body`. It has no positions if the skeleton has no offsets."""
     bones = None if skeleton.offsets is None else host_offsets(skeleton).tobytes()
     return rest_body(skeleton.joint_names, skeleton.bone_parents, bones)
+
+
+def in_pose(rig: Skeleton, local: np.ndarray) -> Body:
+    """Return the body with its joints at the (J, 3, 3) `local` rotations."""
+    above = world_turns(local, rig.parents)[list(rig.bone_parents)]
+    bones = np.einsum("vij,vj->vi", above, host_offsets(rig))
+    return Body(rig.joint_names, rig.bone_parents, path_sums(rig.bone_parents, bones)[None])
 
 
 def rest_positions(skeleton: Skeleton) -> np.ndarray:

@@ -82,6 +82,7 @@ _WORDS = {
     "arm": ("up.*arm|humerus|^arm$", "elbow|fore|radius|lo.*arm", "wrist|hand$|palm"),
 }
 _HINGE = re.compile(r"elbow|radius|(fore|low?|lower).?arm|knee|shin|calf|tibia|(low?|lower).?leg")
+_ENDS = {"leg": "foot$", "arm": "hand$"}
 TWIST = re.compile("twist|roll")
 # Real limbs cost under 10, and a finger or a chain of random lengths mostly over 30.
 _MAX_COST = 25
@@ -342,6 +343,20 @@ def _branch(
     return tuple(x for x in below if x >= len(parts) or parts[x] != other)
 
 
+def _misplacement(
+    joint: int, names: Sequence[str], parents: Sequence[int], kind: str
+) -> list[float]:
+    """What the names above a joint add to its cost as a limb's first, middle and last joint.
+
+    A cartoon's large hands would otherwise put its elbow at "forearm.001", and its wrist in a palm.
+    """
+    word, *above = (name_without_side(names[x]) for x in (joint, *ancestors(parents, joint)))
+    beside = [word, *(name.lower() for name, x in zip(names, parents, strict=False) if x == joint)]
+    is_second_half = word == above[0] and any(map(_HINGE.search, beside))
+    is_beyond = any(re.search(_ENDS[kind], x) for x in above)
+    return [0, _MAX_COST * is_second_half, _MAX_COST / 2 * (is_second_half or is_beyond)]
+
+
 # All the actors of one rig have the same candidates.
 @functools.lru_cache(maxsize=256)
 def _candidates(
@@ -361,6 +376,7 @@ def _candidates(
             if _is_twist(joint, names, parents)
             else [-2 * bool(re.search(x, word)) for x in _WORDS[kind]]
         )
+        costs[joint] += _misplacement(joint, names, parents, kind)
     costs[[*ankles], :2] = np.inf
     members = {*branch}
     paths = {x: [y for y in path_down(parents, branch[0], x) if y in members] for x in branch}

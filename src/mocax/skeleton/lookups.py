@@ -94,6 +94,8 @@ def leg_ankles(rig: Skeleton) -> list[int]:
 def supporting_joints(rig: Skeleton) -> list[int]:
     """List the joints that may rest on the floor: all but the root, props and IK controls."""
     own = {joint for joint, part in enumerate(parts_of(rig)) if joint and part != "other"}
+    # A leaf beyond a tip may point anywhere.
+    own -= {x for x in own if rig.joint_names[x].lower().endswith("end_end")}
     return sorted(own | set(foot_joints(rig)))
 
 

@@ -19,6 +19,7 @@ from mocax.skeleton.tree import (
     children_of,
     depth_first,
     find_controls,
+    find_leaves,
     path_sums,
     subtree_sizes,
 )
@@ -111,6 +112,12 @@ class Body:
                 chain.append(max(children, key=lambda child: self.reach[child]))
             self._chains[vertex] = chain
         return list(self._chains[vertex])
+
+    def trimmed(self, chain: Sequence[int], needed: int) -> tuple[int, ...]:
+        """`chain` without the leaves that an exporter added, beyond its first `needed` vertices."""
+        leaves = find_leaves(self.names, self.joint_parents)
+        real = next((i for i, x in enumerate(chain) if x in leaves), len(chain))
+        return tuple(chain[: max(real, needed)])
 
     @cached_property
     def _chains(self) -> dict[int, list[int]]:

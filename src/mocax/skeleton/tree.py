@@ -157,6 +157,12 @@ def name_without_side(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=64)
+def find_leaves(names: tuple[str, ...], parents: tuple[int, ...]) -> frozenset[int]:
+    """Find the joints that Blender adds to every tip at each export, in any direction."""
+    return frozenset(x for x in range(1, len(names)) if names[x] == f"{names[parents[x]]}_end")
+
+
+@functools.lru_cache(maxsize=64)
 def find_controls(names: tuple[str, ...], parents: tuple[int, ...]) -> frozenset[int]:
     """Find the IK controls, such as Unreal's "ik_foot_l", and their descendants."""
     bare, controls, sizes = bare_names(names), set[int](), subtree_sizes(parents)

@@ -19,8 +19,6 @@ from mocax.data.reading.clips import (
     ParsedFile,
     at_rate,
     body_entry,
-    clearance,
-    on_the_floor,
     parse,
     without_calibration_pose,
 )
@@ -41,6 +39,7 @@ from mocax.io.recording import rescaled, turn_between, with_root_turned
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
+from mocax.retargeting.floor import clearance, on_the_floor
 from mocax.retargeting.retargeter import Retargeter
 from mocax.rigging.mirror import with_world_up
 from mocax.skeleton.axes import horizontal_axes, parse_axis
