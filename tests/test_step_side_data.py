@@ -11,9 +11,7 @@ import mocax
 
 CAPACITY = 32
 MIXERS = {"mixup", "swap_parts", "swap_span"}
-# These change the motion within its own time and place, which is no concern of a track.
-RESHAPE_THE_PATH = {"smooth", "dropout"}
-TURN_JOINTS = RESHAPE_THE_PATH | {"white_noise", "smooth_noise", "mixup", "turn_joints"}
+TURN_JOINTS = {"white_noise", "smooth_noise", "mixup", "turn_joints"}
 
 
 def with_tracks(clip):
@@ -25,6 +23,7 @@ def with_tracks(clip):
         clip.with_track("points", np.stack([clip.root_pos, clip.root_pos + reach], 1), "point")
         .with_track("reach", reach, "vector")
         .with_track("clock", np.arange(4 * len(frames), dtype=np.float32) / 4, "signal", rate=120)
+        .with_track("phase", frames / 7, "phase")
         .with_track("frame", np.int32(frames), "label")
         .with_track("confidence", np.ones((len(frames), rig.num_joints), np.float32))
     )
@@ -69,8 +68,7 @@ def test_tracks_follow_the_motion_by_their_kind(case):
     assert_same_leaves(whole, mocax.pad(out, num_frames=whole.frame_count))
     seen, (root, tip) = out.track("confidence")[:, 0] > 0, np.moveaxis(out.track("points"), 1, 0)
     assert_close(tip - root, out.track("reach"), 1e-5)
-    if case.name not in RESHAPE_THE_PATH:
-        assert_close(root[seen], out.root_pos[seen], 1e-5)
+    assert_close(root[seen], out.root_pos[seen], 1e-5)
     if clip.joint_rot is not None and case.name not in TURN_JOINTS:
         assert_close(
             matrices(out.track("root")[:, None], "quat")[seen, 0], matrices_of(out)[seen, 0], 1e-5
@@ -83,6 +81,9 @@ def test_tracks_follow_the_motion_by_their_kind(case):
         assert (out.track(kind) == partner[clip.track(kind)[0]]).all()
     if case.name not in MIXERS:
         assert_close(out.track("frame"), out.source_frame, 0.5 + 1e-5)
+        turns = np.exp(2j * np.pi * (out.track("phase") - out.source_frame / 7))
+        # Like the body, a blurred phase lags at the clip's ends.
+        assert np.abs(turns - 1)[slice(4, -4) if case.name == "smooth" else ...].max() < 1e-4
         rows = np.arange(len(out.track("clock"))) * out.fps / 120
         inside = rows <= out.length - 1
         expected = np.interp(rows, np.arange(out.length), out.source_frame)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar, Unpack
 
 import jax
@@ -27,9 +27,10 @@ from mocax.base.checks import (
     check_natural,
     check_scalar,
 )
-from mocax.kinematics.positions import with_derived_positions_if_possible
+from mocax.kinematics.positions import with_derived_positions_if_possible, zero_unless
 from mocax.motion.batching import rounded_up
 from mocax.motion.scene import Motion, clips_of
+from mocax.motion.tracks import Track, moves_with_body, within_cycle
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.ops import time
 from mocax.ops.missing import known_rows
@@ -204,7 +205,8 @@ def dropout_arrays(
 ) -> WorkingClip:
     """Drop frames at random, and fill the gaps by interpolation.
 
-    The first and the last real frame always stay. The timing does not change, and neither do the
+    The first and the last real frame always stay. Tracks of points, vectors, velocities and
+    rotations are filled in like the body. The timing does not change, and neither do the other
     tracks, so the same joints are missing as before.
 
     Args:
@@ -232,6 +234,8 @@ def dropout_arrays(
 # --- Steps that warp, reverse or smooth a clip's time.
 
 T = TypeVar("T")
+# Planes, and flags for those of their entries that are known.
+Known = tuple[Planes, Array]
 
 MAX_WAVES, MAX_RADIUS = 64, 1024
 
@@ -437,8 +441,8 @@ def smooth_time(
 ) -> WorkingClip:
     """Blur the motion over time with a Gaussian kernel.
 
-    Missing joints and NaN are left out of the averages, so gaps do not grow. Tracks are not
-    blurred.
+    Missing joints and NaN are left out of the averages, so gaps do not grow. Tracks of points,
+    vectors, velocities, rotations and phases are blurred like the body, and the others are not.
 
     Args:
         clip: A clip or a scene.
@@ -464,11 +468,61 @@ def smooth_time(
 
 @functools.partial(jax.jit, static_argnames="radius")
 def _blurred(clip: WorkingClip, sigma: Array, radius: int) -> WorkingClip:
-    offsets = np.arange(-radius, radius + 1, dtype=np.int32)
-    # A narrower kernel changes nothing either, and zero would give NaN.
-    weights = jnp.exp(-0.5 * jnp.square(offsets.astype(clip.dtype) / jnp.maximum(sigma, 0.1)))
     streams = clip.materialized().streams
     known = {name: (x, known_rows(clip, name)) for name, x in streams.items()}
+    for name, steps in _mean_steps(known, {"joint_rot"}, sigma, radius).items():
+        blurred = planes.add(streams[name], steps)
+        streams = streams | {name: tuple(hold_last_frame(x, clip.length, 1) for x in blurred)}
+    if clip.joint_rot is not None:
+        streams["joint_rot"] = in_one_kernel(planes.normalize(streams["joint_rot"]))
+    return clip.replace(**streams, tracks=clip.tracks | _blurred_tracks(clip, sigma, radius))
+
+
+def _blurred_tracks(clip: WorkingClip, sigma: Array, radius: int) -> dict[str, Track]:
+    tracks = {k: x for k, x in clip.tracks.items() if moves_with_body(k, x) or x.is_cyclic}
+    if not tracks:
+        return {}
+    # The body's average leaves out a frame of NaN, so that of what it holds must too.
+    has_body = jnp.concatenate([known_rows(clip, x) for x in clip.streams]).any(axis=0)
+    known = {name: _track_planes(name, clip, has_body) for name in tracks}
+    rotations = {name for name, track in tracks.items() if track.kind == "rotation"}
+    steps = _mean_steps(known, rotations, sigma, radius)
+    return {name: _stepped(x, known[name], steps[name], clip.length) for name, x in tracks.items()}
+
+
+def _track_planes(name: str, clip: WorkingClip, has_body: Array) -> Known:
+    """A track as planes. A phase's second plane counts whole cycles, to span any number of them."""
+    track, frames = clip.tracks[name], clip.frame_count
+    known = time.usable_entries(name, clip).reshape(frames, -1).T & has_body[None]
+    rows = planes.split(track.values.astype(clip.dtype).reshape(frames, len(known), -1))
+    rows = zero_unless(known, rows)
+    if not track.is_cyclic:
+        return (planes.normalize_or_first_axis(rows) if track.kind == "rotation" else rows), known
+    held = (planes.take_in_rows(rows[0], planes.nearest_frames(known)[0]),)
+    (steps,) = planes.subtract(held, planes.previous_frame(held))
+    return (*rows, -jnp.cumsum(jnp.round(steps), axis=1)), known
+
+
+def _stepped(track: Track, own: Known, steps: Planes, length: Array) -> Track:
+    """The track, with its `_track_planes` moved by `steps` where they are known."""
+    rows, known = own
+    if track.is_cyclic:
+        rows = (within_cycle(rows[0] + planes.total(steps), track.values.dtype),)
+    else:
+        rows = planes.add(rows, steps)
+        rows = planes.normalize(rows) if track.kind == "rotation" else rows
+    new = planes.join(rows).astype(track.values.dtype)
+    new = jnp.where(known.T[..., None], new, track.values.reshape(new.shape))
+    return track.map(lambda old: hold_last_frame(new.reshape(old.shape), length))
+
+
+def _mean_steps(
+    known: dict[str, Known], rotations: Collection[str], sigma: Array, radius: int
+) -> dict[str, Planes]:
+    """The step from each known value to the Gaussian mean of those around it."""
+    offsets = np.arange(-radius, radius + 1, dtype=np.int32)
+    # A narrower kernel changes nothing either, and zero would give NaN.
+    weights = jnp.exp(-0.5 * jnp.square(offsets.astype(sigma.dtype) / jnp.maximum(sigma, 0.1)))
     # The padding repeats the last real frame, so the ends can be held alike.
     held = materialize(
         jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (radius, radius)), "edge"), known)
@@ -476,17 +530,15 @@ def _blurred(clip: WorkingClip, sigma: Array, radius: int) -> WorkingClip:
 
     def pulls(start: Array, weight: Array) -> Any:
         near = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, start, clip.frame_count, 1), held
+            lambda x: jax.lax.dynamic_slice_in_dim(x, start, x.shape[1] - 2 * radius, 1), held
         )
-        return jax.tree.map(lambda x: weight * x, {k: _pull(k, *known[k], *near[k]) for k in known})
+        terms = {k: _pull(k in rotations, *known[k], *near[k]) for k in known}
+        return jax.tree.map(lambda x: weight * x, terms)
 
-    for name, (steps, weight) in _sum_of(pulls, offsets + radius, weights).items():
-        mean_step = planes.scale(steps, 1 / jnp.where(weight > 0, weight, 1))
-        blurred = planes.add(streams[name], mean_step)
-        streams = streams | {name: tuple(hold_last_frame(x, clip.length, 1) for x in blurred)}
-    if clip.joint_rot is not None:
-        streams["joint_rot"] = in_one_kernel(planes.normalize(streams["joint_rot"]))
-    return clip.replace(**streams)
+    return {
+        name: planes.scale(steps, 1 / jnp.where(weight > 0, weight, 1))
+        for name, (steps, weight) in _sum_of(pulls, offsets + radius, weights).items()
+    }
 
 
 def _sum_of(terms: Callable[..., T], *columns: Array) -> T:
@@ -506,13 +558,13 @@ def _sum_of(terms: Callable[..., T], *columns: Array) -> T:
 
 
 def _pull(
-    name: str, values: Planes, known: Array, others: Planes, others_known: Array
+    is_rotation: bool, values: Planes, known: Array, others: Planes, others_known: Array
 ) -> tuple[Planes, Array]:
     """The step from each frame to one near it, and 1 if both are known, or else zeros.
 
     Steps keep their precision far from the origin, where the values themselves would not.
     """
-    if name == "joint_rot":
+    if is_rotation:
         others = quaternion.negate_where(planes.dot(values, others) < 0, others)
     counts = known & others_known
     steps = tuple(jnp.where(counts, x, 0) for x in planes.subtract(others, values))

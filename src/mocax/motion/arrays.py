@@ -176,8 +176,8 @@ class MotionArrays(FrozenPytree):
             values: An array with a row for each frame, or for each real frame. On a batch it has
                 the batch's leading axis too.
             kind: What the values are: "point", "vector", "rotation", "joint", "foot",
-                "joint_velocity", "camera", "signal" or "label". The name "confidence" needs no
-                kind.
+                "joint_velocity", "camera", "phase", "foot_phase", "signal" or "label". Phases are
+                in cycles. The name "confidence" needs no kind.
             rate: A signal's rows per second. By default it has a row for each frame.
 
         Returns:

@@ -21,11 +21,13 @@ class Kind(NamedTuple):
         width: The size of the last axis, if the values are in space.
         rows: "joint" or "foot", if the second axis has an entry for each, which a mirror swaps.
         is_in_world: It has the coordinates of `root_pos`, and so a width of 2 on a 2D clip.
+        is_cyclic: It counts cycles, so that 1 is the same as 0.
     """
 
     width: int | None = None
     rows: str | None = None
     is_in_world: bool = False
+    is_cyclic: bool = False
 
     @property
     def has_free_axes(self) -> bool:
@@ -43,6 +45,8 @@ KINDS = {
     "foot": Kind(rows="foot"),
     "joint_velocity": Kind(width=3, rows="joint", is_in_world=True),
     CAMERA: Kind(width=3, rows="joint"),
+    "phase": Kind(is_cyclic=True),
+    "foot_phase": Kind(rows="foot", is_cyclic=True),
     "signal": Kind(),
     "label": Kind(),
 }
@@ -94,6 +98,14 @@ class Track(FrozenPytree):
     def is_spatial(self) -> bool:
         return KINDS[self.kind].width is not None
 
+    @property
+    def has_world_axes(self) -> bool:
+        return KINDS[self.kind].is_in_world or self.kind == "rotation"
+
+    @property
+    def is_cyclic(self) -> bool:
+        return KINDS[self.kind].is_cyclic
+
     def rows_per_frame(self, fps: float | None) -> float:
         if self.rate is None:
             return 1.0
@@ -134,11 +146,35 @@ def make_track(name: str, values: Any, kind: str | None, rate: float | None) -> 
     if rate is not None:
         rate = float(check_scalar("rate", rate, POSITIVE)[0])
     array = as_array(values)
-    if KINDS[kind].width or name == CONFIDENCE or jnp.issubdtype(array.dtype, jnp.floating):
+    if KINDS[kind].is_cyclic:
+        array = as_float_array(array, name)
+        array = within_cycle(array, array.dtype)
+    elif KINDS[kind].width or name == CONFIDENCE or jnp.issubdtype(array.dtype, jnp.floating):
         array = as_float_array(array, name)
     elif array.dtype.kind not in "iub":
         raise ValueError(f"the track {name!r} must hold numbers, got dtype {array.dtype}")
     return Track(array.astype(bool) if name in (VISIBLE, PRESENT) else array, kind, rate)
+
+
+def within_cycle(cycles: Array, dtype: np.dtype) -> Array:
+    """The same phases as `dtype`, from 0 up to but not including 1."""
+    xp = namespace(cycles)
+    rest = (cycles - xp.floor(cycles)).astype(dtype)
+    # A value just short of a whole cycle may round up to it.
+    return xp.where(rest >= 1, rest - 1, rest).astype(dtype)
+
+
+def blend_phases(start: Array, end: Array, fraction: Array) -> Array:
+    """The phases that lie a `fraction` of the short way round from `start` to `end`."""
+    xp, wide = namespace(start, end, fraction), compute_dtype(start)
+    step = end.astype(wide) - start.astype(wide)
+    moved = start.astype(wide) + (step - xp.round(step)) * fraction.astype(wide)
+    return within_cycle(moved, start.dtype)
+
+
+def moves_with_body(name: str, track: Track) -> bool:
+    """Whether it lies in the body's world, so that whatever reshapes the motion must reshape it."""
+    return track.has_world_axes and name not in RECOMPUTABLE_TRACKS
 
 
 class Timing(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from mocax.base.arrays import Array, Flag, compute_dtype
 from mocax.base.backend import in_one_kernel
 from mocax.motion import resolve
-from mocax.motion.tracks import KINDS, RESERVED_KINDS, Track
+from mocax.motion.tracks import KINDS, RESERVED_KINDS, Track, blend_phases
 from mocax.motion.working import WorkingClip, with_reserved_tracks
 from mocax.ops.space import as_shift, centering_axis, ground_shift, recentered_after, root_start
 from mocax.ops.time import slerp_rows
@@ -114,6 +114,8 @@ def _blend_tracks(name: str, a: Track, b: Track, share: Array) -> Track:
         return a.map(lambda values: jnp.where(share == 0, values, both))
     if a.kind == "rotation":
         return a.map(lambda values: slerp_rows(values, b.values, jnp.full(len(values), share)))
+    if a.is_cyclic:
+        return a.map(lambda values: blend_phases(values, b.values, share))
     if a.kind == "label" or not a.is_float:
         return a.map(lambda values: jnp.where(share > 0.5, b.values, values))
     return a.map(lambda values: _lerp(share, values, b.values))

@@ -20,7 +20,9 @@ from mocax.motion.tracks import (
     Timing,
     Track,
     blend_ends,
+    blend_phases,
     blend_rows,
+    moves_with_body,
     nearest_rows,
     playback_speeds,
     retimed_signal,
@@ -135,7 +137,7 @@ def interpolate(
     end = both.map_planes(lambda x: x[..., len(before) :])
     start, end = (x.replace(joint_rot=in_one_kernel(x.joint_rot)) for x in (start, end))
     if clip.known is not None:
-        shares = planes.transposed(_shares(clip.tracks[CONFIDENCE], time_map))
+        shares = planes.transposed(_shares(clip.tracks[CONFIDENCE].values, time_map))
         start, end = _without_gaps(start, end, shares)
     streams = {
         k: in_one_kernel(x) for k, x in jax.tree.map(lerp, start.streams, end.streams).items()
@@ -163,12 +165,14 @@ def stretch(
 
 
 def refilled(clip: WorkingClip, time_map: TimeMap) -> WorkingClip:
-    """Blend each frame of the motion from others. Each stays at its own time, as do the tracks.
+    """Blend each frame of the motion from others, and with it the tracks that move with the body.
 
-    A joint that is missing in either of those keeps its own value.
+    Each frame stays at its own time. What is missing in either of those others keeps its own value.
     """
     out = interpolate(clip.replace(tracks={}), time_map, clip.length, keeps_start=True)
-    out = out.replace(source_frame=clip.source_frame, tracks=clip.tracks)
+    moving = [name for name, track in clip.tracks.items() if moves_with_body(name, track)]
+    tracks = clip.tracks | {name: _refilled_track(name, clip, time_map) for name in moving}
+    out = out.replace(source_frame=clip.source_frame, tracks=tracks)
     if clip.known is None:
         return out
     xp = namespace(clip, time_map)
@@ -181,6 +185,40 @@ def refilled(clip: WorkingClip, time_map: TimeMap) -> WorkingClip:
     )
 
 
+def _refilled_track(name: str, clip: WorkingClip, time_map: TimeMap) -> Track:
+    track, xp = clip.tracks[name], namespace(clip, time_map)
+    usable = usable_entries(name, clip)[..., None]
+    # Not even a value that is then discarded may be NaN, since it would reach the gradient.
+    values = xp.where(usable, track.values, 0)
+    start, end = (xp.take(values, x, axis=0, mode="clip") for x in time_map[:2])
+    first, second = (xp.take(usable, x, axis=0, mode="clip") for x in time_map[:2])
+    is_refilled = first & second & _with_axes_of(usable, time_map.before != time_map.after)
+    is_refilled = is_refilled & ~xp.isnan(track.values).any(axis=-1, keepdims=True)
+    blended = _between(track, start, end, time_map).astype(values.dtype)
+    return track.map(lambda own: xp.where(is_refilled, blended, own))
+
+
+def usable_entries(name: str, clip: WorkingClip) -> Array:
+    """Which of a track's vectors or phases a blend may read. It has no axis for components."""
+    track, xp = clip.tracks[name], namespace(clip)
+    is_nan = xp.isnan(track.values)
+    is_number = ~(is_nan.any(axis=-1) if track.is_spatial else is_nan)
+    marks = _marks(name, clip)
+    return is_number if marks is None else is_number & _with_axes_of(is_number, marks)
+
+
+def _marks(name: str, clip: WorkingClip) -> Array | None:
+    """(F,) or (F, J), False where a track's rows may be junk, or have no body to go with."""
+    track = clip.tracks[name]
+    scores, present = (clip.tracks.get(x) for x in (CONFIDENCE, PRESENT))
+    if KINDS[track.kind].rows == "joint":
+        return None if scores is None else scores.values > 0
+    if scores is None or not moves_with_body(name, track):
+        return None if present is None else present.values
+    is_shown = namespace(scores).any(scores.values > 0, axis=1)
+    return is_shown if present is None else is_shown & present.values
+
+
 def slerp_rows(a: Array, b: Array, fraction: Array) -> Array:
     """Between (F, ..., 4) quaternions, by one `fraction` for each frame."""
     wide = compute_dtype(a, b)
@@ -189,10 +227,10 @@ def slerp_rows(a: Array, b: Array, fraction: Array) -> Array:
     return planes.join(quaternion.slerp(start, end, fraction.astype(wide)[None])).reshape(a.shape)
 
 
-def _shares(marks: Track, time_map: TimeMap) -> Array:
+def _shares(marks: Array, time_map: TimeMap) -> Array:
     """Each new row's `fraction`, which is rounded where the `marks` are zero in just one end."""
     xp = namespace(marks, time_map)
-    levels = marks.values.astype(time_map.fraction.dtype)
+    levels = marks.astype(time_map.fraction.dtype)
     first, second = (xp.take(levels, x, axis=0, mode="clip") > 0 for x in time_map[:2])
     fraction = _with_axes_of(first, time_map.fraction)
     return materialize(
@@ -228,18 +266,23 @@ def _follow(name: str, clip: WorkingClip, time_map: TimeMap, new: Timing) -> Tra
     if track.kind == "label" or not track.is_float:
         return track.map(lambda values: nearest_rows(values, *time_map))
     start, end = (xp.take(track.values, x, axis=0, mode="clip") for x in time_map[:2])
-    # What describes a missing joint or an absent person may be junk too.
-    marks = clip.tracks.get(CONFIDENCE if KINDS[track.kind].rows == "joint" else PRESENT)
-    if marks is not None:
+    if (marks := _marks(name, clip)) is not None:
         start, end = _ends_in_use(_shares(marks, time_map), start, end)
-    if track.kind == "rotation":
-        return track.map(lambda _: slerp_rows(start, end, time_map.fraction))
-    values = blend_ends(start, end, time_map.fraction, time_map.before == time_map.after)
+    values = _between(track, start, end, time_map)
     if track.kind == "joint_velocity":
         rates = (new.fps or 1) / (old.fps or 1)
         speeds = playback_speeds(time_map.times, new.length, 1 / rates) * rates
         values = values * speeds.astype(values.dtype)[:, None, None]
     return track.map(lambda _: values)
+
+
+def _between(track: Track, start: Array, end: Array, time_map: TimeMap) -> Array:
+    """The values between a float track's rows `start` and `end`, as its kind blends them."""
+    if track.kind == "rotation":
+        return slerp_rows(start, end, time_map.fraction)
+    if track.is_cyclic:
+        return blend_phases(start, end, _with_axes_of(start, time_map.fraction))
+    return blend_ends(start, end, time_map.fraction, time_map.before == time_map.after)
 
 
 # --- Windows and other picks of whole frames. None of them is ever a padding frame.
