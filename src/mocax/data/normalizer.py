@@ -40,13 +40,15 @@ from mocax.data.sampling import clip_key
 from mocax.data.serving import Samples
 from mocax.data.table import CROPS, table_of_samples
 from mocax.data.transforms import DeviceSteps
-from mocax.features.layouts import AXES, FeatureDescriptor, entry_mask, person_layout
+from mocax.features.layouts import AXES, FeatureDescriptor, entry_mask, person_layout, track_name
 from mocax.features.spec import FeatureSpec
+from mocax.features.track_frames import BODY_FRAMES
 from mocax.io.files import atomic_write
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import bucket_size, named_clips, require_comparable_rotations, unstack
 from mocax.motion.resolve import require_one
 from mocax.motion.scene import Motion, Scene, is_batch
+from mocax.motion.validation import CENTERINGS
 from mocax.pipeline.pipeline import AugmentationPipeline
 
 Clips = MotionDataset | Motion | Iterable[Motion] | Mapping[str, Motion]
@@ -69,6 +71,7 @@ class Normalizer(FrozenPytree):
             people of a scene share the statistics.
         std: The standard deviations, of the same shape. They must be positive.
         layout: The layout of the tensors, as in `FeatureSpec`.
+        track_frame: The `FeatureSpec.track_frame` of the tensors, which `fit` records for `check`.
 
     Raises:
         ValueError: If the shapes do not fit the layout, or a value is not finite.
@@ -82,9 +85,12 @@ class Normalizer(FrozenPytree):
     mean: Array
     std: Array
     layout: str = dataclasses.field(default="flat", metadata=STATIC)
+    track_frame: str | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         check_choice("layout", self.layout, AXES)
+        if self.track_frame is not None:
+            check_choice("track_frame", self.track_frame, (*CENTERINGS, *BODY_FRAMES))
         mean, std = as_float_array(self.mean, "mean"), as_float_array(self.std, "std")
         if mean.shape != std.shape or mean.ndim != len(AXES[person_layout(self.layout)]) - 1:
             raise ValueError(
@@ -171,8 +177,11 @@ class Normalizer(FrozenPytree):
         inputs = _ModelInputs(steps, np.uint32(seed), pipeline, spec.replace(mask="entries"), key)
         first = list(itertools.islice(groups, 1))
         tensors = (inputs.tensors(group, draws) for group in itertools.chain(first, groups))
-        blocks = inputs.blocks(first[0]) if first else None
-        return cls._gathered(tensors, spec.layout, blocks, floor, max_z, skip_nan, robust)
+        motion = inputs.shapes(first[0]) if first else None
+        blocks = None if motion is None else _blocks(spec, motion)
+        frame = None if motion is None else spec.track_frame(motion)
+        fitted = cls._gathered(tensors, spec.layout, blocks, floor, max_z, skip_nan, robust)
+        return dataclasses.replace(fitted, track_frame=frame)
 
     @classmethod
     def from_batches(
@@ -243,6 +252,40 @@ class Normalizer(FrozenPytree):
         values, mean, std, dtype = self._operands(tensor)
         return self._masked(values * std + mean, mask).astype(dtype)
 
+    def check(self, spec: FeatureSpec, clip: Motion) -> None:
+        """Raise unless these statistics suit the tensors that `spec` packs.
+
+        A tensor does not show which frame its tracks are in, so `normalize` cannot tell. Statistics
+        with no `track_frame` are taken to be of tracks that have the world's axes and the spec's
+        centring, as in every file that records none.
+
+        Args:
+            spec: The features to be normalised.
+            clip: Any clip, scene or batch with the rig and the tracks that will be packed.
+
+        Raises:
+            ValueError: If the shapes differ, or the tracks' frames do.
+
+        Example:
+            >>> spec = mocax.FeatureSpec(["root_pos"])
+            >>> mocax.Normalizer.fit(clip, spec).check(spec, clip)
+        """
+        shape = _blocks(spec, clip).shape
+        if (self.layout, self.mean.shape) != (spec.layout, shape):
+            raise ValueError(
+                f"these statistics are for {self.layout!r} frames of shape {self.mean.shape}, "
+                f"and the spec packs {spec.layout!r} frames of shape {shape}"
+            )
+        if (wanted := spec.track_frame(clip)) is None:
+            return
+        alone = spec.replace(streams=[name for name in spec.streams if track_name(name)])
+        if (own := self.track_frame or alone.track_frame(clip)) != wanted:
+            raise ValueError(
+                f"these statistics are of tracks in the {own!r} frame, and the spec packs them in "
+                f"the {wanted!r} frame. Fit them again, or keep them by packing "
+                f"{list(alone.streams)} with a spec of their own"
+            )
+
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the statistics to an `.npz` file, completely or not at all.
 
@@ -254,8 +297,11 @@ class Normalizer(FrozenPytree):
             FileExistsError: If the file exists, and `overwrite` is False.
         """
         mean, std = (np.asarray(x).astype(compute_dtype(x)) for x in (self.mean, self.std))
+        fields: dict[str, Any] = {"layout": self.layout, "mean": mean, "std": std}
+        if self.track_frame is not None:
+            fields["track_frame"] = self.track_frame
         with atomic_write(Path(path), overwrite=overwrite) as file:
-            np.savez(file, format_version=FORMAT_VERSION, layout=self.layout, mean=mean, std=std)
+            np.savez(file, format_version=FORMAT_VERSION, **fields)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -273,7 +319,8 @@ class Normalizer(FrozenPytree):
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
                 if (version := int(stored["format_version"])) == FORMAT_VERSION:
-                    return cls(stored["mean"], stored["std"], str(stored["layout"]))
+                    frame = str(stored["track_frame"]) if "track_frame" in stored else None
+                    return cls(stored["mean"], stored["std"], str(stored["layout"]), frame)
         except (KeyError, ValueError, zipfile.BadZipFile) as error:
             raise ValueError(f"{path} is not a whole file from Normalizer.save: {error}") from None
         raise ValueError(f"{path} has format version {version}, which needs a newer mocax")
@@ -363,20 +410,23 @@ class _ModelInputs(NamedTuple):
         real = jax.tree.map(lambda x: x[: len(group.names)], jax.device_get(drawn))
         return Tensors(group.names, real, group.weights)
 
-    def blocks(self, group: _Group) -> np.ndarray:
-        """For each number of a frame, the stream that it belongs to, from 1; and 0 for filler."""
-        # A custom step may change the representation, and so the width of a frame.
-        motion, _ = jax.eval_shape(_ModelInputs.motion, self, group.batch(0), 0, group.draw_ids)
-        where = self.spec.describe(motion)
-        if isinstance(where, FeatureDescriptor):
-            widths = [stop - start for start, stop in where.ranges.values()]
-            return np.repeat(np.arange(len(widths)) + 1, widths)
-        labels = np.zeros((where.num_vertices, where.num_channels), int)
-        for label, channels in enumerate(where.channel_ranges.values(), 1):
-            labels[where.first_vertex :, slice(*channels)] = label
-        for label, channels in enumerate(where.root_ranges.values(), len(where.channel_ranges) + 1):
-            labels[0, slice(*channels)] = label
-        return labels if self.spec.layout == "tvc" else labels.T
+    def shapes(self, group: _Group) -> Motion:
+        """The motion that is packed, without its values. A custom step may change its form."""
+        return jax.eval_shape(_ModelInputs.motion, self, group.batch(0), 0, group.draw_ids)[0]
+
+
+def _blocks(spec: FeatureSpec, motion: Motion) -> np.ndarray:
+    """For each number of a frame, the stream that it belongs to, from 1; and 0 for filler."""
+    where = spec.describe(motion)
+    if isinstance(where, FeatureDescriptor):
+        widths = [stop - start for start, stop in where.ranges.values()]
+        return np.repeat(np.arange(len(widths)) + 1, widths)
+    labels = np.zeros((where.num_vertices, where.num_channels), int)
+    for label, channels in enumerate(where.channel_ranges.values(), 1):
+        labels[where.first_vertex :, slice(*channels)] = label
+    for label, channels in enumerate(where.root_ranges.values(), len(where.channel_ranges) + 1):
+        labels[0, slice(*channels)] = label
+    return labels if spec.layout == "tvc" else labels.T
 
 
 @jax.jit

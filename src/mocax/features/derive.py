@@ -11,6 +11,7 @@ from mocax.base.checks import POSITIVE, check_scalar
 from mocax.features import humanml3d
 from mocax.features.humanml3d import Block
 from mocax.features.layouts import HUMANML3D, VOCABULARY, track_name
+from mocax.features.track_frames import BODY_FRAMES, BodyFrame
 from mocax.kinematics import contacts
 from mocax.kinematics.origin import Heading, find_heading
 from mocax.kinematics.positions import (
@@ -35,6 +36,7 @@ from mocax.motion.working import (
     zero_padding,
 )
 from mocax.ops.missing import known_joints
+from mocax.ops.space import on_ground
 from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes, wrap
 from mocax.rotations.quaternion import Turn
@@ -176,10 +178,11 @@ class Derivation:
     A value that needs a missing joint is not known. Padding frames hold anything.
 
     Args:
-        centering: The frame of the positions, their differences and the point tracks.
+        centering: The frame of the positions and their differences.
         contact_limits: The greatest speed and height of a planted foot.
         work: The same clip in working form, if a pipeline has that already.
         anchor: A path to measure those positions from, such as another person's.
+        track_frame: The frame of the spatial tracks. By default it is that of the positions.
     """
 
     def __init__(
@@ -189,9 +192,11 @@ class Derivation:
         contact_limits: tuple[Scalar, Scalar] = (contacts.MAX_SPEED, contacts.MAX_HEIGHT),
         work: WorkingClip | None = None,
         anchor: Vectors | None = None,
+        track_frame: str | None = None,
     ) -> None:
         self._clip, self._centering, self._contact_limits = clip, centering, contact_limits
         self._given, self._anchor = work or enter(clip, None), anchor
+        self._track_frame = track_frame
         self._found: dict[str, tuple[Positions, Array]] = {}
         self.gaps = Gaps(self._given, clip.joint_rot)
 
@@ -247,14 +252,24 @@ class Derivation:
         return Vectors(values, namespace(known).broadcast_to(known, vectors.known.shape))
 
     def _track(self, name: str) -> Derived:
+        track, stored = self._given.tracks[name], self._stored_track(name)
+        if self._track_frame in BODY_FRAMES and track.has_world_axes:
+            return Derived(*self._body_frame.view(track.kind, *stored))
+        if track.kind == "point" and self._track_frame != "world":
+            return self._like_positions(stored, f"track:{name}")
+        if track.is_cyclic:
+            is_number = ~namespace(track).isnan(track.values)
+            return Derived(track.values, stored.known_entries & is_number)
+        return stored
+
+    def _stored_track(self, name: str) -> Derived:
         track, gaps = self._given.tracks[name], self.gaps
         rows = None if name in RESERVED_KINDS else KINDS[track.kind].rows
-        if track.kind == "point":
-            return self._point_track(name)
-        if track.kind == CAMERA:
-            # A lifting target is wanted most where the keypoint is hidden.
-            is_number = ~namespace(track).isnan(track.values).any(axis=-1)
-            return Derived(track.values, is_number & gaps.present[:, None])
+        # A lifting target is wanted most where the keypoint is hidden.
+        if track.kind in ("point", CAMERA):
+            values = track.values.astype(self._given.dtype)
+            is_number = ~namespace(values).isnan(values).any(axis=-1)
+            return Derived(values, is_number & Derived(is_number, gaps.present).known_entries)
         if rows is None:
             return Derived(track.values, gaps.present)
         if rows == "joint":
@@ -262,23 +277,30 @@ class Derivation:
         feet = np.array(foot_joints(resolve.rig(self._clip.skeleton, "a 'foot' track")), int)
         return Derived(track.values, gaps.known_joints[feet].T)
 
-    def _point_track(self, name: str) -> Derived:
-        values, work = self._given.tracks[name].values, self.gaps.marked(self._given)
-        points = planes.split(values.astype(work.dtype).reshape(len(values), -1, work.dims))
-        known = ~namespace(points).isnan(planes.total(points)) & self.gaps.present[None]
-        world = Positions(points, "world")
-        centered = self._centered(world, known, self._centering or "world", work, f"track:{name}")
+    def _like_positions(self, track: Derived, caller: str) -> Derived:
+        work, shape = self.gaps.marked(self._given), track.values.shape
+        world = Positions(planes.split(track.values.reshape(shape[0], -1, work.dims)), "world")
+        known = track.known.reshape(shape[0], -1).T
+        centered = self._centered(world, known, self._centering or "world", work, caller)
         points, known = self._anchored(centered)
-        shape = values.shape
         return Derived(planes.join(points).reshape(shape), known.T.reshape(shape[:-1]))
 
+    @cached_property
+    def _body_frame(self) -> BodyFrame:
+        if self._track_frame == "humanml3d":
+            return self._humanml3d[1]
+        up = resolve.upright_rig(self._clip.skeleton, "the heading")[1]
+        ground, unit = on_ground(self.work.root_pos, up), np.ones((1, 1), self.work.dtype)
+        has_root, has_heading = self.gaps.known_root, self._heading.is_known
+        return BodyFrame(ground, self._unturn.quat, unit, has_root, has_heading)
+
     def _humanml3d_stream(self, name: str) -> Derived:
-        (values, known), shape = self._humanml3d[name], HUMANML3D[name].shape or ()
+        (values, known), shape = self._humanml3d[0][name], HUMANML3D[name].shape or ()
         joined = _joined(values, known)
         return Derived(joined.reshape(len(joined), *shape), known.T if len(known) > 1 else known[0])
 
     @cached_property
-    def _humanml3d(self) -> dict[str, Block]:
+    def _humanml3d(self) -> tuple[dict[str, Block], BodyFrame]:
         up = resolve.upright_rig(self._clip.skeleton, "humanml3d")[1]
         return humanml3d.clip_blocks(*self._points("joint", "world", "humanml3d"), self.work, up)
 

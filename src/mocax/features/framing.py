@@ -3,15 +3,17 @@
 The streams are attached to the clip as tracks, so they are cut and interpolated like any other.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from mocax.base.arrays import Array, Flag, namespace
+from mocax.base.arrays import Array, Flag, compute_dtype, namespace
 from mocax.features.derive import Derived, Vectors
 from mocax.features.layouts import track_name, track_of
+from mocax.features.track_frames import BODY_FRAMES, without_flips
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene, per_person
@@ -95,14 +97,28 @@ def interpolated(
     return streams, path
 
 
-def with_signals_by_frame(streams: Streams, clip: MotionArrays) -> Streams:
-    """The streams, with each signal that has its own rate regrouped into a row for each frame."""
-    streams = dict(streams)
-    for name, (values, known) in streams.items():
-        if (track := track_of(name, clip)) and track.rate is not None:
-            signal = Track(values, track.kind, track.rate)
-            streams[name] = Derived(_by_frame(signal, len(known), clip.fps), known)
-    return streams
+def with_tracks_encoded(streams: Streams, clip: MotionArrays, frame: str) -> Streams:
+    """The streams, with each track in the form that a model reads, which cannot be retimed."""
+
+    def encoded(track: Track, stream: Derived) -> Array:
+        if track.rate is not None:
+            signal = Track(stream.values, track.kind, track.rate)
+            return _by_frame(signal, len(stream.known), clip.fps)
+        if track.is_cyclic:
+            return _on_circle(stream.filled(0))
+        is_turned = track.kind == "rotation" and frame in BODY_FRAMES
+        return without_flips(*stream) if is_turned else stream.values
+
+    return {
+        name: x._replace(values=encoded(track, x)) if (track := track_of(name, clip)) else x
+        for name, x in streams.items()
+    }
+
+
+def _on_circle(cycles: Array) -> Array:
+    """(..., 2) the cosine and the sine, which do not jump where a cycle ends."""
+    sine, cosine = planes.sincos(math.tau * cycles.astype(compute_dtype(cycles)))
+    return namespace(cycles).stack([cosine, sine], axis=-1)
 
 
 def _by_frame(signal: Track, frames: int, fps: float | None) -> Array:
@@ -164,10 +180,8 @@ def shared_origin(motion: Motion, framed: Framed) -> Start:
     return Start(first_known(origins.place, can_lead, 0)[0], can_lead.any())
 
 
-def point_streams(names: Iterable[str], clip: MotionArrays) -> list[str]:
-    """The positions and the point tracks among `names`."""
-    kinds = {name: track.kind for name in names if (track := track_of(name, clip))}
-    return [x for x in names if x in ("joint_pos", "node_pos") or kinds.get(x) == "point"]
+def point_tracks(names: Iterable[str], clip: MotionArrays) -> set[str]:
+    return {x for x in names if (track := track_of(x, clip)) and track.kind == "point"}
 
 
 def moved(streams: Streams, names: Iterable[str], shift: Array) -> Streams:

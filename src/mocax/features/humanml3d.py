@@ -15,6 +15,8 @@ from mocax.base.arrays import (
 )
 from mocax.base.backend import materialize
 from mocax.base.checks import report
+from mocax.features.track_frames import BodyFrame
+from mocax.kinematics.origin import Heading
 from mocax.kinematics.positions import (
     accumulate,
     between,
@@ -34,11 +36,12 @@ from mocax.motion.working import (
     nan_unless,
     zero_padding,
 )
+from mocax.ops.space import on_ground
 from mocax.retargeting.fit import fit_rotations
 from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes, angle_of, wrap
 from mocax.rotations.quaternion import Turn, shortest_arc
-from mocax.skeleton.axes import Axis, left_and_forward
+from mocax.skeleton.axes import Axis, left_and_forward, standard_axes
 from mocax.skeleton.lookups import HUMAN_LEGS, UNITS
 from mocax.skeleton.ready import smpl_skeleton
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
@@ -198,14 +201,16 @@ def _on_real_frames(fn: Callable[..., Array], array: Array, length: Array, *more
 
 
 def _encode(joints: Array, length: Array) -> Array:
-    xp, blocks = namespace(joints), _blocks_of(planes.split(joints), np.ones((JOINTS, 1), bool))
+    xp, blocks = namespace(joints), _blocks_of(planes.split(joints), np.ones((JOINTS, 1), bool))[0]
     columns = [planes.join(x.values).reshape(len(joints), -1) for x in blocks.values()]
     rows = xp.concatenate(columns, axis=1)[:-1]
     return zero_padding(rows, xp.arange(len(rows), dtype=np.int32) < length - 1)
 
 
-def _blocks_of(points: Planes, known: Array, directions: Planes | None = None) -> dict[str, Block]:
-    """The format's blocks by stream, from (22, F) `points` that are zero where not `known`.
+def _blocks_of(
+    points: Planes, known: Array, directions: Planes | None = None
+) -> tuple[dict[str, Block], Heading]:
+    """The format's blocks and their heading, from (22, F) `points` that are zero if not `known`.
 
     A row holds the step to the next frame, so that of the last frame is not real. `directions` is
     the clip's `_heading_track`, as (3, F) planes, if it has one.
@@ -230,7 +235,7 @@ def _blocks_of(points: Planes, known: Array, directions: Planes | None = None) -
     squared = planes.dot(feet, feet)
     is_planted = (squared < _PLANTED_SQUARED_STEP).astype(squared.dtype)
     has_bone = xp.concatenate([has_heading, known[1:] & known[np.array(PARENTS[1:])]])
-    return {
+    blocks = {
         "humanml3d_turn": Block((wrap(turned - _following(turned)) / 2,), has_turn),
         "humanml3d_root_vel": Block((root_x, root_z), has_step[:1] & has_turn),
         "humanml3d_height": Block((points[_Y][:1],), known[:1]),
@@ -243,6 +248,7 @@ def _blocks_of(points: Planes, known: Array, directions: Planes | None = None) -
             (xp.where(xp.isnan(squared), squared, is_planted),), has_step[np.array(_FEET)]
         ),
     }
+    return blocks, Heading(heading, has_heading)
 
 
 def _heading_track(heading: Array, turned: Array | None = None, start: Any = 0) -> Track:
@@ -492,10 +498,12 @@ def check_clip(clip: MotionArrays) -> None:
         check_lengths(own * _metres_per_unit(own[:, None])[0], _CALLER)
 
 
-def clip_blocks(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dict[str, Block]:
-    """The format's blocks, given a clip's `world` positions, of which (J, F) are `known`.
+def clip_blocks(
+    world: Planes, known: Array, clip: WorkingClip, up: Axis
+) -> tuple[dict[str, Block], BodyFrame]:
+    """The format's blocks and their frame, from `world` positions of which (J, F) are `known`.
 
-    They are NaN if the body has no human size in any usual unit.
+    The blocks are NaN if the body has no human size in any usual unit.
     """
     xp, known = namespace(world), known[:JOINTS]
     points = zero_unless(known, tuple(x[:JOINTS] for x in world))
@@ -514,8 +522,14 @@ def clip_blocks(world: Planes, known: Array, clip: WorkingClip, up: Axis) -> dic
         report(is_human, f"{_CALLER} needs a human body, with SMPL's order of joints")
     elif not is_human:
         check_lengths(np.asarray(lengths[:, 0] * metres[0]), _CALLER)
-    blocks = _blocks_of(materialize(planes.scale(points, metres)), known, directions)
-    return {name: x._replace(values=nan_unless(x.values, is_human)) for name, x in blocks.items()}
+    points = materialize(planes.scale(points, metres))
+    blocks, heading = _blocks_of(points, known, directions)
+    blocks = {name: x._replace(values=nan_unless(x.values, is_human)) for name, x in blocks.items()}
+    ground = on_ground(zero_unless(known[:1], tuple(x[:1] for x in world)), up)
+    upright = encoding.SIXD.decode(tuple(standard_axes(up).T[:2].reshape(6, 1, 1)))
+    unturn = Turn.by(-heading.angle, _Y).quat
+    turn = quaternion.multiply(unturn, tuple(x.astype(clip.dtype) for x in upright))
+    return blocks, BodyFrame(ground, turn, metres, known[:1], heading.is_known)
 
 
 def _metres_per_unit(lengths: Array) -> Array:

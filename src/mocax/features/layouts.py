@@ -142,6 +142,8 @@ def _of_track(stream: str, clip: MotionArrays | None) -> StreamLayout:
     shape = track.values.shape[clip.root_pos.ndim - 1 + bool(rows) :]
     if track.rate is not None:
         shape = (track.row_count(1, clip.fps), *shape)
+    if track.is_cyclic:
+        shape = (*shape, 2)
     return StreamLayout(rows or "root", math.prod(shape), stream, shape)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,14 +12,14 @@ import numpy as np
 from mocax.base.arrays import Array, compute_dtype, jit_unless_numpy, namespace
 from mocax.base.backend import batch_jit, materialize
 from mocax.base.checks import POSITIVE, check_choice, check_count, check_key, check_scalar
-from mocax.features import framing, humanml3d, layouts
+from mocax.features import framing, humanml3d, layouts, track_frames
 from mocax.features.derive import Derivation, Derived, Vectors, is_carried
 from mocax.features.framing import (
     Framed,
     Streams,
     leading_path,
     moved,
-    point_streams,
+    point_tracks,
     shared_origin,
 )
 from mocax.features.layouts import (
@@ -32,15 +33,17 @@ from mocax.features.layouts import (
     row_counts,
     stream_table,
     track_name,
+    track_of,
     unpack_like,
 )
+from mocax.features.track_frames import BODY_FRAMES, frame_beside
 from mocax.kinematics import contacts
 from mocax.kinematics.positions import posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import checked_batch, map_clips
 from mocax.motion.scene import M, Motion, Scene, clips_of, per_person
-from mocax.motion.tracks import CONFIDENCE
+from mocax.motion.tracks import CONFIDENCE, within_cycle
 from mocax.motion.validation import CENTERINGS
 from mocax.motion.working import (
     WorkingClip,
@@ -53,6 +56,7 @@ from mocax.motion.working import (
 )
 from mocax.ops.space import Start, ground_shift, root_start
 from mocax.ops.time import Picks, take_frames
+from mocax.rotations.planes import angle_of
 
 # The modes that keep a row next to the one that its steps lead to.
 _CONSECUTIVE = ("pad", "crop", "random_crop")
@@ -72,7 +76,8 @@ class FeatureSpec:
         streams: The names of the streams to pack, in order, such as "root_pos", "joint_rot",
             "joint_pos", "joint_vel", "joint_bone" or "foot_contact". "track:ball" is the clip's
             track "ball", and "humanml3d" is that format's 263 numbers. Joint streams and node
-            streams cannot be combined.
+            streams cannot be combined. A spatial track is packed in the frame of the streams
+            beside it, which `track_frame` tells.
         layout: "flat" for (T, D), "ctv" for (C, T, V), "tvc" for (T, V, C) or "ctvm" for
             (C, T, V, M). In the first three, a scene adds a leading axis of M people. In the last
             three, the root's streams share an extra vertex 0.
@@ -82,8 +87,8 @@ class FeatureSpec:
             "interpolate" stretches the whole clip. "segments" takes a random frame from each of T
             equal segments, and "segments_test" takes the middle frame of each.
         center_root: Subtract the root's first known position in the tensor from `root_pos`, the
-            positions and the point tracks. Positions with "skeleton" centring are left as they
-            are. As in pybvh-ml, those with "first" centring are shifted too.
+            positions and the point tracks in their frame. Positions with "skeleton" centring are
+            left as they are. As in pybvh-ml, those with "first" centring are shifted too.
         position_centering: The frame of the positions and their differences: "world", "skeleton"
             or "first". By default it is the clip's own, or "world" if the clip has no positions.
         contact_speed: The highest speed of a planted foot, in leg lengths a second.
@@ -244,7 +249,8 @@ class FeatureSpec:
             clip: Any clip, scene or batch with the rig and the tracks that were packed.
 
         Returns:
-            A dict from each stream's name to its array, shaped as `derive` gives it.
+            A dict from each stream's name to its array, as `derive` gives it. Tracks stay in the
+            frame of the other streams, and `unpack_tracks` takes them back to the world.
 
         Raises:
             ValueError: If the tensor's shape does not fit the streams.
@@ -255,6 +261,63 @@ class FeatureSpec:
             (90, 21, 3)
         """
         return unpack_like(tensor, clips_of(clip), self.streams, self.layout)
+
+    def unpack_tracks(
+        self, tensor: Any, clip: Motion, *, key: jax.Array | None = None
+    ) -> dict[str, Array]:
+        """Take the tracks of a tensor back to the clip's world, and its phases back to cycles.
+
+        Args:
+            tensor: One clip's or scene's tensor, as this spec packed it or as a model gave it.
+                Map a batch with `jax.vmap`.
+            clip: The motion that the tensor's tracks belong to. Of its own tracks, only the kinds
+                and the shapes matter.
+            key: The key that the tensor was packed with, if `temporal` is random.
+
+        Returns:
+            A dict from each packed track's name to its values in the frames of `frames(clip)`.
+            Padding is zero. A value is NaN if it needs a place or a heading that is missing.
+
+        Raises:
+            ValueError: If the tensor's shape is not the one that this clip gives.
+
+        Example:
+            >>> holding = clip.with_track("ball", np.ones((90, 3)), kind="point")
+            >>> spec = mocax.FeatureSpec(["facing_pos", "track:ball"])
+            >>> np.allclose(spec.unpack_tracks(spec(holding)[0], holding)["ball"], 1, atol=1e-5)
+            True
+        """
+        self._check(clip)
+        streams = self.unpack(tensor, clip)
+        if self.layout == "ctvm" and not isinstance(clip, Scene):
+            streams = {name: x[0] if len(x) == 1 else x for name, x in streams.items()}
+        return _unpacked_tracks(self, streams, clip, self._checked_key(key))
+
+    def track_frame(self, clip: Motion) -> str | None:
+        """Tell in which frame the tensor holds its points, vectors, velocities and rotations.
+
+        It is the frame of the streams beside them. Where those differ, the joints' positions
+        decide before the joints' other streams, and those before the root's. Among equals, the
+        world's axes come first, then the "facing_" streams, and then HumanML3D's.
+
+        Args:
+            clip: Any clip, scene or batch with the centring and the tracks that will be packed.
+
+        Returns:
+            "facing" or "humanml3d" for a frame that turns with the body. Otherwise the points'
+            centring, or "world" if there are no points. None if no such track is packed.
+
+        Example:
+            >>> holding = clip.with_track("ball", np.ones((90, 3)), kind="point")
+            >>> mocax.FeatureSpec(["root_pos", "facing_pos", "track:ball"]).track_frame(holding)
+            'facing'
+        """
+        clips = clips_of(clip)
+        tracks = [track_of(name, clips) for name in stream_table(self.streams, clips)]
+        if not any(track and track.has_world_axes for track in tracks):
+            return None
+        frame = self._frame(clips)
+        return frame if frame in BODY_FRAMES or point_tracks(self.streams, clips) else "world"
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy of the spec with some fields changed.
@@ -289,6 +352,9 @@ class FeatureSpec:
         return self.position_centering or (
             clip.position_centering if clip.has_positions else "world"
         )
+
+    def _frame(self, clip: MotionArrays) -> str:
+        return frame_beside(self.streams, self._centering(clip))
 
     def _check(self, motion: Motion) -> None:
         resolve.require_one(motion, "packing")
@@ -355,7 +421,8 @@ def _framed(
     work: WorkingClip,
 ) -> Framed:
     """Derive one person's streams, and bring them to the tensor's length."""
-    derive = Derivation(clip, centering, (spec.contact_speed, spec.contact_height), work, anchor)
+    limits, frame = (spec.contact_speed, spec.contact_height), spec._frame(clip)
+    derive = Derivation(clip, centering, limits, work, anchor, frame)
     streams = {name: derive(name) for name in spec.streams}
     whole = path = framing.path_of(derive.gaps.marked(work))
     count = spec.num_frames or clip.frame_count
@@ -366,7 +433,10 @@ def _framed(
     length = path.length
     if _drops_last_frame(spec.streams):
         length = namespace(length).minimum(length, work.length - 1)
-    streams, table = framing.with_signals_by_frame(streams, clip), stream_table(spec.streams, clip)
+    streams, table = (
+        framing.with_tracks_encoded(streams, clip, frame),
+        stream_table(spec.streams, clip),
+    )
     is_blended = spec.temporal == "interpolate"
     streams = {x: y.zeroed() if is_blended or track_name(x) else y for x, y in streams.items()}
     if CONFIDENCE in table and table[CONFIDENCE].space == "node":
@@ -381,7 +451,12 @@ def _centered(
 ) -> Streams:
     """Measure the root, the positions and the point tracks from the tensor's `origin`."""
     centering, streams = spec._centering(clip), framed.streams
-    points = point_streams(spec.streams, clip)
+    frame, tracks = spec._frame(clip), point_tracks(spec.streams, clip)
+    points, with_root = streams.keys() & {"joint_pos", "node_pos"}, streams.keys() & {"root_pos"}
+    if frame == "world":
+        with_root |= tracks
+    elif frame == centering:
+        points |= tracks
     keeps_start = spec.temporal == "pad" or (
         spec.temporal == "interpolate" and CONFIDENCE not in clip.tracks
     )
@@ -392,7 +467,7 @@ def _centered(
         streams = moved(streams, points, ground_shift(old, new, up))
     if not spec.center_root:
         return streams
-    streams = moved(streams, streams.keys() & {"root_pos"}, -origin.place)
+    streams = moved(streams, with_root, -origin.place)
     return streams if centering == "skeleton" else moved(streams, points, -origin.place)
 
 
@@ -425,6 +500,44 @@ def _tensor(
         return xp.moveaxis(people, 0, -1).copy() if isinstance(motion, Scene) else people[..., None]
 
     return tensor(as_flags=False), mask if spec.mask == "frames" else tensor(as_flags=True)
+
+
+@jit_unless_numpy()
+def _unpacked_tracks(
+    spec: FeatureSpec, streams: dict[str, Array], motion: Motion, key: jax.Array | None
+) -> dict[str, Array]:
+    clips, people = clips_of(motion), int(isinstance(motion, Scene))
+    packed, probes, mask = _packed_with_probes(spec, motion, key)
+    xp, tracks = namespace(streams, packed), {}
+    for stream, values in streams.items():
+        if values.shape != packed[stream].values.shape:
+            raise ValueError(
+                f"this clip's {stream!r} has shape {packed[stream].values.shape}, and the tensor's "
+                f"has {values.shape}; pass the clip that was packed, and map a batch with jax.vmap"
+            )
+        if name := track_name(stream):
+            track = clips.tracks[name]
+            if track.has_world_axes:
+                values = track_frames.in_world(track.kind, values, probes)
+            elif track.is_cyclic:
+                cosine, sine = xp.moveaxis(values.astype(compute_dtype(values)), -1, 0)
+                values = within_cycle(angle_of(cosine, sine) / math.tau, values.dtype)
+            is_real = mask.reshape((1,) * people + (-1,) + (1,) * (values.ndim - people - 1))
+            tracks[name] = xp.where(is_real, values, 0).astype(streams[stream].dtype)
+    return tracks
+
+
+def _packed_with_probes(
+    spec: FeatureSpec, motion: Motion, key: jax.Array | None
+) -> tuple[Streams, dict[str, Array], Array]:
+    """`_finished_streams`, with what became of the probes in between. Those are NaN in a gap."""
+    clips = clips_of(motion)
+    probes = track_frames.probes(clips, spec._frame(clips))
+    clips = clips._unchecked_replace(tracks={**clips.tracks, **probes})
+    probed = motion.with_people(clips) if isinstance(motion, Scene) else clips
+    wider = spec.replace(streams=[*spec.streams, *(f"track:{name}" for name in probes)])
+    streams, mask = _finished_streams(wider, probed, key)
+    return streams, {name: streams[f"track:{name}"].filled(np.nan) for name in probes}, mask
 
 
 @batch_jit("chunk_size")
