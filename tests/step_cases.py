@@ -64,6 +64,8 @@ class Case:
             clip = clip.replace(
                 root_pos=walk.root_pos, joint_rot=walk.joint_rot, skeleton=walk.skeleton
             )
+        if self.fn is mocax.displace_track:
+            clip = clip.with_track("box", clip.root_pos + np.float32([0.2, 0.3, 0.2]), kind="point")
         clip = with_sliding_joints(clip)
         return clip.replace(**dict.fromkeys(clip.present_streams - mocax.stream_support(self.fn)))
 
@@ -192,6 +194,10 @@ CASES = [
     Case("swap_parts", mocax.swap_body_parts),
     _each("swap_span", mocax.swap_time_span, 0.0, fraction=0.3),
     _each("plant_feet", mocax.plant_feet, None, blend_seconds=0.15),
+    Case("keep_contacts", mocax.keep_contacts),
+    _each(
+        "displace", mocax.displace_track, 0.0, {"name": "box"}, distance=0.2, angle=0.3, amount=0.1
+    ),
     Case("canonicalize", mocax.canonicalize),
     Case("restore", mocax.restore_origin, static={"origin": (np.float32([1, 0, -2]), 2.5)}),
     Case("retime", mocax.steps.retime, static={"times": np.linspace(7.5, 1, 14), "length": 12}),

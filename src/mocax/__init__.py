@@ -21,8 +21,9 @@ from mocax.augment.noise import (
     add_node_position_noise,
     add_root_position_noise,
 )
+from mocax.augment.objects import displace_track
 from mocax.augment.occlusion import mask_between, mask_body_parts, mask_frames, mask_joints
-from mocax.augment.planting import plant_feet
+from mocax.augment.planting import keep_contacts, plant_feet
 from mocax.augment.space import (
     canonicalize,
     restore_origin,
@@ -193,6 +194,7 @@ __all__ = [
     "debug_checks",
     "describe_features",
     "describe_graph_features",
+    "displace_track",
     "dropout_arrays",
     "find_mismatched_end_site_pairs",
     "find_origin",
@@ -217,6 +219,7 @@ __all__ = [
     "handles_streams",
     "infer_rig",
     "jerk",
+    "keep_contacts",
     "keypoints",
     "kinect_skeleton",
     "load",

@@ -1,4 +1,4 @@
-"""Generated clips of a person walking and waving, for demos and tests."""
+"""Generated clips of a person walking, waving, clapping and lifting, for demos and tests."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,14 @@ import numpy as np
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.extract import Extraction
+from mocax.kinematics.positions import forward_kinematics
+from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.rigging.infer import infer_rig, skeleton_of_nodes
 from mocax.rotations import convert_rotations, quat_apply
 from mocax.skeleton.skeleton import Skeleton
 
-__all__ = ["clips", "walk", "wave"]
+__all__ = ["clap", "clips", "lift", "walk", "wave"]
 
 # Degrees about z, x and y for each frame, by joint name.
 _Angles = dict[str, tuple[np.ndarray | float, np.ndarray | float, np.ndarray | float]]
@@ -77,6 +79,67 @@ def wave(
     return _generate(_waving, num_frames, height, tempo, fps, Extraction(**options))
 
 
+def clap(
+    num_frames: int = 90,
+    *,
+    height: float = 1.75,
+    tempo: float = 0.9,
+    fps: float = 30,
+    **options: Any,
+) -> MotionArrays:
+    """Generate a clip of a person who stands and claps, on the rig of `walk`.
+
+    Args:
+        num_frames: The length of the clip.
+        height: The person's height in metres.
+        tempo: Claps per second. The hands are together in the first frame.
+        fps: Frames per second.
+        **options: The options that choose the streams, as for `walk`.
+
+    Returns:
+        The clip, in NumPy arrays.
+
+    Example:
+        >>> mocax.samples.clap(60).joint_rot.shape
+        (60, 21, 4)
+    """
+    return _generate(_clapping, num_frames, height, tempo, fps, Extraction(**options))
+
+
+def lift(
+    num_frames: int = 90,
+    *,
+    height: float = 1.75,
+    tempo: float = 0.9,
+    fps: float = 30,
+    **options: Any,
+) -> MotionArrays:
+    """Generate a clip of a person who picks up a box from a low stool, on the rig of `walk`.
+
+    Args:
+        num_frames: The length of the clip.
+        height: The person's height in metres.
+        tempo: The pace of the motion. The hands reach the box after `1 / tempo` seconds.
+        fps: Frames per second.
+        **options: The options that choose the streams, as for `walk`.
+
+    Returns:
+        The clip, in NumPy arrays, with the middle of the box as the "point" track "box".
+
+    Example:
+        >>> mocax.samples.lift().track("box").shape
+        (90, 3)
+    """
+    clip = _generate(_lifting, num_frames, height, tempo, fps, Extraction(**options))
+    held = np.maximum(np.arange(num_frames) * tempo / fps, 1)
+    holder = _posed(*_lifting(held), height, fps)
+    hands = [
+        x.joints[2] for x in resolve.rig(holder.skeleton, "lift").limbs or () if x.kind == "arm"
+    ]
+    box = forward_kinematics(holder)[:, hands].mean(axis=1)
+    return clip.with_track("box", box.astype(clip.root_pos.dtype), kind="point")
+
+
 def clips(count: int = 16, *, seed: int = 0, **options: Any) -> list[MotionArrays]:
     """Generate walks and waves in turn, by actors of different heights and tempos.
 
@@ -115,15 +178,19 @@ def _generate(
     for name, value in {"height": height, "tempo": tempo, "fps": fps}.items():
         check_scalar(name, value, POSITIVE)
     hips, pose = action(np.arange(check_count("num_frames", num_frames)) * tempo / fps)
+    return extraction.apply(_posed(hips, pose, height, fps))
+
+
+def _posed(hips: np.ndarray, pose: _Angles, height: float, fps: float) -> MotionArrays:
     skeleton = _skeleton(height)
-    angles = np.zeros((num_frames, skeleton.num_joints, 3))
+    angles = np.zeros((len(hips), skeleton.num_joints, 3))
     for name, degrees in pose.items():
         for axis, track in enumerate(degrees):
             angles[:, skeleton.joint_names.index(name), axis] = np.radians(track)
     clip = MotionArrays(
         root_pos=hips * height, joint_rot=angles, skeleton=skeleton, representation="euler", fps=fps
     )
-    return extraction.apply(infer_rig(clip, up_axis="+y"))
+    return infer_rig(clip, up_axis="+y")
 
 
 # --- A plain humanoid for generated clips: metres, Y up, facing +Z, at rest in a T-pose.
@@ -256,6 +323,34 @@ def _waving(cycles: np.ndarray) -> tuple[np.ndarray, _Angles]:
     }
     for side, sign in _SIDES.items():
         pose |= _leg(side, hips, np.array([sign * 1.3 * _HIP_WIDTH, 0, 0.06]), still)
+    return hips, pose
+
+
+def _clapping(cycles: np.ndarray) -> tuple[np.ndarray, _Angles]:
+    apart = np.sin(np.pi * cycles) ** 2
+    return _standing(0 * cycles, _bent_arms(62, 58 - 52 * apart, 72))
+
+
+def _lifting(cycles: np.ndarray) -> tuple[np.ndarray, _Angles]:
+    """The hands close on the box at the end of the first cycle, and it is up after the second."""
+    low = _ease(cycles, 0.1, 0.9) - _ease(cycles, 1.1, 2.1)
+    near, up = _ease(cycles, 0.5, 1), _ease(cycles, 1.1, 2.3)
+    arms = _bent_arms(70 + 17 * near, 0 * up, 15 + 10 * near + 45 * up, 68 * low + 22 * up)
+    return _standing(low, arms | {"Spine": (0, 35 * low, 0), "Chest": (0, 15 * low, 0)})
+
+
+def _bent_arms(lowered: Any, inward: Any, elbow: Any, forward: Any = 20) -> _Angles:
+    """Both arms, swung `forward` and rolled so that the forearms turn `inward`."""
+    pose: _Angles = {}
+    for side in _SIDES:
+        pose |= _arm(side, lowered=lowered, twist=-inward, forward=forward, elbow=elbow)
+    return pose
+
+
+def _standing(crouch: np.ndarray, pose: _Angles) -> tuple[np.ndarray, _Angles]:
+    hips = np.stack([0 * crouch, 0.52 - 0.14 * crouch, -0.08 * crouch], axis=-1)
+    for side, sign in _SIDES.items():
+        pose |= _leg(side, hips, np.array([sign * 1.3 * _HIP_WIDTH, 0, 0.06]), 0 * crouch)
     return hips, pose
 
 

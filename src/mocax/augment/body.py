@@ -1,5 +1,6 @@
 """Steps that give a motion another body."""
 
+import functools
 from collections.abc import Sequence
 from typing import Unpack
 
@@ -13,7 +14,10 @@ from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import materialize, unrolled
 from mocax.base.checks import BELOW_ONE
-from mocax.kinematics.contacts import leg_growth
+from mocax.contacts.figure import Body, body_map
+from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
+from mocax.contacts.stride import Stride, on_one_stride
+from mocax.kinematics.contacts import leg_growth, raised
 from mocax.kinematics.positions import (
     bone_vectors,
     find_positions,
@@ -22,9 +26,10 @@ from mocax.kinematics.positions import (
     with_bones_changed,
 )
 from mocax.motion import resolve
+from mocax.motion.tracks import Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import GapFiller
-from mocax.ops.space import move, refuse_lifting_target
+from mocax.ops.space import map_tracks, move, refuse_lifting_target
 from mocax.retargeting.retargeter import Retargeter
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
@@ -35,7 +40,12 @@ from mocax.skeleton.symmetry import find_symmetry
 
 @augmentation(perturbs=True, resizes_bones=True, amount=BELOW_ONE)
 def scale_bones(
-    clip: WorkingClip, *, amount: Scalar = 0.2, key: jax.Array, **rig: Unpack[RigKeywords]
+    clip: WorkingClip,
+    *,
+    amount: Scalar = 0.2,
+    keep_contacts: bool = True,
+    key: jax.Array,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Change the actor's proportions, by scaling each bone by its own random factor.
 
@@ -47,6 +57,8 @@ def scale_bones(
         clip: A clip or a scene with a skeleton. Each person of a scene gets their own factors.
         amount: The factors are drawn uniformly between `1 - amount` and `1 + amount`. It must be at
             least 0 and below 1.
+        keep_contacts: Whether hands and feet go on touching what they did, as `mocax.keep_contacts`
+            describes, and a scene's paths share one scale. Without it no joint turns.
         key: A JAX random key.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
@@ -81,7 +93,30 @@ def scale_bones(
     is_known = None if clip.known is None else known_joint_positions(clip, skeleton, clip.known)
     old = materialize(find_positions(clip, skeleton, "joint_pos").points)
     new = _stretched(old, *by_stream["joint_pos"], is_known)
-    return move(out, _zero_for_nan(_grounding(clip, old, new, skeleton, is_known)), "scale_bones")
+    shift, growth = _grounding(clip, old, new, skeleton, is_known)
+    out = move(out, _zero_for_nan(shift), "scale_bones")
+    return _with_contacts(out, clip, growth) if keep_contacts else out
+
+
+def _with_contacts(out: WorkingClip, clip: WorkingClip, growth: Array) -> WorkingClip:
+    """The rescaled clip `out`, with the contacts of `clip` as far as its rig shows them."""
+    out, stride = on_one_stride(out, clip, growth, None)
+    if body_map(clip) is None:
+        return out
+    points = [name for name, track in clip.tracks.items() if track.kind == "point"]
+    out = out.replace(tracks=out.tracks | {x: _placed(clip, x, stride) for x in points})
+    old, new = Body.of(clip, stride.up), Body.of(out, stride.up)
+    return Repair.of(new, old, things_of(out, clip).values(), stride.placed).done()
+
+
+def _placed(clip: WorkingClip, name: str, stride: Stride) -> Track:
+    """An object keeps its size and rests where it did, and its path and its lift grow."""
+    middle, lift = middle_and_lift(track_points(clip, name), stride.up)
+    shift = raised(
+        planes.subtract(stride.placed(middle), middle), (stride.scale - 1) * lift, stride.up
+    )
+    alone = clip.replace(tracks={name: clip.tracks[name]})
+    return map_tracks(alone, point=functools.partial(planes.add, shift)).tracks[name]
 
 
 def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> Array:
@@ -119,8 +154,8 @@ def _scaled_rig(rig: Skeleton, factors: Array) -> Skeleton:
 
 def _grounding(
     clip: WorkingClip, old: Planes, new: Planes, rig: Skeleton, is_known: Array | None
-) -> Planes:
-    """How far the root must move in each frame. Where a foot is missing, it rises by the mean."""
+) -> tuple[Planes, Array]:
+    """The root's move in each frame, and the legs' growth. With no feet it rises by the mean."""
     up, support = clip.up_axis(), np.array(supporting_joints(rig))
     heights = [up.component(x)[support] for x in (old, new)]
     path, has_feet, has_legs = clip.root_pos, None, None
@@ -135,9 +170,8 @@ def _grounding(
         rise = jnp.where(has_feet, rise, clip.mean(rise, has_feet))
     growth = leg_growth(clip, old, new, rig, has_legs)
     travel = planes.subtract(path, clip.at_start(path))
-    return tuple(
-        up.sign * rise if dim == up.dim else (growth - 1) * x for dim, x in enumerate(travel)
-    )
+    shift = (up.sign * rise if dim == up.dim else (growth - 1) * x for dim, x in enumerate(travel))
+    return tuple(shift), growth
 
 
 # A pipeline that is given a `Retargeter` runs this step.

@@ -50,6 +50,7 @@ class Traits:
         perturbs: It adds noise or changes bones. Each person of a scene gets their own draw
             for it, and `plant_feet` looks past it.
         hides: It hides joints. `plant_feet` looks past it too.
+        displaces: It moves an object, so `keep_contacts` may follow it. That does not look past it.
         mirrors: Whether it swaps left and right. None if only its result can tell, as with a
             user's step, which may call `mirror`.
         resizes_bones: It scales the bones, so it needs the clip's own and not `fk_topology`'s.
@@ -71,6 +72,7 @@ class Traits:
     acts_on: str = "clip"
     perturbs: bool = False
     hides: bool = False
+    displaces: bool = False
     mirrors: bool | None = None
     resizes_bones: bool = False
     sizing: Sizing | None = None

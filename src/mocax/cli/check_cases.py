@@ -12,7 +12,8 @@ import numpy as np
 from mocax import camera, keypoints, recipes, steps
 from mocax.augment import body, length, mixing, noise, occlusion, space, timing
 from mocax.augment.mirror import mirror
-from mocax.augment.planting import plant_feet
+from mocax.augment.objects import displace_track
+from mocax.augment.planting import keep_contacts, plant_feet
 from mocax.augment.traits import stream_support, traits_of
 from mocax.cli.workloads import Job, each_clip, standard
 from mocax.data.dataset import MotionDataset
@@ -41,6 +42,8 @@ STEP_ARGUMENTS: dict[Any, dict[str, Any]] = {
     mirror: {},
     body.scale_bones: {"amount": 0.2},
     plant_feet: {},
+    keep_contacts: {},
+    displace_track: {"name": "ball", "amount": 0.2},
     noise.add_joint_rotation_noise: _SMOOTH,
     noise.add_root_position_noise: _SMOOTH,
     noise.add_joint_position_noise: {"sigma": 0.05},
@@ -86,6 +89,7 @@ STEP_ARGUMENTS: dict[Any, dict[str, Any]] = {
 # These would otherwise have nothing to repair.
 _COMES_AFTER: dict[Any, Any] = {
     plant_feet: body.scale_bones,
+    keep_contacts: noise.add_joint_rotation_noise,
     keypoints.fill_gaps: occlusion.mask_frames,
 }
 
@@ -98,6 +102,9 @@ def step_jobs(windows: Sequence[MotionArrays], frames: int) -> Iterator[Job]:
         chain = [_COMES_AFTER[fn], fn] if fn in _COMES_AFTER else [fn]
         pipeline = AugmentationPipeline([(x, STEP_ARGUMENTS[x]) for x in chain])
         batch = in_image if traits_of(fn).dims == 2 else in_space
+        if fn is displace_track:
+            assert batch.joint_pos is not None
+            batch = batch.with_track("ball", batch.joint_pos[:, :, 8], kind="point")
         unhandled = dict.fromkeys(batch.present_streams - stream_support(fn))
         yield Job(fn.__name__, pipeline.batch, batch.replace(**unhandled))
 

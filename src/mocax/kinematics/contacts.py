@@ -3,14 +3,16 @@
 Lengths are measured in legs and times in seconds, to suit any file.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import columns, in_one_kernel, materialize
+from mocax.base.backend import in_one_kernel, materialize
 from mocax.kinematics.positions import between, find_positions, known_between, known_to_root
 from mocax.motion.working import WorkingClip, bone_joints, hold_last_frame
 from mocax.rotations import encoding, planes, quaternion
@@ -109,7 +111,7 @@ def contact_points(clip: WorkingClip, rig: Skeleton, joints: Planes) -> Planes:
     return planes.take(nodes, rig.bone_nodes, axis=0)
 
 
-def _leg_length(joints: Planes, rig: Skeleton) -> Array:
+def leg_length(joints: Planes, rig: Skeleton) -> Array:
     """(1, F) along the bones from the pelvis to an ankle, as the mean of both sides."""
     return materialize(_each_leg_length(joints, rig).mean(axis=0, keepdims=True))
 
@@ -125,7 +127,7 @@ def _each_leg_length(joints: Planes, rig: Skeleton) -> Array:
 def _known_leg_length(
     clip: WorkingClip, joints: Planes, known: Array, rig: Skeleton
 ) -> tuple[Array, Array]:
-    """`_leg_length`, with the mean of the whole legs in place of one that lacks a joint.
+    """`leg_length`, with the mean of the whole legs in place of one that lacks a joint.
 
     Also whether any leg is ever whole. If none is, the length is 1.
     """
@@ -142,7 +144,7 @@ def leg_growth(
     clip: WorkingClip, old: Planes, new: Planes, rig: Skeleton, where: Array | None
 ) -> Array:
     """(1, 1) how many times as long the legs are in `new`, in the frames `where` they are known."""
-    before, after = (clip.mean(_leg_length(x, rig), where) for x in (old, new))
+    before, after = (clip.mean(leg_length(x, rig), where) for x in (old, new))
     xp = namespace(before, after)
     return xp.where(before == 0, 1, after / xp.where(before == 0, 1, before))
 
@@ -179,11 +181,11 @@ def _foot_height(
     support = np.union1d(supporting_joints(rig), points)
     is_usable = known[support] & ~xp.isnan(heights[support])
     lowest = materialize(xp.where(is_usable, heights[support], np.inf)).min(axis=0, keepdims=True)
-    height = heights[np.array(points)] - rise - _floor(materialize(lowest), fps)
+    height = heights[np.array(points)] - rise - floor_level(materialize(lowest), fps)
     return height, known_between(known, points, toes)
 
 
-def _floor(lowest: Array, fps: float) -> Array:
+def floor_level(lowest: Array, fps: float) -> Array:
     """The level that the body comes down to both before and after a frame.
 
     A floor for the whole clip would be wrong on stairs, on a slope and after one bad frame.
@@ -218,6 +220,7 @@ def _delayed(values: Array, frames: float) -> Array:
 _STIFF_BEND = 0.3
 # The share of a knee's bend, as 1 - cos, that straightening it may use up.
 _SLACK = 0.9
+_EVERY_ROW = np.ones((), bool)
 
 
 def two_bone_turns(
@@ -227,12 +230,25 @@ def two_bone_turns(
 
     A stiff limb ends short of it or beyond it. With a `slack_dim`, it misses along that axis alone.
     """
-    bend = in_one_kernel(_knee_turn(upper, lower, planes.dot(target, target)))
-    bent = planes.add(upper, quaternion.rotate(bend, lower))
+    bend = in_one_kernel(encoding.axis_angle_to_quat(knee_change(upper, lower, target)))
+    return bend, hip_turn(upper, quaternion.rotate(bend, lower), target, slack_dim)
+
+
+def hip_turn(
+    upper: Planes,
+    lower: Planes,
+    target: Planes,
+    slack_dim: int | None,
+    has_slack: Array = _EVERY_ROW,
+) -> Planes:
+    """The hip's part of `two_bone_turns`. `slack_dim` counts in the rows that `has_slack` flags."""
+    bent = planes.add(upper, lower)
     if slack_dim is not None:
-        target = _at_distance(target, planes.dot(bent, bent), slack_dim)
+        target = planes.where(
+            has_slack, _at_distance(target, planes.dot(bent, bent), slack_dim), target
+        )
     directions = in_one_kernel((planes.direction(bent), planes.direction(target)))
-    return bend, shortest_arc(*directions)
+    return shortest_arc(*directions)
 
 
 def stiffness(upper: Planes, lower: Planes) -> Array:
@@ -249,8 +265,9 @@ def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:
     return tuple(x * factor if i == dim else x for i, x in enumerate(point))
 
 
-def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:
-    xp = namespace(upper, lower, squared_reach)
+def knee_change(upper: Planes, lower: Planes, target: Planes) -> Planes:
+    """The rotation vector that makes two bones as long as `target`, or less if they are stiff."""
+    xp, squared_reach = namespace(upper, lower, target), planes.dot(target, target)
     lengths = xp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
     normal, whole = planes.scale(planes.cross(upper, lower), 1 / lengths), planes.add(upper, lower)
     sine, cosine = in_one_kernel((planes.norm(normal), planes.dot(upper, lower) / lengths))
@@ -260,10 +277,53 @@ def _knee_turn(upper: Planes, lower: Planes, squared_reach: Array) -> Planes:
     wanted = xp.minimum(slack + more, 1.999)
     change = angle_of(1 - wanted, xp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
     gain = sine / (sine * sine + _STIFF_BEND**2)
-    return encoding.axis_angle_to_quat(planes.scale(normal, materialize(change * gain)))
+    return planes.scale(normal, materialize(change * gain))
+
+
+def raised(points: Planes, height: Array, up: Axis) -> Planes:
+    return tuple(x + up.sign * height if dim == up.dim else x for dim, x in enumerate(points))
 
 
 # --- Planting a foot: when it is down, how firmly to hold it, and bending the leg to it
+
+
+class WorldPose(NamedTuple):
+    """The vertices' places in the world, the joints' rotations if any, and the known places."""
+
+    points: Planes
+    turns: Planes | None
+    known: Array
+
+
+def foot_targets(
+    own: WorldPose,
+    wanted: WorldPose,
+    feet: Sequence[tuple[int, ...]],
+    on_floor: Callable[[Planes], Planes],
+    weights: Array,
+) -> tuple[Planes, Planes | None]:
+    """Where each ankle is to be, and how each foot is to turn. It is the toe that is put back.
+
+    `on_floor` gives the place on this floor for one in the `wanted` pose.
+    """
+    ankles, toes = ([foot[end] for foot in feet] for end in (0, -1))
+    toe, to_ankle, turn = planes.take(own.points, toes, 0), between(own.points, toes, ankles), None
+    if own.turns and wanted.turns and max(ankles) < len(own.turns[0]):
+        start, end = (planes.take(x, ankles, axis=0) for x in (own.turns, wanted.turns))
+        turn = in_one_kernel(multiply(quaternion.slerp(start, end, weights), conjugate(start)))
+        to_ankle = quaternion.rotate(turn, to_ankle)
+    gap = planes.subtract(on_floor(planes.take(wanted.points, toes, axis=0)), toe)
+    return in_one_kernel(planes.add(planes.add(toe, planes.scale(gap, weights)), to_ankle)), turn
+
+
+def turned_in_world(rotations: Planes, world: Planes, joints: list[int], turns: Planes) -> Planes:
+    """The local `rotations` after each of `joints` has made its turn along the world's axes.
+
+    `world` holds those joints' rotations before any turn, so the lowest joint turns first.
+    """
+    local = in_one_kernel((turns[0], *quaternion.rotate(conjugate(world), turns[1:])))
+    turned = in_one_kernel(multiply(planes.take(rotations, joints, axis=0), local))
+    return planes.with_rows(rotations, joints, turned)
 
 
 class PosedLegs(NamedTuple):
@@ -299,11 +359,10 @@ class PosedLegs(NamedTuple):
         """
         # The foot has turned with the leg, which it must undo.
         rest = multiply(conjugate(multiply(swing, bend)), foot_turns)
-        change = columns(np.tile([1, 0, 0, 0], (len(rotations[0]), 1)), bend[0])
-        for joints, world, turn in zip(self.joints, self.turns, (swing, bend, rest), strict=True):
-            local = multiply(conjugate(world), multiply(turn, world))
-            change = planes.with_rows(change, joints, in_one_kernel(local))
-        return multiply(in_one_kernel(rotations), change)
+        turns, world = (
+            functools.reduce(planes.concatenate, x) for x in ((swing, bend, rest), self.turns)
+        )
+        return turned_in_world(rotations, world, [*itertools.chain(*self.joints)], turns)
 
 
 def feet_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Array:

@@ -335,7 +335,8 @@ def check_order(config: Config) -> None:
                 "and after any step that mixes clips; or else reference="
             )
         own = config._replace(steps=(step,)).functions()
-        has_noise = (has_noise and not mixes(step)) or any(traits_of(fn).perturbs for fn in own)
+        adds_noise = any(x.perturbs or x.displaces for x in map(traits_of, own))
+        has_noise = (has_noise and not mixes(step)) or adds_noise
         has_noise = has_noise and not isinstance(config.choice, Choice)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.kinematics import contacts
-from mocax.kinematics.contacts import stiffness, two_bone_turns
+from mocax.kinematics.contacts import raised, stiffness, two_bone_turns
 from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
@@ -234,10 +234,6 @@ def _reach_toes(
     foot = in_one_kernel(planes.subtract(body.held(), legs.ankles))
     pitch, rest = two_bone_turns(leg, foot, raised(planes.add(ankles, foot), tilts, up), up.dim)
     return bend, in_one_kernel(multiply(rest, swing)), in_one_kernel(multiply(rest, pitch))
-
-
-def raised(points: Planes, height: Array, up: Axis) -> Planes:
-    return _with_heights(points, up.component(points) + height, up)
 
 
 def _with_heights(points: Planes, heights: Array, up: Axis) -> Planes:

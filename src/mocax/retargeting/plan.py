@@ -141,6 +141,7 @@ class TransferPlan(FrozenPytree):
         is_one_body: The rigs have the same proportions, so the pose needs no help to fit a mesh.
         is_one_rig: The rigs have the same joints and joint frames, so translations carry over.
         planted_feet: The source's `feet`, one for each leg, or none if feet are not to be held.
+        keeps_contacts: Whether hands and feet are then put back on what they touch.
     """
 
     source: NeutralRig
@@ -151,3 +152,4 @@ class TransferPlan(FrozenPytree):
     is_one_body: bool = dataclasses.field(metadata=STATIC)
     is_one_rig: bool = dataclasses.field(metadata=STATIC)
     planted_feet: Feet = dataclasses.field(metadata=STATIC)
+    keeps_contacts: bool = dataclasses.field(default=False, metadata=STATIC)

@@ -10,20 +10,20 @@ import numpy as np
 
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
 from mocax.base.checks import check_key
-from mocax.base.pytree import rows_of
+from mocax.base.pytree import rows_of, stack_rows
 from mocax.base.sharding import on_any_mesh
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import check_rotations
 from mocax.motion.scene import Motion, Scene, is_batch, per_person
 from mocax.motion.working import WorkingClip, enter, leave
-from mocax.ops.space import personal_key
+from mocax.ops.space import over_people, personal_key
 from mocax.retargeting.calibration import calibrate
 from mocax.retargeting.fit import fit_rotations
 from mocax.retargeting.keypoint_body import KeypointBody
 from mocax.retargeting.observed import ObservedRig, observe_clips, observe_skeleton
 from mocax.retargeting.plan import TransferPlan
-from mocax.retargeting.transfer import path_scale, transfer
+from mocax.retargeting.transfer import path_scale, transfer, transfer_together
 from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import STANDING_COSINE, body_up, rest_axes
 from mocax.skeleton.axes import nearest_axis
@@ -54,6 +54,8 @@ class Retargeter:
             rigs it is required, and is the whole map.
         plant_feet: Whether to hold a foot still wherever it is planted in the source. This needs
             the clip's `fps`.
+        keep_contacts: Whether hands and feet go on touching what they do in the source, as
+            `mocax.keep_contacts` describes. It applies between humanoids.
 
     Attributes:
         source: The source rig's skeleton.
@@ -79,12 +81,14 @@ class Retargeter:
         *,
         joint_map: JointNames | None = None,
         plant_feet: bool = True,
+        keep_contacts: bool = True,
     ) -> None:
         sources, targets = _samples(source, "source"), _samples(target, "target")
         self._keypoints = _keypoint_body(sources, targets[0])
         ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
         theirs, actors = _observe_rig(targets, "target")
-        self._plan, found = calibrate(ours, theirs, joint_map, plant_feet)
+        plan, found = calibrate(ours, theirs, joint_map, plant_feet)
+        self._plan = dataclasses.replace(plan, keeps_contacts=keep_contacts)
         self.source, self.target = ours.rig, _with_known_up(actors[0], theirs)
         self._matches = sorted((own, joint) for joint, own in found.matches.items())
         self._bones = [
@@ -165,7 +169,7 @@ class Retargeter:
         actors = per_person(actor, scene, np.arange(scene.num_people, dtype=np.uint32))
         scales = per_person(lambda x, to: _path_scale(x, self._plan, to), scene, actors)
         ground_scale = scales[_present_people(scene).argmax()]
-        return per_person(lambda x, to: _retarget(x, self._plan, to, ground_scale), scene, actors)
+        return _retarget_people(scene.people, self._plan, actors, ground_scale)
 
     def _drawn(self, key: jax.Array, like: MotionArrays | WorkingClip) -> Skeleton:
         if (count := len(self._bones[0])) == 1:
@@ -186,7 +190,12 @@ class Retargeter:
 
 
 def retarget(
-    clip: M, to: Rig, *, joint_map: JointNames | None = None, plant_feet: bool = True
+    clip: M,
+    to: Rig,
+    *,
+    joint_map: JointNames | None = None,
+    plant_feet: bool = True,
+    keep_contacts: bool = True,
 ) -> M:
     """Put a clip or a scene on another rig.
 
@@ -202,6 +211,8 @@ def retarget(
             rigs it is required, and is the whole map.
         plant_feet: Whether to hold a foot still wherever it is planted in `clip`. This needs the
             clip's `fps`.
+        keep_contacts: Whether hands and feet go on touching what they do in `clip`, as
+            `mocax.keep_contacts` describes. It applies between humanoids.
 
     Returns:
         The motion in the target's unit and up axis, with the clip's representation, streams,
@@ -220,7 +231,9 @@ def retarget(
     resolve.require_one(clip, "retarget")
     resolve.require_dims(clip, 3, "retarget")
     source = resolve.rig(clip.skeleton, "retarget") if is_traced(clip) else clip
-    return Retargeter(source, to, joint_map=joint_map, plant_feet=plant_feet)(clip)
+    return Retargeter(
+        source, to, joint_map=joint_map, plant_feet=plant_feet, keep_contacts=keep_contacts
+    )(clip)
 
 
 @jit_unless_numpy()
@@ -228,6 +241,16 @@ def _retarget(
     clip: MotionArrays, plan: TransferPlan, target: Skeleton, ground_scale: Array | None = None
 ) -> MotionArrays:
     return leave(transfer(enter(clip, resolve.encoding(clip)), plan, target, ground_scale))
+
+
+@jit_unless_numpy()
+def _retarget_people(
+    people: MotionArrays, plan: TransferPlan, targets: Skeleton, ground_scale: Array
+) -> MotionArrays:
+    if namespace(people, targets, ground_scale) is jnp:
+        return over_people(lambda x, to: _retarget(x, plan, to, ground_scale), people, targets)
+    clips = [enter(x, resolve.encoding(x)) for x in rows_of(people)]
+    return stack_rows([*map(leave, transfer_together(clips, plan, rows_of(targets), ground_scale))])
 
 
 @jit_unless_numpy()

@@ -7,6 +7,9 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel
+from mocax.contacts.figure import Body, body_map
+from mocax.contacts.repair import Repair, things_of
+from mocax.kinematics.contacts import raised
 from mocax.kinematics.positions import (
     accumulate,
     bone_planes,
@@ -35,7 +38,7 @@ from mocax.skeleton.tree import ancestors
 def transfer(
     clip: WorkingClip, plan: TransferPlan, target: Skeleton, ground_scale: Array | None = None
 ) -> WorkingClip:
-    """Return the clip on the `target` rig.
+    """Return the clip on the `target` rig. Within `over_people`, it keeps touching the others.
 
     Args:
         clip: A clip of the plan's source rig, with bones and with its rotations decoded.
@@ -44,10 +47,44 @@ def transfer(
         ground_scale: The scale of the path along the floor. It is `path_scale` by default. In a
             scene it is the first person's, so that distances between people keep their proportions.
     """
+    if ground_scale is None:
+        ground_scale = of_lead(path_scale(clip, plan, target), clip.has_root.any())
+    out = _transferred(clip, plan, target, ground_scale)
+    return repair.done() if (repair := _repair(out, clip, plan, ground_scale)) else out
+
+
+def transfer_together(
+    people: Sequence[WorkingClip],
+    plan: TransferPlan,
+    targets: Sequence[Skeleton],
+    ground_scale: Array,
+) -> list[WorkingClip]:
+    """`transfer` for the people of a NumPy scene, which `over_people` would compile."""
+    outs = [_transferred(x, plan, to, ground_scale) for x, to in zip(people, targets, strict=True)]
+    repairs = [_repair(out, x, plan, ground_scale) for out, x in zip(outs, people, strict=True)]
+    return Repair.together([x for x in repairs if x]) if repairs[0] else outs
+
+
+def _repair(out: WorkingClip, clip: WorkingClip, plan: TransferPlan, scale: Array) -> Repair | None:
+    """What restores the contacts of `clip` on `out`, unless either is no humanoid."""
+    if not (plan.keeps_contacts and body_map(clip) and body_map(out)):
+        return None
+    up = out.up_axis()
+    axes = (standard_axes(up).T @ standard_axes(clip.up_axis()))[None]
+    old = Body.of(clip, up, lambda points: planes.scale(planes.transform_rows(axes, points), scale))
+    is_grounded = bool(
+        plan.planted_feet and plan.target.sole_joints and not plan.source.sole_joints
+    )
+    things = things_of(out, out).values()
+    return Repair.of(Body.of(out, up), old, things, None, moves_to_zero=is_grounded)
+
+
+def _transferred(
+    clip: WorkingClip, plan: TransferPlan, target: Skeleton, ground_scale: Array
+) -> WorkingClip:
     source = resolve.rig(clip.skeleton, "retarget")
     ours, theirs = _measures(clip, plan, target)
     scale = theirs.size / ours.size
-    ground_scale = of_lead(scale, clip.has_root.any()) if ground_scale is None else ground_scale
     translations = _translations(clip, source, target, scale) if plan.is_one_rig else None
 
     before = accumulate(source.parents, clip.joint_rot or (), multiply)
@@ -103,7 +140,7 @@ def _scaled_path(
     hips = planes.add(source.path, _mean(source.points, source.neutral.anchors))
     path = tuple(x * (scale if dim == up.dim else ground_scale) for dim, x in enumerate(hips))
     rise = theirs.ankle_heights - scale * ours.ankle_heights
-    return feet.raised(path, sum_of_rows(rise) / len(rise), up)
+    return raised(path, sum_of_rows(rise) / len(rise), up)
 
 
 def _measures(

@@ -1,0 +1,1 @@
+"""Keeping what hands and feet touch, when a motion gets another body."""

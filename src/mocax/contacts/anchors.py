@@ -1,0 +1,247 @@
+"""What each hand and foot is near in a reference, and so where it belongs on another body.
+
+An anchor is the nearest point of a bone of any body, a point of a track, or the floor. A hand aims
+at the mean of its anchors plus their offsets in the reference, and the nearest anchors weigh most.
+An anchor's remoteness is its squared distance over the squared range within which it is touched.
+Bodies' arrays are (rows, people, frames).
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import in_one_kernel, materialize
+from mocax.contacts.figure import (
+    ANKLES,
+    CHEST,
+    CROWN,
+    ELBOWS,
+    HEAD,
+    HIPS,
+    KNEES,
+    NUM_LANDMARKS,
+    PELVIS,
+    SHOULDERS,
+    WRISTS,
+    Figure,
+    least,
+)
+from mocax.rotations import planes
+from mocax.rotations.planes import Planes, smoothstep
+
+# Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
+# feet pass each other in every step. A track's point may be the middle of a box.
+RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, _OBJECT = 0.2, 0.15, 0.06, 0.08, 0.33
+# The remoteness at which nothing is left of a contact, and that of what is missing.
+_RELEASED, _OUT_OF_SIGHT = 1.7, 1e6
+
+
+def hold_at(remoteness: Array) -> Array:
+    """How firmly an anchor is held, from 0 to 1."""
+    return 1 - smoothstep(remoteness, 1, _RELEASED)
+
+
+def _weight_at(remoteness: Array) -> Array:
+    """How much an anchor weighs among others."""
+    nearness = 1 / (1 + 4 * remoteness)
+    return (nearness * nearness) ** 2
+
+
+class Pull(NamedTuple):
+    """What some anchors that stay put ask of each hand or foot.
+
+    Attributes:
+        weight: Their total weight.
+        place: The sum of the places that they ask for, times their weights.
+        remoteness: That of the nearest one.
+    """
+
+    weight: Array
+    place: Planes
+    remoteness: Array
+
+    @classmethod
+    def towards(cls, places: Planes, remoteness: Array, known: Array) -> Self:
+        """From (anchors, ends, F) arrays."""
+        xp = namespace(places, remoteness)
+        remoteness = xp.where(known, remoteness, _OUT_OF_SIGHT)
+        weights = xp.where(known, _weight_at(remoteness), 0)
+        *terms, remoteness = in_one_kernel((weights, *planes.scale(places, weights), remoteness))
+        weight, *place = (x.sum(axis=0) for x in terms)
+        return cls(weight, tuple(place), remoteness.min(axis=0))
+
+    @classmethod
+    def none(cls, ends: Planes) -> Self:
+        zero = namespace(ends).zeros_like(ends[0])
+        return cls(zero, (zero,) * 3, zero + _OUT_OF_SIGHT)
+
+    def plus(self, other: "Pull") -> "Pull":
+        nearest = namespace(self, other).minimum(self.remoteness, other.remoteness)
+        return Pull(self.weight + other.weight, planes.add(self.place, other.place), nearest)
+
+
+class Thing(NamedTuple):
+    """The (K, F) points of a track in the reference and now, and what has become of offsets."""
+
+    old: Planes
+    new: Planes
+    linear: Callable[[Planes], Planes] | None = None
+
+    def pull(self, ends: Planes, size: Array, *, is_hands: bool) -> Pull:
+        """On the (2, F) wrists or ankles of the reference, whose legs have that `size`."""
+        xp = namespace(self.old, self.new, ends)
+        known = ~xp.isnan(planes.total((*self.old, *self.new)))[:, None]
+        old, new = (tuple(xp.where(known, x[:, None], 0) for x in own) for own in self[:2])
+        offsets = planes.subtract(tuple(x[None] for x in ends), old)
+        places = planes.add(new, self.linear(offsets) if self.linear else offsets)
+        ranges = (_OBJECT if is_hands else RANGE) * size
+        return Pull.towards(places, planes.dot(offsets, offsets) / ranges[None] ** 2, known)
+
+
+class _Bone(NamedTuple):
+    """A line between two landmarks that can be touched. Each pair is for its start and its end.
+
+    Attributes:
+        ranges: How near a wrist must be, in legs.
+        yields: How far it moves when the hands do, from 0 to 1.
+        is_apart: Whether it stays where it is when the toucher's trunk leans.
+    """
+
+    start: int
+    end: int
+    ranges: tuple[float, float] = (RANGE, RANGE)
+    yields: tuple[float, float] = (0, 0)
+    is_apart: tuple[float, float] = (0, 0)
+
+
+def _leg(side: int) -> list[_Bone]:
+    # Leaning does not help an arm that hangs beside its hip.
+    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 1))
+    return [thigh, _Bone(KNEES[side], ANKLES[side], is_apart=(1, 1))]
+
+
+def _arm(side: int) -> list[_Bone]:
+    upper = _Bone(SHOULDERS[side], ELBOWS[side], yields=(0, 0.5))
+    return [upper, _Bone(ELBOWS[side], WRISTS[side], yields=(0.5, 1))]
+
+
+_SPINE, *_FLANKS = (
+    _Bone(low, high, (_OWN_TRUNK, RANGE))
+    for low, high in ((PELVIS, CHEST), *zip(HIPS, SHOULDERS, strict=True))
+)
+_NECK, _SKULL = _Bone(CHEST, HEAD), _Bone(HEAD, CROWN)
+_ALL_BUT_ARMS = [*_leg(0), *_leg(1), _SPINE, *_FLANKS, _NECK, _SKULL]
+
+
+def _anchors(side: int, person: int, is_hand: bool) -> list[_Bone]:
+    """What one hand or foot may touch of its own body, which is person 0, or of another's.
+
+    Where a hand holds a foot, it is the hand that moves.
+    """
+    if person:
+        bones = _ALL_BUT_ARMS + (_arm(0) + _arm(1)) * is_hand
+        return [
+            x._replace(ranges=(RANGE if is_hand else _BY_A_FOOT,) * 2, is_apart=(1, 1))
+            for x in bones
+        ]
+    if is_hand:
+        return _ALL_BUT_ARMS + _arm(1 - side)
+    return [x._replace(ranges=(_BY_A_FOOT,) * 2) for x in (*_leg(1 - side), _SPINE, _SKULL)]
+
+
+@functools.cache
+def _table(people: int, is_hands: bool) -> tuple[np.ndarray, ...]:
+    """For (anchors, 2 sides): whose each is, and then each field of `_Bone`."""
+    sides = [
+        [(k, *x) for k in range(people) for x in _anchors(side, k, is_hands)] for side in (0, 1)
+    ]
+    return tuple(
+        np.array([[x[field] for x in side] for side in sides]).swapaxes(0, 1) for field in range(6)
+    )
+
+
+def _side_by_side(rows: Array) -> Array:
+    """Each person's own rows, then those of the next person, and so on."""
+    xp = namespace(rows)
+    return xp.concatenate([xp.roll(rows, -k, axis=1) for k in range(rows.shape[1])])
+
+
+def _sums(terms: Sequence[Array]) -> Planes:
+    """Over the anchors. Added one by one, since each reduction would be a kernel of its own."""
+    return in_one_kernel(tuple(planes.total(x) for x in terms))
+
+
+class Grips(NamedTuple):
+    """What both hands, or both feet, of everyone hold on to.
+
+    Attributes:
+        rows: (anchors, 2) the landmarks at the start and at the end of each bone.
+        weights: (anchors, 2, M, F) their shares of the aim.
+        offset: The part of the aim that does not depend on where the bodies are.
+        yielding: How much of what it holds moves too.
+        apart: How much of that does not move with its own trunk, and with its own body.
+        remoteness: That of the nearest anchor.
+    """
+
+    rows: tuple[np.ndarray, np.ndarray]
+    weights: tuple[Array, Array]
+    offset: Planes
+    yielding: Array
+    apart: tuple[Array, Array]
+    remoteness: Array
+
+    def aims(self, marks: Planes) -> Planes:
+        """Where each hand or foot belongs, if everyone's landmarks are at `marks`."""
+        marks = materialize(tuple(map(_side_by_side, marks)))
+        pairs = zip(self.rows, self.weights, strict=True)
+        starts, ends = (planes.scale(planes.take(marks, rows, axis=0), x) for rows, x in pairs)
+        return planes.add(_sums(planes.add(starts, ends)), self.offset)
+
+
+def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
+    """The grips of the `WRISTS` or the `ANKLES`, which the floor and the tracks pull as `fixed`."""
+    xp, dtype = namespace(old, new), old.size.dtype
+    owners, firsts, lasts, ranges, yields, is_apart = _table(old.size.shape[1], rows == WRISTS)
+    firsts, lasts = (owners * NUM_LANDMARKS + x for x in (firsts, lasts))
+    marks, known = materialize(
+        (tuple(map(_side_by_side, old.marks)), _side_by_side(old.known & new.known))
+    )
+    starts, ends, own = (planes.take(marks, x, axis=0) for x in (firsts, lasts, np.array([rows])))
+    along, offsets = nearest_on_lines(starts, ends, own)
+
+    def at(pairs: np.ndarray) -> Array:
+        start, end = np.moveaxis(pairs.astype(dtype), -1, 0)[..., None, None]
+        return start + (end - start) * along
+
+    is_seen = known[firsts] & known[lasts]
+    remoteness = planes.dot(offsets, offsets) / (at(ranges) * old.size[None]) ** 2
+    remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
+    weights = xp.where(is_seen, _weight_at(remoteness), 0)
+    # The gap between two people grows as both of them do.
+    growth = _side_by_side(new.size / old.size)
+    offsets = planes.scale(offsets, (growth[owners] + growth[None, :1]) / 2)
+    weights, along, remoteness, *vectors = in_one_kernel((weights, along, remoteness, *offsets))
+    is_others = (owners > 0).astype(dtype)[..., None, None]
+    shares = (1, at(yields), xp.maximum(at(is_apart), 0), is_others, *vectors)
+    total, yielding, beyond_trunk, beyond_body, *vectors = _sums([weights * x for x in shares])
+    scale = materialize(1 / (total + fixed.weight + 1e-15))
+    return Grips(
+        (firsts, lasts),
+        in_one_kernel((weights * (1 - along) * scale[None], weights * along * scale[None])),
+        planes.scale(planes.add(tuple(vectors), fixed.place), scale),
+        yielding * scale,
+        ((beyond_trunk + fixed.weight) * scale, (beyond_body + fixed.weight) * scale),
+        least([*remoteness, fixed.remoteness]),
+    )
+
+
+def nearest_on_lines(starts: Planes, ends: Planes, points: Planes) -> tuple[Array, Planes]:
+    """How far along each line its nearest place is, from 0 to 1, and from there to the point."""
+    lines, reach = planes.subtract(ends, starts), planes.subtract(points, starts)
+    squared = planes.dot(lines, lines)
+    xp = namespace(lines, reach)
+    along = xp.clip(planes.dot(reach, lines) / xp.where(squared > 0, squared, 1), 0, 1)
+    return along, planes.subtract(reach, planes.scale(lines, along))

@@ -1,0 +1,52 @@
+"""Smoothing corrections over time, so that a contact's start and end cannot jolt a limb."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import in_one_kernel
+from mocax.motion.working import WorkingClip, hold_last_frame
+from mocax.rotations.planes import Planes
+
+# For a clip that does not give its own.
+USUAL_FPS = 30
+# To each side of a frame.
+_SECONDS = 0.1
+
+
+class Easing(NamedTuple):
+    """Filters along the last axis, which reach that many `frames` to each side.
+
+    They leave the padding equal to the last real frame.
+    """
+
+    length: Array
+    frames: float
+
+    @classmethod
+    def of(cls, clip: WorkingClip) -> Self:
+        return cls(clip.length, _SECONDS * (clip.fps or USUAL_FPS))
+
+    @property
+    def brief(self) -> "Easing":
+        return self._replace(frames=self.frames / 3)
+
+    def smoothed(self, values: Planes) -> Planes:
+        return self._filtered(values, lambda before, own, after: (before + after) / 4 + own / 2)
+
+    def covered(self, values: Array) -> Array:
+        """A smooth curve that is nowhere below `values`."""
+        most = namespace(values).maximum
+        return self.smoothed(self._filtered((values,), lambda a, b, c: most(most(a, c), b)))[0]
+
+    def _filtered(self, values: Planes, join: Callable[[Array, Array, Array], Array]) -> Planes:
+        """Join each frame with those 1, 2, 4 and so on away, one distance after another."""
+        steps = [2**x for x in range(max(round(math.log2(self.frames + 1)), 1))]
+        xp, axis = namespace(values), values[0].ndim - 1
+        margins = [(0, 0)] * axis + [(sum(steps), sum(steps))]
+        rows = in_one_kernel(xp.pad(xp.stack(in_one_kernel(values)), [(0, 0), *margins], "edge"))
+        for step in steps:
+            rows = join(rows[..., : -2 * step], rows[..., step:-step], rows[..., 2 * step :])
+            rows = in_one_kernel(rows) if step > 1 or step == steps[-1] else rows
+        return tuple(hold_last_frame(rows, self.length, axis + 1))

@@ -1,0 +1,201 @@
+"""Deciding where everyone's hands and feet go, and how far each trunk and root helps them there.
+
+It works on landmarks alone, with arrays of (rows, people, frames), and has no loop over time.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mocax.base.arrays import Array, Scalar, namespace
+from mocax.base.backend import in_one_kernel
+from mocax.contacts.anchors import Grips, Pull, find_grips, hold_at
+from mocax.contacts.easing import Easing
+from mocax.contacts.figure import (
+    ANKLES,
+    ARMS,
+    CHEST,
+    CROWN,
+    ELBOWS,
+    HEAD,
+    KNEES,
+    LEGS,
+    NUM_LANDMARKS,
+    SHOULDERS,
+    WAIST,
+    WRISTS,
+    Figure,
+    least,
+)
+from mocax.kinematics.contacts import raised, stiffness
+from mocax.rotations import planes
+from mocax.rotations.planes import Planes
+from mocax.skeleton.axes import Axis
+
+# The most that a trunk leans, in radians, and that a root moves for the hands, in legs.
+_MAX_LEAN, _MAX_SHIFT = 0.5, 0.25
+# In legs. A trunk does not lean where that moves a shoulder by much less than this for each radian.
+_LEAST_LEVER = 0.2
+# The remoteness beyond which not even a label makes a contact.
+_FARTHEST = 50
+
+
+class Request(NamedTuple):
+    """What is known of one person, or of everyone.
+
+    Attributes:
+        old: The reference.
+        new: The body that is to be corrected.
+        fixed: How the floor and the tracks pull the feet, and the hands.
+        labels: (2, F) whether each foot touches anything, and each hand. None leaves it open.
+        standing: (2, F) how firmly each foot stays where it is, from 0 to 1.
+        steps: (2, F) how far each ankle must move to be planted.
+        room: (5, F) how far the hands, the knees and the head may sink before they meet the floor.
+    """
+
+    old: Figure
+    new: Figure
+    fixed: tuple[Pull, Pull]
+    labels: tuple[Array | None, Array | None]
+    standing: Array
+    steps: Planes
+    room: Array
+
+
+class Correction(NamedTuple):
+    """What to do with a body.
+
+    Attributes:
+        shift: (1, F) the root's move.
+        lean: (1, F) the trunk's turn about the waist, as a rotation vector.
+        ends: (4, F) where the ankles and the wrists go.
+        holds: (2, F) how firmly each hand holds something, from 0 to 1.
+    """
+
+    shift: Planes
+    lean: Planes
+    ends: Planes
+    holds: Array
+
+
+class _Limbs(NamedTuple):
+    """Both arms or both legs: what they hold, how firmly, and how far they can reach.
+
+    Attributes:
+        span: The distance from the first joint to the last.
+        slack: How much longer that can get.
+        give: The share of a change of span that the middle joint takes.
+    """
+
+    tops: Planes
+    ends: Planes
+    known: Array
+    grips: Grips
+    holds: Array
+    span: Array
+    slack: Array
+    give: Array
+
+    @classmethod
+    def of(cls, request: Request, rows: Sequence[list[int]], easing: Easing) -> Self:
+        xp, old, new, which = namespace(request), request.old, request.new, int(rows == ARMS)
+        tops, middles, ends = new.limbs(rows)
+        upper, lower = planes.subtract(middles, tops), planes.subtract(ends, middles)
+        span, full = planes.norm(planes.add(upper, lower)), planes.norm(upper) + planes.norm(lower)
+        reach = span, 0.9 * (full - span) + 1e-4 * new.size, 1 - stiffness(upper, lower) ** 2
+        grips = find_grips(old, new, request.fixed[which], rows[2])
+        known, labels = old.has_limbs(rows) & new.has_limbs(rows), request.labels[which]
+        holds = hold_at(grips.remoteness) if labels is None else labels
+        can_hold = known & (grips.remoteness < _FARTHEST)
+        holds = xp.where(can_hold, easing.covered(xp.where(can_hold, holds, 0)), 0)
+        return cls(tops, ends, known, grips, *in_one_kernel((holds, *reach)))
+
+    def gaps(self, marks: Planes, ends: Planes) -> Planes:
+        """From `ends` to their aims. Two hands that hold each other meet half way."""
+        gaps = planes.subtract(self.grips.aims(marks), ends)
+        return in_one_kernel(planes.scale(gaps, 1 - self.grips.yielding / 2))
+
+    def shortfall(self, moves: Planes) -> Planes:
+        """What is left of the ends' `moves` after the limbs have bent as far as they will."""
+        xp, wanted = namespace(moves), planes.add(planes.subtract(self.ends, self.tops), moves)
+        change = planes.norm(wanted) - self.span
+        given = xp.where(change > 0, self.slack * xp.tanh(change / self.slack), change)
+        left = xp.where(self.known, change - self.give * given, 0)
+        return in_one_kernel(planes.scale(planes.direction(wanted), left))
+
+
+def solve(request: Request, easing: Easing, up: Axis, *, can_lean: bool) -> Correction:
+    """Find the hands' gaps, let the trunk and the root help, and then find what remains."""
+    legs, arms = _Limbs.of(request, LEGS, easing), _Limbs.of(request, ARMS, easing)
+    marks, is_free = request.new.marks, 1 - request.standing
+    reaches = easing.smoothed(planes.scale(legs.gaps(marks, legs.ends), legs.holds * is_free))
+    steps = in_one_kernel(planes.add(request.steps, reaches))
+
+    gaps = arms.gaps(marks, arms.ends)
+    short = arms.shortfall(gaps)
+    lean, shift = _help(request.new, arms, planes.scale(short, arms.holds), can_lean)
+    # A planted foot comes first, so the root gives back what a straight leg cannot follow.
+    needs = legs.shortfall(planes.subtract(steps, planes.scale(shift, request.standing)))
+    shift = planes.add(shift, _for_both(planes.scale(needs, request.standing), request.new.size))
+    both = easing.smoothed((*lean, *shift))
+    lean, shift = both[:3], both[3:]
+    shift = in_one_kernel(raised(shift, _rise(request.room[2:], shift, easing, up), up))
+
+    bent = planes.subtract(gaps, short)
+    marks = _moved(marks, shift, lean, bent)
+    wrists = planes.take(marks, WRISTS, axis=0)
+    gaps = easing.brief.smoothed(planes.add(bent, arms.gaps(marks, wrists)))
+    wrists = in_one_kernel(
+        planes.add(planes.subtract(wrists, bent), planes.scale(gaps, arms.holds))
+    )
+    sunk = -request.room[:2] - up.component(planes.subtract(wrists, arms.ends))
+    wrists = raised(wrists, easing.covered(namespace(sunk).maximum(sunk, 0)), up)
+    ankles = planes.add(planes.add(legs.ends, steps), planes.scale(shift, is_free))
+    return Correction(shift, lean, in_one_kernel(planes.concatenate(ankles, wrists)), arms.holds)
+
+
+def _help(figure: Figure, arms: _Limbs, needs: Planes, can_lean: bool) -> tuple[Planes, Planes]:
+    """The lean that takes the shoulders along their `needs`, and the root's shift for the rest."""
+    (beyond_trunk, beyond_body), size = arms.grips.apart, figure.size
+    levers = planes.subtract(arms.tops, planes.take(figure.marks, [WAIST], axis=0))
+    *ways, length = in_one_kernel((*planes.direction(needs), planes.norm(needs)))
+    axes = planes.cross(levers, tuple(ways))
+    angles = float(can_lean) * beyond_trunk * length
+    turns = planes.scale(axes, angles / (planes.dot(axes, axes) + (_LEAST_LEVER * size) ** 2))
+    lean = in_one_kernel(_limited(_for_both(in_one_kernel(turns), 1), _MAX_LEAN))
+    left = in_one_kernel(planes.scale(tuple(ways), beyond_body * (length - planes.dot(lean, axes))))
+    return lean, in_one_kernel(_limited(_for_both(left, size), _MAX_SHIFT * size))
+
+
+def _for_both(needs: Planes, size: Scalar) -> Planes:
+    """One move for two limbs' `needs`. The greater need counts for more."""
+    weights = planes.norm(needs) + 1e-4 * size
+    total = weights[:1] + weights[1:]
+    return tuple((weights[:1] * x[:1] + weights[1:] * x[1:]) / total for x in needs)
+
+
+def _limited(vectors: Planes, most: Scalar) -> Planes:
+    squared = planes.dot(vectors, vectors) + most**2
+    return planes.scale(vectors, most / namespace(vectors).sqrt(squared))
+
+
+def _rise(room: Array, shift: Planes, easing: Easing, up: Axis) -> Array:
+    """How far the root must rise after its `shift`, to keep knees and head off the floor."""
+    return easing.covered(namespace(room).maximum(-least([*room])[None] - up.component(shift), 0))
+
+
+def _moved(marks: Planes, shift: Planes, lean: Planes, hands: Planes) -> Planes:
+    """The landmarks after small corrections. The `hands` move that far beyond the trunk's move."""
+
+    def share(whole: Sequence[int], half: Sequence[int] = ()) -> np.ndarray:
+        rows = np.arange(NUM_LANDMARKS)[:, None, None]
+        return (np.isin(rows, whole) + np.isin(rows, half) / 2).astype(marks[0].dtype)
+
+    turned = planes.cross(lean, planes.subtract(marks, planes.take(marks, [WAIST], axis=0)))
+    moves = (
+        planes.scale(shift, 1 - share(ANKLES, KNEES)),
+        planes.scale(turned, share([*SHOULDERS, *ELBOWS, *WRISTS, HEAD, CHEST, CROWN])),
+        planes.scale(planes.take(hands, np.arange(NUM_LANDMARKS) % 2, 0), share(WRISTS, ELBOWS)),
+    )
+    return in_one_kernel(tuple(map(planes.total, zip(marks, *moves, strict=True))))
