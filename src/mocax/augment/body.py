@@ -12,7 +12,7 @@ from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar
-from mocax.base.backend import materialize, unrolled
+from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import BELOW_ONE
 from mocax.contacts.figure import Body, body_map
 from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
@@ -91,21 +91,30 @@ def scale_bones(
     if not foot_joints(skeleton):
         return out
     is_known = None if clip.known is None else known_joint_positions(clip, skeleton, clip.known)
+    if keep_contacts and body_map(clip):
+        return _with_contacts(out, clip, factors, is_known)
     old = materialize(find_positions(clip, skeleton, "joint_pos").points)
     new = _stretched(old, *by_stream["joint_pos"], is_known)
     shift, growth = _grounding(clip, old, new, skeleton, is_known)
-    out = move(out, _zero_for_nan(shift), "scale_bones")
-    return _with_contacts(out, clip, growth) if keep_contacts else out
+    out = move(out, shift, "scale_bones")
+    return on_one_stride(out, clip, growth, None)[0] if keep_contacts else out
 
 
-def _with_contacts(out: WorkingClip, clip: WorkingClip, growth: Array) -> WorkingClip:
-    """The rescaled clip `out`, with the contacts of `clip` as far as its rig shows them."""
-    out, stride = on_one_stride(out, clip, growth, None)
-    if body_map(clip) is None:
-        return out
-    points = [name for name, track in clip.tracks.items() if track.kind == "point"]
-    out = out.replace(tracks=out.tracks | {x: _placed(clip, x, stride) for x in points})
-    old, new = Body.of(clip, stride.up), Body.of(out, stride.up)
+def _with_contacts(
+    out: WorkingClip, clip: WorkingClip, factors: Array, is_known: Array | None
+) -> WorkingClip:
+    """The rescaled clip `out`, on the floor and with the contacts of `clip`."""
+    rig, up = resolve.rig(clip.skeleton, "scale_bones"), clip.up_axis()
+    old = Body.of(clip, up)
+    count, known = len(old.world.known), None if is_known is None else old.world.known
+    points = in_one_kernel(
+        _stretched(old.world.points, rig.bone_parents[:count], factors[:count], known)
+    )
+    shift, growth = _grounding(clip, old.world.points, points, rig, is_known)
+    out, stride = on_one_stride(move(out, shift, "scale_bones"), clip, growth, None)
+    names = [name for name, track in clip.tracks.items() if track.kind == "point"]
+    out = out.replace(tracks=out.tracks | {x: _placed(clip, x, stride) for x in names})
+    new = old.moved(out, points)
     return Repair.of(new, old, things_of(out, clip).values(), stride.placed).done()
 
 
@@ -171,7 +180,7 @@ def _grounding(
     growth = leg_growth(clip, old, new, rig, has_legs)
     travel = planes.subtract(path, clip.at_start(path))
     shift = (up.sign * rise if dim == up.dim else (growth - 1) * x for dim, x in enumerate(travel))
-    return tuple(shift), growth
+    return _zero_for_nan(tuple(shift)), growth
 
 
 # A pipeline that is given a `Retargeter` runs this step.

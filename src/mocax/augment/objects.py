@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mocax.augment.planting import require_body
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import declare, only_3d
@@ -18,7 +17,7 @@ from mocax.base.backend import unrolled
 from mocax.base.checks import BELOW_ONE, NON_NEGATIVE
 from mocax.contacts.anchors import Thing, hold_at, nearest_on_lines
 from mocax.contacts.easing import Easing
-from mocax.contacts.figure import CHEST, PELVIS, WRISTS, Body
+from mocax.contacts.figure import CHEST, PELVIS, WRISTS, Body, require_body
 from mocax.contacts.floor import Floor
 from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
 from mocax.kinematics.contacts import raised

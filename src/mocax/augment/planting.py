@@ -13,7 +13,7 @@ from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
-from mocax.contacts.figure import Body, body_map
+from mocax.contacts.figure import Body, body_map, require_body
 from mocax.contacts.repair import LABELS, Repair, is_labels, things_of
 from mocax.contacts.stride import Stride, on_one_stride
 from mocax.kinematics import contacts
@@ -160,20 +160,11 @@ def keep_contacts(
     up = clip.up_axis()
     old, new = Body.of(clean, up), Body.of(clip, up)
     clip, stride = on_one_stride(clip, clean, _growth(old, new), old.figure.size)
-    things, new = things_of(clip, clean).values(), new.on_path_of(clip, up)
+    things = things_of(clip, clean).values()
+    new = new if clip is new.clip else new.moved(clip, new.world.points)
     return _valid_with(
         Repair.of(new, old, things, stride.placed, labels=labels or LABELS).done(), clean
     )
-
-
-def require_body(clip: WorkingClip, caller: str) -> None:
-    rig = resolve.rig(clip.skeleton, caller)
-    if not clip.positions:
-        resolve.bones(rig, caller)
-    elif clip.joint_rot is None or rig.offsets is None:
-        resolve.centering(clip.position_centering, caller)
-    if body_map(clip) is None:
-        raise ValueError(f"{caller} needs two arms and two legs; see skeleton.replace(limbs=)")
 
 
 def _growth(old: Body, new: Body) -> Array:

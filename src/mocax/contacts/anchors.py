@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import in_one_kernel, materialize
+from mocax.base.backend import in_one_kernel, materialize, rsqrt
 from mocax.contacts.figure import (
     ANKLES,
     CHEST,
@@ -34,9 +34,11 @@ from mocax.rotations.planes import Planes, smoothstep
 
 # Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
 # feet pass each other in every step. A track's point may be the middle of a box.
-RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, _OBJECT = 0.2, 0.15, 0.06, 0.08, 0.33
+RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.2, 0.15, 0.06, 0.08, 0.33
 # The remoteness at which nothing is left of a contact, and that of what is missing.
 _RELEASED, _OUT_OF_SIGHT = 1.7, 1e6
+# The weight of an anchor at a remoteness of 5.
+_STAYING = 21**-4
 
 
 def hold_at(remoteness: Array) -> Array:
@@ -46,7 +48,7 @@ def hold_at(remoteness: Array) -> Array:
 
 def _weight_at(remoteness: Array) -> Array:
     """How much an anchor weighs among others."""
-    nearness = 1 / (1 + 4 * remoteness)
+    nearness = planes.reciprocal(1 + 4 * remoteness)
     return (nearness * nearness) ** 2
 
 
@@ -74,9 +76,13 @@ class Pull(NamedTuple):
         return cls(weight, tuple(place), remoteness.min(axis=0))
 
     @classmethod
-    def none(cls, ends: Planes) -> Self:
-        zero = namespace(ends).zeros_like(ends[0])
-        return cls(zero, (zero,) * 3, zero + _OUT_OF_SIGHT)
+    def to_stay(cls, ends: Planes, *, is_labelled: bool) -> Self:
+        """A weak pull to where the `ends` are, which outweighs all remote anchors.
+
+        A labelled contact may be with a remote one, and gets none.
+        """
+        zero, weight = namespace(ends).zeros_like(ends[0]), _STAYING * (not is_labelled)
+        return cls(zero + weight, planes.scale(ends, weight), zero + _OUT_OF_SIGHT)
 
     def plus(self, other: "Pull") -> "Pull":
         nearest = namespace(self, other).minimum(self.remoteness, other.remoteness)
@@ -97,7 +103,7 @@ class Thing(NamedTuple):
         old, new = (tuple(xp.where(known, x[:, None], 0) for x in own) for own in self[:2])
         offsets = planes.subtract(tuple(x[None] for x in ends), old)
         places = planes.add(new, self.linear(offsets) if self.linear else offsets)
-        ranges = (_OBJECT if is_hands else RANGE) * size
+        ranges = (OBJECT_RANGE if is_hands else RANGE) * size
         return Pull.towards(places, planes.dot(offsets, offsets) / ranges[None] ** 2, known)
 
 
@@ -119,7 +125,7 @@ class _Bone(NamedTuple):
 
 def _leg(side: int) -> list[_Bone]:
     # Leaning does not help an arm that hangs beside its hip.
-    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 1))
+    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2))
     return [thigh, _Bone(KNEES[side], ANKLES[side], is_apart=(1, 1))]
 
 
@@ -217,17 +223,22 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
         return start + (end - start) * along
 
     is_seen = known[firsts] & known[lasts]
-    remoteness = planes.dot(offsets, offsets) / (at(ranges) * old.size[None]) ** 2
+    remoteness = planes.dot(offsets, offsets) * rsqrt(at(ranges) * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
+    # Near a joint it is the joint that is held, whatever the length of its bones.
+    along = smoothstep(along, 0.1, 0.9)
+    offsets = planes.subtract(
+        own, planes.add(starts, planes.scale(planes.subtract(ends, starts), along))
+    )
     # The gap between two people grows as both of them do.
     growth = _side_by_side(new.size / old.size)
     offsets = planes.scale(offsets, (growth[owners] + growth[None, :1]) / 2)
     weights, along, remoteness, *vectors = in_one_kernel((weights, along, remoteness, *offsets))
     is_others = (owners > 0).astype(dtype)[..., None, None]
-    shares = (1, at(yields), xp.maximum(at(is_apart), 0), is_others, *vectors)
+    shares = (1, at(yields), xp.clip(at(is_apart), 0, 1), is_others, *vectors)
     total, yielding, beyond_trunk, beyond_body, *vectors = _sums([weights * x for x in shares])
-    scale = materialize(1 / (total + fixed.weight + 1e-15))
+    scale = materialize(planes.reciprocal(total + fixed.weight + 1e-15))
     return Grips(
         (firsts, lasts),
         in_one_kernel((weights * (1 - along) * scale[None], weights * along * scale[None])),
@@ -238,10 +249,23 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
     )
 
 
+def bone_distances(figure: Figure) -> tuple[Array, Array]:
+    """(anchors, 2, M, ...) from each wrist to each bone that it may touch, and which are known."""
+    owners, *rows = _table(figure.size.shape[1], True)[:3]
+    rows = [*(owners * NUM_LANDMARKS + x for x in rows), np.array([WRISTS])]
+    marks, known = tuple(map(_side_by_side, figure.marks)), _side_by_side(figure.known)
+    _, offsets = nearest_on_lines(*(planes.take(marks, x, axis=0) for x in rows))
+    return planes.norm(offsets) / figure.size[None], known[rows[0]] & known[rows[1]] & known[
+        rows[2]
+    ]
+
+
 def nearest_on_lines(starts: Planes, ends: Planes, points: Planes) -> tuple[Array, Planes]:
     """How far along each line its nearest place is, from 0 to 1, and from there to the point."""
     lines, reach = planes.subtract(ends, starts), planes.subtract(points, starts)
     squared = planes.dot(lines, lines)
     xp = namespace(lines, reach)
-    along = xp.clip(planes.dot(reach, lines) / xp.where(squared > 0, squared, 1), 0, 1)
+    along = xp.clip(
+        planes.dot(reach, lines) * planes.reciprocal(xp.where(squared > 0, squared, 1)), 0, 1
+    )
     return along, planes.subtract(reach, planes.scale(lines, along))

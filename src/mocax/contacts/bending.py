@@ -10,7 +10,7 @@ from mocax.base.backend import columns, in_one_kernel
 from mocax.contacts.easing import Easing
 from mocax.contacts.figure import ARMS, LEGS, WAIST, Body
 from mocax.contacts.reach import Correction
-from mocax.kinematics.contacts import hip_turn, knee_change, turned_in_world
+from mocax.kinematics.contacts import STIFF_BEND, hip_turn, knee_change, turned_in_world
 from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
@@ -25,6 +25,8 @@ _LIMBS = [legs + arms for legs, arms in zip(LEGS, ARMS, strict=True)]
 _IS_ARM = np.arange(4)[:, None] >= 2
 # Shares of a limb's length. With its ends this near, a small move of one would whip its middle.
 _FOLDED = 0.2, 0.45
+# In radians. A hand has only its elbow to reach with, where a knee leaves much to the root.
+_STIFF_ELBOW = 0.13
 
 
 class EndTurns(NamedTuple):
@@ -79,7 +81,7 @@ def _blended(start: Planes, end: Planes, share: Array) -> Planes:
 
 def _about_waist(body: Body, turn: Planes, points: Planes) -> Planes:
     """A point of each of the four limbs, with those of the arms turned."""
-    waist = planes.take(body.figure.marks, [WAIST], axis=0)
+    waist = planes.rows(body.figure.marks, [WAIST])
     turned = planes.add(rotate(turn, planes.subtract(points, waist)), waist)
     return in_one_kernel(planes.where(_IS_ARM, turned, points))
 
@@ -91,15 +93,18 @@ def _limb_turns(body: Body, aims: Planes, known: Array, up: Axis) -> tuple[Plane
     bones = (planes.subtract(middles, tops), planes.subtract(ends, middles))
     aims = planes.subtract(aims, tops)
     upper, lower, aims = in_one_kernel(tuple(zero_unless(known, x) for x in (*bones, aims)))
-    change = easing.smoothed(knee_change(upper, lower, aims))
-    # A stiff elbow takes part of its turn each time. A knee leaves that to the root.
-    more = knee_change(upper, in_one_kernel(rotate(axis_angle_to_quat(change), lower)), aims)
-    change = planes.add(change, easing.smoothed(zero_unless(_IS_ARM, more)))
+    stiff_bends = np.where(_IS_ARM, _STIFF_ELBOW, STIFF_BEND).astype(body.clip.dtype)
+    change = easing.smoothed(knee_change(upper, lower, aims, stiff_bends))
     bend = in_one_kernel(axis_angle_to_quat(in_one_kernel(change)))
-    full, lower = planes.norm(upper) + planes.norm(lower), in_one_kernel(rotate(bend, lower))
+    full, lower = (
+        planes.quick_norm(upper) + planes.quick_norm(lower),
+        in_one_kernel(rotate(bend, lower)),
+    )
     swing = hip_turn(upper, lower, aims, up.dim, ~_IS_ARM)
-    span = xp.minimum(planes.norm(planes.add(upper, lower)), planes.norm(aims))
-    folded = xp.where(known, 1 - smoothstep(span / xp.where(full > 0, full, 1), *_FOLDED), 0)
+    span = xp.minimum(planes.quick_norm(planes.add(upper, lower)), planes.quick_norm(aims))
+    folded = xp.where(
+        known, 1 - smoothstep(span * planes.reciprocal(full + planes.VANISHING), *_FOLDED), 0
+    )
     return _blended(swing, easing.smoothed(swing), easing.covered(folded)), bend
 
 
@@ -133,7 +138,7 @@ def _moves(body: Body, turns: _Turns, stream: str) -> Planes:
     knees = planes.add(tops, rotate(turns.swing, planes.subtract(middles, tops)))
     ankles = planes.add(knees, rotate(both, planes.subtract(ends, middles)))
     leans = planes.where(_IS_ARM, turns.lean, _no_turn(turns.lean))
-    waist = planes.take(body.figure.marks, [WAIST], axis=0)
+    waist = planes.rows(body.figure.marks, [WAIST])
     pieces = (
         (
             _no_turn(turns.lean),

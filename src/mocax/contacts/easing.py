@@ -44,9 +44,9 @@ class Easing(NamedTuple):
         """Join each frame with those 1, 2, 4 and so on away, one distance after another."""
         steps = [2**x for x in range(max(round(math.log2(self.frames + 1)), 1))]
         xp, axis = namespace(values), values[0].ndim - 1
-        margins = [(0, 0)] * axis + [(sum(steps), sum(steps))]
-        rows = in_one_kernel(xp.pad(xp.stack(in_one_kernel(values)), [(0, 0), *margins], "edge"))
+        margins = [(0, 0)] * (axis + 1) + [(sum(steps), sum(steps))]
+        rows = xp.pad(xp.stack(in_one_kernel(values)), margins, "edge")
         for step in steps:
+            rows = in_one_kernel(rows) if step > 2 else rows
             rows = join(rows[..., : -2 * step], rows[..., step:-step], rows[..., 2 * step :])
-            rows = in_one_kernel(rows) if step > 1 or step == steps[-1] else rows
-        return tuple(hold_last_frame(rows, self.length, axis + 1))
+        return tuple(hold_last_frame(in_one_kernel(rows), self.length, axis + 1))

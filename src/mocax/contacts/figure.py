@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,14 +10,21 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel, materialize
 from mocax.kinematics.contacts import WorldPose
-from mocax.kinematics.positions import accumulate, find_positions, known_to_root, pose, zero_unless
+from mocax.kinematics.positions import (
+    accumulate,
+    bones_of,
+    find_positions,
+    known_to_root,
+    root_relative_positions,
+    zero_unless,
+)
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip, bone_joints
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.limbs import KINDS, limb_pair
-from mocax.skeleton.skeleton import limbs_of, parts_of
+from mocax.skeleton.skeleton import Skeleton, limbs_of, parts_of
 from mocax.skeleton.tree import ancestors, bare_names, common_ancestor, depth_first
 
 # The rows of a figure's landmarks. Each of the first six is a left and a right one.
@@ -64,6 +71,17 @@ def body_map(clip: WorkingClip) -> BodyMap | None:
     return _body_map(rig.joint_names, rig.bone_parents[:count], parts_of(rig), limbs)
 
 
+def require_body(clip: WorkingClip, caller: str) -> None:
+    """Raise, with the cause, unless the clip has a `body_map`."""
+    rig = resolve.rig(clip.skeleton, caller)
+    if not clip.positions:
+        resolve.bones(rig, caller)
+    elif not _is_posed_by_bones(clip):
+        resolve.centering(clip.position_centering, caller)
+    if body_map(clip) is None:
+        raise ValueError(f"{caller} needs two arms and two legs; see skeleton.replace(limbs=)")
+
+
 def _is_posed_by_bones(clip: WorkingClip) -> bool:
     return bool(clip.joint_rot and clip.skeleton and clip.skeleton.offsets is not None)
 
@@ -107,32 +125,40 @@ def _head(names: tuple[str, ...], parents: Sequence[int], parts: Sequence[str]) 
     return [*named, *own[1:2], *own, None][0]
 
 
-def world_pose(clip: WorkingClip) -> WorldPose:
-    """The clip's vertices in the world, by its rotations if it can, and else by its positions."""
-    xp, rig = namespace(clip), resolve.rig(clip.skeleton, "keep_contacts")
-    known, turns = clip.known, None
-    stream = "node_pos" if _has_end_sites(clip) and rig.end_sites else "joint_pos"
+def _world_pose(clip: WorkingClip) -> WorldPose:
+    """By the clip's rotations if it has bones too, and else by its positions."""
+    rig, turns = resolve.rig(clip.skeleton, "keep_contacts"), None
     if clip.joint_rot is not None:
         turns = accumulate(rig.parents, clip.joint_rot, quaternion.multiply)
-    if _is_posed_by_bones(clip):
-        points = planes.add(pose(clip, rig, [stream], turns)[stream], clip.root_pos)
-        known = None if known is None else known_to_root(known, rig)
-    else:
-        points = find_positions(clip, rig, stream).centered("world", clip, "keep_contacts")
-    if stream == "node_pos":
-        points = planes.take(points, rig.bone_nodes, axis=0)
+    if turns and _is_posed_by_bones(clip):
+        points = root_relative_positions(rig.bone_parents, turns, bones_of(clip, rig), turns)
+        return posed_by_bones(clip, planes.add(points, clip.root_pos), turns)
+    stream = "joint_pos" if clip.node_pos is None else "node_pos"
+    points = find_positions(clip, rig, stream).centered("world", clip, "keep_contacts")
+    points = points if clip.node_pos is None else planes.take(points, rig.bone_nodes, axis=0)
+    return _with_known(points, turns, clip.known, rig)
+
+
+def posed_by_bones(clip: WorkingClip, points: Planes, turns: Planes) -> WorldPose:
+    """The pose with `points` from kinematics, which gives none below a missing joint."""
+    rig, known = resolve.rig(clip.skeleton, "keep_contacts"), clip.known
+    return _with_known(points, turns, None if known is None else known_to_root(known, rig), rig)
+
+
+def _with_known(
+    points: Planes, turns: Planes | None, joints: Array | None, rig: Skeleton
+) -> WorldPose:
     points = in_one_kernel(points)
-    is_known = ~xp.isnan(planes.total(points))
-    if known is not None:
-        is_known = is_known & known[bone_joints(rig)[: len(is_known)]]
-    return WorldPose(points, turns, is_known)
+    known = ~namespace(points).isnan(planes.total(points))
+    known = known if joints is None else known & joints[bone_joints(rig)[: len(known)]]
+    return WorldPose(points, turns, known)
 
 
 class Figure(NamedTuple):
     """A body's landmarks in each frame.
 
     Attributes:
-        marks: (landmarks, F) their places in the world. They are zero where they are not known.
+        marks: (landmarks, F) their places in the world. They mean nothing where not known.
         known: (landmarks, F) flags.
         size: (1, 1) the length of a thigh and a shin, or 1 if they are never seen.
         lows: (5, F) the lowest height of each of `BodyMap.extremities`, or infinity.
@@ -145,10 +171,10 @@ class Figure(NamedTuple):
 
     def limbs(self, rows: Sequence[list[int]]) -> list[Planes]:
         """The three joints of the `LEGS` or the `ARMS`."""
-        return [planes.take(self.marks, x, axis=0) for x in rows]
+        return [planes.rows(self.marks, x) for x in rows]
 
     def has_limbs(self, rows: Sequence[list[int]]) -> Array:
-        first, middle, last = (self.known[np.array(x)] for x in rows)
+        first, middle, last = (planes.rows((self.known,), x)[0] for x in rows)
         return first & middle & last
 
 
@@ -166,24 +192,17 @@ class Body(NamedTuple):
     figure: Figure
 
     @classmethod
-    def of(
-        cls, clip: WorkingClip, up: Axis, into: Callable[[Planes], Planes] | None = None
-    ) -> Self:
-        """For a clip that has a `body_map`. `into` takes places to a world with that `up` axis."""
-        parts, world = body_map(clip), world_pose(clip)
+    def of(cls, clip: WorkingClip, up: Axis, world: WorldPose | None = None) -> Self:
+        """For a clip that has a `body_map`. A given pose may be in another unit, with that `up`."""
+        parts, world = body_map(clip), world or _world_pose(clip)
         assert parts is not None
-        world = world._replace(points=into(world.points)) if into else world
         return cls(clip, parts, world, _figure_of(clip, parts, world, up))
 
-    def on_path_of(self, clip: WorkingClip, up: Axis) -> "Body":
-        """The body of a `clip` that differs from its own only in the path."""
-        if clip is self.clip:
-            return self
-        shift = planes.subtract(clip.root_pos, self.clip.root_pos)
-        world = self.world._replace(
-            points=planes.add(self.world.points, zero_unless(clip.has_root[None], shift))
-        )
-        return Body(clip, self.parts, world, _figure_of(clip, self.parts, world, up))
+    def moved(self, clip: WorkingClip, points: Planes) -> "Body":
+        """The body of a `clip` with the same rotations. Its `points` are still on the old path."""
+        shift = zero_unless(clip.has_root[None], planes.subtract(clip.root_pos, self.clip.root_pos))
+        world = self.world._replace(points=in_one_kernel(planes.add(points, in_one_kernel(shift))))
+        return Body.of(clip, clip.up_axis(), world)
 
 
 def _figure_of(clip: WorkingClip, body: BodyMap, world: WorldPose, up: Axis) -> Figure:
@@ -192,21 +211,22 @@ def _figure_of(clip: WorkingClip, body: BodyMap, world: WorldPose, up: Axis) -> 
     head, waist = (
         [x, x] if x is not None else y for x, y in ((body.head, shoulders), (body.waist, hips))
     )
-    # Each landmark is halfway between two vertices, which are mostly the same.
+    # Most landmarks are a vertex, and the others halfway between two.
     firsts, seconds = np.transpose([*joints, head, hips, shoulders, waist, head])
-    known = materialize(world.known[firsts] & world.known[seconds])
-    ends = (planes.take(world.points, x, axis=0) for x in (firsts, seconds))
-    marks = in_one_kernel(zero_unless(known, planes.scale(planes.add(*ends), 0.5)))
     heights = xp.where(world.known, up.component(world.points), np.inf)
     lows = xp.stack([least([heights[x] for x in part]) for part in body.extremities])
-    figure = Figure(marks, known, marks[0][:1, :1], materialize(lows))
+    stacked = materialize(
+        xp.stack([*zero_unless(world.known, world.points), world.known.astype(clip.dtype)])
+    )
+    *marks, share = materialize((stacked[:, firsts] + stacked[:, seconds]) / 2)
+    figure = Figure(tuple(marks), share == 1, share[:1, :1], lows)
     size = _leg_length(clip, figure)
-    return figure._replace(marks=_with_crown(marks, size), size=size)
+    return figure._replace(marks=_with_crown(figure.marks, size), size=size)
 
 
 def _leg_length(clip: WorkingClip, figure: Figure) -> Array:
     xp, (hips, knees, ankles) = namespace(figure), figure.limbs(LEGS)
-    lengths = planes.norm(planes.subtract(knees, hips)) + planes.norm(
+    lengths = planes.quick_norm(planes.subtract(knees, hips)) + planes.quick_norm(
         planes.subtract(ankles, knees)
     )
     each = clip.mean(lengths, figure.has_limbs(LEGS))

@@ -35,7 +35,9 @@ class Floor(NamedTuple):
     @classmethod
     def under(cls, reference: Body, up: Axis, *, moves_to_zero: bool) -> Self:
         xp, figure = namespace(reference.figure), reference.figure
-        lowest = least([*figure.lows, *_heights(figure, [*KNEES, PELVIS, CHEST], up)])
+        lowest = least(
+            [*figure.lows, *_heights(figure, KNEES, up), *_heights(figure, [PELVIS, CHEST], up)]
+        )
         level = floor_level(materialize(lowest[None]), reference.clip.fps or USUAL_FPS)
         is_known = xp.isfinite(level)
         level = xp.where(is_known, level, 0)
@@ -45,7 +47,7 @@ class Floor(NamedTuple):
 
     def pull(self, old: Figure, places: Planes) -> Pull:
         """On the hands, which have these `places` if they are on it."""
-        heights = self.up.component(planes.take(old.marks, WRISTS, axis=0)) - self.level
+        heights = self.up.component(planes.rows(old.marks, WRISTS)) - self.level
         remoteness = (namespace(heights).maximum(heights, 0) / (RANGE * old.size)) ** 2
         places = tuple(x[None] for x in raised(places, self.rise, self.up))
         return Pull.towards(places, remoteness[None], self.is_known[None])
@@ -80,8 +82,8 @@ class Floor(NamedTuple):
 
 def _heights(figure: Figure, rows: list[int], up: Axis) -> Array:
     """Those of some landmarks, or infinity."""
-    heights = up.component(planes.take(figure.marks, rows, axis=0))
-    return namespace(figure).where(figure.known[np.array(rows)], heights, np.inf)
+    heights, known = planes.rows((up.component(figure.marks), figure.known), rows)
+    return namespace(figure).where(known, heights, np.inf)
 
 
 def _flattened_hands(body: Body, depths: Array, up: Axis) -> tuple[Planes, Array]:

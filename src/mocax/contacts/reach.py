@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
-from mocax.base.backend import in_one_kernel
+from mocax.base.backend import in_one_kernel, rsqrt
 from mocax.contacts.anchors import Grips, Pull, find_grips, hold_at
 from mocax.contacts.easing import Easing
 from mocax.contacts.figure import (
@@ -34,9 +34,11 @@ from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
 
 # The most that a trunk leans, in radians, and that a root moves for the hands, in legs.
-_MAX_LEAN, _MAX_SHIFT = 0.5, 0.25
+_MAX_LEAN, _MAX_SHIFT = 0.5, 0.6
 # In legs. A trunk does not lean where that moves a shoulder by much less than this for each radian.
-_LEAST_LEVER = 0.2
+_LEAST_LEVER = 0.15
+# The share of what a limb could still stretch that it does before it is helped.
+_SLACK = 0.6
 # The remoteness beyond which not even a label makes a contact.
 _FARTHEST = 50
 
@@ -102,8 +104,11 @@ class _Limbs(NamedTuple):
         xp, old, new, which = namespace(request), request.old, request.new, int(rows == ARMS)
         tops, middles, ends = new.limbs(rows)
         upper, lower = planes.subtract(middles, tops), planes.subtract(ends, middles)
-        span, full = planes.norm(planes.add(upper, lower)), planes.norm(upper) + planes.norm(lower)
-        reach = span, 0.9 * (full - span) + 1e-4 * new.size, 1 - stiffness(upper, lower) ** 2
+        span, full = (
+            planes.quick_norm(planes.add(upper, lower)),
+            planes.quick_norm(upper) + planes.quick_norm(lower),
+        )
+        reach = span, _SLACK * (full - span) + 1e-4 * new.size, 1 - stiffness(upper, lower) ** 2
         grips = find_grips(old, new, request.fixed[which], rows[2])
         known, labels = old.has_limbs(rows) & new.has_limbs(rows), request.labels[which]
         holds = hold_at(grips.remoteness) if labels is None else labels
@@ -119,8 +124,8 @@ class _Limbs(NamedTuple):
     def shortfall(self, moves: Planes) -> Planes:
         """What is left of the ends' `moves` after the limbs have bent as far as they will."""
         xp, wanted = namespace(moves), planes.add(planes.subtract(self.ends, self.tops), moves)
-        change = planes.norm(wanted) - self.span
-        given = xp.where(change > 0, self.slack * xp.tanh(change / self.slack), change)
+        change = planes.quick_norm(wanted) - self.span
+        given = xp.where(change > 0, self.slack * change * rsqrt(self.slack**2 + change**2), change)
         left = xp.where(self.known, change - self.give * given, 0)
         return in_one_kernel(planes.scale(planes.direction(wanted), left))
 
@@ -134,7 +139,7 @@ def solve(request: Request, easing: Easing, up: Axis, *, can_lean: bool) -> Corr
 
     gaps = arms.gaps(marks, arms.ends)
     short = arms.shortfall(gaps)
-    lean, shift = _help(request.new, arms, planes.scale(short, arms.holds), can_lean)
+    lean, shift = _help(request.new, arms, planes.scale(short, arms.holds), is_free, can_lean)
     # A planted foot comes first, so the root gives back what a straight leg cannot follow.
     needs = legs.shortfall(planes.subtract(steps, planes.scale(shift, request.standing)))
     shift = planes.add(shift, _for_both(planes.scale(needs, request.standing), request.new.size))
@@ -144,7 +149,7 @@ def solve(request: Request, easing: Easing, up: Axis, *, can_lean: bool) -> Corr
 
     bent = planes.subtract(gaps, short)
     marks = _moved(marks, shift, lean, bent)
-    wrists = planes.take(marks, WRISTS, axis=0)
+    wrists = planes.rows(marks, WRISTS)
     gaps = easing.brief.smoothed(planes.add(bent, arms.gaps(marks, wrists)))
     wrists = in_one_kernel(
         planes.add(planes.subtract(wrists, bent), planes.scale(gaps, arms.holds))
@@ -155,14 +160,20 @@ def solve(request: Request, easing: Easing, up: Axis, *, can_lean: bool) -> Corr
     return Correction(shift, lean, in_one_kernel(planes.concatenate(ankles, wrists)), arms.holds)
 
 
-def _help(figure: Figure, arms: _Limbs, needs: Planes, can_lean: bool) -> tuple[Planes, Planes]:
+def _help(
+    figure: Figure, arms: _Limbs, needs: Planes, is_free: Array, can_lean: bool
+) -> tuple[Planes, Planes]:
     """The lean that takes the shoulders along their `needs`, and the root's shift for the rest."""
     (beyond_trunk, beyond_body), size = arms.grips.apart, figure.size
-    levers = planes.subtract(arms.tops, planes.take(figure.marks, [WAIST], axis=0))
-    *ways, length = in_one_kernel((*planes.direction(needs), planes.norm(needs)))
+    levers = planes.subtract(arms.tops, planes.rows(figure.marks, [WAIST]))
+    *ways, length = in_one_kernel((*planes.direction(needs), planes.quick_norm(needs)))
     axes = planes.cross(levers, tuple(ways))
-    angles = float(can_lean) * beyond_trunk * length
-    turns = planes.scale(axes, angles / (planes.dot(axes, axes) + (_LEAST_LEVER * size) ** 2))
+    # With no foot on the floor, as in a handstand, the root can do it all.
+    is_aloft = is_free[:1] * is_free[1:] * beyond_body
+    angles = float(can_lean) * beyond_trunk * (1 - is_aloft) * length
+    turns = planes.scale(
+        axes, angles * planes.reciprocal(planes.dot(axes, axes) + (_LEAST_LEVER * size) ** 2)
+    )
     lean = in_one_kernel(_limited(_for_both(in_one_kernel(turns), 1), _MAX_LEAN))
     left = in_one_kernel(planes.scale(tuple(ways), beyond_body * (length - planes.dot(lean, axes))))
     return lean, in_one_kernel(_limited(_for_both(left, size), _MAX_SHIFT * size))
@@ -170,14 +181,14 @@ def _help(figure: Figure, arms: _Limbs, needs: Planes, can_lean: bool) -> tuple[
 
 def _for_both(needs: Planes, size: Scalar) -> Planes:
     """One move for two limbs' `needs`. The greater need counts for more."""
-    weights = planes.norm(needs) + 1e-4 * size
-    total = weights[:1] + weights[1:]
-    return tuple((weights[:1] * x[:1] + weights[1:] * x[1:]) / total for x in needs)
+    weights = planes.quick_norm(needs) + 1e-4 * size
+    scale = planes.reciprocal(weights[:1] + weights[1:])
+    return tuple((weights[:1] * x[:1] + weights[1:] * x[1:]) * scale for x in needs)
 
 
 def _limited(vectors: Planes, most: Scalar) -> Planes:
-    squared = planes.dot(vectors, vectors) + most**2
-    return planes.scale(vectors, most / namespace(vectors).sqrt(squared))
+    excess = 1 + (planes.dot(vectors, vectors) * rsqrt(most + 0 * vectors[0]) ** 4) ** 2
+    return planes.scale(vectors, rsqrt(excess * rsqrt(excess)))
 
 
 def _rise(room: Array, shift: Planes, easing: Easing, up: Axis) -> Array:
@@ -192,7 +203,7 @@ def _moved(marks: Planes, shift: Planes, lean: Planes, hands: Planes) -> Planes:
         rows = np.arange(NUM_LANDMARKS)[:, None, None]
         return (np.isin(rows, whole) + np.isin(rows, half) / 2).astype(marks[0].dtype)
 
-    turned = planes.cross(lean, planes.subtract(marks, planes.take(marks, [WAIST], axis=0)))
+    turned = planes.cross(lean, planes.subtract(marks, planes.rows(marks, [WAIST])))
     moves = (
         planes.scale(shift, 1 - share(ANKLES, KNEES)),
         planes.scale(turned, share([*SHOULDERS, *ELBOWS, *WRISTS, HEAD, CHEST, CROWN])),

@@ -95,15 +95,16 @@ class Repair(NamedTuple):
         """
         up, before = new.clip.up_axis(), old.figure
         floor = Floor.under(old, up, moves_to_zero=moves_to_zero)
-        ankles, wrists = (planes.take(before.marks, x, axis=0) for x in (ANKLES, WRISTS))
+        ankles, wrists = (planes.rows(before.marks, x) for x in (ANKLES, WRISTS))
+        touches = _labels(old if labels in old.clip.tracks else new, labels)
         on_feet, on_hands = (
-            Pull.none(ankles),
-            floor.pull(before, on_floor(wrists) if on_floor else wrists),
+            Pull.to_stay(planes.rows(new.figure.marks, rows), is_labelled=x is not None)
+            for rows, x in zip((ANKLES, WRISTS), touches, strict=True)
         )
+        on_hands = on_hands.plus(floor.pull(before, on_floor(wrists) if on_floor else wrists))
         for thing in things:
             on_feet = on_feet.plus(thing.pull(ankles, before.size, is_hands=False))
             on_hands = on_hands.plus(thing.pull(wrists, before.size, is_hands=True))
-        touches = _labels(old if labels in old.clip.tracks else new, labels)
         standing, steps, feet = floor.standing(before, new.figure), planes.scale(ankles, 0), None
         if on_floor:
             is_down = 1 if touches[0] is None else Easing.of(new.clip).covered(touches[0])
@@ -158,7 +159,7 @@ def _planting(
         own, wanted, feet, on_floor, namespace(known).where(known, weights, 0)
     )
     return zero_unless(
-        known, planes.subtract(targets, planes.take(new.figure.marks, ANKLES, 0))
+        known, planes.subtract(targets, planes.rows(new.figure.marks, ANKLES))
     ), turns
 
 

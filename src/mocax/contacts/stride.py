@@ -63,9 +63,9 @@ def on_one_stride(
 ) -> tuple[WorkingClip, Stride]:
     """Move a scene's person so that all the paths grow alike, by the mean growth of the legs."""
     own = Stride.of(clip, reference, growth, leg)
-    present = of_everyone((clip.has_root & reference.has_root).any(keepdims=True)).astype(
-        clip.dtype
-    )[:, None]
+    present = of_everyone(
+        namespace(clip).any(clip.has_root & reference.has_root, keepdims=True)
+    ).astype(clip.dtype)[:, None]
     if len(present) == 1:
         return clip, own
     xp = namespace(clip)

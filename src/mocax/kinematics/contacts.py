@@ -217,7 +217,7 @@ def _delayed(values: Array, frames: float) -> Array:
 
 # A knee within about this many radians of straight takes only part of its turn: there its axis
 # is unsure, and a small change of reach would make it pop.
-_STIFF_BEND = 0.3
+STIFF_BEND = 0.3
 # The share of a knee's bend, as 1 - cos, that straightening it may use up.
 _SLACK = 0.9
 _EVERY_ROW = np.ones((), bool)
@@ -254,7 +254,7 @@ def hip_turn(
 def stiffness(upper: Planes, lower: Planes) -> Array:
     """The share of a change in reach that `two_bone_turns` leaves undone: 1 for a straight limb."""
     normal = planes.cross(planes.direction(upper), planes.direction(lower))
-    return _STIFF_BEND**2 / (planes.dot(normal, normal) + _STIFF_BEND**2)
+    return STIFF_BEND**2 / (planes.dot(normal, normal) + STIFF_BEND**2)
 
 
 def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:
@@ -265,7 +265,9 @@ def _at_distance(point: Planes, squared: Array, dim: int) -> Planes:
     return tuple(x * factor if i == dim else x for i, x in enumerate(point))
 
 
-def knee_change(upper: Planes, lower: Planes, target: Planes) -> Planes:
+def knee_change(
+    upper: Planes, lower: Planes, target: Planes, stiff_bend: Scalar = STIFF_BEND
+) -> Planes:
     """The rotation vector that makes two bones as long as `target`, or less if they are stiff."""
     xp, squared_reach = namespace(upper, lower, target), planes.dot(target, target)
     lengths = xp.maximum(planes.norm(upper) * planes.norm(lower), 1e-20)
@@ -276,7 +278,7 @@ def knee_change(upper: Planes, lower: Planes, target: Planes) -> Planes:
     more = xp.where(more < 0, _SLACK * slack * xp.tanh(more / (_SLACK * slack)), more)
     wanted = xp.minimum(slack + more, 1.999)
     change = angle_of(1 - wanted, xp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
-    gain = sine / (sine * sine + _STIFF_BEND**2)
+    gain = sine / (sine * sine + stiff_bend**2)
     return planes.scale(normal, materialize(change * gain))
 
 

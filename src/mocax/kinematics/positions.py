@@ -94,9 +94,7 @@ def pose(
     """
     assert clip.joint_rot is not None
     count = rig.num_nodes if "node_pos" in streams else rig.num_joints
-    bones = bone_planes(rig.bone_offsets[:count], clip.root_pos[0])
-    if clip.joint_trans is not None:
-        bones = planes.concatenate(clip.joint_trans, tuple(x[rig.num_joints :] for x in bones))
+    bones = bones_of(clip, rig, count)
     positions = root_relative_positions(rig.bone_parents[:count], clip.joint_rot, bones, world)
     return {
         stream: planes.take(positions, rig.node_bones, axis=0)
@@ -104,6 +102,14 @@ def pose(
         else tuple(x[: rig.num_joints] for x in positions)
         for stream in streams
     }
+
+
+def bones_of(clip: WorkingClip, rig: Skeleton, count: int | None = None) -> Planes:
+    """The rig's first `count` bones, with any translations of the clip in place of the offsets."""
+    bones = bone_planes(rig.bone_offsets[:count], clip.root_pos[0])
+    if clip.joint_trans is None:
+        return bones
+    return planes.concatenate(clip.joint_trans, tuple(x[rig.num_joints :] for x in bones))
 
 
 def world_rotations(clip: MotionArrays) -> np.ndarray:

@@ -14,10 +14,12 @@ from mocax.metrics.measures import (
     foot_sliding,
     jerk,
 )
+from mocax.metrics.touch import contact_error, self_penetration
 
 __all__ = [
     "acceleration_error",
     "bone_length_drift",
+    "contact_error",
     "floor_penetration",
     "foot_skate",
     "foot_sliding",
@@ -25,5 +27,6 @@ __all__ = [
     "jerk",
     "mpjpe",
     "pa_mpjpe",
+    "self_penetration",
     "velocity_error",
 ]

@@ -146,7 +146,7 @@ def floor_penetration(clip: Motion, *, floor: Scalar = 0.0, pooled: bool = False
         >>> bool(mocax.floor_penetration(clip, floor=0.1) > 0)
         True
     """
-    _require_motion(clip, "floor_penetration")
+    require_motion(clip, "floor_penetration")
     rig, up = _upright(clip, "floor_penetration")
     (floor, valid), joints = check_scalar("floor", floor, FINITE), tuple(supporting_joints(rig))
     return nan_unless(_mean(lambda x: _penetration(x, floor, joints, up), clip, pooled), valid)
@@ -174,7 +174,7 @@ def bone_length_drift(clip: Motion, *, pooled: bool = False) -> Array:
         >>> round(float(mocax.bone_length_drift(clip)), 4)
         0.0
     """
-    _require_motion(clip, "bone_length_drift")
+    require_motion(clip, "bone_length_drift")
     return _mean(_drift, clip, pooled)
 
 
@@ -289,7 +289,7 @@ def _upright(clip: Motion, caller: str) -> tuple[Skeleton, Axis]:
 
 
 def _rate(clip: Motion, caller: str) -> float:
-    _require_motion(clip, caller)
+    require_motion(clip, caller)
     if clip.fps is None:
         raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
     return clip.fps
@@ -298,7 +298,7 @@ def _rate(clip: Motion, caller: str) -> float:
 # --- Measuring each person of a clip, a scene or a batch
 
 
-def _require_motion(motion: object, caller: str) -> None:
+def require_motion(motion: object, caller: str) -> None:
     if not isinstance(motion, MotionArrays | Scene):
         raise TypeError(
             f"{caller} takes a clip, a scene or a batch of them, got {type(motion).__name__}; "

@@ -7,7 +7,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel
-from mocax.contacts.figure import Body, body_map
+from mocax.contacts.figure import Body, body_map, posed_by_bones
 from mocax.contacts.repair import Repair, things_of
 from mocax.kinematics.contacts import raised
 from mocax.kinematics.positions import (
@@ -49,8 +49,8 @@ def transfer(
     """
     if ground_scale is None:
         ground_scale = of_lead(path_scale(clip, plan, target), clip.has_root.any())
-    out = _transferred(clip, plan, target, ground_scale)
-    return repair.done() if (repair := _repair(out, clip, plan, ground_scale)) else out
+    out, repair = _transferred(clip, plan, target, ground_scale)
+    return repair.done() if repair else out
 
 
 def transfer_together(
@@ -60,28 +60,32 @@ def transfer_together(
     ground_scale: Array,
 ) -> list[WorkingClip]:
     """`transfer` for the people of a NumPy scene, which `over_people` would compile."""
-    outs = [_transferred(x, plan, to, ground_scale) for x, to in zip(people, targets, strict=True)]
-    repairs = [_repair(out, x, plan, ground_scale) for out, x in zip(outs, people, strict=True)]
-    return Repair.together([x for x in repairs if x]) if repairs[0] else outs
+    results = [
+        _transferred(x, plan, to, ground_scale) for x, to in zip(people, targets, strict=True)
+    ]
+    repairs = [repair for _, repair in results if repair]
+    return Repair.together(repairs) if repairs else [out for out, _ in results]
 
 
-def _repair(out: WorkingClip, clip: WorkingClip, plan: TransferPlan, scale: Array) -> Repair | None:
-    """What restores the contacts of `clip` on `out`, unless either is no humanoid."""
-    if not (plan.keeps_contacts and body_map(clip) and body_map(out)):
-        return None
+def _repair(
+    out: WorkingClip, clip: WorkingClip, source: feet.MovingBody, plan: TransferPlan, scale: Array
+) -> Repair:
+    """What restores the contacts of `clip`, whose body is `source`, on `out`."""
     up = out.up_axis()
     axes = (standard_axes(up).T @ standard_axes(clip.up_axis()))[None]
-    old = Body.of(clip, up, lambda points: planes.scale(planes.transform_rows(axes, points), scale))
-    is_grounded = bool(
-        plan.planted_feet and plan.target.sole_joints and not plan.source.sole_joints
+    points = planes.scale(
+        planes.transform_rows(axes, planes.add(source.points, source.path)), scale
     )
+    old = Body.of(clip, up, posed_by_bones(clip, points, source.turns))
+    is_grounded = plan.planted_feet and plan.target.sole_joints and not plan.source.sole_joints
     things = things_of(out, out).values()
-    return Repair.of(Body.of(out, up), old, things, None, moves_to_zero=is_grounded)
+    return Repair.of(Body.of(out, up), old, things, None, moves_to_zero=bool(is_grounded))
 
 
 def _transferred(
     clip: WorkingClip, plan: TransferPlan, target: Skeleton, ground_scale: Array
-) -> WorkingClip:
+) -> tuple[WorkingClip, Repair | None]:
+    """The clip on the target rig, and what restores its contacts if both are humanoids."""
     source = resolve.rig(clip.skeleton, "retarget")
     ours, theirs = _measures(clip, plan, target)
     scale = theirs.size / ours.size
@@ -90,7 +94,9 @@ def _transferred(
     before = accumulate(source.parents, clip.joint_rot or (), multiply)
     after = _world_rotations(before, plan, ours, theirs)
     # Telling contacts takes the whole body. Otherwise only the hips' places matter.
-    shown = range(source.num_nodes) if plan.planted_feet else plan.source.anchors
+    shown = (
+        range(source.num_nodes) if plan.planted_feet or plan.keeps_contacts else plan.source.anchors
+    )
     points = _positions(source.bone_parents, before, _bones(source, clip), shown)
     old = feet.MovingBody(plan.source, ours, points, clip.root_pos, before, _offsets(source, clip))
     wanted = [*plan.target.anchors]
@@ -114,7 +120,7 @@ def _transferred(
         new = feet.MovingBody(plan.target, theirs, points, path, after, _offsets(target, clip))
         plant = feet.with_body_on_the_floor if plan.is_one_body else feet.with_feet_planted
         path, rotations = plant(clip, old, new, rotations, down)
-    return _on_target_rig(
+    out = _on_target_rig(
         clip,
         plan,
         target,
@@ -123,6 +129,8 @@ def _transferred(
         joint_rot=rotations,
         joint_trans=translations,
     )
+    has_contacts = plan.keeps_contacts and body_map(clip) and body_map(out)
+    return out, _repair(out, clip, old, plan, ground_scale) if has_contacts else None
 
 
 def path_scale(clip: WorkingClip, plan: TransferPlan, target: Skeleton) -> Array:

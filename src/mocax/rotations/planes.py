@@ -86,6 +86,18 @@ def norm(a: Planes) -> Array:
     return xp.where(squared == 0, 0, xp.sqrt(xp.where(squared == 0, 1, squared)))
 
 
+def quick_norm(a: Planes) -> Array:
+    """`norm` that a CPU computes within the kernel that uses it, to a unit in the last place."""
+    squared = dot(a, a)
+    return squared * rsqrt(squared + VANISHING**1.5)
+
+
+def reciprocal(positive: Array) -> Array:
+    """Likewise for `1 / positive`."""
+    root = rsqrt(positive)
+    return root * root
+
+
 def direction(a: Planes) -> Planes:
     """`a` at unit length, or zero if it is."""
     xp, squared = namespace(a), dot(a, a)
@@ -95,6 +107,12 @@ def direction(a: Planes) -> Planes:
 def where(condition: Array, a: Planes, b: Planes) -> Planes:
     xp = namespace(condition, a, b)
     return tuple(xp.where(condition, x, y) for x, y in zip(a, b, strict=True))
+
+
+def rows(a: Planes, indices: Sequence[int]) -> Planes:
+    """`take` of rows that follow each other. A slice fuses with what reads it, unlike a gather."""
+    assert [*indices] == [*range(indices[0], indices[-1] + 1)]
+    return tuple(x[indices[0] : indices[-1] + 1] for x in a)
 
 
 def take(a: Planes, indices: Array | Sequence[int], axis: int) -> Planes:
