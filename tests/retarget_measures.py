@@ -131,7 +131,7 @@ def errors_of_pairs(labelled, pairs):
     table = {}
     for source, target in pairs:
         clip, (to, limbs) = labelled[source].clip, labelled[target]
-        result = observe(mocax.retarget(clip, to=to), limbs)
+        result = observe(mocax.retarget(clip, to=to, keep_contacts=False), limbs)
         table[source, target] = errors(seen[source], seen[target], result, planted_steps(clip))
     return table
 
@@ -167,6 +167,7 @@ def cuts_of(clip, count):
 
 def cut_errors(clip, other, count, **options):
     """How far any joint turns if `clip` is cut in `count`: as the source, and as the target."""
+    options = {"keep_contacts": False} | options
     onto, back = (
         mocax.retarget(clip, to=other, **options),
         mocax.retarget(other, to=clip, **options),

@@ -115,17 +115,20 @@ def coco(seed, dims, frames=(), joints=()):
 
 @pytest.mark.parametrize("dims", [2, 3])
 def test_scaling_bones_loses_no_joint_below_a_missing_one(dims):
-    whole = mocax.scale_bones(coco(0, dims), key=KEY).joint_pos
+    whole = mocax.scale_bones(coco(0, dims), key=KEY, keep_contacts=False).joint_pos
     size = np.ptp(whole[0], axis=0).max()
     for frames, joints in [(range(8, 11), [0]), (range(24), [0]), (range(8, 11), [7, 11])]:
         clip = coco(0, dims, frames, joints)
-        out = mocax.scale_bones(clip, key=KEY)
+        out = mocax.scale_bones(clip, key=KEY, keep_contacts=False)
         assert_close(out.track("confidence"), clip.track("confidence"), 0)
         # The shins are scaled as ever, and nothing jumps at a gap.
         assert_close(out.joint_pos[:, 15] - out.joint_pos[:, 13], whole[:, 15] - whole[:, 13], 1e-3)
         is_known = clip.track("confidence") > 0
         tolerance = 0.01 if len(frames) == 3 else 0.05
         assert_close(out.joint_pos[is_known], whole[is_known], tolerance * size)
+        kept = mocax.scale_bones(clip, key=KEY)
+        assert_close(kept.track("confidence"), clip.track("confidence"), 0)
+        assert_close(kept.joint_pos[is_known], out.joint_pos[is_known], 0.05 * size)
 
 
 @pytest.mark.parametrize("dims", [2, 3])

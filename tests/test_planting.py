@@ -123,7 +123,9 @@ def test_sliding_leaves_out_missing_feet_unless_all_are_missing():
 
 def test_feet_are_planted_after_bone_scaling():
     clips = [mocax.samples.walk(60)] * 8
-    draws = three_ways(clips, Pipeline([mocax.scale_bones]), Pipeline([]))
+    draws = three_ways(
+        clips, Pipeline([(mocax.scale_bones, {"keep_contacts": False})]), Pipeline([])
+    )
     scaled, planted = sliding_ratios(draws).T
     assert planted.max() < 1.5 < scaled.mean()
 

@@ -120,7 +120,7 @@ def test_bones_that_do_not_stand_give_the_places_and_a_warning():
 
 def test_spines_share_their_bend_and_fingers_follow_fingers():
     clip, hands = lively(1), mocax.ready_skeleton("mixamo")
-    out = mocax.retarget(clip, to=hands)
+    out = mocax.retarget(clip, to=hands, keep_contacts=False)
     ours, theirs = world_rotations(clip), world_rotations(out)
     for own, other in (("Hips", "Hips"), ("Chest", "Spine2"), ("Head", "Head"), ("LeftHand",) * 2):
         rows = ours[:, clip.skeleton.joint_index(own)], theirs[:, hands.joint_index(other)]
@@ -183,7 +183,9 @@ def test_tracks_follow():
         .with_track("feet", np.tile(np.arange(4), (40, 1)), "foot")
         .with_track("beat", np.arange(80.0), "signal", rate=60)
     )
-    out = to_smpl("+z")(clip)
+    held = to_smpl("+z")(clip)
+    assert_close(held.track("ball"), mocax.forward_kinematics(held)[:, 20], 0.03)
+    out = mocax.retarget(clip, to=to_smpl("+z").target, keep_contacts=False)
     assert_close(out.track("ball"), mocax.forward_kinematics(out)[:, 20], 0.1)
     ahead = [quat_apply(x, [0, 0, 1.0]) for x in (out.track("gaze"), world_rotations(out)[:, 15])]
     assert_close(*ahead, 0.01)
@@ -269,7 +271,9 @@ def test_the_joint_map_can_be_read_and_overridden():
     assert (found["LeftShoulder"], found["LeftArm"]) == ("left_collar", "left_shoulder")
     again = mocax.retarget(WALK, to=SMPL, joint_map=found)
     assert_same_leaves(again, to_smpl()(WALK))
-    changed = mocax.Retargeter(WALK, SMPL, joint_map={"head": None, "Neck": "head"})
+    changed = mocax.Retargeter(
+        WALK, SMPL, joint_map={"head": None, "Neck": "head"}, keep_contacts=False
+    )
     assert changed.joint_map == {k: x for k, x in found.items() if k != "Head"} | {"Neck": "head"}
     ours, theirs = world_rotations(lively(0))[:, 3], world_rotations(changed(lively(0)))[:, 15]
     assert np.degrees(mocax.rotations.quat_distance(ours, theirs)).max() < 1

@@ -76,7 +76,10 @@ def test_one_take_on_two_real_rigs_agrees(labelled):
 def test_a_walk_returns_from_an_odd_rig(labelled, mocap, name):
     walk, limbs = labelled["bvh/accad_male1_b3_walk.bvh"]
     odd = mocax.load(mocap / name)
-    back = mocax.Retargeter(odd, walk)(mocax.retarget(walk, to=odd))
+    # On such a body the hands may brush the hips, which would count as a contact on the way back.
+    back = mocax.Retargeter(odd, walk, keep_contacts=False)(
+        mocax.retarget(walk, to=odd, keep_contacts=False)
+    )
     assert degrees_between(limb_bones(back, limbs), limb_bones(walk, limbs)).mean() < 3
     assert degrees_apart(back, walk)[:, [0, 5, *limbs.ravel()]].mean() < 3
 

@@ -1,5 +1,6 @@
 """What the steps in space, body and time compute."""
 
+import functools
 from functools import partial
 
 import jax
@@ -85,7 +86,8 @@ def test_the_body_is_found_without_a_centring_or_a_first_frame():
 
 def test_bones_are_scaled_alike_on_both_sides_and_feet_stay_on_the_floor():
     clip = mocax.samples.walk(40, include_positions=True)
-    rig, batch = clip.skeleton, jax.vmap(lambda key: mocax.scale_bones(clip, key=key))(KEYS)
+    scale_bones = functools.partial(mocax.scale_bones, keep_contacts=False)
+    rig, batch = clip.skeleton, jax.vmap(lambda key: scale_bones(clip, key=key))(KEYS)
     factors = np.linalg.norm(batch.skeleton.offsets[:, 1:], axis=-1) / np.linalg.norm(
         rig.offsets[1:], axis=-1
     )
@@ -103,8 +105,10 @@ def test_bones_are_scaled_alike_on_both_sides_and_feet_stay_on_the_floor():
     assert_close(batch.root_pos[:, -1, 2], growth * clip.root_pos[-1, 2], 1e-5)
     scaled = mocax.scale_bones(with_every_stream(centering="first"), key=KEY)
     assert_consistent(scaled)
-    alone = mocax.scale_bones(with_every_stream(centering="first").replace(joint_rot=None), key=KEY)
-    assert_close(alone.node_pos, scaled.node_pos, 1e-5)
+    alone = scale_bones(with_every_stream(centering="first").replace(joint_rot=None), key=KEY)
+    assert_close(
+        alone.node_pos, scale_bones(with_every_stream(centering="first"), key=KEY).node_pos, 1e-5
+    )
 
 
 @pytest.mark.parametrize(

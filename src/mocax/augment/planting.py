@@ -115,7 +115,7 @@ def _pose(clip: WorkingClip, rig: Skeleton) -> WorldPose:
 
 
 @only_3d
-@augmentation()
+@augmentation(is_compiled=False)
 def keep_contacts(
     clip: WorkingClip, *, reference: Any, labels: str | None = None, **rig: Unpack[RigKeywords]
 ) -> WorkingClip:
@@ -157,14 +157,17 @@ def keep_contacts(
             f"labels={labels!r} must name a 'joint' or 'foot' track with one value for each; "
             f"the clip has the tracks {sorted(clip.tracks)}"
         )
+    return _with_contacts(clip, clean, labels or LABELS)
+
+
+@functools.partial(jax.jit, static_argnames="labels")
+def _with_contacts(clip: WorkingClip, clean: WorkingClip, labels: str) -> WorkingClip:
     up = clip.up_axis()
     old, new = Body.of(clean, up), Body.of(clip, up)
     clip, stride = on_one_stride(clip, clean, _growth(old, new), old.figure.size)
     things = things_of(clip, clean).values()
     new = new if clip is new.clip else new.moved(clip, new.world.points)
-    return _valid_with(
-        Repair.of(new, old, things, stride.placed, labels=labels or LABELS).done(), clean
-    )
+    return _valid_with(Repair.of(new, old, things, stride.placed, labels=labels).done(), clean)
 
 
 def _growth(old: Body, new: Body) -> Array:

@@ -34,9 +34,9 @@ from mocax.rotations.planes import Planes, smoothstep
 
 # Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
 # feet pass each other in every step. A track's point may be the middle of a box.
-RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.2, 0.15, 0.06, 0.08, 0.33
+RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09, 0.35
 # The remoteness at which nothing is left of a contact, and that of what is missing.
-_RELEASED, _OUT_OF_SIGHT = 1.7, 1e6
+_RELEASED, _OUT_OF_SIGHT = 1.35, 1e6
 # The weight of an anchor at a remoteness of 5.
 _STAYING = 21**-4
 
@@ -222,7 +222,7 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
         start, end = np.moveaxis(pairs.astype(dtype), -1, 0)[..., None, None]
         return start + (end - start) * along
 
-    is_seen = known[firsts] & known[lasts]
+    is_seen = xp.logical_and(*(planes.take((known,), x, axis=0)[0] for x in (firsts, lasts)))
     remoteness = planes.dot(offsets, offsets) * rsqrt(at(ranges) * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
@@ -233,7 +233,9 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
     )
     # The gap between two people grows as both of them do.
     growth = _side_by_side(new.size / old.size)
-    offsets = planes.scale(offsets, (growth[owners] + growth[None, :1]) / 2)
+    offsets = planes.scale(
+        offsets, (planes.take((growth,), owners, axis=0)[0] + growth[None, :1]) / 2
+    )
     weights, along, remoteness, *vectors = in_one_kernel((weights, along, remoteness, *offsets))
     is_others = (owners > 0).astype(dtype)[..., None, None]
     shares = (1, at(yields), xp.clip(at(is_apart), 0, 1), is_others, *vectors)
@@ -266,6 +268,9 @@ def nearest_on_lines(starts: Planes, ends: Planes, points: Planes) -> tuple[Arra
     squared = planes.dot(lines, lines)
     xp = namespace(lines, reach)
     along = xp.clip(
-        planes.dot(reach, lines) * planes.reciprocal(xp.where(squared > 0, squared, 1)), 0, 1
+        planes.dot(reach, lines)
+        * planes.reciprocal(xp.where(squared < planes.VANISHING, 1, squared)),
+        0,
+        1,
     )
     return along, planes.subtract(reach, planes.scale(lines, along))

@@ -24,6 +24,7 @@ from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.limbs import KINDS, limb_pair
+from mocax.skeleton.lookups import count_feet
 from mocax.skeleton.skeleton import Skeleton, limbs_of, parts_of
 from mocax.skeleton.tree import ancestors, bare_names, common_ancestor, depth_first
 
@@ -66,7 +67,7 @@ def body_map(clip: WorkingClip) -> BodyMap | None:
     count = rig.num_nodes if _has_end_sites(clip) else rig.num_joints
     pairs = [limb_pair(limbs_of(rig), kind) or () for kind in KINDS]
     limbs = tuple(x.joints for pair in pairs for x in pair if x.joints[2] < count)
-    if len(limbs) < 4:
+    if len(limbs) < 4 or count_feet(rig) > 2:
         return None
     return _body_map(rig.joint_names, rig.bone_parents[:count], parts_of(rig), limbs)
 

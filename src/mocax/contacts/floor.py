@@ -99,7 +99,7 @@ def _flattened_hands(body: Body, depths: Array, up: Axis) -> tuple[Planes, Array
     way = in_one_kernel(tuple(planes.total(x * (below**2 + 1e-4)) for x in fingers))
     way = in_one_kernel(planes.direction(way))
     deepest = -least([*-below]) * size
-    excess = Easing.of(body.clip).covered(xp.maximum(1 - depths / (deepest + 1e-4 * size), 0))
+    excess = Easing.of(body.clip).covered(xp.maximum(deepest - depths, 0) / (deepest + 0.01 * size))
     sine = xp.minimum(up.component(way), 0)
     # A hand that points straight down has no side to turn to.
     widening = xp.sqrt((1.01 - (sine * (1 - excess)) ** 2) / (1.01 - sine**2))

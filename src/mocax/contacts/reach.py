@@ -145,19 +145,43 @@ def solve(request: Request, easing: Easing, up: Axis, *, can_lean: bool) -> Corr
     shift = planes.add(shift, _for_both(planes.scale(needs, request.standing), request.new.size))
     both = easing.smoothed((*lean, *shift))
     lean, shift = both[:3], both[3:]
-    shift = in_one_kernel(raised(shift, _rise(request.room[2:], shift, easing, up), up))
 
     bent = planes.subtract(gaps, short)
     marks = _moved(marks, shift, lean, bent)
     wrists = planes.rows(marks, WRISTS)
     gaps = easing.brief.smoothed(planes.add(bent, arms.gaps(marks, wrists)))
-    wrists = in_one_kernel(
-        planes.add(planes.subtract(wrists, bent), planes.scale(gaps, arms.holds))
+    carried = planes.subtract(planes.subtract(wrists, bent), arms.ends)
+    moves, rise = _off_the_floor(
+        request.room, arms, carried, planes.scale(gaps, arms.holds), shift, easing, up
     )
-    sunk = -request.room[:2] - up.component(planes.subtract(wrists, arms.ends))
-    wrists = raised(wrists, easing.covered(namespace(sunk).maximum(sunk, 0)), up)
+    shift = in_one_kernel(raised(shift, rise, up))
     ankles = planes.add(planes.add(legs.ends, steps), planes.scale(shift, is_free))
-    return Correction(shift, lean, in_one_kernel(planes.concatenate(ankles, wrists)), arms.holds)
+    ends = in_one_kernel(planes.concatenate(ankles, planes.add(arms.ends, moves)))
+    return Correction(shift, lean, ends, arms.holds)
+
+
+def _off_the_floor(
+    room: Array,
+    arms: _Limbs,
+    carried: Planes,
+    bent: Planes,
+    shift: Planes,
+    easing: Easing,
+    up: Axis,
+) -> tuple[Planes, Array]:
+    """The wrists' moves and the root's rise that keep hands, knees and head out of the floor.
+
+    The wrists are `carried` by the trunk, and move further as the arms are `bent`.
+    """
+    xp = namespace(room)
+    sunk = -room[:2] - up.component(planes.add(carried, bent))
+    bent = in_one_kernel(raised(bent, easing.covered(xp.maximum(sunk, 0)), up))
+    moves = planes.add(carried, bent)
+    # What a straight arm cannot do is left to the root.
+    hands = room[:2] + up.component(planes.subtract(moves, arms.shortfall(bent)))
+    lowest = least([*hands, *(room[2:] + up.component(shift))])
+    rise = easing.covered(xp.maximum(-lowest[None], 0))
+    return raised(moves, rise * (1 - arms.holds * arms.grips.apart[1]), up), rise
 
 
 def _help(
@@ -166,7 +190,10 @@ def _help(
     """The lean that takes the shoulders along their `needs`, and the root's shift for the rest."""
     (beyond_trunk, beyond_body), size = arms.grips.apart, figure.size
     levers = planes.subtract(arms.tops, planes.rows(figure.marks, [WAIST]))
-    *ways, length = in_one_kernel((*planes.direction(needs), planes.quick_norm(needs)))
+    length = planes.quick_norm(needs)
+    *ways, length = in_one_kernel(
+        (*planes.scale(needs, planes.reciprocal(length + 1e-6 * size)), length)
+    )
     axes = planes.cross(levers, tuple(ways))
     # With no foot on the floor, as in a handstand, the root can do it all.
     is_aloft = is_free[:1] * is_free[1:] * beyond_body
@@ -189,11 +216,6 @@ def _for_both(needs: Planes, size: Scalar) -> Planes:
 def _limited(vectors: Planes, most: Scalar) -> Planes:
     excess = 1 + (planes.dot(vectors, vectors) * rsqrt(most + 0 * vectors[0]) ** 4) ** 2
     return planes.scale(vectors, rsqrt(excess * rsqrt(excess)))
-
-
-def _rise(room: Array, shift: Planes, easing: Easing, up: Axis) -> Array:
-    """How far the root must rise after its `shift`, to keep knees and head off the floor."""
-    return easing.covered(namespace(room).maximum(-least([*room])[None] - up.component(shift), 0))
 
 
 def _moved(marks: Planes, shift: Planes, lean: Planes, hands: Planes) -> Planes:

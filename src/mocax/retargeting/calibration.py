@@ -93,7 +93,7 @@ class _RigPair(NamedTuple):
 
 
 def calibrate(
-    source: ObservedRig, target: ObservedRig, joint_map: Any, plant_feet: bool
+    source: ObservedRig, target: ObservedRig, joint_map: Any, plant_feet: bool, keep_contacts: bool
 ) -> tuple[TransferPlan, JointMap]:
     """Return the plan for retargeting, and the joint map that it follows."""
     pairing = _pair(source, target, has_map=joint_map is not None)
@@ -131,6 +131,7 @@ def calibrate(
         is_one_body=is_same_body,
         is_one_rig=shares_frames and is_in_order,
         planted_feet=_plantable_feet(legs, source.rig, target.rig) if plant_feet else (),
+        keeps_contacts=keep_contacts and pairing.bodies is not None,
     )
     return plan, final
 

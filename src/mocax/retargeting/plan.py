@@ -152,4 +152,4 @@ class TransferPlan(FrozenPytree):
     is_one_body: bool = dataclasses.field(metadata=STATIC)
     is_one_rig: bool = dataclasses.field(metadata=STATIC)
     planted_feet: Feet = dataclasses.field(metadata=STATIC)
-    keeps_contacts: bool = dataclasses.field(default=False, metadata=STATIC)
+    keeps_contacts: bool = dataclasses.field(metadata=STATIC)

@@ -87,8 +87,7 @@ class Retargeter:
         self._keypoints = _keypoint_body(sources, targets[0])
         ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
         theirs, actors = _observe_rig(targets, "target")
-        plan, found = calibrate(ours, theirs, joint_map, plant_feet)
-        self._plan = dataclasses.replace(plan, keeps_contacts=keep_contacts)
+        self._plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts)
         self.source, self.target = ours.rig, _with_known_up(actors[0], theirs)
         self._matches = sorted((own, joint) for joint, own in found.matches.items())
         self._bones = [

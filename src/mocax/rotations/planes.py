@@ -89,7 +89,7 @@ def norm(a: Planes) -> Array:
 def quick_norm(a: Planes) -> Array:
     """`norm` that a CPU computes within the kernel that uses it, to a unit in the last place."""
     squared = dot(a, a)
-    return squared * rsqrt(squared + VANISHING**1.5)
+    return squared * rsqrt(namespace(a).where(squared < VANISHING, 1, squared))
 
 
 def reciprocal(positive: Array) -> Array:
