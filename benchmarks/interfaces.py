@@ -55,6 +55,7 @@ def features() -> Iterator[Feature]:
     yield Feature("`time_warp`", functools.partial(mocax.time_warp, strength=0.3))
     yield Feature("`mask_joints`", functools.partial(mocax.mask_joints, rate=0.1))
     yield Feature("Bones and planting", AugmentationPipeline([mocax.scale_bones, mocax.plant_feet]))
+    yield Feature("`keep_contacts`", standard.then(mocax.keep_contacts))
     yield Feature("`Retargeter`", mocax.Retargeter(walk, smpl))
     yield Feature("`random_view`", camera.random_view)
     yield Feature("`add_estimator_noise`", keypoints.add_estimator_noise, "2D")

@@ -37,11 +37,12 @@ def compare_speed(title: str, clip: mocax.MotionArrays, target: Any) -> None:
     frames = np.arange(FRAMES) % clip.frame_count
     clip = clip.map_frames(lambda x: x[frames], length=FRAMES)
     batch, start = jax.device_put(mocax.stack([clip] * BATCH)), time.perf_counter()
-    planting = mocax.Retargeter(clip, target)
+    planting = mocax.Retargeter(clip, target, keep_contacts=False)
     print(f"\n{title}: built in {1000 * (time.perf_counter() - start):.0f} ms")
+    plain = mocax.Retargeter(clip, target, plant_feet=False, keep_contacts=False)
     jobs = {
         "forward_kinematics": over_batch(mocax.forward_kinematics, batch),
-        "retargeting": over_batch(mocax.Retargeter(clip, target, plant_feet=False), batch),
+        "retargeting": over_batch(plain, batch),
         "with foot planting": over_batch(planting, batch),
     }
     seconds = median_seconds(jobs, rounds=15)

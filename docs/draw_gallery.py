@@ -27,6 +27,8 @@ NODES = mocax.samples.walk(60, representation=None, include_positions=True, posi
 ASIDE = mocax.translate(mocax.rotate_vertical(WALK, angle=3.6), x=-0.6, z=0.5)
 TILTED = mocax.rotate_3d(ASIDE, x=0.3, about="body")
 NOISY = mocax.add_joint_rotation_noise(WALK, sigma=0.06, correlation_frames=8, key=KEY)
+CLAP = mocax.samples.clap(60)
+MISSED = mocax.add_joint_rotation_noise(CLAP, sigma=0.12, correlation_frames=12, key=KEY)
 ROUGH = mocax.add_joint_rotation_noise(WALK, sigma=0.1, key=KEY)
 
 # Each step with the clip that shows it best. Amounts are larger than usual, so that they show.
@@ -43,6 +45,8 @@ STEPS: list[tuple[mocax.MotionArrays, Any]] = [
     (TILTED, partial(mocax.recipes.pre_normalize_3d)),
     (WALK, partial(mocax.scale_bones, amount=0.4, key=KEY)),
     (NOISY, partial(mocax.plant_feet, reference=WALK)),
+    (MISSED, partial(mocax.keep_contacts, reference=CLAP)),
+    (mocax.samples.lift(), partial(mocax.displace_track, name="box", distance=0.3, key=KEY)),
     (WALK, partial(mocax.add_joint_rotation_noise, sigma=0.15, correlation_frames=8, key=KEY)),
     (WALK, partial(mocax.add_root_position_noise, sigma=0.05, key=KEY)),
     (POINTS, partial(mocax.add_joint_position_noise, sigma=0.05, correlation_frames=4, key=KEY)),

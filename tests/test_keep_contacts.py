@@ -82,7 +82,9 @@ def test_the_trunk_helps_short_arms_and_the_feet_stay():
     before, after = (points_of(x) for x in (LIFT, kept))
     assert np.abs(points_of(short) - before)[35:, LEFT].max() > 0.1
     assert_close(after[35:, [LEFT, RIGHT]], before[35:, [LEFT, RIGHT]], 0.025)
-    assert_close(after[:, TOES], before[:, TOES], 0.005)
+    assert_close(after[:, TOES, ::2], before[:, TOES, ::2], 0.001)
+    # Knees that are nearly straight give way only in part, so that they cannot pop.
+    assert_close(after[:, TOES, 1], before[:, TOES, 1], 0.012)
     shoulder = RIG.joint_index("LeftArm")
     assert np.linalg.norm(after - before, axis=-1)[35, shoulder] > 0.1
 
@@ -123,6 +125,19 @@ def test_scaled_feet_stay_on_the_floor_and_in_their_footprints():
         after = points_of(mocax.scale_bones(WALK, key=key))[:, TOES]
         assert np.linalg.norm(np.diff(after, axis=0)[..., ::2], axis=-1)[is_still].max() < 0.002
         assert np.abs(after[1:, :, 1] - before[1:, :, 1])[is_still].max() < 0.015
+
+
+@pytest.mark.parametrize("lost", [0, 40, 90])
+def test_keypoints_keep_their_stride_when_the_nose_that_is_their_root_is_lost(lost):
+    points = np.array(mocax.keypoints.convert(WALK, "coco17").joint_pos)
+    points[:, :5] = points_of(WALK)[:, [RIG.joint_index("Head")]]
+    points[:lost, 0] = np.nan
+    clip = mocax.from_keypoints(points, mocax.ready_skeleton("coco17"), fps=30, up_axis="+y")
+    for key in KEYS:
+        after = np.asarray(mocax.scale_bones(clip, key=key).joint_pos)
+        reach = [np.abs(x[:, 15:, 2] - x[:, 11:13, 2]).max() for x in (after, points)]
+        assert reach[0] < 1.25 * reach[1]
+        assert np.abs(np.diff(after[:, 11:], 2, axis=0)).max() < 0.05
 
 
 def test_a_scene_has_one_scale_for_its_paths():

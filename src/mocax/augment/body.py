@@ -16,7 +16,7 @@ from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import BELOW_ONE
 from mocax.contacts.figure import Body, body_map
 from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
-from mocax.contacts.stride import Stride, on_one_stride
+from mocax.contacts.stride import Path, Stride, on_one_stride
 from mocax.kinematics.contacts import leg_growth, raised
 from mocax.kinematics.positions import (
     bone_vectors,
@@ -95,9 +95,10 @@ def scale_bones(
         return _with_contacts(out, clip, factors, is_known)
     old = materialize(find_positions(clip, skeleton, "joint_pos").points)
     new = _stretched(old, *by_stream["joint_pos"], is_known)
-    shift, growth = _grounding(clip, old, new, skeleton, is_known)
-    out = move(out, shift, "scale_bones")
-    return on_one_stride(out, clip, growth, None)[0] if keep_contacts else out
+    shift, growth = _grounding(clip, old, new, Path.of_root(clip), is_known)
+    if keep_contacts:
+        shift = _shared(clip, Path.of_root(clip), Path.of_root(clip), shift, growth)[0]
+    return move(out, shift, "scale_bones")
 
 
 def _with_contacts(
@@ -110,12 +111,21 @@ def _with_contacts(
     points = in_one_kernel(
         _stretched(old.world.points, rig.bone_parents[:count], factors[:count], known)
     )
-    shift, growth = _grounding(clip, old.world.points, points, rig, is_known)
-    out, stride = on_one_stride(move(out, shift, "scale_bones"), clip, growth, None)
+    shift, growth = _grounding(clip, old.world.points, points, Path.of(old), is_known)
+    shift, stride = _shared(clip, Path.of(old), Path.of(old, points), shift, growth)
+    out = move(out, shift, "scale_bones")
     names = [name for name, track in clip.tracks.items() if track.kind == "point"]
     out = out.replace(tracks=out.tracks | {x: _placed(clip, x, stride) for x in names})
-    new = old.moved(out, points)
+    new = old.moved(out, points, shift)
     return Repair.of(new, old, things_of(out, clip).values(), stride.placed).done()
+
+
+def _shared(
+    clip: WorkingClip, old: Path, new: Path, shift: Planes, growth: Array
+) -> tuple[Planes, Stride]:
+    """The `shift` of the `new` path, with what it takes to give a scene one stride."""
+    more, stride = on_one_stride(clip, old, new.moved(shift), growth, None)
+    return shift if more is None else planes.add(shift, more), stride
 
 
 def _placed(clip: WorkingClip, name: str, stride: Stride) -> Track:
@@ -162,17 +172,18 @@ def _scaled_rig(rig: Skeleton, factors: Array) -> Skeleton:
 
 
 def _grounding(
-    clip: WorkingClip, old: Planes, new: Planes, rig: Skeleton, is_known: Array | None
+    clip: WorkingClip, old: Planes, new: Planes, own: Path, is_known: Array | None
 ) -> tuple[Planes, Array]:
     """The root's move in each frame, and the legs' growth. With no feet it rises by the mean."""
+    rig = resolve.rig(clip.skeleton, "scale_bones")
     up, support = clip.up_axis(), np.array(supporting_joints(rig))
     heights = [up.component(x)[support] for x in (old, new)]
-    path, has_feet, has_legs = clip.root_pos, None, None
+    path, has_feet, has_legs = own.points, None, None
     if is_known is not None:
         has_feet = is_known[np.array(foot_joints(rig))].all(axis=0, keepdims=True)
         legs = [x for leg in leg_joints(rig) for joint in leg for x in (joint, rig.parents[joint])]
         has_legs = is_known[np.array(legs, int)].all(axis=0, keepdims=True)
-        path = tuple(map(GapFiller.over(is_known[:1], clip.dtype).filled, path))
+        path = tuple(map(GapFiller.over(own.seen, clip.dtype).filled, path))
         heights = [jnp.where(is_known[support] | ~has_feet, x, np.inf) for x in heights]
     rise = jnp.subtract(*(jnp.nanmin(x, axis=0, keepdims=True) for x in heights))
     if has_feet is not None:

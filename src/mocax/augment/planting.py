@@ -15,7 +15,7 @@ from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
 from mocax.contacts.figure import Body, body_map, require_body
 from mocax.contacts.repair import LABELS, Repair, is_labels, things_of
-from mocax.contacts.stride import Stride, on_one_stride
+from mocax.contacts.stride import Path, Stride, on_one_stride
 from mocax.kinematics import contacts
 from mocax.kinematics.contacts import (
     PosedLegs,
@@ -34,6 +34,7 @@ from mocax.kinematics.positions import (
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops import time
+from mocax.ops.space import move
 from mocax.rotations import planes
 from mocax.rotations.quaternion import multiply
 from mocax.skeleton.axes import Axis
@@ -96,7 +97,9 @@ def _planted(clip: WorkingClip, clean: WorkingClip, up: Axis, blend: Scalar) -> 
     has_feet = known_feet([clip, clean], rig)
     growth = contacts.leg_growth(clip, original.points, noisy.points, rig, has_feet)
     leg = clip.mean(contacts.leg_length(original.points, rig), has_feet)
-    stride = Stride.of(clip, clean, growth, leg, has_feet).placed
+    old, new = Path.of_root(clean), Path.of_root(clip)
+    old = old if has_feet is None else old._replace(seen=old.seen & has_feet)
+    stride = Stride.of(clip, old, new, growth, leg).placed
     targets, turns = contacts.foot_targets(noisy, original, get_feet(rig), stride, weights)
     assert noisy.turns is not None and turns is not None
     legs = PosedLegs.of(legs_of_feet(rig), noisy.points, noisy.turns)
@@ -164,9 +167,11 @@ def keep_contacts(
 def _with_contacts(clip: WorkingClip, clean: WorkingClip, labels: str) -> WorkingClip:
     up = clip.up_axis()
     old, new = Body.of(clean, up), Body.of(clip, up)
-    clip, stride = on_one_stride(clip, clean, _growth(old, new), old.figure.size)
-    things = things_of(clip, clean).values()
-    new = new if clip is new.clip else new.moved(clip, new.world.points)
+    paths = Path.of(old), Path.of(new)
+    shift, stride = on_one_stride(clip, *paths, _growth(old, new), old.figure.size)
+    if shift is not None:
+        new = new.moved(move(clip, shift, "keep_contacts"), new.world.points, shift)
+    things = things_of(new.clip, clean).values()
     return _valid_with(Repair.of(new, old, things, stride.placed, labels=labels).done(), clean)
 
 

@@ -199,9 +199,8 @@ class Body(NamedTuple):
         assert parts is not None
         return cls(clip, parts, world, _figure_of(clip, parts, world, up))
 
-    def moved(self, clip: WorkingClip, points: Planes) -> "Body":
-        """The body of a `clip` with the same rotations. Its `points` are still on the old path."""
-        shift = zero_unless(clip.has_root[None], planes.subtract(clip.root_pos, self.clip.root_pos))
+    def moved(self, clip: WorkingClip, points: Planes, shift: Planes) -> "Body":
+        """The body of a `clip` with the same rotations, whose `points` have yet to `shift`."""
         world = self.world._replace(points=in_one_kernel(planes.add(points, in_one_kernel(shift))))
         return Body.of(clip, clip.up_axis(), world)
 

@@ -178,10 +178,13 @@ def _off_the_floor(
     bent = in_one_kernel(raised(bent, easing.covered(xp.maximum(sunk, 0)), up))
     moves = planes.add(carried, bent)
     # What a straight arm cannot do is left to the root.
-    hands = room[:2] + up.component(planes.subtract(moves, arms.shortfall(bent)))
+    undone = up.component(arms.shortfall(bent))
+    hands = room[:2] + up.component(moves) - undone
     lowest = least([*hands, *(room[2:] + up.component(shift))])
     rise = easing.covered(xp.maximum(-lowest[None], 0))
-    return raised(moves, rise * (1 - arms.holds * arms.grips.apart[1]), up), rise
+    # A stiff arm does only a share of what it is asked, so the root's help must not lessen that.
+    along = xp.maximum(rise * (1 - arms.holds * arms.grips.apart[1]), xp.minimum(undone, rise))
+    return raised(moves, along, up), rise
 
 
 def _help(

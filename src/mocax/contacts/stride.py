@@ -3,14 +3,39 @@
 from typing import NamedTuple, Self
 
 from mocax.base.arrays import Array, namespace
+from mocax.contacts.figure import Body
+from mocax.kinematics.positions import zero_unless
 from mocax.motion.working import WorkingClip
-from mocax.ops.space import move, of_everyone
+from mocax.ops.missing import GapFiller
+from mocax.ops.space import of_everyone
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis
 
 # In legs. Someone who travels less than this shows no scale but that of the legs.
 _LEAST_TRAVEL = 0.02
+
+
+class Path(NamedTuple):
+    """(1, F) where a body is, and the frames in which that is known."""
+
+    points: Planes
+    seen: Array
+
+    @classmethod
+    def of_root(cls, clip: WorkingClip) -> Self:
+        return cls(clip.root_pos, clip.has_root[None])
+
+    @classmethod
+    def of(cls, body: Body, points: Planes | None = None) -> Self:
+        """Keypoints go by their hips, since their root may be a nose that is seldom seen."""
+        hips = (0, 0) if body.clip.has_rotations else (x[0] for x in body.parts.limbs[:2])
+        left, right = (slice(x, x + 1) for x in hips)
+        middle = tuple((x[left] + x[right]) / 2 for x in points or body.world.points)
+        return cls(middle, body.world.known[left] & body.world.known[right])
+
+    def moved(self, shift: Planes) -> "Path":
+        return self._replace(points=planes.add(self.points, shift))
 
 
 class Stride(NamedTuple):
@@ -22,26 +47,18 @@ class Stride(NamedTuple):
     scale: Array
 
     @classmethod
-    def of(
-        cls,
-        clip: WorkingClip,
-        reference: WorkingClip,
-        growth: Array,
-        leg: Array | None,
-        where: Array | None = None,
-    ) -> Self:
-        """One person's, whose legs are `growth` times as long, from the frames `where` both show.
+    def of(cls, clip: WorkingClip, old: Path, new: Path, growth: Array, leg: Array | None) -> Self:
+        """One person's, whose legs are `growth` times as long, from the frames that both show.
 
         A scene's paths may share a scale that is not that of the legs. So it is measured there, if
         the length of the `leg` is given to say how much travel that takes.
         """
-        seen = (clip.has_root & reference.has_root)[None]
-        xp, up, seen = namespace(clip), clip.up_axis(), seen if where is None else seen & where
-        paths = [tuple(xp.where(seen, x, 0) for x in own.root_pos) for own in (reference, clip)]
+        up, seen = clip.up_axis(), old.seen & new.seen
+        paths = [zero_unless(seen, x.points) for x in (old, new)]
         means = [tuple(clip.mean(x, seen) for x in path) for path in paths]
         if leg is not None and len(of_everyone(growth)) > 1:
-            old, new = (_level(planes.subtract(*x), up) for x in zip(paths, means, strict=True))
-            shared, spread = (clip.mean(planes.dot(old, x), seen) for x in (new, old))
+            travels = [_level(planes.subtract(*x), up) for x in zip(paths, means, strict=True)]
+            spread, shared = (clip.mean(planes.dot(travels[0], x), seen) for x in travels)
             least = (_LEAST_TRAVEL * leg) ** 2 + planes.VANISHING
             growth = (shared + least * growth) / (spread + least)
         return cls(up, means[0], means[1], growth)
@@ -59,23 +76,19 @@ def _level(vectors: Planes, up: Axis) -> Planes:
 
 
 def on_one_stride(
-    clip: WorkingClip, reference: WorkingClip, growth: Array, leg: Array | None
-) -> tuple[WorkingClip, Stride]:
-    """Move a scene's person so that all the paths grow alike, by the mean growth of the legs."""
-    own = Stride.of(clip, reference, growth, leg)
-    present = of_everyone(
-        namespace(clip).any(clip.has_root & reference.has_root, keepdims=True)
-    ).astype(clip.dtype)[:, None]
+    clip: WorkingClip, old: Path, new: Path, growth: Array, leg: Array | None
+) -> tuple[Planes | None, Stride]:
+    """How far a scene's person must move, so that all paths grow by the mean growth of the legs."""
+    xp, own = namespace(clip), Stride.of(clip, old, new, growth, leg)
+    present = of_everyone(xp.any(old.seen & new.seen, keepdims=True)).astype(clip.dtype)
     if len(present) == 1:
-        return clip, own
-    xp = namespace(clip)
+        return None, own
 
     def mean(value: Array) -> Array:
         return (of_everyone(value) * present).sum(axis=0) / xp.maximum(present.sum(), 1)
 
     shared = Stride(own.up, tuple(map(mean, own.old)), tuple(map(mean, own.new)), mean(growth))
-    # Where the root is missing, it is taken to be at its mean place.
-    path = planes.where(reference.has_root[None], reference.root_pos, own.old)
-    return move(
-        clip, planes.subtract(shared.placed(path), own.placed(path)), "keep_contacts"
-    ), shared
+    path = tuple(
+        map(GapFiller.over(old.seen, clip.dtype).filled, zero_unless(old.seen, old.points))
+    )
+    return planes.subtract(shared.placed(path), own.placed(path)), shared
