@@ -1,162 +1,143 @@
-"""The data and the classifier of `evidence.py`."""
+"""The two classifiers of `evidence.py`. Each is the same for every benchmark."""
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from action_data import Clips
 from training import STEPS_PER_CALL, dense, in_batches, new_layers, train
 
 import mocax
 
-RIG = mocax.ready_skeleton("kinect20")
-PARENTS = np.maximum(RIG.parents, 0)
-FRAMES, BATCH, WIDTH, CLASSES = 32, 32, 96, 20
-DROPOUT, SMOOTHING = 0.3, 0.1
-# The sum of an adult's 19 bones, in metres. Every clip is scaled to it.
-BODY_SIZE = 4.0
-ALIGNMENTS = {
-    "camera": [],
-    "canonicalize": [mocax.canonicalize],
-    "pre_normalize_3d": [mocax.recipes.pre_normalize_3d],
-}
-
-
-class Clips(NamedTuple):
-    """A batch of clips with their class numbers, and the view or the subject of each."""
-
-    motion: mocax.MotionArrays
-    labels: np.ndarray
-    groups: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Clips":
-        return jax.tree.map(lambda x: x[rows], self)
-
-    def aligned(self, alignment: str) -> "Clips":
-        steps = mocax.AugmentationPipeline(ALIGNMENTS[alignment])
-        return self._replace(motion=jax.device_get(steps.batch(self.motion, key=jax.random.key(0))))
+BATCH, DROPOUT, SMOOTHING = 32, 0.3, 0.1
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
-    """What may be chosen about a classifier.
-
-    Attributes:
-        alignment: One of `ALIGNMENTS`, which every clip goes through before anything else.
-        inputs: Words among "pose", "velocity", "bones" and "offset" (from the clip's mean pose).
-        pooling: Whether the "last" layer is pooled over time, or "all" three.
-    """
-
-    alignment: str = "camera"
-    inputs: str = "pose velocity"
-    pooling: str = "last"
-
-
-def read_clips(file: Path, group: str) -> Clips:
-    """Frames with a lost joint are dropped, and so is a clip that has no others."""
-    with np.load(file) as data:
-        takes = np.split(data["points"] / 1000, np.cumsum(data["lengths"])[:-1])
-        labels, groups = np.unique(data["label"], return_inverse=True)[1], data[group]
-    takes = [points[points.any(axis=2).all(axis=1)] for points in takes]
-    rows = np.flatnonzero([len(points) for points in takes])
-    return Clips(mocax.stack([_as_clip(takes[row]) for row in rows]), labels[rows], groups[rows])
-
-
-def accuracy(
-    model: Model, pipeline: Any, steps: int, seed: int, training: Clips, held_out: Clips
-) -> float:
-    """Train on clips that are aligned already, and return the percentage right of `held_out`."""
-    network, (key, first_key) = _Network(model.inputs, model.pooling), _keys(seed)
-    # The inputs are standardised as training shows them, so with the augmentation.
-    sample = _draw(training, pipeline, np.random.default_rng(seed), first_key)
-    moments = _moments(network, sample[0])
-    calls = _calls(network, training, pipeline, steps, seed, key)
-    layers = train(network, _new_layers(network, first_key), moments, calls, steps)
-    guesses = _guess(network, layers, moments, held_out.motion.joint_pos)
-    return 100 * float(np.mean(np.asarray(guesses) == held_out.labels))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Network:
+class Temporal:
     """A layer on each pose, two that each merge pairs of poses, and a linear head. It is a loss."""
 
-    inputs: str
-    pooling: str
+    parents: tuple[int, ...]
+    classes: int
+    width: int = 96
 
-    def streams(self, points: jax.Array) -> jax.Array:
-        """(B, FRAMES / 2, streams, 60). None depends on where in the room the clip lies."""
-        poses = (points[:, ::2] + points[:, 1::2]) / 2
-        streams = {
-            "pose": poses - poses[:, :, :1],
-            "velocity": jnp.gradient(poses, axis=1),
-            "bones": poses - poses[:, :, PARENTS],
-            "offset": poses - poses.mean(axis=1, keepdims=True),
-        }
-        return jax.lax.collapse(jnp.stack([streams[x] for x in self.inputs.split()], axis=2), 3)
-
-    def pooled(self, layers: Any, moments: Any, points: jax.Array) -> jax.Array:
-        x, outputs = jax.lax.collapse((self.streams(points) - moments[0]) / moments[1], 2), []
-        for weights, bias in layers[:-1]:
-            x = jax.nn.relu(dense((weights, bias), x.reshape(len(x), -1, len(weights))))
-            outputs += [x.mean(axis=1), x.max(axis=1)]
-        return jax.nn.standardize(jnp.concatenate(outputs[-len(layers[-1][0]) // WIDTH :], axis=1))
+    def new_layers(self, key: jax.Array, inputs: int) -> Any:
+        """For that many `inputs` of each joint."""
+        first, head = (inputs * len(self.parents), self.width), (self.pooled_size, self.classes)
+        return new_layers(key, [first, *[(2 * self.width, self.width)] * 2, head])
 
     @property
     def pooled_size(self) -> int:
-        return {"last": 2, "all": 6}[self.pooling] * WIDTH
+        return 2 * self.width
+
+    def pooled(self, layers: Any, x: jax.Array) -> jax.Array:
+        x = jax.lax.collapse(x, 2)
+        for weights, bias in layers[:-1]:
+            x = jax.nn.relu(dense((weights, bias), x.reshape(len(x), -1, len(weights))))
+        return jax.nn.standardize(jnp.concatenate([x.mean(axis=1), x.max(axis=1)], axis=1))
 
     def __call__(self, layers: Any, moments: Any, batch: Any) -> jax.Array:
-        points, labels, is_kept = batch
-        pooled = jnp.where(is_kept, self.pooled(layers, moments, points) / (1 - DROPOUT), 0)
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, CLASSES), SMOOTHING)
-        return optax.softmax_cross_entropy(dense(layers[-1], pooled), targets).mean()
+        streams, labels, is_kept = batch
+        pooled = self.pooled(layers, (streams - moments[0]) / moments[1])
+        logits = dense(layers[-1], jnp.where(is_kept, pooled / (1 - DROPOUT), 0))
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, self.classes), SMOOTHING)
+        return optax.softmax_cross_entropy(logits, targets).mean()
 
 
-def _as_clip(points: np.ndarray) -> mocax.MotionArrays:
-    size = np.median(np.linalg.norm(points - points[:, PARENTS], axis=2).sum(axis=1))
-    points = mocax.standardize_length(points * BODY_SIZE / size, FRAMES, "resample")
-    return mocax.from_keypoints(points, RIG, up_axis="+y")
+@dataclasses.dataclass(frozen=True)
+class Graph(Temporal):
+    """Three blocks, which each mix the joints along a learned graph and then merge pairs of poses."""
+
+    def new_layers(self, key: jax.Array, inputs: int) -> Any:
+        joints, widths = len(self.parents), [self.width // 3, self.width // 2, self.width]
+        edges = np.eye(joints)[[0, *self.parents[1:]]]
+        edges = (edges + edges.T) / (edges + edges.T).sum(axis=1, keepdims=True)
+        shapes = [(inputs, widths[0])]
+        for narrow, wide in itertools.pairwise([*widths, self.width]):
+            shapes += [(2 * narrow, narrow), (2 * narrow, wide)]
+        own, key = jax.random.split(key)
+        names = 0.5 * jax.random.normal(own, (joints, 1, 1, widths[0]))
+        layers = new_layers(key, [*shapes, (self.pooled_size, self.classes)])
+        return [names, [jnp.float32(edges - np.eye(joints))] * 3, *layers]
+
+    def pooled(self, layers: Any, x: jax.Array) -> jax.Array:
+        names, graphs, first, *blocks, _ = layers
+        x = jax.nn.relu(dense(first, jax.lax.collapse(x, 2, 4).transpose(3, 0, 1, 2)) + names)
+        for graph, mixing, merging in zip(graphs, blocks[::2], blocks[1::2], strict=True):
+            around = (graph @ jax.lax.collapse(x, 1)).reshape(x.shape)
+            x = x + jax.nn.relu(dense(mixing, jnp.concatenate([x, around], axis=3)))
+            x = jax.nn.relu(dense(merging, x.reshape(*x.shape[:2], -1, 2 * x.shape[3])))
+        return jax.nn.standardize(
+            jnp.concatenate([x.mean(axis=(0, 2)), x.max(axis=(0, 2))], axis=1)
+        )
 
 
-def _keys(seed: int) -> jax.Array:
-    return jax.random.split(jax.random.key(seed))
+@jax.jit
+def streams_of(clips: mocax.MotionArrays) -> jax.Array:
+    """(B, F / 2, 3, C, J) poses, velocities and bones. None depends on a clip's place or size."""
+    return mocax.map_batch(_streams, clips)
 
 
-def _draw(clips: Clips, pipeline: Any, random: np.random.Generator, key: jax.Array) -> Any:
-    batch = clips.take(random.integers(len(clips.labels), size=STEPS_PER_CALL * BATCH))
-    motion = batch.motion if pipeline is None else pipeline.batch(batch.motion, key=key)
-    return motion.joint_pos, batch.labels
+def _streams(clip: mocax.MotionArrays) -> jax.Array:
+    points, parents = clip.joint_pos.transpose(0, 2, 1), np.maximum(clip.skeleton.parents, 0)
+    seen = jnp.ones_like(points[:, :1])
+    if "confidence" in clip.tracks:
+        seen = (clip.track("confidence")[:, None] > 0).astype(points.dtype)
+    points, seen = (points[::2] + points[1::2]) / 2, seen[::2] * seen[1::2]
+    middle = (points * seen).sum(axis=2, keepdims=True) / jnp.maximum(seen.sum(2, keepdims=True), 1)
+    poses = (points - middle) * seen
+    size = jnp.sqrt((poses**2).sum() / jnp.maximum(seen.sum(), 1) + 1e-12)
+    steps = jnp.diff(points, axis=0, prepend=points[:1]) * seen * jnp.roll(seen, 1, axis=0)
+    bones = (points - points[..., parents]) * seen * seen[..., parents]
+    return jnp.stack([poses, steps, bones], axis=1) / size
 
 
-def _calls(
-    network: _Network, clips: Clips, pipeline: Any, steps: int, seed: int, key: jax.Array
-) -> Iterator[Any]:
+def accuracy(
+    kind: type[Temporal], pipeline: Any, steps: int, seed: int, training: Clips, held_out: Clips
+) -> float:
+    """Train a network, and return the percentage of `held_out` that it gets right."""
+    classes = int(max(training.labels.max(), held_out.labels.max())) + 1
+    network, key = kind(training.motion.skeleton.parents, classes), jax.random.key(seed)
+    calls = _calls(network, training, pipeline, steps, seed)
+    # The inputs are standardised as training shows them, so with the augmentation.
+    sample = next(calls)[0]
+    moments = _moments(sample)
+    layers = _new_layers(network, key, sample.shape[3] * sample.shape[4])
+    layers = train(network, layers, moments, calls, steps)
+    guesses = _guess(network, layers, moments, streams_of(held_out.motion))
+    return 100 * float(np.mean(np.asarray(guesses) == held_out.labels))
+
+
+def _calls(network: Temporal, clips: Clips, pipeline: Any, steps: int, seed: int) -> Iterator[Any]:
     random = np.random.default_rng(seed)
-    for call in range(steps // STEPS_PER_CALL):
-        points, labels = _draw(clips, pipeline, random, jax.random.fold_in(key, call))
-        is_kept = random.random((len(labels), network.pooled_size), np.float32) >= DROPOUT
-        yield in_batches((points, labels, is_kept))
+    for call in range(1 + steps // STEPS_PER_CALL):
+        rows = random.integers(len(clips.labels), size=STEPS_PER_CALL * BATCH)
+        motion = jax.tree.map(lambda x, rows=rows: x[rows], clips.motion)
+        if pipeline is not None:
+            motion = pipeline.batch(motion, key=jax.random.key(10_000 * (seed + 1) + call))
+        is_kept = random.random((len(rows), network.pooled_size), np.float32) >= DROPOUT
+        yield in_batches((streams_of(motion), clips.labels[rows], is_kept))
 
 
-@functools.partial(jax.jit, static_argnames="network")
-def _new_layers(network: _Network, key: jax.Array) -> Any:
-    first = 3 * RIG.num_joints * len(network.inputs.split()), WIDTH
-    return new_layers(key, [first, *[(2 * WIDTH, WIDTH)] * 2, (network.pooled_size, CLASSES)])
+@functools.partial(jax.jit, static_argnames=("network", "inputs"))
+def _new_layers(network: Temporal, key: jax.Array, inputs: int) -> Any:
+    return network.new_layers(key, inputs)
 
 
-@functools.partial(jax.jit, static_argnames="network")
-def _moments(network: _Network, points: jax.Array) -> tuple[jax.Array, jax.Array]:
+@jax.jit
+def _moments(batches: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each input's mean, and one spread for each stream."""
-    streams = network.streams(points)
+    streams = jax.lax.collapse(batches, 0, 2)
     mean = streams.mean(axis=(0, 1), keepdims=True)
-    return mean, (streams - mean).std(axis=(0, 1, 3), keepdims=True)
+    return mean, (streams - mean).std(axis=(0, 1, 3, 4), keepdims=True)
 
 
 @functools.partial(jax.jit, static_argnames="network")
-def _guess(network: _Network, layers: Any, moments: Any, points: jax.Array) -> jax.Array:
-    return dense(layers[-1], network.pooled(layers, moments, points)).argmax(axis=1)
+def _guess(network: Temporal, layers: Any, moments: Any, streams: jax.Array) -> jax.Array:
+    pooled = network.pooled(layers, (streams - moments[0]) / moments[1])
+    return dense(layers[-1], pooled).argmax(axis=1)

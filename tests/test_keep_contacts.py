@@ -244,6 +244,47 @@ def test_a_missing_hand_is_not_held_and_spoils_nothing():
     assert_close(kept.track("confidence"), confidence, 0)
 
 
+def test_a_dropped_frame_does_not_jolt_the_hand():
+    scores = np.ones((90, 21), np.float32)
+    frame = int(np.flatnonzero(TOGETHER)[len(np.flatnonzero(TOGETHER)) // 2])
+    results = []
+    for score in (1, 0):
+        scores[frame, LEFT - 1] = score
+        wide, clap = (as_points(x).with_track("confidence", scores) for x in (WIDE, CLAP))
+        results.append(mocax.keep_contacts(wide, reference=clap).joint_pos[:, [LEFT, RIGHT]])
+    assert_close(*results, 0.015)
+
+
+def test_arms_that_swing_close_past_the_hips_touch_nothing():
+    narrow = with_bones(WALK, tArm=0.3)
+    points = points_of(narrow)
+    assert np.linalg.norm(points[:, LEFT] - points[:, TOES[0] - 3], axis=-1).min() < 0.13
+    smpl = mocax.ready_skeleton("smpl22")
+    kept, plain = (mocax.retarget(narrow, to=smpl, keep_contacts=x) for x in (True, False))
+    assert_close(points_of(kept), points_of(plain), 0.02)
+
+
+def test_a_point_inside_the_trunk_is_no_object():
+    smpl, marked = mocax.ready_skeleton("smpl22"), WALK.with_track("mass", WALK.root_pos, "point")
+    assert_close(*(points_of(mocax.retarget(x, to=smpl)) for x in (marked, WALK)), 1e-5)
+
+
+def test_labels_of_another_kind_get_a_warning():
+    with pytest.warns(UserWarning, match="no 'joint' or 'foot' track"):
+        mocax.retarget(
+            CLAP.with_track("contact", np.zeros((90, 21), int), "label"), to=WIDE.skeleton
+        )
+
+
+def test_real_runners_keep_their_elbows_and_a_lying_one_stays_above_the_floor(mocap):
+    run, smpl = mocax.load(mocap / "actions/09_01.bvh"), mocax.ready_skeleton("smpl22")
+    kept, plain = (mocax.retarget(run, to=smpl, keep_contacts=x) for x in (True, False))
+    assert_close(points_of(kept), points_of(plain), 0.03)
+    lying = mocax.load(mocap / "fbx/mixamo_stand_up_rig1.fbx")
+    for key in KEYS:
+        assert landmarks(mocax.scale_bones(lying, key=key))[:, [7, 10], 1].min() > -0.02
+
+
 def test_gradients_are_finite_and_lead_from_the_object_to_the_hand():
     def hand(box, rotations):
         clip = LIFT.replace(joint_rot=rotations).with_track("box", box, "point")

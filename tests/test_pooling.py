@@ -401,11 +401,12 @@ def test_real_files_are_upright_on_the_floor_and_move_as_their_sources(mocap, re
         clip = real_corpus[name.rpartition(".")[0]]["motion"]
         bones = measures.limb_bones(mocax.resample(source, fps=20), limbs)
         angles = measures.degrees_between(bones, measures.limb_bones(clip, SMPL_LIMBS))
-        # An arm whose hand is near the body may be bent to keep that contact.
+        # An arm whose hand is near the body or the floor may be bent to keep that contact.
         points = mocax.forward_kinematics(clip)
         gaps = np.linalg.norm(points[:, SMPL_LIMBS[:, 2], None] - points[:, None], axis=-1)
         is_leg = SMPL_LIMBS[:, 2] < SMPL.joint_index("neck")
-        assert angles[((gaps < 0.24).sum(axis=-1) == 1) | is_leg].mean() < 3, name
+        is_free = ((gaps < 0.24).sum(axis=-1) == 1) & (points[:, SMPL_LIMBS[:, 2], 1] > 0.24)
+        assert angles[is_free | is_leg].mean() < 3, name
     for sample in real_corpus:
         heights = mocax.forward_kinematics(sample["motion"])[..., 1]
         assert abs(np.quantile(heights.min(axis=1), 0.1)) < 0.08, sample.name

@@ -106,7 +106,7 @@ def _with_contacts(
 ) -> WorkingClip:
     """The rescaled clip `out`, on the floor and with the contacts of `clip`."""
     rig, up = resolve.rig(clip.skeleton, "scale_bones"), clip.up_axis()
-    old = Body.of(clip, up)
+    old = Body.steadied(clip, up)
     count, known = len(old.world.known), None if is_known is None else old.world.known
     points = in_one_kernel(
         _stretched(old.world.points, rig.bone_parents[:count], factors[:count], known)

@@ -99,7 +99,7 @@ def displace_track(
     """
     require_body(clip, "displace_track")
     names, up = _tracks_of_object(clip, name, along_with), clip.up_axis()
-    body, points = Body.of(clip, up), track_points(clip, name)
+    body, points = Body.steadied(clip, up), track_points(clip, name)
     change = _drawn(key, body, points, distance, angle, amount)
     change = change._replace(
         shift=planes.add(change.shift, _away_from_trunks(body, points, change))
@@ -167,12 +167,10 @@ def _radius(
 
 def _holds(body: Body, points: Planes) -> Array:
     """(2, F) how firmly each hand holds the object, from 0 to 1."""
-    figure = body.figure
-    pull = Thing(points, points).pull(
-        planes.take(figure.marks, WRISTS, 0), figure.size, is_hands=True
-    )
+    figure, easing = body.figure, Easing.of(body.clip)
+    pull = Thing(points, points).handled_by(figure, easing).pull(figure, WRISTS, easing)
     is_seen = figure.known[np.array(WRISTS)]
-    return Easing.of(body.clip).covered(jnp.where(is_seen, hold_at(pull.remoteness), 0))
+    return easing.covered(jnp.where(is_seen, hold_at(pull.remoteness), 0))
 
 
 def _away_from_trunks(body: Body, points: Planes, change: _Displacement) -> Planes:

@@ -155,6 +155,8 @@ def keep_contacts(
     clean = _checked_reference(reference, clip)
     if clean.num_joints != clip.num_joints or body_map(clean) != body_map(clip):
         raise ValueError("reference must hold the same streams of the same joints")
+    if not isinstance(labels, str | None):
+        raise TypeError("labels is the name of a track; attach the array with clip.with_track")
     if labels is not None and not (is_labels(clean, labels) or is_labels(clip, labels)):
         raise ValueError(
             f"labels={labels!r} must name a 'joint' or 'foot' track with one value for each; "
@@ -166,7 +168,7 @@ def keep_contacts(
 @functools.partial(jax.jit, static_argnames="labels")
 def _with_contacts(clip: WorkingClip, clean: WorkingClip, labels: str) -> WorkingClip:
     up = clip.up_axis()
-    old, new = Body.of(clean, up), Body.of(clip, up)
+    old, new = Body.steadied(clean, up), Body.steadied(clip, up)
     paths = Path.of(old), Path.of(new)
     shift, stride = on_one_stride(clip, *paths, _growth(old, new), old.figure.size)
     if shift is not None:

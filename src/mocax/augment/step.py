@@ -188,8 +188,9 @@ def _bind(step: Step, args: Any, keywords: Mapping[str, Any]) -> tuple[Any, dict
 def _check_clips(step: Step, clip: Motion, kwargs: Mapping[str, Any]) -> None:
     """Make the checks that need a clip as its user gave it."""
     name, other = step_name(step), kwargs.get("other")
-    for own in (clip, *(kwargs[x] for x in _SECOND_CLIPS if x in kwargs)):
-        resolve.require_one(own, name)
+    seconds = {f"{name}, as {x}=,": kwargs[x] for x in _SECOND_CLIPS if x in kwargs}
+    for caller, own in ({name: clip} | seconds).items():
+        resolve.require_one(own, caller)
         if isinstance(own, Scene) != isinstance(clip, Scene):
             raise TypeError(f"{name} takes two clips or two scenes, and not one of each")
     if isinstance(clip, MotionArrays):

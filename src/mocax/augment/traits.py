@@ -101,6 +101,8 @@ class Traits:
 
 
 _PLAIN = Traits()
+# The steps that a pipeline's file may name.
+BUILT_IN_STEPS: dict[str, Callable[..., Any]] = {}
 
 
 def traits_of(fn: Callable[..., Any]) -> Traits:
@@ -116,6 +118,8 @@ def is_fused(fn: Callable[..., Any]) -> bool:
 
 
 def declare(fn: F, **traits: Any) -> F:
+    if getattr(fn, "__module__", "").startswith("mocax.") and inspect.isfunction(fn):
+        BUILT_IN_STEPS.setdefault(fn.__name__, fn)
     fn.traits = dataclasses.replace(traits_of(fn), **traits)  # type: ignore[attr-defined]
     return fn
 

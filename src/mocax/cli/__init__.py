@@ -12,7 +12,7 @@ import platformdirs
 import typer
 from typer.core import TyperGroup
 
-from mocax.cli import check, inspect, preview, write
+from mocax.cli import check, inspect, preview, suggest, write
 
 MAX_CACHE_BYTES = 2**28
 
@@ -33,6 +33,7 @@ for command in (
     write.convert,
     write.augment,
     write.prepare,
+    suggest.suggest,
     preview.preview,
     preview.demo,
     check.check,

@@ -114,6 +114,12 @@ InputPath = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+PipelineFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--pipeline", metavar="FILE", help="A pipeline's YAML file, in place of the standard one."
+    ),
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")]
 Fps = Annotated[
     float | None,

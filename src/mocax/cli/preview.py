@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,13 +19,14 @@ from mocax.cli.console import (
     FindFloor,
     JointMaps,
     Overwrite,
+    PipelineFile,
     Seed,
     require_rig,
     with_load_flags,
 )
 from mocax.cli.inputs import Inputs
 from mocax.cli.workloads import standard
-from mocax.cli.write import standard_for
+from mocax.cli.write import loaded_pipeline, standard_for
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import target_files
 from mocax.data.reading.sources import read_largest_group
@@ -37,6 +39,7 @@ from mocax.motion.scene import Motion, Scene
 from mocax.ops.time import take_frames, window
 from mocax.pictures.plot import check_picture_path, plot
 from mocax.pipeline.control import was_mirrored
+from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import StepRecord
 
 _SECONDS_TIMED = 1.0
@@ -53,6 +56,7 @@ def preview(
     draws: Annotated[int, typer.Option(min=1, max=35, help="Augmented copies to show.")] = 5,
     seed: Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the draws.")] = True,
+    pipeline_file: PipelineFile = None,
     to: Annotated[
         str | None,
         typer.Option(metavar="RIG", help=f"In place of draws, show the clip on {RIG_CHOICES}."),
@@ -63,15 +67,21 @@ def preview(
     loading: LoadOptions,
     overwrite: Overwrite = False,
 ) -> None:
-    """Save a picture of a clip and of what the standard pipeline, or retargeting, makes of it."""
+    """Save a picture of a clip and of what a pipeline, or retargeting, makes of it."""
     with console.errors_end_the_command(), console.warnings_as_notes():
         require_rig(to, joint_maps)
+        if to and pipeline_file:
+            raise ValueError("--to shows the clip on another rig, and takes no --pipeline")
+        given = loaded_pipeline(pipeline_file, mirror)
         path = _picture_path(output, f"{file.stem}-preview", overwrite, [file, *target_files(to)])
         inputs = Inputs(file, [locate(file)], loading)
         motion = inputs.read(file)
         clip = motion if isinstance(motion, Scene) else loading.apply(motion)
         if to is None:
-            results, titles = _draws(clip, draws, seed, mirror)
+            pipeline = standard_for(clip, mirror) if given is None else given
+            results, records = _draws(pipeline, clip, draws, seed)
+            caption = _caption if given is None else _steps_run
+            titles = [caption(records, index) for index in range(draws)]
         else:
             inputs.retarget_to(to, joint_maps, find_floor)
             results, titles = [inputs.retargeted(file)], [f"on {Path(to).name}"]
@@ -79,12 +89,12 @@ def preview(
     console.say(f"Saved {path}")
 
 
-def _draws(clip: Any, count: int, seed: int, mirror: bool) -> tuple[list[Motion], list[str]]:
+def _draws(
+    pipeline: AugmentationPipeline, clip: Any, count: int, seed: int
+) -> tuple[list[Motion], list[StepRecord]]:
     batch = stack([clip] * count, bucket_size(clip.frame_count))
-    copies, records = standard_for(clip, mirror).batch(
-        batch, key=jax.random.key(seed), return_params=True
-    )
-    return unstack(copies), [_caption(records, index) for index in range(count)]
+    copies, records = pipeline.batch(batch, key=jax.random.key(seed), return_params=True)
+    return unstack(copies), records
 
 
 def _picture_path(output: Path | None, stem: str, overwrite: bool, inputs: Sequence[Path]) -> Path:
@@ -96,6 +106,11 @@ def _picture_path(output: Path | None, stem: str, overwrite: bool, inputs: Seque
     check_picture_path(output, animate=False, overwrite=overwrite)
     output.parent.mkdir(parents=True, exist_ok=True)
     return output
+
+
+def _steps_run(records: Sequence[StepRecord], index: int) -> str:
+    names = (_steps_run(x.steps, index) if x.steps else x.name for x in records if x.applied[index])
+    return textwrap.fill(", ".join(names), 40) or "unchanged"
 
 
 def _caption(records: Sequence[StepRecord], index: int) -> str:

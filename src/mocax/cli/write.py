@@ -21,6 +21,7 @@ from mocax.cli.console import (
     InputPath,
     JointMaps,
     Overwrite,
+    PipelineFile,
     Seed,
     parsed_joint_maps,
     parsed_unit,
@@ -47,9 +48,10 @@ from mocax.kinematics.positions import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import bucket_size, pad
-from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import CONFIDENCE
 from mocax.pipeline.pipeline import AugmentationPipeline
+from mocax.pipeline.step import mixes
 from mocax.skeleton.lookups import metres_in
 from mocax.skeleton.ready import MIXAMO_15
 
@@ -256,6 +258,7 @@ def augment(
     copies: Annotated[int, typer.Option(min=1, max=100_000, help="Copies of each clip.")] = 1,
     seed: Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the copies.")] = True,
+    pipeline_file: PipelineFile = None,
     to: Annotated[
         str | None,
         typer.Option(metavar="FORMAT", help="By default npz for SMPL files, and otherwise bvh."),
@@ -268,6 +271,7 @@ def augment(
     with console.errors_end_the_command():
         inputs = Inputs.find(source, loading)
         inputs.require_rotations("augment")
+        given = loaded_pipeline(pipeline_file, mirror)
         is_named = output.suffix.lower() in writable_suffixes() and not output.is_dir()
         if to and f".{to}" not in (allowed := [output.suffix] if is_named else writable_suffixes()):
             raise ValueError(f"--to must be {alternatives(x[1:] for x in allowed)}, got {to!r}")
@@ -288,7 +292,8 @@ def augment(
         if replaced:
             console.say(f"note: {calibration_note([name])}", err=True)
         clip = loading.apply(body)
-        pipeline, padded = standard_for(clip, mirror), pad(clip, bucket_size(clip.frame_count))
+        pipeline = standard_for(clip, mirror) if given is None else given
+        padded = pad(clip, bucket_size(clip.frame_count))
         for copy, target in enumerate(targets):
             result = pipeline(padded, key=_key(seed, name, copy))
             outputs.save(result, target, inputs.metres_per_unit(path))
@@ -298,15 +303,23 @@ def augment(
     console.finish("Augmented", done, inputs.clips)
 
 
+def loaded_pipeline(path: Path | None, mirror: bool) -> AugmentationPipeline | None:
+    if path is None:
+        return None
+    if not mirror:
+        raise ValueError(f"--no-mirror is for the standard pipeline; take the step out of {path}")
+    pipeline = AugmentationPipeline.load(path)
+    if any(map(mixes, pipeline.augmentations)):
+        raise ValueError(f"{path} mixes the clips of a batch, and a command takes one at a time")
+    return pipeline
+
+
 def standard_for(clip: Motion, mirror: bool) -> AugmentationPipeline:
     rig = clip.skeleton
     assert rig is not None
     if problem := (clip.dims == 3 and up_axis_problem(rig)) or (mirror and mirror_problem(rig)):
         raise ValueError(problem)
-    switched_off: dict[str, Any] = {"rotate_angle_range": None} if clip.dims == 2 else {}
-    if clips_of(clip).joint_rot is None:
-        switched_off["representation"] = None
-    return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0, **switched_off)
+    return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0)
 
 
 def _key(seed: int, name: str, copy: int) -> jax.Array:

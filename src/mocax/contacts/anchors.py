@@ -14,6 +14,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel, materialize, rsqrt
+from mocax.contacts.easing import Easing
 from mocax.contacts.figure import (
     ANKLES,
     CHEST,
@@ -35,6 +36,10 @@ from mocax.rotations.planes import Planes, smoothstep
 # Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
 # feet pass each other in every step. A track's point may be the middle of a box.
 RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09, 0.35
+# In legs a second: a hand that is faster is swinging past its own trunk, or passing an object.
+_SWINGING, _PASSING = 0.25, 1.6
+# In legs: the range of a swinging arm, and how far from the spine a point is inside the trunk.
+_BRUSHING, _INSIDE = 0.145, 0.1
 # The remoteness at which nothing is left of a contact, and that of what is missing.
 _RELEASED, _OUT_OF_SIGHT = 1.35, 1e6
 # The weight of an anchor at a remoteness of 5.
@@ -96,15 +101,33 @@ class Thing(NamedTuple):
     new: Planes
     linear: Callable[[Planes], Planes] | None = None
 
-    def pull(self, ends: Planes, size: Array, *, is_hands: bool) -> Pull:
-        """On the (2, F) wrists or ankles of the reference, whose legs have that `size`."""
-        xp = namespace(self.old, self.new, ends)
+    def handled_by(self, body: Figure, easing: Easing) -> "Thing":
+        """With short gaps filled, and without points inside the trunk, such as a centre of mass."""
+        xp = namespace(self.old, self.new)
+        known = ~xp.isnan(planes.total((*self.old, *self.new)))
+        points, known = easing.bridged((*self.old, *self.new), known)
+        spine = (planes.rows(body.marks, [x]) for x in (PELVIS, CHEST))
+        offsets = nearest_on_lines(*spine, points[:3])[1]
+        is_inside = planes.dot(offsets, offsets) < (_INSIDE * body.size) ** 2
+        is_inside = is_inside & (np.arange(known.shape[1], dtype=np.int32) < easing.length)[None]
+        known = known & (2 * is_inside.sum(axis=1, keepdims=True) < easing.length)
+        points = in_one_kernel(tuple(xp.where(known, x, np.nan) for x in points))
+        return self._replace(old=points[:3], new=points[3:])
+
+    def pull(self, body: Figure, rows: list[int], easing: Easing) -> Pull:
+        """On the `WRISTS` or the `ANKLES` of the reference."""
+        xp, ends = namespace(self.old, self.new, body), planes.rows(body.marks, rows)
         known = ~xp.isnan(planes.total((*self.old, *self.new)))[:, None]
         old, new = (tuple(xp.where(known, x[:, None], 0) for x in own) for own in self[:2])
         offsets = planes.subtract(tuple(x[None] for x in ends), old)
         places = planes.add(new, self.linear(offsets) if self.linear else offsets)
-        ranges = (OBJECT_RANGE if is_hands else RANGE) * size
-        return Pull.towards(places, planes.dot(offsets, offsets) / ranges[None] ** 2, known)
+        ranges = (OBJECT_RANGE if rows == WRISTS else RANGE) * body.size
+        remoteness = planes.dot(offsets, offsets) / ranges[None] ** 2
+        if rows == WRISTS:
+            # A hand moves along with what it holds.
+            speeds = easing.speeds(tuple(xp.where(known[0], x[0], 0) for x in offsets))
+            remoteness = remoteness * (1 + (speeds / (_PASSING * body.size) ** 2) ** 2)[None]
+        return Pull.towards(places, remoteness, known)
 
 
 class _Bone(NamedTuple):
@@ -114,6 +137,7 @@ class _Bone(NamedTuple):
         ranges: How near a wrist must be, in legs.
         yields: How far it moves when the hands do, from 0 to 1.
         is_apart: Whether it stays where it is when the toucher's trunk leans.
+        passing: The most that the ranges are for an arm that swings, as in walking and running.
     """
 
     start: int
@@ -121,11 +145,12 @@ class _Bone(NamedTuple):
     ranges: tuple[float, float] = (RANGE, RANGE)
     yields: tuple[float, float] = (0, 0)
     is_apart: tuple[float, float] = (0, 0)
+    passing: tuple[float, float] = (1, 1)
 
 
 def _leg(side: int) -> list[_Bone]:
     # Leaning does not help an arm that hangs beside its hip.
-    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2))
+    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2), passing=(_BRUSHING,) * 2)
     return [thigh, _Bone(KNEES[side], ANKLES[side], is_apart=(1, 1))]
 
 
@@ -135,7 +160,7 @@ def _arm(side: int) -> list[_Bone]:
 
 
 _SPINE, *_FLANKS = (
-    _Bone(low, high, (_OWN_TRUNK, RANGE))
+    _Bone(low, high, (_OWN_TRUNK, RANGE), passing=(0.18, -0.3))
     for low, high in ((PELVIS, CHEST), *zip(HIPS, SHOULDERS, strict=True))
 )
 _NECK, _SKULL = _Bone(CHEST, HEAD), _Bone(HEAD, CROWN)
@@ -150,7 +175,9 @@ def _anchors(side: int, person: int, is_hand: bool) -> list[_Bone]:
     if person:
         bones = _ALL_BUT_ARMS + (_arm(0) + _arm(1)) * is_hand
         return [
-            x._replace(ranges=(RANGE if is_hand else _BY_A_FOOT,) * 2, is_apart=(1, 1))
+            x._replace(
+                ranges=(RANGE if is_hand else _BY_A_FOOT,) * 2, is_apart=(1, 1), passing=(1, 1)
+            )
             for x in bones
         ]
     if is_hand:
@@ -165,7 +192,7 @@ def _table(people: int, is_hands: bool) -> tuple[np.ndarray, ...]:
         [(k, *x) for k in range(people) for x in _anchors(side, k, is_hands)] for side in (0, 1)
     ]
     return tuple(
-        np.array([[x[field] for x in side] for side in sides]).swapaxes(0, 1) for field in range(6)
+        np.array([[x[field] for x in side] for side in sides]).swapaxes(0, 1) for field in range(7)
     )
 
 
@@ -207,10 +234,11 @@ class Grips(NamedTuple):
         return planes.add(_sums(planes.add(starts, ends)), self.offset)
 
 
-def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
+def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: Easing) -> Grips:
     """The grips of the `WRISTS` or the `ANKLES`, which the floor and the tracks pull as `fixed`."""
     xp, dtype = namespace(old, new), old.size.dtype
-    owners, firsts, lasts, ranges, yields, is_apart = _table(old.size.shape[1], rows == WRISTS)
+    table = _table(old.size.shape[1], rows == WRISTS)
+    owners, firsts, lasts, ranges, yields, is_apart, passing = table
     firsts, lasts = (owners * NUM_LANDMARKS + x for x in (firsts, lasts))
     marks, known = materialize(
         (tuple(map(_side_by_side, old.marks)), _side_by_side(old.known & new.known))
@@ -223,7 +251,10 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
         return start + (end - start) * along
 
     is_seen = xp.logical_and(*(planes.take((known,), x, axis=0)[0] for x in (firsts, lasts)))
-    remoteness = planes.dot(offsets, offsets) * rsqrt(at(ranges) * old.size[None]) ** 4
+    reach = at(ranges)
+    if rows == WRISTS:
+        reach = reach - _swing(old, easing)[None] * xp.clip(reach - at(passing), 0, reach - 0.01)
+    remoteness = planes.dot(offsets, offsets) * rsqrt(reach * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
     # Near a joint it is the joint that is held, whatever the length of its bones.
@@ -249,6 +280,17 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int]) -> Grips:
         ((beyond_trunk + fixed.weight) * scale, (beyond_body + fixed.weight) * scale),
         least([*remoteness, fixed.remoteness]),
     )
+
+
+def _swing(figure: Figure, easing: Easing) -> Array:
+    """(2, M, F) from 0 to 1, how far each wrist is swinging to and fro beside its body."""
+    left, right, pelvis, chest = (planes.rows(figure.marks, [x]) for x in (*HIPS, PELVIS, CHEST))
+    ahead = planes.direction(
+        planes.cross(planes.subtract(left, right), planes.subtract(chest, pelvis))
+    )
+    reach = planes.dot(planes.subtract(planes.rows(figure.marks, WRISTS), pelvis), ahead)
+    speeds = easing.speeds((reach,)) * planes.reciprocal((_SWINGING * figure.size) ** 2)
+    return in_one_kernel(smoothstep(speeds, 0.5, 2))
 
 
 def bone_distances(figure: Figure) -> tuple[Array, Array]:

@@ -6,7 +6,9 @@ from typing import NamedTuple, Self
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel
+from mocax.kinematics.positions import zero_unless
 from mocax.motion.working import WorkingClip, hold_last_frame
+from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 
 # For a clip that does not give its own.
@@ -23,10 +25,11 @@ class Easing(NamedTuple):
 
     length: Array
     frames: float
+    has_gaps: bool
 
     @classmethod
     def of(cls, clip: WorkingClip) -> Self:
-        return cls(clip.length, _SECONDS * (clip.fps or USUAL_FPS))
+        return cls(clip.length, _SECONDS * (clip.fps or USUAL_FPS), clip.known is not None)
 
     @property
     def brief(self) -> "Easing":
@@ -39,6 +42,28 @@ class Easing(NamedTuple):
         """A smooth curve that is nowhere below `values`."""
         most = namespace(values).maximum
         return self.smoothed(self._filtered((values,), lambda a, b, c: most(most(a, c), b)))[0]
+
+    def faded(self, known: Array, values: Array) -> Array:
+        """`values`, which are zero where not `known`, made to come down to that smoothly."""
+        if not self.has_gaps:
+            return values
+        return values * (1 - self.covered((~known).astype(values.dtype)))
+
+    def bridged(self, points: Planes, known: Array) -> tuple[Planes, Array]:
+        """Fill short gaps from the frames around, and tell what is then known."""
+        xp, points = namespace(points), zero_unless(known, points)
+        *totals, share = self.smoothed((*points, known.astype(points[0].dtype)))
+        is_near = share > 0.3
+        means = planes.scale(tuple(totals), planes.reciprocal(xp.where(is_near, share, 1)))
+        return planes.where(known, points, means), known | is_near
+
+    def speeds(self, places: Planes) -> Array:
+        """The squared speed in a second, and at least that of the frames around."""
+        padded = (namespace(x).concatenate([x[..., :1], x], -1) for x in self.smoothed(places))
+        steps = tuple((x[..., 1:] - x[..., :-1]) * (self.frames / _SECONDS) for x in padded)
+        return self.covered(
+            hold_last_frame(planes.dot(steps, steps), self.length, steps[0].ndim - 1)
+        )
 
     def _filtered(self, values: Planes, join: Callable[[Array, Array, Array], Array]) -> Planes:
         """Join each frame with those 1, 2, 4 and so on away, one distance after another."""

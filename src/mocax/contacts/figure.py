@@ -9,6 +9,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel, materialize
+from mocax.contacts.easing import Easing
 from mocax.kinematics.contacts import WorldPose
 from mocax.kinematics.positions import (
     accumulate,
@@ -191,6 +192,15 @@ class Body(NamedTuple):
     parts: BodyMap
     world: WorldPose
     figure: Figure
+
+    @classmethod
+    def steadied(cls, clip: WorkingClip, up: Axis) -> Self:
+        """With keypoints that are lost for a moment filled in, so that no correction drops out."""
+        world = _world_pose(clip)
+        if clip.known is not None and not clip.has_rotations:
+            points, known = Easing.of(clip).bridged(world.points, world.known)
+            world = WorldPose(in_one_kernel(points), None, known)
+        return cls.of(clip, up, world)
 
     @classmethod
     def of(cls, clip: WorkingClip, up: Axis, world: WorldPose | None = None) -> Self:

@@ -8,7 +8,7 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.contacts.anchors import RANGE, Pull
 from mocax.contacts.easing import USUAL_FPS, Easing
-from mocax.contacts.figure import CHEST, KNEES, LEGS, PELVIS, WRISTS, Body, Figure, least
+from mocax.contacts.figure import CHEST, ELBOWS, KNEES, LEGS, PELVIS, WRISTS, Body, Figure, least
 from mocax.kinematics.contacts import floor_level, raised
 from mocax.kinematics.positions import zero_unless
 from mocax.rotations import planes
@@ -18,7 +18,9 @@ from mocax.skeleton.axes import Axis
 
 # In legs, the heights over which a foot goes from following its footprints to being free.
 _STANDING = 0.1, 0.35
-# In legs, from the joint of a knee or a head to its skin.
+# In legs, the heights over which an elbow goes from lying on the floor to being clear of it.
+_LYING = 0.1, 0.25
+# In legs, from the joint of an elbow, a knee or a head to its skin.
 _THICKNESS = 0.05
 # In legs. A floor this near to height 0 is at 0, and a mesh is put there from up to the second.
 _AT_ZERO, _NEAR_ZERO = 0.04, (0.11, 0.2)
@@ -45,9 +47,16 @@ class Floor(NamedTuple):
         share = float(moves_to_zero) * (1 - smoothstep(xp.abs(level) / figure.size, *_NEAR_ZERO))
         return cls(up, *in_one_kernel((level, -share * excess)), is_known)
 
-    def pull(self, old: Figure, places: Planes) -> Pull:
+    def pull(self, old: Figure, new: Figure, places: Planes) -> Pull:
         """On the hands, which have these `places` if they are on it."""
-        heights = self.up.component(planes.rows(old.marks, WRISTS)) - self.level
+        elbows, heights = (
+            self.up.component(planes.rows(old.marks, x)) - self.level for x in (ELBOWS, WRISTS)
+        )
+        # A forearm that lies on it keeps only its height, or the elbow would be driven through.
+        slides = planes.subtract(planes.rows(new.marks, WRISTS), places)
+        slides = raised(slides, -self.up.component(slides), self.up)
+        lying = 1 - smoothstep(elbows * planes.reciprocal(old.size), *_LYING)
+        places = planes.add(places, planes.scale(slides, lying))
         remoteness = (namespace(heights).maximum(heights, 0) / (RANGE * old.size)) ** 2
         places = tuple(x[None] for x in raised(places, self.rise, self.up))
         return Pull.towards(places, remoteness[None], self.is_known[None])
@@ -59,16 +68,16 @@ class Floor(NamedTuple):
         return materialize(xp.where(known, 1 - smoothstep(heights, *_STANDING), 0))
 
     def room(self, old: Figure, new: Body) -> tuple[Array, Planes | None]:
-        """(5, F) how far the hands, the knees and the head may sink, and how the hands must turn.
+        """(7, F) how far the hands, knees, elbows and head may sink, and how the hands must turn.
 
         Each may go as low as it does in the reference, even if that is below the floor.
         """
         xp, size = namespace(old, new.figure), new.figure.size
         before, now = (
-            xp.concatenate([x.lows[2:4], _heights(x, KNEES, self.up), x.lows[4:]])
+            xp.concatenate([x.lows[2:4], _heights(x, KNEES + ELBOWS, self.up), x.lows[4:]])
             for x in (old, new.figure)
         )
-        skin = np.array([[0], [0], *[[_THICKNESS]] * 3], size.dtype) * size
+        skin = np.array([[0], [0], *[[_THICKNESS]] * 5], size.dtype) * size
         limits = materialize(xp.minimum(before, self.level + skin))
         turns = None
         if len(new.parts.extremities[2]) > 1:

@@ -53,7 +53,7 @@ class Request(NamedTuple):
         labels: (2, F) whether each foot touches anything, and each hand. None leaves it open.
         standing: (2, F) how firmly each foot stays where it is, from 0 to 1.
         steps: (2, F) how far each ankle must move to be planted.
-        room: (5, F) how far the hands, the knees and the head may sink before they meet the floor.
+        room: (7, F) how far the hands, elbows, knees and head may sink before they meet the floor.
     """
 
     old: Figure
@@ -109,11 +109,12 @@ class _Limbs(NamedTuple):
             planes.quick_norm(upper) + planes.quick_norm(lower),
         )
         reach = span, _SLACK * (full - span) + 1e-4 * new.size, 1 - stiffness(upper, lower) ** 2
-        grips = find_grips(old, new, request.fixed[which], rows[2])
+        grips = find_grips(old, new, request.fixed[which], rows[2], easing)
         known, labels = old.has_limbs(rows) & new.has_limbs(rows), request.labels[which]
         holds = hold_at(grips.remoteness) if labels is None else labels
         can_hold = known & (grips.remoteness < _FARTHEST)
         holds = xp.where(can_hold, easing.covered(xp.where(can_hold, holds, 0)), 0)
+        holds = easing.faded(known, holds)
         return cls(tops, ends, known, grips, *in_one_kernel((holds, *reach)))
 
     def gaps(self, marks: Planes, ends: Planes) -> Planes:
@@ -169,7 +170,7 @@ def _off_the_floor(
     easing: Easing,
     up: Axis,
 ) -> tuple[Planes, Array]:
-    """The wrists' moves and the root's rise that keep hands, knees and head out of the floor.
+    """The wrists' moves and the root's rise that keep the body out of the floor.
 
     The wrists are `carried` by the trunk, and move further as the arms are `bent`.
     """

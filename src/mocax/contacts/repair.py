@@ -1,5 +1,6 @@
 """Restoring the contacts of a reference on a clip, for one person or for all of a scene."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -26,6 +27,11 @@ from mocax.skeleton.skeleton import feet_of
 
 # The track whose labels are used if no other is named.
 LABELS = "contact"
+
+_NO_LABELS = (
+    "contacts are found by distance, because the track {!r} is no 'joint' or 'foot' track with one "
+    "value for each; give it that kind, or another name"
+)
 
 OnFloor = Callable[[Planes], Planes]
 
@@ -93,7 +99,7 @@ class Repair(NamedTuple):
             labels: The name of the track of labels, which need not be there.
             moves_to_zero: Whether the new body was put on a floor at 0 if the old one was near it.
         """
-        up, before = new.clip.up_axis(), old.figure
+        up, before, easing = new.clip.up_axis(), old.figure, Easing.of(new.clip)
         floor = Floor.under(old, up, moves_to_zero=moves_to_zero)
         ankles, wrists = (planes.rows(before.marks, x) for x in (ANKLES, WRISTS))
         touches = _labels(old if labels in old.clip.tracks else new, labels)
@@ -101,13 +107,16 @@ class Repair(NamedTuple):
             Pull.to_stay(planes.rows(new.figure.marks, rows), is_labelled=x is not None)
             for rows, x in zip((ANKLES, WRISTS), touches, strict=True)
         )
-        on_hands = on_hands.plus(floor.pull(before, on_floor(wrists) if on_floor else wrists))
-        for thing in things:
-            on_feet = on_feet.plus(thing.pull(ankles, before.size, is_hands=False))
-            on_hands = on_hands.plus(thing.pull(wrists, before.size, is_hands=True))
+        on_hands = on_hands.plus(
+            floor.pull(before, new.figure, on_floor(wrists) if on_floor else wrists)
+        )
+        for thing in (x.handled_by(before, easing) for x in things):
+            on_feet = on_feet.plus(thing.pull(before, ANKLES, easing))
+            on_hands = on_hands.plus(thing.pull(before, WRISTS, easing))
         standing, steps, feet = floor.standing(before, new.figure), planes.scale(ankles, 0), None
+        standing = easing.faded(before.has_limbs(LEGS) & new.figure.has_limbs(LEGS), standing)
         if on_floor:
-            is_down = 1 if touches[0] is None else Easing.of(new.clip).covered(touches[0])
+            is_down = 1 if touches[0] is None else easing.covered(touches[0])
             steps, feet = _planting(new, old, on_floor, standing * is_down)
         room, flattening = floor.room(before, new)
         request = Request(before, new.figure, (on_feet, on_hands), touches, standing, steps, room)
@@ -171,6 +180,8 @@ def is_labels(clip: WorkingClip, name: str) -> bool:
 def _labels(body: Body, name: str) -> tuple[Array | None, Array | None]:
     """(2, F) for the feet and for the hands: 1 where any of its joints is labelled as touching."""
     if not is_labels(body.clip, name):
+        if name in body.clip.tracks:
+            warnings.warn(_NO_LABELS.format(name), stacklevel=2)
         return None, None
     track, rig = body.clip.tracks[name], resolve.rig(body.clip.skeleton, "keep_contacts")
     by_foot = [joint for foot in feet_of(rig) for joint in foot]

@@ -135,4 +135,4 @@ def visibility(records: Sequence[StepRecord]) -> Array | None:
 
 def _choosing(steps: Sequence[Any], choice: Choice | int) -> AugmentationPipeline:
     config = Config(tuple(map(checked_step, steps)), None, None, None, choice)
-    return AugmentationPipeline._built(config)
+    return AugmentationPipeline.built(config)

@@ -1,25 +1,16 @@
-"""`AugmentationPipeline`, and the steps of the standard one."""
+"""`AugmentationPipeline`."""
 
 import dataclasses
-import enum
 import functools
-import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import jax
 
-from mocax.augment.mirror import mirror
-from mocax.augment.noise import (
-    add_joint_position_noise,
-    add_joint_rotation_noise,
-    add_node_position_noise,
-)
-from mocax.augment.space import rotate_vertical
 from mocax.augment.step import check_data
-from mocax.augment.timing import speed_perturbation_arrays
 from mocax.augment.traits import step_name
-from mocax.base.arrays import Scalar, is_traced
+from mocax.base.arrays import Scalar
 from mocax.base.backend import batch_jit
 from mocax.base.checks import check_choice, check_key
 from mocax.base.pytree import Template, partition
@@ -28,9 +19,11 @@ from mocax.features.spec import FeatureSpec, packed
 from mocax.motion import resolve
 from mocax.motion.batching import can_pad_on_host, checked_batch, resized, rounded_up, with_capacity
 from mocax.motion.scene import M, Motion, clips_of, is_batch
-from mocax.motion.validation import SPACES
+from mocax.pipeline import files, standard, suggest
+from mocax.pipeline.adapt import adapted
 from mocax.pipeline.execute import Result, run_batch, run_sample
-from mocax.pipeline.samplers import Uniform
+from mocax.pipeline.printing import described
+from mocax.pipeline.standard import Bounds, Default
 from mocax.pipeline.step import (
     AugmentationStep,
     Config,
@@ -44,8 +37,7 @@ from mocax.pipeline.step import (
     given_keywords,
     with_encodings,
 )
-from mocax.rigging.infer import as_skeleton
-from mocax.rigging.info import build_fk_topology
+from mocax.pipeline.yaml_file import read_yaml, write_yaml
 from mocax.rotations.encoding import CHANNELS
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
 
@@ -55,18 +47,6 @@ if TYPE_CHECKING:
 # Apart from the labels that the steps' own keys are made with.
 _SPEC_LABEL = 2**31 - 1
 Records = list[StepRecord]
-Bounds = tuple[Scalar, Scalar]
-
-
-class Default(enum.Enum):
-    """Defaults that None cannot stand for, since None switches a step off."""
-
-    FROM_CLIP = enum.auto()
-    FULL_TURN = enum.auto()
-    ONE_DEGREE = enum.auto()
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 @jax.tree_util.register_pytree_node_class
@@ -84,6 +64,8 @@ class AugmentationPipeline(Nested):
         euler_orders: Each joint's order of Euler angles, passed on in the same way.
         skeleton: The rig for clips that carry none. It is passed to the steps as `fk_topology`. A
             clip's own skeleton takes precedence.
+        adaptive: Suit any kind of clip. Steps that the clip cannot take are left out, such as
+            rotation noise for keypoints, and keypoints turn and stretch about the body.
 
     Raises:
         ValueError: If a step is malformed, or a concrete probability or argument is out of range.
@@ -105,13 +87,16 @@ class AugmentationPipeline(Nested):
         representation: str | None = None,
         euler_orders: Sequence[str] | None = None,
         skeleton: Skeleton | None = None,
+        adaptive: bool = False,
     ) -> None:
         if representation is not None:
             check_choice("representation", representation, CHANNELS)
         if skeleton is not None:
             require_skeleton(skeleton, "skeleton")
         steps = tuple(map(checked_step, augmentations))
-        self.__setstate__(Config(steps, representation, euler_orders, skeleton))
+        self.__setstate__(
+            Config(steps, representation, euler_orders, skeleton, None, bool(adaptive))
+        )
 
     @classmethod
     def standard(
@@ -132,6 +117,9 @@ class AugmentationPipeline(Nested):
         degrees: bool = False,
     ) -> Self:
         """Build the usual pipeline: a turn, a mirror, smooth rotation noise and a speed change.
+
+        It takes every kind of clip. Keypoints get no rotation noise and turn about the body, and
+        2D keypoints do not turn. `suggest` chooses steps and amounts that suit your data.
 
         Args:
             skeleton_info: The rig: a `Skeleton`, a dict from `get_skeleton_info`, or a `pybvh.Bvh`.
@@ -168,7 +156,7 @@ class AugmentationPipeline(Nested):
             >>> [step.fn.__name__ for step in pipeline.augmentations]
             ['rotate_vertical', 'mirror', 'add_joint_rotation_noise', 'speed_perturbation_arrays']
         """
-        skeleton, keywords = _describe_rig(skeleton_info)
+        skeleton, keywords = standard.describe_rig(skeleton_info)
         if isinstance(skeleton_info, Mapping):
             position_space = position_space or skeleton_info.get("position_space")
         if skeleton is not None and up_axis is not None:
@@ -178,16 +166,134 @@ class AugmentationPipeline(Nested):
         has_rotations = representation is not None
         sigma = noise_sigma if has_rotations else None
         steps = [
-            *_yaw_steps(rotate_angle_range, degrees, up_axis),
-            *_mirror_steps(mirror_prob, skeleton, keywords),
-            *_rotation_noise_steps(sigma, noise_correlation_frames, degrees, up_axis),
-            *_keypoint_noise_steps(position_noise_sigma, position_space, has_rotations),
-            *_speed_steps(speed_factor_range, num_frames, up_axis),
+            *standard.yaw_steps(rotate_angle_range, degrees, up_axis),
+            *standard.mirror_steps(mirror_prob, skeleton, keywords),
+            *standard.rotation_noise_steps(sigma, noise_correlation_frames, degrees, up_axis),
+            *standard.keypoint_noise_steps(position_noise_sigma, position_space, has_rotations),
+            *standard.speed_steps(speed_factor_range, num_frames, up_axis),
         ]
         name = None if isinstance(representation, Default) else representation
+        orders = keywords.get("euler_orders")
         return cls(
-            steps, representation=name, euler_orders=keywords.get("euler_orders"), skeleton=skeleton
+            steps, representation=name, euler_orders=orders, skeleton=skeleton, adaptive=True
         )
+
+    @classmethod
+    def suggest(
+        cls, dataset: Sequence[Any], *, num_frames: int | None = None, label: str | None = "label"
+    ) -> Self:
+        """Measure a training set, and build a pipeline that suits it. No network is trained.
+
+        Print the result to see each step with its amount and the reason for it.
+
+        Args:
+            dataset: A `MotionDataset`, or a list of clips or scenes. Leave out the test set. Of a
+                large one, 1,500 clips are read, which are the same each time.
+            num_frames: How many frames the results have. A labelled action is stretched to that
+                length, and other motion gives a window at about its own speed. By default each
+                clip keeps its length.
+            label: The channel that holds each clip's class. Without it, or with None, only changes
+                that leave the motion realistic are chosen.
+
+        Returns:
+            An ordinary pipeline.
+
+        Raises:
+            ValueError: If the dataset is empty, or lacks a `label` other than the default, or if
+                its clips have neither positions nor bones.
+
+        Example:
+            >>> dataset = mocax.MotionDataset.from_clips(mocax.samples.clips(8))
+            >>> pipeline = mocax.AugmentationPipeline.suggest(dataset, num_frames=32)
+            >>> pipeline(clip, key=key).frame_count
+            32
+        """
+        return cls.built(suggest.suggested(dataset, num_frames, label))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, custom: files.Custom = ()) -> Self:
+        """Read a pipeline from a YAML file. Nothing in the file is imported or run.
+
+        Args:
+            path: A file that `save` or a person wrote.
+            custom: Your own steps and sampler functions, which the file may name beside mocax's
+                steps. Give a list of functions, or a dict from names to any objects.
+
+        Returns:
+            The pipeline.
+
+        Raises:
+            ValueError: If the file is malformed. The message names the step and the argument.
+
+        Example:
+            >>> with open("mine.yaml", "w") as file:
+            ...     print("steps: [reverse_time, {step: mirror, prob: 0.5}]", file=file)
+            >>> mocax.AugmentationPipeline.load("mine.yaml")
+            AugmentationPipeline([reverse_time (p=1.0), mirror (p=0.5)])
+        """
+        with files.errors_within(os.fspath(path)):
+            return cls.from_dict(read_yaml(path), custom=custom)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, custom: files.Custom = ()) -> Self:
+        """Build a pipeline from plain data, such as a part of your own configuration.
+
+        Args:
+            data: What `to_dict` returns, or what a pipeline's file holds.
+            custom: Your own steps and sampler functions, as in `load`.
+
+        Returns:
+            The pipeline.
+
+        Raises:
+            ValueError: If `data` is malformed. The message names the step and the argument.
+
+        Example:
+            >>> turn = {"step": "rotate_vertical", "angle": {"uniform": [-0.5, 0.5]}}
+            >>> mocax.AugmentationPipeline.from_dict({"steps": [turn]})
+            AugmentationPipeline([rotate_vertical (p=1.0)])
+        """
+        return files.Reader(cls, custom).document(data)
+
+    def to_dict(self, *, custom: files.Custom = ()) -> dict[str, Any]:
+        """Describe the pipeline in plain data, which JSON or YAML can hold.
+
+        Args:
+            custom: A dict of names for what has no name of its own, such as a lambda or a
+                `Retargeter`. Any other function goes by its `__name__`.
+
+        Returns:
+            A dict from which `from_dict` builds a pipeline that gives the same results.
+
+        Raises:
+            ValueError: If a value is traced, or is neither plain data nor named.
+
+        Example:
+            >>> mocax.AugmentationPipeline([(mocax.mirror, 0.5)]).to_dict()
+            {'version': 1, 'steps': [{'step': 'mirror', 'prob': 0.5}]}
+        """
+        return files.Writer(custom).document(self.config)
+
+    def save(
+        self, path: str | os.PathLike[str], *, custom: files.Custom = (), overwrite: bool = False
+    ) -> None:
+        """Write the pipeline as a YAML file, which `load` reads and a person can edit.
+
+        Args:
+            path: The file.
+            custom: Names for what has none, as in `to_dict`.
+            overwrite: Replace the file if it exists.
+
+        Raises:
+            FileExistsError: If the file exists, and `overwrite` is off.
+            ValueError: As in `to_dict`.
+
+        Example:
+            >>> mocax.AugmentationPipeline([(mocax.mirror, 0.5)]).save("flip.yaml")
+            >>> mocax.AugmentationPipeline.load("flip.yaml")
+            AugmentationPipeline([mirror (p=0.5)])
+        """
+        write_yaml(self.to_dict(custom=custom), path, overwrite)
 
     @property
     def augmentations(self) -> tuple[AugmentationStep, ...]:
@@ -328,13 +434,14 @@ class AugmentationPipeline(Nested):
         config = self.config
         if config.choice is not None:
             return type(self)([self, *steps])
-        return self._built(config._replace(steps=(*config.steps, *map(checked_step, steps))))
+        return self.built(config._replace(steps=(*config.steps, *map(checked_step, steps))))
 
     def _admitted(self, sample: Motion) -> Motion:
         """Make the checks that need concrete values, before the sample is traced."""
         resolve.require_one(sample, "a pipeline")
-        check_clip_suits(self.config, clips_of(sample))
-        if step := first_reader(self.config, sample):
+        config = adapted(self.config, clips_of(sample))
+        check_clip_suits(config, clips_of(sample))
+        if step := first_reader(config, sample):
             check_data(sample, given_keywords(step))
         return sample
 
@@ -345,6 +452,9 @@ class AugmentationPipeline(Nested):
         steps = ", ".join(f"{step_name(step.fn)} (p={step.prob})" for step in self.augmentations)
         return f"AugmentationPipeline([{steps}])"
 
+    def __str__(self) -> str:
+        return described(self.config)
+
     def __getstate__(self) -> Config:
         return self.config
 
@@ -354,7 +464,8 @@ class AugmentationPipeline(Nested):
         self._arrays, self._template = partition(config)
 
     @classmethod
-    def _built(cls, config: Config) -> Self:
+    def built(cls, config: Config) -> Self:
+        """:meta private:"""
         pipeline = object.__new__(cls)
         pipeline.__setstate__(config)
         return pipeline
@@ -382,7 +493,8 @@ def _augment_padded(
 ) -> Result:
     """Outside `jit`, pad the sample to a round capacity, so that many lengths compile as one."""
     can_pad = can_pad_on_host(pipeline, sample, key) and (spec is None or spec.num_frames)
-    capacity = final_capacity(pipeline.config, sample.frame_count) if can_pad else None
+    config = adapted(pipeline.config, clips_of(sample))
+    capacity = final_capacity(config, sample.frame_count) if can_pad else None
     if capacity is None:
         return _augment_sample(pipeline, sample, key, spec)
     padded = with_capacity(sample, rounded_up(sample.frame_count))
@@ -403,7 +515,7 @@ def _augment_sample(
 ) -> Result:
     def run(pipeline: AugmentationPipeline, sample: Motion, key: jax.Array) -> Result:
         then = functools.partial(packed, spec, _spec_key(key)) if spec else None
-        return run_sample(pipeline.config, sample, key, then)
+        return run_sample(adapted(pipeline.config, clips_of(sample)), sample, key, then)
 
     return on_any_mesh(run, pipeline, sample, shard_key(key, clips_of(sample).root_pos))
 
@@ -422,7 +534,9 @@ def augment_batch(
     if spec is not None and spec.is_random and spec_keys is None:
         spec_keys = jax.vmap(_spec_key)(keys)
     then = functools.partial(packed, spec) if spec else None
-    return run_batch(pipeline.config, batch, keys, chunk_size, then, spec_keys)
+    return run_batch(
+        adapted(pipeline.config, clips_of(batch)), batch, keys, chunk_size, then, spec_keys
+    )
 
 
 @batch_jit("chunk_size", "keeps_records")
@@ -441,91 +555,3 @@ def _augment_for(
 
 def _spec_key(key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, _SPEC_LABEL)
-
-
-# --- The steps of the standard pipeline.
-
-
-def _describe_rig(rig: Any) -> tuple[Skeleton | None, dict[str, Any]]:
-    """The rig's skeleton, and the step keywords that stand in for it if a dict has no bones."""
-    if not isinstance(rig, Mapping):
-        return as_skeleton(rig), {}
-    if rig.get("fk_topology"):
-        return build_fk_topology(rig), {}
-    return None, {
-        "up_axis": rig.get("world_up"),
-        "lateral_axis": rig.get("lateral_axis"),
-        "lr_joint_pairs": rig.get("lr_pairs") or None,
-        "lr_node_pairs": rig.get("node_lr_pairs") or None,
-        "euler_orders": rig.get("euler_orders"),
-    }
-
-
-def _yaw_steps(
-    angle_range: Bounds | Default | None, degrees: bool, up_axis: str | None
-) -> list[AugmentationStep]:
-    if angle_range is None:
-        return []
-    if isinstance(angle_range, Default):
-        angle_range = (-180.0, 180.0) if degrees else (-math.pi, math.pi)
-    return [_step(rotate_vertical, angle=Uniform(*angle_range), degrees=degrees, up_axis=up_axis)]
-
-
-def _mirror_steps(
-    prob: Scalar | None, skeleton: Skeleton | None, keywords: Mapping[str, Any]
-) -> list[AugmentationStep]:
-    if prob is None or (not is_traced(prob) and prob == 0):
-        return []
-    kwargs = {name: keywords.get(name) for name in ("lr_joint_pairs", "lr_node_pairs")}
-    if not (skeleton.lr_pairs if skeleton else any(kwargs.values())):
-        raise ValueError(
-            "this rig has no left/right pairs, so it cannot be mirrored; "
-            "give it lr_pairs, or pass mirror_prob=0"
-        )
-    return [_step(mirror, prob, lateral_axis=keywords.get("lateral_axis"), **kwargs)]
-
-
-def _rotation_noise_steps(
-    sigma: Scalar | Default | None, correlation_frames: Scalar, degrees: bool, up_axis: str | None
-) -> list[AugmentationStep]:
-    if sigma is None:
-        return []
-    if isinstance(sigma, Default):
-        sigma = 1.0 if degrees else math.radians(1)
-    kwargs = {"correlation_frames": correlation_frames, "degrees": degrees, "world_up": up_axis}
-    return [_step(add_joint_rotation_noise, 1.0, sigma=sigma, **kwargs)]
-
-
-def _keypoint_noise_steps(
-    sigma: Scalar | None, space: str | None, has_rotations: bool
-) -> list[AugmentationStep]:
-    if space is not None:
-        check_choice("position_space", space, SPACES)
-    if sigma is None:
-        return []
-    if has_rotations:
-        raise ValueError(
-            "position_noise_sigma is for clips with positions alone, so pass representation=None; "
-            "with rotations, noise_sigma moves the positions too"
-        )
-    if space is None:
-        raise ValueError("position_noise_sigma needs position_space='joint' or 'node'")
-    jitter = add_joint_position_noise if space == "joint" else add_node_position_noise
-    return [_step(jitter, sigma=sigma)]
-
-
-def _speed_steps(
-    factor_range: Bounds | None, num_frames: int | None, up_axis: str | None
-) -> list[AugmentationStep]:
-    if factor_range is None and num_frames is None:
-        return []
-    factor = 1.0 if factor_range is None else Uniform(*factor_range)
-    if num_frames is None:
-        return [_step(speed_perturbation_arrays, factor=factor)]
-    # The speed change crops too, since a separate crop would gather every frame a second time.
-    window = {"num_frames": num_frames, "window_position": Uniform(0.0, 1.0), "world_up": up_axis}
-    return [_step(speed_perturbation_arrays, 1.0, factor=factor, **window)]
-
-
-def _step(fn: Any, prob: Scalar = 1.0, **kwargs: Any) -> AugmentationStep:
-    return AugmentationStep(fn, prob, {name: x for name, x in kwargs.items() if x is not None})

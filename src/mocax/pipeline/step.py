@@ -149,7 +149,9 @@ def _checked_kwargs(step: AugmentationStep) -> dict[str, Any]:
         traits.signature.bind_partial(None, **own)
     except TypeError:
         unknown = own.keys() - traits.signature.parameters.keys() or own.keys()
-        raise TypeError(f"{step_name(step.fn)} has no parameter {sorted(unknown)}") from None
+        known = [x for x in [*traits.signature.parameters][1:] if x != "key"]
+        message = f"{step_name(step.fn)} has no parameter {sorted(unknown)}; it takes {known}"
+        raise TypeError(message) from None
     if traits.rules is None:
         return kwargs
     for name in filter(kwargs.__contains__, traits.rules):
@@ -180,6 +182,10 @@ class Config(NamedTuple):
     skeleton: Skeleton | None
     # Which step to run, for `one_of`; or how many, for `some_of`.
     choice: Choice | int | None = None
+    adaptive: bool = False
+    # For people to read: why each of the first steps is there, and what else is worth knowing.
+    reasons: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def within(self, outer: "Config") -> "Config":
         """With the defaults of the pipeline that it is a step of."""
@@ -188,6 +194,10 @@ class Config(NamedTuple):
             euler_orders=self.euler_orders or outer.euler_orders,
             skeleton=self.skeleton or outer.skeleton,
         )
+
+    def explained(self) -> Iterator[tuple[AugmentationStep, str]]:
+        """Each step with its reason, which may be empty."""
+        return zip(self.steps, itertools.chain(self.reasons, itertools.repeat("")), strict=False)
 
     def functions(self) -> Iterator[Callable[..., Any]]:
         """Those of its steps, and of the steps of any pipeline among them."""
@@ -201,6 +211,10 @@ class Nested(abc.ABC):
     @property
     @abc.abstractmethod
     def config(self) -> Config: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def built(cls, config: Config) -> Any: ...
 
 
 def with_encodings(config: Config) -> list[AugmentationStep]:

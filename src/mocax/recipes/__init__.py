@@ -1,21 +1,27 @@
 """The augmentations and the loading of published models. See docs/recipes.md."""
 
+import numbers
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+
+from mocax.augment.keypoints import add_estimator_noise, rotate_2d
 from mocax.augment.length import sample_temporal
 from mocax.augment.mirror import mirror
-from mocax.augment.noise import add_joint_position_noise
-from mocax.augment.space import canonicalize, rotate_3d, scale_axes, shear
+from mocax.augment.noise import add_joint_position_noise, add_joint_rotation_noise
+from mocax.augment.space import canonicalize, rotate_3d, rotate_vertical, scale, scale_axes, shear
 from mocax.augment.timing import (
     random_crop_resize,
     random_trim,
     reverse_time,
     shift_time,
     smooth_time,
+    time_warp,
 )
 from mocax.base.arrays import Scalar
-from mocax.base.checks import check_count, check_natural
-from mocax.pipeline.control import one_of
+from mocax.base.checks import PROBABILITY, check_count, check_natural, check_scalar
+from mocax.pipeline.control import one_of, some_of
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.samplers import Choice, Uniform
 from mocax.recipes.gcn_inputs import CtrGcnInputs, Pyskl2dInputs, PysklInputs
@@ -31,6 +37,7 @@ __all__ = [
     "pre_normalize_2d",
     "pre_normalize_3d",
     "pyskl",
+    "rand_augment",
 ]
 
 # The sources centre their clips on the body first. About the origin, a tilt would lift or sink it.
@@ -158,6 +165,53 @@ def motion_generation(
             canonicalize,
         ]
     )
+
+
+def rand_augment(count: int = 2, magnitude: Scalar = 0.5) -> AugmentationPipeline:
+    """Run a random few of many steps, all at one strength, as RandAugment does for images.
+
+    The steps are a turn, a tilt, a change of size, a stretch, a shear, a time warp, a shift in time
+    and noise. Those that a clip cannot take are left out of the choice. None changes the length.
+
+    Args:
+        count: How many steps each clip gets.
+        magnitude: The strength, from 0 for no change to 1. It may be traced, to follow a schedule.
+
+    Returns:
+        A pipeline for any clip or scene.
+
+    Raises:
+        ValueError: If `magnitude` is concrete and not between 0 and 1.
+
+    Example:
+        >>> @jax.jit
+        ... def augment(clip, key, progress):
+        ...     return mocax.recipes.rand_augment(2, 0.2 + 0.6 * progress)(clip, key=key)
+        >>> augment(clip, key, 0.5).frame_count == clip.frame_count
+        True
+    """
+    usable, is_valid = check_scalar("magnitude", magnitude, PROBABILITY)
+    if not isinstance(magnitude, numbers.Real):
+        # It stays an array, so that a new value needs no compilation.
+        usable = jnp.where(is_valid, usable, np.nan)
+
+    def within(amount: float, around: float = 0.0) -> Uniform:
+        return Uniform(around - amount * usable, around + amount * usable)
+
+    smooth, estimator = {"correlation_frames": 4}, {"drop_rate": 0.0, "swap_rate": 0.0}
+    steps = [
+        (rotate_vertical, {"angle": within(1.5), **_ABOUT_BODY}),
+        (rotate_3d, dict.fromkeys("xyz", within(0.6)) | _ABOUT_BODY),
+        (rotate_2d, {"angle": within(0.6), **_ABOUT_BODY}),
+        (scale, {"factor": within(0.4, 1), **_ABOUT_BODY}),
+        (scale_axes, dict.fromkeys("xy", within(0.5, 1)) | _ABOUT_BODY),
+        (shear, dict.fromkeys(("xy", "yx"), within(0.5)) | _ABOUT_BODY),
+        (time_warp, {"strength": 0.9 * usable}),
+        (shift_time, {"fraction": within(0.3)}),
+        (add_joint_rotation_noise, {"sigma": 0.15 * usable, **smooth}),
+        (add_estimator_noise, {"sigma": 0.04 * usable, **smooth, **estimator}),
+    ]
+    return AugmentationPipeline([some_of(steps, count)], adaptive=True)
 
 
 def _each(amount: Scalar, around: float = 0.0) -> dict[str, Any]:
