@@ -11,8 +11,9 @@ from support import assert_close
 
 import mocax
 from mocax.retargeting.keypoints import Converter, convert
-from mocax.skeleton.ready import KEYPOINT_RIGS
+from mocax.skeleton.ready import KEYPOINT_RIGS as ALL_RIGS
 
+KEYPOINT_RIGS = [name for name in ALL_RIGS if not name.startswith("hand")]
 WALK = mocax.samples.walk(6)
 LIMB_JOINTS = ("hip", "knee", "ankle", "shoulder", "elbow", "wrist")
 

@@ -67,7 +67,7 @@ def corrected(walk):
     return walk.skeleton.replace(limbs=[own, arm, left, right])
 
 
-@pytest.mark.parametrize("name", READY_SKELETONS)
+@pytest.mark.parametrize("name", [x for x in READY_SKELETONS if not x.startswith("hand")])
 def test_every_ready_rig_has_its_four_limbs(name):
     rig = mocax.ready_skeleton(name)
     words = {"leg": ("hip", "knee", "ankle"), "arm": ("shoulder", "elbow", "wrist")}

@@ -50,7 +50,8 @@ def mirror(
     The skeleton's bones are mirrored too, so forward kinematics of the result is an exact
     reflection even if the actor is not symmetric. A joint that only one side has, such as a prop in
     one hand, stays with its parent, unless the rig is bare keypoints without bones. A 2D clip is
-    flipped about the middle of its image, so that x becomes `width - x`. In a clip without
+    flipped about the middle of its image, so that x becomes `width - x`. A 3D clip is flipped about
+    its skeleton's `mirror_plane`, which is zero unless the rig lies in an image. In a clip without
     rotations joint 0 may have a partner, and `root_pos` is then the path of the new joint 0.
 
     Args:
@@ -82,7 +83,16 @@ def mirror(
     node_pairs: Pairs = ()
     if clip.node_pos is not None:
         node_pairs = resolve.node_pairs(lr_node_pairs, clip.skeleton, pairs, len(clip.node_pos[0]))
-    return _mirror(clip, pairs, node_pairs, resolve.lateral_axis(lateral_axis, clip.skeleton).dim)
+    dim = resolve.lateral_axis(lateral_axis, clip.skeleton).dim
+    return _moved_to_plane(_mirror(clip, pairs, node_pairs, dim), dim)
+
+
+def _moved_to_plane(clip: WorkingClip, dim: int) -> WorkingClip:
+    """Make a reflection about zero into one about the rig's `mirror_plane`."""
+    rig = clip.skeleton
+    if not (rig and rig.mirror_plane) or parse_axis(rig.lateral_axis or "+x").dim != dim:
+        return clip
+    return move(clip, as_shift(2 * rig.mirror_plane * np.eye(3)[dim], clip), "mirror")
 
 
 def _tree_with_props(clip: WorkingClip) -> Skeleton | None:

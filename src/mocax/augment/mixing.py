@@ -33,6 +33,7 @@ from mocax.ops.missing import hide
 from mocax.ops.space import (
     Linear,
     as_shift,
+    body_path,
     move,
     of_everyone,
     of_lead,
@@ -219,8 +220,9 @@ def _started_like(clip: WorkingClip, model: WorkingClip, rig: Skeleton, up: Axis
 
 
 def _started_at(clip: WorkingClip, model: WorkingClip) -> WorkingClip:
-    own, wanted = (of_lead(x.place, x.is_known) for x in map(root_start, (clip, model)))
-    has_both = of_everyone(clip.has_root).any() & of_everyone(model.has_root).any()
+    starts = [root_start(body_path(x)) for x in (clip, model)]
+    own, wanted = (of_lead(x.place, x.is_known) for x in starts)
+    has_both = jnp.logical_and(*(of_everyone(jnp.asarray(x.is_known)).any() for x in starts))
     return move(clip, as_shift(jnp.where(has_both, wanted - own, 0), clip), "mixing")
 
 

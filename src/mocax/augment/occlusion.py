@@ -24,8 +24,9 @@ from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import time
 from mocax.ops.missing import hide, visible_joints
-from mocax.skeleton.parts import LIMB_PARTS, PARTS
-from mocax.skeleton.skeleton import Skeleton, parts_of
+from mocax.skeleton.lookups import part_joints, part_names
+from mocax.skeleton.parts import LIMB_PARTS
+from mocax.skeleton.skeleton import Skeleton
 
 _mask = functools.partial(augmentation, hides=True, reads_rotations=False)
 
@@ -81,7 +82,8 @@ def mask_body_parts(
         clip: A clip or a scene with a skeleton.
         key: A JAX random key.
         count: How many of `parts` to hide. They are drawn uniformly.
-        parts: The parts to choose from, as named by `get_body_partitions`. By default the four
+        parts: The parts to choose from: those of `get_body_partitions`, "left_hand",
+            "right_hand", "face", or a joint's name for it and all below it. By default the four
             limbs.
         fill: With "zero", hidden joints become missing: their confidence and position are zero, and
             their rotation is the identity. With "keep", the values stay, and the track "visible"
@@ -183,14 +185,10 @@ def masked(clip: WorkingClip, hidden: Array, fill: str) -> Masked:
 
 def random_parts(rig: Skeleton, parts: Sequence[str], count: int, key: jax.Array) -> Array:
     """(J,) True for the joints of `count` of the `parts`."""
-    names = list(dict.fromkeys([parts] if isinstance(parts, str) else parts))
-    for name in names:
-        check_choice("each of parts", name, PARTS)
-        if name not in parts_of(rig):
-            raise ValueError(f"this rig has no {name}; see parts=, and replace(body_parts=)")
+    names = part_names(parts)
+    members = np.array([part_joints(rig, name) for name in names])
     if check_count("count", count) > len(names):
         raise ValueError(f"count={count} is more than the {len(names)} parts")
-    members = np.array(names)[:, None] == np.array(parts_of(rig))[None]
     return (members & time.random_subset(len(names), count, key)[:, None]).any(axis=0)
 
 

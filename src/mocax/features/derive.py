@@ -16,7 +16,7 @@ from mocax.kinematics import contacts
 from mocax.kinematics.origin import Heading, find_heading
 from mocax.kinematics.positions import (
     Positions,
-    bone_vectors,
+    between,
     find_positions,
     known_joint_positions,
     posing_encoding,
@@ -36,12 +36,12 @@ from mocax.motion.working import (
     zero_padding,
 )
 from mocax.ops.missing import known_joints
-from mocax.ops.space import on_ground
+from mocax.ops.space import body_path, has_loose_root, on_ground
 from mocax.rotations import encoding, planes
 from mocax.rotations.planes import Planes, wrap
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import left_and_forward
-from mocax.skeleton.lookups import foot_joints
+from mocax.skeleton.lookups import foot_joints, linked_parents
 from mocax.skeleton.skeleton import parents_of_nodes
 
 # --- Telling a clip's missing joints, which are packed as zero, from its errors, which stay NaN.
@@ -244,6 +244,13 @@ class Derivation:
         work = self.gaps.marked(self._given.decoded(posing_encoding(self._clip)))
         return work.replace(joint_rot=materialize(work.joint_rot))
 
+    @cached_property
+    def center(self) -> Vectors:
+        """The root's path in the world, or what stands in for a loose root."""
+        if has_loose_root(self._given):
+            return center_of(self._given)
+        return Vectors(self.work.root_pos, self.gaps.known_root)
+
     def _difference(self, vectors: Vectors, order: int) -> Vectors:
         if self._given.known is not None or self._given.positions:
             return difference(vectors, order)
@@ -290,8 +297,8 @@ class Derivation:
         if self._track_frame == "humanml3d":
             return self._humanml3d[1]
         up = resolve.upright_rig(self._clip.skeleton, "the heading")[1]
-        ground, unit = on_ground(self.work.root_pos, up), np.ones((1, 1), self.work.dtype)
-        has_root, has_heading = self.gaps.known_root, self._heading.is_known
+        ground, unit = on_ground(self.center.values, up), np.ones((1, 1), self.work.dtype)
+        has_root, has_heading = self.center.known, self._heading.is_known
         return BodyFrame(ground, self._unturn.quat, unit, has_root, has_heading)
 
     def _humanml3d_stream(self, name: str) -> Derived:
@@ -318,7 +325,7 @@ class Derivation:
     def _facing(self, name: str) -> Vectors:
         """The streams that are measured from the body's own heading and place."""
         up, work = resolve.upright_rig(self._clip.skeleton, name)[1], self.work
-        root = Vectors(work.root_pos, self.gaps.known_root)
+        root = self.center
         match name:
             case "root_height":
                 return Vectors((up.component(root.values),), root.known)
@@ -371,6 +378,9 @@ class Derivation:
     def _centered(
         self, positions: Positions, known: Array, centering: str, work: WorkingClip, caller: str
     ) -> Vectors:
+        if centering == "skeleton" and has_loose_root(work):
+            path, has_center = self.center
+            return Vectors(planes.subtract(positions.points, path), known & has_center)
         points = Vectors(positions.centered(centering, work, caller), known)
         needs_root = (positions.centering == "skeleton") != (centering == "skeleton")
         return points.only_where(self.gaps.known_root) if needs_root else points
@@ -383,10 +393,17 @@ class Derivation:
 
     def _bones(self, space: str) -> Vectors:
         rig = resolve.rig(self._clip.skeleton, f"{space}_bone")
-        parents = rig.parents if space == "joint" else parents_of_nodes(rig)
+        parents = linked_parents(rig) if space == "joint" else parents_of_nodes(rig)
         positions, known = self._positions(space)
-        has_ends = known & known[np.maximum(parents, 0)]
-        return Vectors(bone_vectors(positions.points, parents), has_ends)
+        ends = range(len(parents))
+        starts = [parents[x] if parents[x] >= 0 else x for x in ends]
+        return Vectors(between(positions.points, starts, ends), known & known[np.array(starts)])
+
+
+def center_of(clip: WorkingClip) -> Vectors:
+    """Where the body is in each frame, or zero if that is not known."""
+    body = body_path(clip)
+    return Vectors(zero_unless(body.has_root[None], body.root_pos), body.has_root[None])
 
 
 def _joined(vectors: Planes, known: Array) -> Array:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, Flag, compute_dtype, namespace
-from mocax.features.derive import Derived, Vectors
+from mocax.features.derive import Derived, Vectors, center_of
 from mocax.features.layouts import track_name, track_of
 from mocax.features.track_frames import BODY_FRAMES, without_flips
 from mocax.motion import resolve
@@ -164,10 +164,15 @@ def _slot(name: str) -> str:
 
 def leading_path(scene: Motion, people: WorkingClip) -> Vectors:
     """The root's path of the first of a scene's `people` who has one."""
-    has_root = per_person(lambda _, person: person.has_root[None], scene, people)
+    paths, has_root = per_person(lambda _, person: center_of(person), scene, people)
     can_lead = has_root.any(axis=(1, 2))
-    path = tuple(first_known(x, can_lead, 0)[0] for x in people.root_pos)
+    path = tuple(first_known(x, can_lead, 0)[0] for x in paths)
     return Vectors(path, first_known(has_root.astype(np.int32), can_lead, 0)[0] > 0)
+
+
+def first_place(path: Derived) -> Start:
+    """Where an (F, D) `path` is first known."""
+    return Start(first_known(path.values, path.known, 0)[0], path.known.any())
 
 
 def shared_origin(motion: Motion, framed: Framed) -> Start:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mocax.base.checks import check_choice, check_count
 from mocax.rigging.infer import as_skeleton
-from mocax.skeleton.lookups import shoulder_joints
+from mocax.skeleton.lookups import linked_parents, shoulder_joints
 from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors
@@ -89,7 +89,8 @@ def _is_rig(rig: Skeleton, name: str) -> bool:
 
 def _changed_parents(rig: Skeleton, changes: dict[int, int]) -> list[int]:
     """The parents, with the root as its own."""
-    return [changes.get(joint, max(parent, 0)) for joint, parent in enumerate(rig.parents)]
+    parents = enumerate(linked_parents(rig))
+    return [changes.get(joint, joint if parent < 0 else parent) for joint, parent in parents]
 
 
 def _hops(parents: Sequence[int]) -> np.ndarray:

@@ -16,6 +16,7 @@ from mocax.motion.working import nan_unless
 from mocax.ops import image
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
+from mocax.skeleton.lookups import linked_parents, links
 from mocax.skeleton.tree import find_joint
 
 Limbs = tuple[tuple[int, int], ...]
@@ -70,8 +71,8 @@ def _limb_ends(clip: MotionArrays, limbs: bool | Sequence[Sequence[int | str]]) 
     if limbs is False:
         return None
     if limbs is True:
-        parents = resolve.rig(clip.skeleton, "heatmaps with limbs=True").parents
-        return tuple((parent, joint) for joint, parent in enumerate(parents) if joint)
+        parents = linked_parents(resolve.rig(clip.skeleton, "heatmaps with limbs=True"))
+        return tuple((parent, joint) for joint, parent in links(parents))
     if not len(limbs) or any(np.shape(limb) != (2,) for limb in limbs):
         raise ValueError(f"limbs must be True, False or a list of pairs of joints, got {limbs!r}")
     names = clip.skeleton.joint_names if clip.skeleton else ("",) * joint_count(clip)

@@ -54,8 +54,9 @@ from mocax.motion.working import (
     usable_length,
     zero_padding,
 )
-from mocax.ops.space import Start, ground_shift, root_start
+from mocax.ops.space import Start, ground_shift, has_loose_root, root_start
 from mocax.ops.time import Picks, take_frames
+from mocax.rotations import planes
 from mocax.rotations.planes import angle_of
 
 # The modes that keep a row next to the one that its steps lead to.
@@ -412,6 +413,10 @@ def _finished_streams(
     return per_person(finish, motion, framed), mask
 
 
+# What stands in for a loose root is cut like a stream, so that the tensor starts where it does.
+_CENTER = "center"
+
+
 def _framed(
     spec: FeatureSpec,
     key: jax.Array | None,
@@ -424,6 +429,9 @@ def _framed(
     limits, frame = (spec.contact_speed, spec.contact_height), spec._frame(clip)
     derive = Derivation(clip, centering, limits, work, anchor, frame)
     streams = {name: derive(name) for name in spec.streams}
+    if has_loose_root(work) and centering != "first":
+        center, known = derive.center
+        streams[_CENTER] = Derived(planes.join(center)[:, 0], known[0])
     whole = path = framing.path_of(derive.gaps.marked(work))
     count = spec.num_frames or clip.frame_count
     if spec.temporal == "interpolate":
@@ -431,6 +439,7 @@ def _framed(
     elif not (spec.num_frames is None and spec.shows_every_frame(count)):
         streams, path = framing.picked(streams, clip, path, spec._choose(path.length, count, key))
     length = path.length
+    start = framing.first_place(streams.pop(_CENTER)) if _CENTER in streams else root_start(path)
     if _drops_last_frame(spec.streams):
         length = namespace(length).minimum(length, work.length - 1)
     streams, table = (
@@ -443,7 +452,7 @@ def _framed(
         (values, known), nodes = streams[CONFIDENCE], row_counts(clip, table)["node"] or 0
         joints = node_joints(clip.skeleton, values.shape[1], nodes)
         streams[CONFIDENCE] = Derived(values[:, joints], known)
-    return Framed(streams, length, root_start(whole), root_start(path), derive.gaps.is_valid)
+    return Framed(streams, length, root_start(whole), start, derive.gaps.is_valid)
 
 
 def _centered(

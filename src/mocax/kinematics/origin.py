@@ -24,7 +24,16 @@ from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import WorkingClip, enter, first_known, nan_unless
 from mocax.ops.missing import known_joints
-from mocax.ops.space import Start, as_shift, move, of_lead, over_people, root_start, turn_about
+from mocax.ops.space import (
+    Start,
+    as_shift,
+    body_path,
+    move,
+    of_lead,
+    over_people,
+    root_start,
+    turn_about,
+)
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding
 from mocax.rotations.planes import Planes, angle_of
@@ -87,7 +96,7 @@ def _find_origin(clip: MotionArrays, rig: Skeleton, up: Axis, encoding: Encoding
 
 
 def origin_of(clip: WorkingClip, rig: Skeleton, up: Axis) -> Origin:
-    xp, start = namespace(clip), root_start(clip)
+    xp, start = namespace(clip), root_start(body_path(clip))
     is_clearest = _clearest_frames(clip, rig)
     marks = {name: x for name, x in clip.tracks.items() if name == CONFIDENCE}
     first = clip.map_planes(lambda x: first_known(x, is_clearest, -1)).replace(

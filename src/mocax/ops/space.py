@@ -22,7 +22,7 @@ from mocax.rotations.encoding import SIXD
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import Axis
-from mocax.skeleton.lookups import foot_joints
+from mocax.skeleton.lookups import center_joints, foot_joints
 
 # --- Keeping positions in the frame that a clip's `position_centering` names.
 
@@ -46,6 +46,32 @@ def root_start(clip: MotionArrays | WorkingClip) -> Start:
         if CONFIDENCE in clip.tracks:
             has_root = has_root & (clip.track(CONFIDENCE)[:, 0] > 0)
     return Start(first_known(path, has_root, 0)[0], is_ever_known(has_root))
+
+
+def has_loose_root(clip: MotionArrays | WorkingClip) -> bool:
+    """Whether the clip holds world keypoints whose joint 0 is only a hand or a face."""
+    has_points = clip.joint_pos is not None and clip.position_centering == "world"
+    return has_points and clip.skeleton is not None and bool(center_joints(clip.skeleton))
+
+
+def body_path(clip: WorkingClip) -> WorkingClip:
+    """A clip whose root says where the body is, for `root_start` and the like.
+
+    That is `clip` itself, unless its root is loose. It is then the middle of the `center_joints`
+    that are known in each frame, and NaN if none is.
+    """
+    if not has_loose_root(clip):
+        return clip
+    assert clip.skeleton is not None
+    xp, rows = namespace(clip), center_joints(clip.skeleton)
+    points = planes.take(clip.positions["joint_pos"], rows, axis=0)
+    known = ~xp.isnan(planes.total(points))
+    if CONFIDENCE in clip.tracks:
+        known = known & (clip.tracks[CONFIDENCE].values[:, np.array(rows)].T > 0)
+    count = known.sum(axis=0, keepdims=True, dtype=clip.dtype)
+    sums = (xp.where(known, x, 0).sum(axis=0, keepdims=True) for x in points)
+    path = tuple(xp.where(count > 0, x / xp.maximum(count, 1), np.nan) for x in sums)
+    return clip.replace(root_pos=path, tracks={})
 
 
 def ground_shift(old: Start, new: Start, up: Axis) -> Array:
@@ -277,12 +303,11 @@ def _linear(clip: WorkingClip, linear: Linear, turn: Linear | None) -> WorkingCl
 def _about(before: WorkingClip, out: WorkingClip, linear: Linear, about: str) -> WorkingClip:
     """Finish a `linear` map, which took `before` to `out` about the origin of each stream."""
     check_choice("about", about, ("origin", "body"))
-    xp, has_root = namespace(before), is_ever_known(before.has_root)
+    body = body_path(before)
+    xp, has_root = namespace(before), is_ever_known(body.has_root)
 
     def start(points: Planes) -> Planes:
-        return tuple(
-            xp.where(has_root, x, 0) for x in before.at_start(tuple(x[:1] for x in points))
-        )
+        return tuple(xp.where(has_root, x, 0) for x in body.at_start(tuple(x[:1] for x in points)))
 
     def way_back(points: Planes) -> Planes:
         pivot = of_lead(start(points), has_root)
@@ -296,7 +321,7 @@ def _about(before: WorkingClip, out: WorkingClip, linear: Linear, about: str) ->
         return out
     # Where it is unknown how positions follow the path, each stream keeps its own root in place.
     unknown = {} if before.position_centering else before.positions
-    moved = move(out.replace(**dict.fromkeys(unknown)), way_back(before.root_pos), "about='body'")
+    moved = move(out.replace(**dict.fromkeys(unknown)), way_back(body.root_pos), "about='body'")
     return moved.replace(
         **{k: planes.add(out.positions[k], way_back(x)) for k, x in unknown.items()}
     )

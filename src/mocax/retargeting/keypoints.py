@@ -201,7 +201,7 @@ def _ready_stand_in(rig: Skeleton) -> Skeleton | None:
 
 def _with_axes_of(source: Skeleton, target: Skeleton) -> Skeleton:
     axes = {"world_up": source.world_up, "lateral_axis": source.lateral_axis}
-    return target.replace(**axes, reflections=None)
+    return target.replace(**axes, mirror_plane=source.mirror_plane, reflections=None)
 
 
 @jit_unless_numpy("means", "target")
@@ -414,6 +414,8 @@ def _landmark_names(joint_names: Sequence[str]) -> list[str]:
         words = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_")
         side = [word for word in words if word in SIDES]
         rest = "_".join(word for word in words if word not in SIDES)
+        # A single hand counts as the right one.
+        side = side or ["right"] * rest.startswith("hand_")
         landmarks.append("_".join([*side, _LANDMARK_OF.get(rest, rest)]))
     # Kinect v2 has a joint above the one between the shoulders, which others call the neck.
     if "SpineShoulder" in joint_names and "Neck" in joint_names:

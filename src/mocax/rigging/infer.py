@@ -19,7 +19,7 @@ from mocax.rigging.posture import STANDING_COSINE, at_rest, body_up, find_up_axi
 from mocax.rotations import planes, quat_inverse, quat_multiply
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.limbs import leg_and_arm_branches
-from mocax.skeleton.lookups import leg_ankles
+from mocax.skeleton.lookups import is_one_hand, leg_ankles
 from mocax.skeleton.parts import (
     LIMB_PARTS,
     Body,
@@ -106,7 +106,7 @@ def inferred_skeleton(
     body, turns = _observe(clip, rig, _SAMPLE_FRAMES)
     mean_pose = None if turns is None else turns.sum(axis=1) / turns.shape[1]
     shape = body or at_rest(rig)
-    is_searched = not rig.lr_pairs and not pairs_are_final
+    is_searched = not (rig.lr_pairs or pairs_are_final or is_one_hand(rig))
     rig = _with_pairs(rig, find_pairs(shape) if is_searched else rig.lr_pairs, clip)
     # Tracked keypoints have no mean pose. Their knees and toes are too noisy to overrule names.
     if is_searched and mean_pose is not None:

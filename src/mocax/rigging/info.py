@@ -42,15 +42,17 @@ def get_edge_list(rig: "Skeleton | Bvh", include_end_sites: bool = False) -> lis
             as in `node_pos`, and not those of joints.
 
     Returns:
-        A `(child, parent)` pair of indices for each joint or node except the root.
+        A `(child, parent)` pair of indices for each joint or node except the root. Where
+        joint 0 is a hand or a face, the edges are the body's own, which hang from the nose.
 
     Example:
         >>> mocax.get_edge_list(clip.skeleton)[:3]
         [(1, 0), (2, 1), (3, 2)]
     """
     skeleton = as_skeleton(rig)
-    parents = parents_of_nodes(skeleton) if include_end_sites else skeleton.parents
-    return list(enumerate(parents))[1:]
+    if include_end_sites and skeleton.end_sites:
+        return lookups.links(parents_of_nodes(skeleton))
+    return lookups.links(lookups.linked_parents(skeleton))
 
 
 def get_lr_pairs(rig: "Skeleton | Bvh") -> list[tuple[int, int]]:
@@ -189,6 +191,7 @@ def get_skeleton_info(rig: "Skeleton | Bvh", include_partitions: bool = False) -
         "feet": _as_list(skeleton.feet),
         "limbs": None if skeleton.limbs is None else [list(limb) for limb in skeleton.limbs],
         **{name: list(value) for name in CHARACTER if (value := getattr(skeleton, name))},
+        **({"mirror_plane": skeleton.mirror_plane} if skeleton.mirror_plane else {}),
         **_node_space(skeleton),
     }
     if include_partitions:
@@ -233,6 +236,7 @@ def build_fk_topology(skeleton_info: Mapping[str, Any]) -> Skeleton:
         euler_orders=topology["euler_orders"],
         lr_pairs=skeleton_info.get("lr_pairs") or (),
         **{key: skeleton_info.get(key) for key in (*_OPTIONAL_FIELDS, *CHARACTER)},
+        mirror_plane=skeleton_info.get("mirror_plane", 0.0),
     )
     if "limbs" not in skeleton_info:
         skeleton = skeleton.replace(limbs=inferred_limbs(skeleton))

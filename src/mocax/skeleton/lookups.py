@@ -1,15 +1,16 @@
-"""Looking up a rig's limbs and feet, and telling its unit from their size.
+"""Looking up a rig's limbs, feet and parts, and telling its unit from their size.
 
 The look-ups read only a skeleton's static fields, so they work under `jit`.
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from mocax.base.checks import POSITIVE, check_choice, check_scalar
 from mocax.skeleton.limbs import KINDS, limb_above, limb_pair
-from mocax.skeleton.parts import limb_roots, norm, rest_body
+from mocax.skeleton.parts import LIMB_PARTS, PARTS, limb_roots, norm, rest_body
 from mocax.skeleton.skeleton import Skeleton, feet_of, limbs_of, parts_of
 from mocax.skeleton.tree import ancestors, path_down
 
@@ -103,6 +104,97 @@ def shoulder_joints(rig: Skeleton) -> list[int]:
     """The first joint of the left arm and of the right one, or none if there are no arms."""
     arms = (x for x in limb_chains(rig) if parts_of(rig)[x[0][0]] == "left_arm")
     return [chain[0] for chain in next(arms, ())]
+
+
+# --- Rigs that begin with a hand or a face. Their joint 0 is often lost, and is no body's root.
+
+# By how the name of joint 0 begins, the joint that it really hangs from.
+_LOOSE_ROOTS = {"face_mesh_": "nose", "left_hand_": "left_wrist"}
+
+
+def is_one_hand(rig: Skeleton) -> bool:
+    """Whether the rig is "hand21", whose mirror image is the other hand with no joints swapped."""
+    return rig.joint_names[0] == "hand_wrist"
+
+
+def linked_parents(rig: Skeleton) -> tuple[int, ...]:
+    """Each joint's parent on the body, or -1 if it has none. For most rigs these are `parents`."""
+    names = rig.joint_names
+    if not (group := _loose_group(rig)):
+        return rig.parents
+    first = names.index(_LOOSE_ROOTS[group]) if _LOOSE_ROOTS[group] in names else -1
+    below = zip(names[1:], rig.parents[1:], strict=True)
+    return first, *(x if x or name.startswith(group) else -1 for name, x in below)
+
+
+def links(parents: Sequence[int]) -> list[tuple[int, int]]:
+    """List each vertex that has a parent, with that parent."""
+    return [(child, parent) for child, parent in enumerate(parents) if parent >= 0]
+
+
+def center_joints(rig: Skeleton) -> list[int]:
+    """The joints whose middle stands in for a loose root: the shoulders, or else the wrists."""
+    if not _loose_group(rig):
+        return []
+    shoulders = [joint for joint, name in enumerate(rig.joint_names) if name.endswith("_shoulder")]
+    return shoulders or [joint for joint, parent in enumerate(linked_parents(rig)) if parent < 0]
+
+
+def _loose_group(rig: Skeleton) -> str | None:
+    groups = _LOOSE_ROOTS if rig.offsets is None and not rig.end_sites else ()
+    return next(filter(rig.joint_names[0].startswith, groups), None)
+
+
+# --- The parts that a step can be told to act on
+
+HANDS = ("left_hand", "right_hand")
+
+
+def part_names(parts: str | Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys([parts] if isinstance(parts, str) else parts))
+    if not names:
+        raise ValueError("parts must name at least one part")
+    return names
+
+
+def part_joints(rig: Skeleton, name: str) -> np.ndarray:
+    """(J,) True for the joints of a body part, a hand, the face, or a joint and all below it."""
+    parts = np.array(parts_of(rig))
+    if name in PARTS:
+        members = parts == name
+    elif name in HANDS:
+        members = _below(rig, _wrists(rig, name.removesuffix("_hand")))
+    elif name == "face":
+        members = np.char.startswith(rig.joint_names, "face_")
+    elif name in rig.joint_names:
+        members = _below(rig, [rig.joint_names.index(name)])
+    else:
+        raise ValueError(
+            f"each of parts must be one of {[*PARTS, *HANDS, 'face']} or a joint's name, "
+            f"got {name!r}"
+        )
+    if not members.any():
+        raise ValueError(f"this rig has no {name}; see parts=, and replace(body_parts=)")
+    return members
+
+
+def _wrists(rig: Skeleton, side: str) -> list[int]:
+    """A hand that was tracked by itself has a wrist of its own, apart from the arm's."""
+    own = "hand_wrist" if is_one_hand(rig) and side == "right" else f"{side}_hand_wrist"
+    if own in rig.joint_names:
+        return [rig.joint_names.index(own)]
+    return [limb.joints[2] for limb in limbs_of(rig) if limb[:2] == ("arm", side)]
+
+
+def _below(rig: Skeleton, tops: Sequence[int]) -> np.ndarray:
+    """(J,) True for `tops` and the joints below them, but not for a leg that hangs from an arm."""
+    parents, parts = linked_parents(rig), parts_of(rig)
+
+    def is_below(joint: int) -> bool:
+        top = next((x for x in (joint, *ancestors(parents, joint)) if x in tops), None)
+        return top is not None and (parts[top] not in LIMB_PARTS or parts[top] == parts[joint])
+
+    return np.array([*map(is_below, range(rig.num_joints))])
 
 
 # --- Units of length

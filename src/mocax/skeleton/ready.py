@@ -1,7 +1,8 @@
 """The rigs of well-known bodies, sensors and pose estimators.
 
 In the tables of joints, each entry is "joint:parent", in the order in which the data stores the
-joints. Joint 0 is the root, so the rigs that begin with the nose hang from it.
+joints. Joint 0 is the root, so the rigs that begin with the nose hang from it. Where that is a hand
+or a face, `lookups.linked_parents` gives the links of the body itself.
 """
 
 import functools
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mocax.base.checks import check_choice
+from mocax.skeleton.landmarks import FACE_68, FACE_MESH, hand
 from mocax.skeleton.skeleton import EndSite, Skeleton, limbs_of
 
 # --- Pose estimators and depth cameras, which give positions and have no bones
@@ -84,6 +86,24 @@ _KINECT_V2 = f"""
 _NO_PELVIS = {"above_left_hip": "left_shoulder", "above_right_hip": "right_shoulder"}
 _PELVIS = dict.fromkeys(_NO_PELVIS, "pelvis")
 
+_WHOLEBODY_FEET = """
+    left_big_toe:left_ankle  left_small_toe:left_ankle  left_heel:left_ankle
+    right_big_toe:right_ankle  right_small_toe:right_ankle  right_heel:right_ankle
+"""
+_LEFT_HAND, _RIGHT_HAND = (hand(f"{side}_hand", f"{side}_wrist") for side in ("left", "right"))
+
+
+def _holistic(before_the_pose: str, root: str) -> str:
+    return f"{before_the_pose} {_MEDIAPIPE.replace('nose:', f'nose:{root}', 1)} {_RIGHT_HAND}"
+
+
+# MediaPipe gives these as fractions of the image, with y down, and a depth.
+_IN_UNIT_IMAGE = {
+    "hand21": hand("hand", ""),
+    "hands42": f"{hand('left_hand', '')} {hand('right_hand', 'left_hand_wrist')}",
+    "holistic75": _holistic(hand("left_hand", ""), "left_hand_wrist"),
+    "holistic543": _holistic(f"{FACE_MESH.entries('')} {_LEFT_HAND}", "face_mesh_0"),
+}
 ESTIMATOR_JOINTS = {
     "coco17": _COCO_17.format(neck="nose", **_NO_PELVIS),
     "coco18": _OPENPOSE_ARMS + _OPENPOSE_LEGS_AND_FACE.format(**_NO_PELVIS),
@@ -95,13 +115,16 @@ ESTIMATOR_JOINTS = {
     "halpe26": _COCO_17.format(neck="neck", **_PELVIS) + _AFTER_COCO_IN_HALPE,
     "h36m17": _HUMAN36M,
     "mediapipe33": _MEDIAPIPE,
+    "wholebody133": _COCO_17.format(neck="nose", **_NO_PELVIS)
+    + f"{_WHOLEBODY_FEET} {FACE_68.entries('nose')} {_LEFT_HAND} {_RIGHT_HAND}",
+    **_IN_UNIT_IMAGE,
 }
 KINECT_JOINTS = {"kinect20": _KINECT_V1, "kinect25": _KINECT_V2}
 KEYPOINT_RIGS = [*ESTIMATOR_JOINTS, *KINECT_JOINTS]
 
 _WORDS_OF_PART = {
-    "head": {"nose", "eye", "ear", "mouth", "head"},
-    "arm": {"shoulder", "elbow", "wrist", "pinky", "index", "thumb"},
+    "head": {"nose", "eye", "ear", "mouth", "head", "face"},
+    "arm": {"shoulder", "elbow", "wrist", "pinky", "index", "thumb", "hand"},
     "leg": {"hip", "knee", "ankle", "heel", "big", "small", "foot"},
 }
 
@@ -112,6 +135,9 @@ def _estimator_part(name: str) -> str:
     The tree cannot say it, because a leg may hang from an arm, and the whole body from the nose.
     """
     side, _, rest = name.partition("_")
+    if side == "hand":
+        # A single hand does not say which it is.
+        return "right_arm"
     word = rest.partition("_")[0] if side in ("left", "right") else side
     part = next((part for part, words in _WORDS_OF_PART.items() if word in words), "torso")
     return f"{side}_{part}" if part in ("arm", "leg") else part
@@ -120,7 +146,16 @@ def _estimator_part(name: str) -> str:
 def _estimator_feet(names: tuple[str, ...]) -> list[list[str]]:
     """Return the ankle and, if the rig has one, the big toe of each foot."""
     words = ("ankle", "big_toe", "foot_index")
-    return [[x for word in words if (x := f"{side}_{word}") in names] for side in ("left", "right")]
+    feet = [[x for word in words if (x := f"{side}_{word}") in names] for side in ("left", "right")]
+    return [foot for foot in feet if foot]
+
+
+def _estimator_pairs(names: tuple[str, ...]) -> list[tuple[int, int]]:
+    """The tree cannot say these either, because one hand may be its root."""
+    index = {name: joint for joint, name in enumerate(names)}
+    pairs = [(x, x.replace("left", "right")) for x in names if "left" in x]
+    pairs += [pair for face in (FACE_68, FACE_MESH) for pair in face.pairs if pair[0] in index]
+    return sorted(((index[left], index[right]) for left, right in pairs), key=min)
 
 
 # --- Bodies with bones
@@ -241,13 +276,21 @@ def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
     T-pose along +Y and faces +Z.
 
     "coco17", "coco18", "body25", "body25b", "halpe26", "h36m17", "mediapipe33", "kinect20" and
-    "kinect25" are for 2D or 3D keypoints, and have no bones.
+    "kinect25" are for 2D or 3D keypoints, and have no bones. So are the rigs with hands:
+
+    - "hand21" is one hand, and "hands42" is the left hand and then the right.
+    - "holistic543" is MediaPipe's face, left hand, pose and right hand. "holistic75" has no face.
+    - "wholebody133" is COCO-WholeBody's body, feet, face, left hand and right hand.
+
+    All of these but "wholebody133" take 3D points as MediaPipe gives them: x and y as fractions of
+    the image, and a depth. So their `mirror_plane` is 0.5, and `mirror` turns x into 1 - x.
 
     Args:
         name: One of the names above.
         up_axis: The world axis that points up in the motion, such as "+z" for AMASS. It does not
             change the bones. With None, `from_keypoints` infers the axis from the motion. "usual"
-            means "+y" for the rigs with bones and for Kinect's, and None for the other rigs.
+            means "+y" for the rigs with bones and for Kinect's, "-y" for those that lie in
+            MediaPipe's image, and None for the other rigs.
 
     Returns:
         The skeleton.
@@ -262,7 +305,7 @@ def ready_skeleton(name: str, *, up_axis: str | None = "usual") -> Skeleton:
     """
     check_choice("name", name, READY_SKELETONS)
     if up_axis == "usual":
-        up_axis = None if name in ESTIMATOR_JOINTS else "+y"
+        up_axis = "-y" if name in _IN_UNIT_IMAGE else None if name in ESTIMATOR_JOINTS else "+y"
     return _built(name, up_axis)
 
 
@@ -338,11 +381,17 @@ def _built(name: str, up_axis: str | None) -> Skeleton:
     return READY_SKELETONS[name](up_axis)
 
 
-def _estimator_rig(entries: list[str], world_up: str | None) -> Skeleton:
-    rig = _rig(entries, world_up)
-    names = rig.joint_names
-    parts, feet = tuple(map(_estimator_part, names)), _estimator_feet(names)
-    rig = rig.replace(body_parts=parts, feet=feet, limbs=None)
+def _estimator_rig(name: str, world_up: str | None) -> Skeleton:
+    names, parents = zip(*(x.split(":") for x in ESTIMATOR_JOINTS[name].split()), strict=True)
+    rig = Skeleton(
+        joint_names=names,
+        parents=tuple(names.index(x) if x else -1 for x in parents),
+        world_up=world_up,
+        lateral_axis="+x",
+        mirror_plane=0.5 if name in _IN_UNIT_IMAGE else 0.0,
+        body_parts=tuple(map(_estimator_part, names)),
+    )
+    rig = rig.replace(lr_pairs=_estimator_pairs(names), feet=_estimator_feet(names))
     return rig.replace(limbs=limbs_of(rig))
 
 
@@ -400,6 +449,6 @@ def _metres(bone: _Bone, is_right: bool) -> np.ndarray:
 READY_SKELETONS: dict[str, Callable[[str | None], Skeleton]] = {
     **{f"smpl{count}": functools.partial(_average_smpl, count) for count in SMPL_JOINT_COUNTS},
     "mixamo": _average_mixamo,
-    **{name: functools.partial(_estimator_rig, x.split()) for name, x in ESTIMATOR_JOINTS.items()},
+    **{name: functools.partial(_estimator_rig, name) for name in ESTIMATOR_JOINTS},
     **{name: functools.partial(_rig, x.split()) for name, x in KINECT_JOINTS.items()},
 }

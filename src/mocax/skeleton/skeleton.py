@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mocax.base.arrays import Array, as_float_array, is_traced, namespace
-from mocax.base.checks import check_choice
+from mocax.base.checks import FINITE, check_choice, check_scalar
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.rotations.encoding import check_euler_orders
 from mocax.skeleton.axes import parse_axis
@@ -71,6 +71,8 @@ class Skeleton(FrozenPytree):
         euler_orders: The Euler order of each joint, such as "ZYX", or None.
         world_up: The signed axis that points up, such as "+y", or None if it is unknown.
         lateral_axis: The horizontal world axis that `mirror` flips, such as "+x".
+        mirror_plane: Where the mirror stands along `lateral_axis`, for 3D clips. It is 0.5 for
+            points whose x is a fraction of an image, so that x becomes 1 - x.
         reflections: How each joint's own frame is mirrored, such as "-x+y+z". None means that
             every joint flips `lateral_axis`.
         body_parts: Each joint's body part, or None if the joint names give the parts. A dict like
@@ -104,6 +106,7 @@ class Skeleton(FrozenPytree):
     euler_orders: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     world_up: str | None = dataclasses.field(default=None, metadata=STATIC)
     lateral_axis: str | None = dataclasses.field(default=None, metadata=STATIC)
+    mirror_plane: float = dataclasses.field(default=0.0, metadata=STATIC)
     reflections: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     body_parts: tuple[str, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     feet: Feet | None = dataclasses.field(default=None, metadata=STATIC)
@@ -115,7 +118,7 @@ class Skeleton(FrozenPytree):
         self._validate(vars(self).keys())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._assign(**dict.fromkeys(("limbs", *CHARACTER)) | state)
+        self._assign(**dict.fromkeys(("limbs", *CHARACTER)) | {"mirror_plane": 0.0} | state)
         if "limbs" not in state:
             # The pickle is of a release that had no limbs.
             self._assign(limbs=inferred_limbs(self))
@@ -278,7 +281,7 @@ class Skeleton(FrozenPytree):
             (self._validate_pairs, ("lr_pairs",)),
             (self._validate_orders, ("euler_orders",)),
             (self._validate_bones, ("offsets", "end_site_offsets")),
-            (self._validate_axes, ("world_up", "lateral_axis")),
+            (self._validate_axes, ("world_up", "lateral_axis", "mirror_plane")),
             (self._validate_reflections, ("reflections", "lr_pairs")),
             (self._validate_anatomy, ("body_parts", "feet", "limbs")),
             (self._validate_character, CHARACTER),
@@ -312,6 +315,7 @@ class Skeleton(FrozenPytree):
         self._assign(end_site_offsets=tips)
 
     def _validate_axes(self) -> None:
+        self._assign(mirror_plane=float(check_scalar("mirror_plane", self.mirror_plane, FINITE)[0]))
         given = [name for name in ("world_up", "lateral_axis") if getattr(self, name) is not None]
         axes = {name: parse_axis(getattr(self, name), name) for name in given}
         self._assign(**{name: str(axis) for name, axis in axes.items()})
