@@ -9,6 +9,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.validation import check_rig_fits
 from mocax.rotations.encoding import Encoding, check_channels, make_encoding
 from mocax.skeleton.axes import Axis, parse_axis
+from mocax.skeleton.lookups import is_one_hand
 from mocax.skeleton.skeleton import Skeleton, mismatched_pairs, pairs_of_nodes
 from mocax.skeleton.symmetry import Pairs, check_pairs, mirror_obstacle
 
@@ -119,7 +120,7 @@ def joint_pairs(
     if given is not None:
         count, names = (rig.num_joints, rig.joint_names) if rig else (num_joints, ())
         return check_pairs(given, count, "lr_joint_pairs", names)
-    if rig is None or (num_joints and not rig.lr_pairs):
+    if rig is None or (num_joints and not rig.lr_pairs and not is_one_hand(rig)):
         raise _no_pairs("lr_joint_pairs")
     are_points = rig.offsets is None and not has_rotations
     if obstacle := mirror_obstacle(

@@ -14,6 +14,7 @@ from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.working import node_joints
 from mocax.ops.missing import visible_joints
 from mocax.skeleton.axes import standard_axes
+from mocax.skeleton.lookups import linked_parents, links
 from mocax.skeleton.skeleton import bone_pairs
 from mocax.skeleton.symmetry import sides_of
 
@@ -98,7 +99,8 @@ def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None =
         raise ValueError("there is nothing to draw: every position is hidden or NaN")
     middle = _middle_of_floor(seen, floor_of) if motion.dims == 3 else np.zeros(2)
     box = clips_of(motion).image_box
-    bones = np.array(list(enumerate(rig.bone_parents[:count]))[1:], int).reshape(-1, 2)
+    parents = linked_parents(rig) + rig.bone_parents[rig.num_joints : count]
+    bones = np.array(links(parents), int).reshape(-1, 2)
     sides, roots = sides_of(bone_pairs(rig, rig.lr_pairs)), np.arange(0, points.shape[1], count)
     return Drawing(
         points=points - middle,
