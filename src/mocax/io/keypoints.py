@@ -26,6 +26,7 @@ from mocax.motion.working import filled
 from mocax.rigging.infer import infer_rig
 from mocax.rigging.mirror import with_world_up
 from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.lookups import center_joints, linked_parents
 from mocax.skeleton.ready import ready_skeleton
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors
@@ -49,7 +50,8 @@ def from_keypoints(
 
     Args:
         points: (F, J, 3) positions in space, or (F, J, 2) in an image, with y down. With an
-            `image_size`, a third number is the keypoint's score.
+            `image_size`, a third number is the keypoint's score. It is a depth instead if you pass
+            `up_axis`, or on a rig of MediaPipe's hands such as "holistic543".
         skeleton: The rig. Without one, steps take the axes and pairs as keywords.
         confidence: (F, J) scores of a pose estimator, none negative. NaN counts as zero.
         image_size: The `(width, height)` of the image, in the units of 2D `points`.
@@ -75,6 +77,10 @@ def from_keypoints(
         raise ValueError(
             f"points must have shape (frames, joints, 3), or 2 for an image, got {positions.shape}"
         )
+    if image_size is not None and _has_depth(positions, skeleton, up_axis):
+        assert skeleton is not None
+        skeleton = skeleton.replace(mirror_plane=box_of_size(image_size)[1, 0] / 2)
+        image_size, up_axis = None, up_axis or "-y"
     if positions.shape[-1] == 3 and image_size is not None:
         if confidence is not None:
             raise ValueError("with image_size= and confidence=, points must hold just x and y")
@@ -110,6 +116,13 @@ def from_keypoints(
     if confidence is None and scores.all():
         return with_heading_if_a_take(clip)
     return filled(clip.with_track(CONFIDENCE, scores.astype(compute_dtype(clip.root_pos))))
+
+
+def _has_depth(points: np.ndarray, rig: Skeleton | None, up_axis: str | None) -> bool:
+    """Whether the third number of points in an image is a depth, and not a score."""
+    if points.shape[-1] != 3 or not isinstance(rig, Skeleton):
+        return False
+    return up_axis is not None or (bool(rig.mirror_plane) and not ends_in_scores(points))
 
 
 def _fits(skeleton: object, positions: np.ndarray) -> bool:
@@ -170,6 +183,12 @@ def zero_gaps(points: np.ndarray, rig: Skeleton | None) -> np.ndarray:
     has_body = (~is_zero & ~np.isnan(points).any(axis=-1)).any(axis=1)
     if not is_zero.any() or not has_body.any():
         return is_zero
+    if rig is not None and center_joints(rig):
+        # Joint 0 is lost along with its whole hand or face, which would look like a fixed root.
+        parents = np.array(linked_parents(rig))
+        is_lost = is_zero & is_zero[:, parents] & (parents >= 0)[None]
+        np.logical_or.at(is_lost.T, parents, is_lost.T.copy())
+        return is_lost
     at_origin = _joints_at_origin(points[has_body], is_zero[has_body], rig)
     return is_zero & ~(has_body[:, None] & at_origin[None])
 
