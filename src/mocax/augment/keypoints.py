@@ -9,6 +9,7 @@ import numpy as np
 
 from mocax.augment import noise
 from mocax.augment.occlusion import happens, masked, random_runs
+from mocax.augment.parts import Parts, mapped_parts, select
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS, Masked, only_2d
@@ -56,6 +57,7 @@ def rotate_2d(
     angle: Scalar,
     degrees: bool = False,
     about: str = "image",
+    parts: Parts | None = None,
     **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn the keypoints within their image.
@@ -65,6 +67,8 @@ def rotate_2d(
         angle: From x towards y, which is clockwise on a screen.
         degrees: Whether `angle` is in degrees.
         about: The point that stays: the middle of the "image" or of the "body", or the "origin".
+        parts: Turn only these parts, named as for `mask_body_parts`. Each moves about its own first
+            joint in each frame, as "left_hand" does about its wrist. Leave `about` out then.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -86,6 +90,9 @@ def rotate_2d(
     def turn(point: Planes) -> Planes:
         return cosine * point[0] - sine * point[1], sine * point[0] + cosine * point[1]
 
+    if parts is not None:
+        chosen = select(clip, parts, "rotate_2d", has_pivot=about != "image")
+        return mapped_parts(clip, turn, chosen)
     return image.mapped_about(clip, turn, about, "rotate_2d")
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from mocax.augment.parts import Parts, joints_in, spread
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS, only_3d
@@ -43,6 +44,7 @@ def add_joint_rotation_noise(
     key: jax.Array,
     correlation_frames: Scalar = 0.0,
     degrees: bool = False,
+    parts: Parts | None = None,
     **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn every joint by a small random rotation in each frame.
@@ -57,6 +59,7 @@ def add_joint_rotation_noise(
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
         degrees: Whether `sigma` is in degrees instead.
+        parts: Add noise only to the joints of these parts, named as for `mask_body_parts`.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -72,12 +75,15 @@ def add_joint_rotation_noise(
         0.1
     """
     sigma = jnp.asarray(sigma * (math.pi / 180 if degrees else 1), clip.dtype)
+    members = None if parts is None else joints_in(clip, parts, "add_joint_rotation_noise")
+    count = clip.num_joints if members is None else int(members.sum())
 
     def smooth() -> Planes:
-        vectors = _smooth_vectors(key, clip, clip.num_joints, correlation_frames)
-        return _as_quaternions(vectors, sigma)
+        return _as_quaternions(_smooth_vectors(key, clip, count, correlation_frames), sigma)
 
-    turns = _white_or_smooth(lambda: _white_turns(key, clip, sigma), smooth, correlation_frames)
+    white = functools.partial(_white_turns, key, clip, sigma, count)
+    turns = _white_or_smooth(white, smooth, correlation_frames)
+    turns = turns if members is None else spread(turns, members, (1, 0, 0, 0))
     return turned_joints(clip, turns, "add_joint_rotation_noise")
 
 
@@ -119,6 +125,7 @@ def add_joint_position_noise(
     sigma: Scalar,
     key: jax.Array,
     correlation_frames: Scalar = 0.0,
+    parts: Parts | None = None,
     **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Move each joint by its own Gaussian offset in each frame, like a pose estimator's error.
@@ -129,6 +136,7 @@ def add_joint_position_noise(
         key: A JAX random key.
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+        parts: Add noise only to the joints of these parts, named as for `mask_body_parts`.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -143,7 +151,7 @@ def add_joint_position_noise(
         >>> round(float((noisy.joint_pos - points.joint_pos).std()), 2)
         0.02
     """
-    return _jitter_stream(clip, "joint_pos", key, sigma, correlation_frames)
+    return _jitter_stream(clip, "joint_pos", parts, key, sigma, correlation_frames)
 
 
 @only_3d
@@ -154,6 +162,7 @@ def add_node_position_noise(
     sigma: Scalar,
     key: jax.Array,
     correlation_frames: Scalar = 0.0,
+    parts: Parts | None = None,
     **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Move each joint and each end site by its own Gaussian offset in each frame.
@@ -164,6 +173,7 @@ def add_node_position_noise(
         key: A JAX random key.
         correlation_frames: Over how many frames the noise is smooth, at least 0. Frames `d` apart
             correlate by `exp(-d**2 / (2 * correlation_frames**2))`, and 0 gives white noise.
+        parts: Add noise only to the joints of these parts, named as for `mask_body_parts`.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -180,14 +190,19 @@ def add_node_position_noise(
         >>> round(float((noisy.node_pos - nodes.node_pos).std()), 2)
         0.02
     """
-    return _jitter_stream(clip, "node_pos", key, sigma, correlation_frames)
+    return _jitter_stream(clip, "node_pos", parts, key, sigma, correlation_frames)
 
 
-def _jitter_stream(clip: WorkingClip, stream: str, key: jax.Array, *amounts: Scalar) -> WorkingClip:
+def _jitter_stream(
+    clip: WorkingClip, stream: str, parts: Parts | None, key: jax.Array, *amounts: Scalar
+) -> WorkingClip:
     points = clip.positions[stream]
-    return clip.replace(
-        **{stream: planes.add(points, _jitter(key, clip, len(points[0]), *amounts))}
-    )
+    if parts is None:
+        shifts = _jitter(key, clip, len(points[0]), *amounts)
+    else:
+        members = clip.rows_for(stream, joints_in(clip, parts, "position noise"))
+        shifts = spread(_jitter(key, clip, int(members.sum()), *amounts), members)
+    return clip.replace(**{stream: planes.add(points, shifts)})
 
 
 def _jitter(
@@ -246,13 +261,13 @@ def _white_vectors(key: jax.Array, clip: WorkingClip, vertices: int) -> Planes:
     return tuple(x.astype(clip.dtype) for x in vectors)
 
 
-@jax.jit
-def _white_turns(key: jax.Array, clip: WorkingClip, sigma: Array) -> Planes:
+@functools.partial(jax.jit, static_argnames="joints")
+def _white_turns(key: jax.Array, clip: WorkingClip, sigma: Array, joints: int) -> Planes:
     """Each joint's quaternion: a normal angle about a uniformly random axis.
 
     Random bits are the main cost on a CPU, so each is made from two words.
     """
-    angle_bits, axis_bits = backend.words(key, _counters(clip, clip.num_joints))
+    angle_bits, axis_bits = backend.words(key, _counters(clip, joints))
     height = _symmetric_uniform(axis_bits >> 16, 16).astype(clip.dtype)
     sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16).astype(clip.dtype))
     radius = jnp.sqrt(1 - height * height)

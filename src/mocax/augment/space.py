@@ -5,6 +5,7 @@ from typing import Unpack
 
 import jax.numpy as jnp
 
+from mocax.augment.parts import Parts, scaled_parts, select, turned_parts
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
 from mocax.augment.traits import TRACKS, only_3d
@@ -68,6 +69,7 @@ def rotate_3d(
     z: Scalar = 0.0,
     degrees: bool = False,
     about: str = "origin",
+    parts: Parts | None = None,
     **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Turn the whole clip about the world's X axis, then its Y axis, then its Z axis.
@@ -80,13 +82,15 @@ def rotate_3d(
         degrees: Whether the angles are in degrees instead.
         about: The point that stays in place: the world's "origin", or the "body", which is where
             the root starts. A tilt about the origin lifts or sinks a body that is far from it.
+        parts: Turn only these parts, named as for `mask_body_parts`. Each moves about its own first
+            joint in each frame, as "left_hand" does about its wrist. Leave `about` out then.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The turned clip or scene.
 
     Raises:
-        ValueError: If the clip is 2D.
+        ValueError: If the clip is 2D, or if `parts` overlap or the rig lacks one.
 
     Example:
         >>> tilted = mocax.rotate_3d(clip, x=0.3, about="body")
@@ -94,7 +98,10 @@ def rotate_3d(
         True
     """
     angles = planes.scale(_constants(clip, z, y, x), math.pi / 180 if degrees else 1)
-    return rotated(clip, materialize(encoding.euler_to_quat(angles, ["ZYX"])), about)
+    turn = materialize(encoding.euler_to_quat(angles, ["ZYX"]))
+    if parts is None:
+        return rotated(clip, turn, about)
+    return turned_parts(clip, turn, select(clip, parts, "rotate_3d", has_pivot=about != "origin"))
 
 
 @augmentation(x=FINITE, y=FINITE, z=FINITE)
@@ -132,7 +139,12 @@ def translate(
 
 @augmentation(resizes_bones=True, factor=POSITIVE)
 def scale(
-    clip: WorkingClip, *, factor: Scalar, about: str | None = None, **rig: Unpack[RigKeywords]
+    clip: WorkingClip,
+    *,
+    factor: Scalar,
+    about: str | None = None,
+    parts: Parts | None = None,
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Make the actor and the path larger or smaller.
 
@@ -142,19 +154,24 @@ def scale(
         about: The point that stays in place: the world's "origin", which is the default, or the
             "body", which is where the root starts. On a 2D clip the default is the middle of the
             "image", and "body" is the middle of the box around the keypoints.
+        parts: Scale only these parts, named as for `mask_body_parts`. Each grows about its own
+            first joint in each frame, as "left_hand" does about its wrist. Leave `about` out then.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
         The scaled clip or scene. The bones of a 3D clip's skeleton are scaled too.
 
     Raises:
-        ValueError: If the clip has rotations but no skeleton.
+        ValueError: If the clip has rotations but no skeleton, or if `parts` overlap or the rig
+            lacks one.
 
     Example:
         >>> in_cm = mocax.scale(clip, factor=100)
         >>> np.allclose(in_cm.skeleton.offsets, 100 * clip.skeleton.offsets)
         True
     """
+    if parts is not None:
+        return scaled_parts(clip, factor, select(clip, parts, "scale", has_pivot=about is not None))
     if clip.dims == 2:
         return mapped_about(clip, lambda point: planes.scale(point, factor), about, "scale")
     if clip.joint_rot is not None and clip.skeleton is None:

@@ -165,7 +165,7 @@ def _slot(name: str) -> str:
 def leading_path(scene: Motion, people: WorkingClip) -> Vectors:
     """The root's path of the first of a scene's `people` who has one."""
     paths, has_root = per_person(lambda _, person: center_of(person), scene, people)
-    can_lead = has_root.any(axis=(1, 2))
+    can_lead = namespace(has_root).any(has_root, axis=(1, 2))
     path = tuple(first_known(x, can_lead, 0)[0] for x in paths)
     return Vectors(path, first_known(has_root.astype(np.int32), can_lead, 0)[0] > 0)
 
