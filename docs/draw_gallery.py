@@ -64,6 +64,7 @@ STEPS: list[tuple[mocax.MotionArrays, Any]] = [
     (WALK, partial(mocax.mask_body_parts, count=2, key=KEY)),
     (WALK, partial(mocax.mask_frames, rate=0.4, span=6, key=KEY)),
     (WALK, partial(mocax.mask_between, gap=30, before=10, key=KEY)),
+    (WALK, partial(mocax.mask_patches, num_kept=160, motion_weight=4, key=KEY)),
     (WALK, partial(mocax.mixup, other=WAVE, weight=0.5)),
     (WALK, partial(mocax.swap_body_parts, other=WAVE, parts=["right_arm"], key=KEY)),
     (WALK, partial(mocax.swap_time_span, other=WAVE, fraction=0.4, key=KEY)),

@@ -137,6 +137,7 @@ def _each(name, fn, neutral, static=(), **numbers):
     )
 
 
+_PARTS = {"parts": ("left_arm", "right_hand", "head")}
 CASES = [
     Case("yaw", mocax.rotate_vertical, {"angle": 2.1}, {"angle": 0.0}, {"angle": [np.nan, np.inf]}),
     Case("mirror", mocax.mirror),
@@ -176,6 +177,10 @@ CASES = [
     _each("rotate_3d", mocax.rotate_3d, 0.0, {"about": "body"}, x=0.3, y=-2.0, z=0.2),
     _each("translate", mocax.translate, 0.0, x=0.3, y=-2.0),
     _each("scale", mocax.scale, 1.0, factor=1.2),
+    _each("turn_parts", mocax.rotate_3d, 0.0, _PARTS, x=0.3, y=-2.0, z=0.2),
+    _each("scale_parts", mocax.scale, 1.0, _PARTS, factor=1.2),
+    _each("part_noise", mocax.add_joint_rotation_noise, 0.0, _PARTS, sigma=0.05),
+    _each("part_jitter", mocax.add_node_position_noise, 0.0, _PARTS, sigma=0.05),
     _each("scale_axes", mocax.scale_axes, 1.0, x=1.2, y=0.7),
     _each("shear", mocax.shear, 0.0, xy=0.4, zx=-0.3, yz=0.2),
     _each("scale_bones", mocax.scale_bones, 0.0, amount=0.2),
@@ -190,6 +195,7 @@ CASES = [
     Case("mask_parts", mocax.mask_body_parts),
     _each("mask_frames", mocax.mask_frames, 0.0, {"span": 3}, rate=0.4),
     _each("mask_between", mocax.mask_between, 0.0, gap=5.0),
+    _each("mask_patches", mocax.mask_patches, 0.0, {"num_kept": 90}, motion_weight=1.25),
     _each("mixup", mocax.mixup, 1.0, weight=0.7),
     Case("swap_parts", mocax.swap_body_parts),
     _each("swap_span", mocax.swap_time_span, 0.0, fraction=0.3),
@@ -213,6 +219,7 @@ KEYPOINT_CASES = [
     Case("project", mocax.camera.project, static={"camera": _CAMERA}),
     Case("random_view", mocax.camera.random_view, static={"image_size": (2, 2)}),
     _each("rotate_2d", mocax.keypoints.rotate_2d, 0.0, {"about": "body"}, angle=0.3),
+    _each("turn_parts_2d", mocax.keypoints.rotate_2d, 0.0, {"parts": "left_arm"}, angle=0.3),
     _each("crop_to_body", mocax.keypoints.crop_to_body, 0.0, padding=0.2, min_size=0.1),
     Case("resize_image", mocax.keypoints.resize_image, static={"size": (1, 1)}),
     Case("resized_crop", mocax.keypoints.random_resized_crop, static={"size": (1, 1)}),

@@ -22,7 +22,14 @@ from mocax.augment.noise import (
     add_root_position_noise,
 )
 from mocax.augment.objects import displace_track
-from mocax.augment.occlusion import mask_between, mask_body_parts, mask_frames, mask_joints
+from mocax.augment.occlusion import (
+    kept_patches,
+    mask_between,
+    mask_body_parts,
+    mask_frames,
+    mask_joints,
+    mask_patches,
+)
 from mocax.augment.planting import keep_contacts, plant_feet
 from mocax.augment.space import (
     canonicalize,
@@ -220,6 +227,7 @@ __all__ = [
     "infer_rig",
     "jerk",
     "keep_contacts",
+    "kept_patches",
     "keypoints",
     "kinect_skeleton",
     "load",
@@ -229,6 +237,7 @@ __all__ = [
     "mask_body_parts",
     "mask_frames",
     "mask_joints",
+    "mask_patches",
     "metrics",
     "mirror",
     "mixup",

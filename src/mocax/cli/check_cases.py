@@ -65,6 +65,7 @@ STEP_ARGUMENTS: dict[Any, dict[str, Any]] = {
     occlusion.mask_body_parts: {},
     occlusion.mask_frames: {"rate": 0.4, "span": 3},
     occlusion.mask_between: {"gap": 5.0},
+    occlusion.mask_patches: {"num_kept": 40, "motion_weight": 1.25},
     mixing.mixup: {"weight": 0.7},
     mixing.swap_body_parts: {},
     mixing.swap_time_span: {"fraction": 0.3},
