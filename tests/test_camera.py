@@ -9,7 +9,7 @@ from support import KEY, assert_all_nan, assert_close, assert_same_leaves, padde
 
 import mocax
 from mocax import keypoints as kp
-from mocax.camera import Camera, project, random_camera, random_view
+from mocax.camera import Camera, camera_of, project, random_camera, random_view
 
 WALK = mocax.samples.walk(24)
 WORLD = mocax.forward_kinematics(WALK)
@@ -166,6 +166,106 @@ def test_the_target_projects_onto_the_keypoints_after_later_steps():
     assert_close(out.joint_pos[seen], FRONT.to_pixels(target)[seen] / 320 - (1, 0.75), 1e-3)
 
 
+# Camera 54138969 of Human3.6M, from VideoPose3D's common/h36m_dataset.py.
+H36M = FRONT.replace(
+    image_size=(1000, 1002),
+    principal_point=(512.54150390625, 515.4514770507812),
+    focal_length=(1145.0494384765625, 1143.7811279296875),
+    radial_distortion=(-0.20709891617298126, 0.24777518212795258, -0.0030751503072679043),
+    tangential_distortion=(-0.0009756988729350269, -0.00142447161488235),
+)
+# Off the axes and rolled, with a lens that is far from symmetric.
+ASKEW = Camera.look_at(
+    [2, 2, 5],
+    [0.3, 1, 0],
+    up_axis="+y",
+    roll=0.2,
+    focal_length=(600, 560),
+    image_size=(640, 480),
+    principal_point=(290, 250),
+    radial_distortion=(-0.2, 0.25, -0.01),
+    tangential_distortion=(0.05, -0.03),
+)
+
+
+def test_distortion_is_that_of_videopose3d():
+    points = [[0, 0, 4], [1.5, -1.2, 4], [-2, 1.9, 5], [0.3, 0.9, 2.5], [-2.7, -2.4, 3]]
+    # From `project_to_2d` in VideoPose3D's common/camera.py, in float64.
+    expected = [
+        [512.5415, 515.45148],
+        [926.83762, 183.80004],
+        [72.64899, 932.06781],
+        [646.30696, 916.55085],
+        [-739.43462, -597.1076],
+    ]
+    assert_close(H36M.to_pixels(points), expected, 1e-3)
+
+
+def test_each_kind_of_distortion_works_alone_and_has_a_gradient():
+    points = ASKEW.to_camera(WORLD)
+    for name, count in {"radial_distortion": 3, "tangential_distortion": 2}.items():
+        without, zero = (ASKEW.replace(**{name: x}) for x in (None, np.zeros(count)))
+        assert_close(without.to_pixels(points), zero.to_pixels(points), 0)
+    gradient = jax.grad(lambda camera: camera.to_pixels(points).sum())(ASKEW)
+    assert np.all(gradient.radial_distortion)
+    assert np.all(gradient.tangential_distortion)
+
+
+def test_distortion_brings_no_far_point_back_into_view():
+    barrel = FRONT.replace(radial_distortion=(-0.2, 0, 0))
+    points = np.stack([np.linspace(0, 50, 500), np.zeros(500), np.ones(500)], axis=-1)
+    assert (np.diff(barrel.to_pixels(points)[:, 0]) > 0).all()
+
+
+def test_a_mirrored_view_has_the_camera_that_sees_the_mirrored_clip():
+    seen = project(WALK, ASKEW)
+    assert_same_leaves(camera_of(seen), ASKEW, 0)
+    flipped = mocax.mirror(seen)
+    assert_same_leaves(
+        project(mocax.mirror(WALK), camera_of(flipped)).streams, flipped.streams, 1e-3
+    )
+    assert_same_leaves(camera_of(mocax.mirror(flipped)), ASKEW, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "view", [(project, 1.0, {"camera": ASKEW}), (random_view, 1.0, {"roll": (-0.3, 0.3)})]
+)
+def test_the_kept_camera_takes_the_target_to_the_keypoints_after_later_steps(view):
+    steps = [
+        view,
+        (mocax.translate, 1.0, {"x": mocax.Uniform(-40, 40), "y": 7}),
+        (mocax.mirror, 0.5),
+        (mocax.scale_axes, 1.0, {"x": 1.2, "y": 0.9}),
+        (kp.random_resized_crop, 1.0, {"size": (56, 64)}),
+        (mocax.random_crop, 1.0, {"num_frames": 16}),
+        kp.normalize_to_body,
+    ]
+    scene = mocax.Scene(mocax.stack([ASIDE, WALK]), [False, True])
+    out = mocax.AugmentationPipeline(steps).batch(mocax.stack([scene] * 8), key=KEY)
+    pixels = jax.jit(jax.vmap(lambda x: camera_of(x).to_pixels(x.track("camera_pos"))))(out)
+    assert 0 < out.mirrored.sum() < 8
+    assert out.track("confidence")[:, 1].all()
+    assert_close(pixels[:, 1], out.people.joint_pos[:, 1], 1e-4)
+
+
+def test_noise_on_the_path_leaves_the_camera_at_its_mean():
+    shaken = mocax.add_root_position_noise(SEEN, sigma=3, key=KEY)
+    errors = camera_of(shaken).to_pixels(shaken.track("camera_pos")) - shaken.joint_pos
+    assert_close(errors.mean(axis=(0, 1)), [0, 0], 1e-3)
+
+
+def test_a_camera_that_cannot_be_kept_right_is_not_given():
+    turned = kp.rotate_2d(SEEN.without_tracks("camera_pos"), angle=0.3)
+    for clip in (turned, project(WALK, FRONT, with_target=False), WALK):
+        with pytest.raises(ValueError, match="camera_of needs a clip from project"):
+            camera_of(clip)
+    own = SEEN.without_tracks().with_track("camera_pos", SEEN.track("camera_pos"), "camera")
+    both = mocax.stack([SEEN, own])
+    with pytest.raises(ValueError, match="lost its camera"):
+        camera_of(mocax.unstack(both)[1])
+    assert_close(np.isnan(jax.vmap(camera_of)(both).focal_length[:, 0]), [False, True], 0)
+
+
 def test_a_pipeline_compiles_once_for_all_cameras():
     steps = ([(project, 1.0, {"camera": x})] for x in (FRONT, FRONT.replace(focal_length=50)))
     first, second = (jax.tree.structure(mocax.AugmentationPipeline(x)) for x in steps)
@@ -201,6 +301,7 @@ def test_bad_values_show_and_do_not_pass_for_an_empty_picture():
     [
         (lambda: FRONT.replace(rotation=np.diag([1, 1, -1])), "no reflection"),
         (lambda: FRONT.replace(focal_length=0), "focal_length must be above 0"),
+        (lambda: FRONT.replace(radial_distortion=[0, 1]), r"radial_distortion has shape \(3,\)"),
         (lambda: FRONT.replace(position=[0, 1]), r"position has shape \(3,\)"),
         (lambda: Camera.look_at([0, 5, 0], [0, 0, 0], up_axis="+y", **LENS), "no way is up"),
         (lambda: project(SEEN, FRONT), "project needs a 3D clip"),

@@ -1,4 +1,4 @@
-"""Pinhole cameras, and 2D keypoints from 3D clips. docs/cameras.md describes them."""
+"""Cameras, and 2D keypoints from 3D clips. docs/cameras.md describes them."""
 
 import dataclasses
 import functools
@@ -33,8 +33,8 @@ from mocax.kinematics.positions import (
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import can_pad_on_host, rounded_up, with_capacity
-from mocax.motion.scene import Motion, Scene
-from mocax.motion.tracks import CAMERA, CONFIDENCE, RECOMPUTABLE_TRACKS, Track
+from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.tracks import CAMERA, CAMERA_TRACKS, CONFIDENCE, RECOMPUTABLE_TRACKS, Track
 from mocax.motion.validation import STREAMS, box_of_size
 from mocax.motion.working import WorkingClip, enter, nan_unless
 from mocax.ops.image import bounds, is_outside, middle, size
@@ -44,7 +44,7 @@ from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
 
-__all__ = ["Camera", "project", "random_camera", "random_view"]
+__all__ = ["Camera", "camera_of", "project", "random_camera", "random_view"]
 
 _SHAPES = {
     "position": (3,),
@@ -52,7 +52,11 @@ _SHAPES = {
     "focal_length": (2,),
     "image_size": (2,),
     "principal_point": (2,),
+    "radial_distortion": (3,),
+    "tangential_distortion": (2,),
 }
+# The fields that no change of the image's coordinates touches. A mirror changes only their signs.
+_CONSTANTS = ("position", "rotation", "radial_distortion", "tangential_distortion")
 # Calibration files round their matrices to four digits or so.
 _TOLERANCE = 1e-3
 # The default of a field that is always an array once the camera is built.
@@ -61,9 +65,10 @@ _DERIVED: Any = None
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Camera(FrozenPytree):
-    """A pinhole camera without distortion. It is a pytree, for `jit`, `vmap` and `grad`.
+    """A pinhole camera, with Human3.6M's lens distortion. It is a pytree.
 
-    Its frame is that of OpenCV: x runs to the right of the image, y down it, and z ahead.
+    Its frame is that of OpenCV: x runs to the right of the image, y down it, and z ahead. It works
+    under `jit`, `vmap` and `grad`.
 
     Attributes:
         position: (3,) where it is, in the world and the units of the clips.
@@ -71,6 +76,9 @@ class Camera(FrozenPytree):
         focal_length: (2,) in pixels, along x and y. One number may be given for both.
         image_size: (2,) the width and the height in pixels.
         principal_point: (2,) the pixel that lies straight ahead. By default the image's middle.
+        radial_distortion: (3,) the factors of r², r⁴ and r⁶, or None for no such distortion.
+        tangential_distortion: (2,) along x and y as in Human3.6M, or None. OpenCV's `p1` and `p2`
+            belong to another formula.
 
     Raises:
         ValueError: If a concrete field has another shape or an impossible value.
@@ -88,6 +96,8 @@ class Camera(FrozenPytree):
     focal_length: Any
     image_size: Any
     principal_point: Any = _DERIVED
+    radial_distortion: Any = None
+    tangential_distortion: Any = None
 
     def __post_init__(self) -> None:
         fields = {name: _floats(x, name) for name, x in vars(self).items() if x is not None}
@@ -111,7 +121,7 @@ class Camera(FrozenPytree):
             target: (3,) likewise. It must not be straight above or below `position`.
             up_axis: The world's signed up axis, such as "+y". It points up in the image.
             roll: Radians by which the picture is turned clockwise.
-            **lens: `focal_length`, `image_size` and perhaps `principal_point`.
+            **lens: `focal_length`, `image_size`, and perhaps `principal_point` and distortion.
 
         Returns:
             A `Camera`.
@@ -193,8 +203,9 @@ class Camera(FrozenPytree):
         """
         xp = namespace(self, points, where)
         x, y, z = (xp.where(where, plane, 1) for plane in points)
-        lens = zip((x, y), self.focal_length, self.principal_point, strict=True)
-        return tuple(plane / z * focal + middle for plane, focal, middle in lens)
+        slopes = self._distorted((x / z, y / z))
+        lens = zip(slopes, self.focal_length, self.principal_point, strict=True)
+        return tuple(slope * focal + middle for slope, focal, middle in lens)
 
     def pixels_or_nan(self, points: Planes) -> Planes:
         """`to_pixels` for planes.
@@ -211,11 +222,26 @@ class Camera(FrozenPytree):
         :meta private:
         """
         for name, shape in _SHAPES.items():
-            if np.shape(getattr(self, name)) != shape:
+            if getattr(self, name) is not None and np.shape(getattr(self, name)) != shape:
                 raise ValueError(
                     f"{caller} takes one camera, whose {name} has shape {shape}, got "
                     f"{np.shape(getattr(self, name))}; map over several with jax.vmap"
                 )
+
+    def _distorted(self, slopes: Planes) -> Planes:
+        if self.radial_distortion is None and self.tangential_distortion is None:
+            return slopes
+        # Far from the axis the polynomial means nothing, and could bring a point back into view.
+        near = tuple(namespace(x).clip(x, -1, 1) for x in slopes)
+        squared, growth = planes.dot(near, near), 0 * near[0]
+        if self.radial_distortion is not None:
+            k1, k2, k3 = self.radial_distortion
+            growth = squared * (k1 + squared * (k2 + squared * k3))
+        if self.tangential_distortion is not None:
+            tilt = tuple(self.tangential_distortion)
+            growth = growth + planes.dot(near, tilt)
+            slopes = planes.add(slopes, planes.scale(tilt, squared))
+        return planes.add(slopes, planes.scale(near, growth))
 
     def _split(self, points: Any) -> Planes:
         self.require_one("this method")
@@ -460,7 +486,8 @@ def project(
         clip: A 3D clip or scene, with positions or with rotations and bones.
         camera: One `Camera`.
         with_target: Add the track "camera_pos": the (F, J, 3) joints in the camera's frame, which
-            a lifting model is to predict. It is NaN only where the 3D clip has no position.
+            a lifting model is to predict. It is NaN only where the 3D clip has no position. The
+            clip then keeps the camera too, for `camera_of`.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -508,7 +535,7 @@ def random_view(
         fill: The range of the share of the image that the motion stays within.
         image_size: `(width, height)` in pixels.
         degrees: Whether the angles that you pass are in degrees.
-        with_target: Add the track "camera_pos", as `project` does.
+        with_target: Add the track "camera_pos" and keep the camera, as `project` does.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -541,6 +568,7 @@ def _seen(clip: WorkingClip, camera: Camera, with_target: bool, caller: str) -> 
     tracks[CONFIDENCE] = scores.map(lambda x: xp.where(is_seen.T, x, 0))
     if with_target:
         tracks[_TARGET] = Track(xp.where(known.T[..., None], planes.join(points), np.nan), CAMERA)
+        tracks |= _camera_tracks(camera, clip)
     streams = {"root_pos": tuple(x[:1] for x in pixels), "joint_pos": pixels}
     # A half type cannot count pixels.
     dtypes = [(name, clip.dtype) for name in streams] + [clip.dtypes[-1]]
@@ -572,3 +600,88 @@ def _is_sound(camera: Camera) -> Any:
     xp = namespace(camera)
     is_finite = xp.isfinite(xp.concatenate([x.ravel() for x in jax.tree.leaves(camera)])).all()
     return is_finite & (camera.focal_length > 0).all() & (camera.image_size > 0).all()
+
+
+# --- The camera that a projected clip keeps.
+
+
+def camera_of(clip: Motion) -> Camera:
+    """Get the camera of a projected clip, as the steps since then have left it.
+
+    Its `to_pixels` takes the clip's lifting target to the clip's keypoints, also after a mirror, a
+    crop or a normalisation. Once mirrored, it stands in the world of the mirrored 3D clip.
+
+    Args:
+        clip: One 2D clip or scene from `project` or `random_view`, with its lifting target. For a
+            batch, use `jax.vmap(camera_of)`.
+
+    Returns:
+        A `Camera`, with its lens in the clip's present coordinates. If a traced clip has lost its
+        camera, all but its `image_size` is NaN.
+
+    Raises:
+        ValueError: If the clip has no camera or no lifting target, or has lost its camera to a
+            pipeline's plain function, which may have moved the keypoints without it.
+
+    Example:
+        >>> seen = mocax.mirror(mocax.camera.random_view(clip, key=key))
+        >>> pixels = mocax.camera.camera_of(seen).to_pixels(seen.track("camera_pos"))
+        >>> np.allclose(pixels, seen.joint_pos, atol=0.01)
+        True
+    """
+    resolve.require_one(clip, "camera_of")
+    clips = clips_of(clip)
+    # Only the target makes steps refuse what no camera could follow, such as a shear.
+    has_target = any(track.kind == CAMERA for track in clips.tracks.values())
+    if not has_target or not clips.tracks.keys() >= {*CAMERA_TRACKS}:
+        raise ValueError(
+            "camera_of needs a clip from project or random_view, with its lifting target and the "
+            f"tracks {list(CAMERA_TRACKS)}; this one has {sorted(clips.tracks)}"
+        )
+    center, focal, constants = (_mean_row(clips, name) for name in CAMERA_TRACKS)
+    xp, is_known = namespace(focal), (focal != 0).all()
+    if not is_traced(is_known) and not is_known:
+        raise ValueError(
+            "this clip has lost its camera, to a scale of 0 or to a pipeline's plain function; "
+            "write that function with @mocax.steps.step, or put it before the projection"
+        )
+    fields = {"focal_length": xp.abs(focal), "principal_point": center}
+    fields |= _unpacked(constants, xp.sign(focal[0]), clips)
+    fields = {name: xp.where(is_known, x, np.nan) for name, x in fields.items()}
+    box = resolve.image_box(clips, "camera_of").reshape(-1, 2, 2)[0]
+    return Camera(**fields, image_size=size(box))
+
+
+def _camera_tracks(camera: Camera, clip: WorkingClip) -> dict[str, Track]:
+    xp = namespace(camera, clip)
+
+    def flat(name: str) -> Array:
+        value = getattr(camera, name)
+        return xp.zeros(_SHAPES[name], clip.dtype) if value is None else value.ravel()
+
+    rows = camera.principal_point, camera.focal_length, xp.concatenate([*map(flat, _CONSTANTS)])
+    return {
+        name: Track(xp.repeat(row[None], clip.frame_count, axis=0), kind)
+        for name, row, kind in zip(CAMERA_TRACKS, rows, ("point", "vector", "label"), strict=True)
+    }
+
+
+def _mean_row(clips: MotionArrays, name: str) -> Array:
+    """A track's mean over the real frames, since noise on the root's path shakes the image."""
+    values = clips.track(name)
+    rows, is_real = values.reshape(-1, values.shape[-1]), clips.mask.reshape(-1, 1)
+    # Measured from the first row, so that a constant comes back exactly.
+    changes = namespace(rows, is_real).where(is_real, rows - rows[:1], 0)
+    return rows[0] + changes.sum(axis=0) / is_real.sum().astype(rows.dtype)
+
+
+def _unpacked(constants: Array, sign: Array, clips: MotionArrays) -> dict[str, Array]:
+    """The `_CONSTANTS` of a camera whose focal length along x now has this `sign`."""
+    xp, ends = namespace(constants), np.cumsum([math.prod(_SHAPES[name]) for name in _CONSTANTS])
+    position, rotation, radial, tangential = xp.split(constants, ends[:-1])
+    # A flipped image shows the world as `mirror` reflects it.
+    lateral = parse_axis((clips.skeleton and clips.skeleton.lateral_axis) or "+x")
+    in_world, in_camera = (xp.where(np.arange(3) == dim, sign, 1) for dim in (lateral.dim, 0))
+    rotation = in_camera[:, None] * rotation.reshape(3, 3) * in_world[None]
+    values = position * in_world, rotation, radial, tangential * in_camera[:2]
+    return dict(zip(_CONSTANTS, values, strict=True))

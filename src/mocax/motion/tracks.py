@@ -68,11 +68,15 @@ SMPL_BETAS, SMPL_DMPLS, SMPL_FILE = SMPL_ACTOR = ("smpl_betas", "smpl_dmpls", "s
 SMPL_EXPRESSION = "smpl_expression"
 # The directions of the whole take that HumanML3D's rows are measured from, which a cut cannot show.
 HUMANML3D_HEADING = "humanml3d_heading"
-# Readers add these. Zero means absent in each, so clips with and without them can be combined.
-READERS_TRACKS = (*SMPL_ACTOR, SMPL_EXPRESSION, HUMANML3D_HEADING)
-# Where one of these is zero, it is worked out from the motion again. So a step that cannot keep it
-# true need not refuse the clip: the track is zeroed or dropped.
-RECOMPUTABLE_TRACKS = (HUMANML3D_HEADING,)
+# The camera that saw a 2D clip. Its principal point is a point and its focal length a vector, so
+# that every shift, stretch and flip of the image reaches them. The third holds what stays.
+CAMERA_TRACKS = ("camera_center", "camera_focal", "camera_constants")
+# Readers and projection add these. Zero means absent in each, so clips with and without them can be
+# combined.
+READERS_TRACKS = (*SMPL_ACTOR, SMPL_EXPRESSION, HUMANML3D_HEADING, *CAMERA_TRACKS)
+# Where one of these is zero, it is worked out from the motion again or reported as unknown. So a
+# step that cannot keep it true need not refuse the clip: the track is zeroed or dropped.
+RECOMPUTABLE_TRACKS = (HUMANML3D_HEADING, *CAMERA_TRACKS)
 
 # Keeps a whole number of rows from being taken for the next one by rounding.
 _SLACK = 1e-9
