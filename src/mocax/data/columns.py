@@ -6,6 +6,7 @@ memory, in a prepared file or on the device. Only the way in which it copies fra
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -17,9 +18,8 @@ import numpy as np
 from mocax.base.arrays import Array, compute_dtype, namespace
 from mocax.base.backend import in_one_kernel
 from mocax.base.messages import listed
-from mocax.base.pytree import STATIC, FrozenPytree, stack_rows
+from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.motion import resolve
-from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import on_common_ground
 from mocax.motion.scene import Motion, Scene, clips_of
 from mocax.motion.tracks import CONFIDENCE, Track, blend_rows, nearest_rows
@@ -280,22 +280,45 @@ class MotionColumns(FrozenPytree):
 
     def whole(self, take: int) -> Motion:
         """One clip or scene. A clip's arrays are not copied."""
-        if self.scene is None:
-            return self._person(take)
-        people = map(self._person, self._people(np.array([take])).tolist())
-        return self.scene.with_people(stack_rows([*people]))
+        rows = range(take * self.num_people, (take + 1) * self.num_people)
+
+        def gathered(read: Callable[[Any, int], Any], values: Any) -> np.ndarray:
+            if self.scene is None:
+                return read(values, take)
+            return np.array([read(values, row) for row in rows])
+
+        frames = _map_columns(functools.partial(gathered, _whole_array), self.clips)
+        fields = jax.tree.map(functools.partial(gathered, _own_value), _by_clip(self.clips))
+        clips = self.clips._unchecked_replace(**frames, **fields)
+        return clips if self.scene is None else self.scene.with_people(clips)
 
     def _people(self, takes: Array) -> Array:
         """The rows of `clips` that make up these takes."""
         places = np.arange(self.num_people, dtype=np.int32)[None]
         return (takes[:, None] * self.num_people + places).ravel()
 
-    def _person(self, row: int) -> MotionArrays:
-        def own(values: Any) -> np.ndarray:
-            return values.whole(row)[0] if isinstance(values, HostColumn) else np.array(values[row])
 
-        frames = _map_columns(lambda column: column.whole(row), self.clips)
-        return self.clips._unchecked_replace(**frames, **jax.tree.map(own, _by_clip(self.clips)))
+def _whole_array(column: HostColumn | Signal, row: int) -> np.ndarray:
+    return column.whole(row)
+
+
+def _own_value(values: Any, row: int) -> np.ndarray:
+    return values.whole(row)[0] if isinstance(values, HostColumn) else np.array(values[row])
+
+
+class ColumnClips(Sequence[Motion]):
+    """Clips or scenes that exist only as columns. Each is put together when it is asked for."""
+
+    def __init__(self, columns: MotionColumns, count: int) -> None:
+        self.columns, self._count = columns, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        return self.columns.whole(range(len(self))[index])
 
 
 class _Origins:

@@ -25,6 +25,7 @@ from mocax.data.channels.store import SpanStore, Store, window_spans
 from mocax.data.fields import declared
 from mocax.data.humanml3d import read_humanml3d
 from mocax.data.prepared.corpus import Corpus, load_preprocessed, prepare_samples
+from mocax.data.reading.arrays import ArrayReader
 from mocax.data.reading.clips import DATASET_PEOPLE
 from mocax.data.reading.labels import Classes, Labels, with_classes, with_encoding
 from mocax.data.reading.options import ReadOptions
@@ -32,6 +33,7 @@ from mocax.data.reading.sources import (
     HOME,
     Annotations,
     source_of_annotations,
+    source_of_arrays,
     source_of_clips,
     source_of_folder,
 )
@@ -48,7 +50,8 @@ from mocax.features.spec import FeatureSpec
 from mocax.io.body_models import BodyModels
 from mocax.motion.scene import Motion
 from mocax.pipeline.pipeline import AugmentationPipeline
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.ready import ready_skeleton
+from mocax.skeleton.skeleton import Skeleton, require_skeleton
 from mocax.text import swap_sides
 
 _PYBVH_ML_TEMPORAL = {"resample": "segments", "resample_deterministic": "segments_test"}
@@ -205,6 +208,78 @@ class MotionDataset:
         """
         clips = clips if names is None else _by_name(clips, names)
         source = source_of_clips(clips, with_encoding(labels, encoding), classes)
+        return object.__new__(cls)._open(Store(source), None, seed)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        x: Any,
+        skeleton: Skeleton | str | None,
+        *,
+        layout: str = "tvc",
+        labels: Any = None,
+        lengths: Any = None,
+        fps: float | None = None,
+        names: Iterable[str] | None = None,
+        classes: Classes | None = None,
+        encoding: str | None = None,
+        image_size: Any = None,
+        up_axis: str | None = None,
+        dtype: DTypeLike | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Make a dataset from plain arrays of 3D or 2D keypoints, without copying them.
+
+        Frames at the end in which nobody is seen are padding. A person is absent wherever they are
+        all zeros, and joints are missing as in `mocax.from_keypoints`. Clips with nobody in them
+        are left out, and listed in `skipped`. The dataset reads from `x`, so do not change it.
+
+        Args:
+            x: One padded array whose first axis runs over the N clips, or a list with an array for
+                each clip. It may be a `np.memmap`.
+            skeleton: The rig, or the name of a ready one such as "kinect25", or None.
+            layout: The order of one clip's axes: "t" for time, "v" for joints, "c" for coordinates
+                and, for scenes, "m" for people. Write "s" for "c" if a score follows the
+                coordinates. The last axis may hold several of these, so (N, T, 150) fits "tmvc".
+            labels: (N,) labels, (N, K) one-hot rows, or anything that `from_clips` takes.
+            lengths: (N,) the number of real frames in each clip, if the padding is not zeros.
+            fps: Frames a second.
+            names: A name for each clip. By default they are called "clip 0", "clip 1" and so on.
+            classes: The order of the classes, as in the constructor.
+            encoding: The encoding of a CSV file of labels, as in the constructor.
+            image_size: The `(width, height)` of 2D keypoints' image. A third number is then a
+                score.
+            up_axis: A signed axis such as "+z". By default the skeleton's, or else it is inferred.
+            dtype: The float type of the clips. By default float32, or float64 under x64.
+            seed: The seed of shuffles, crops and random transforms.
+
+        Returns:
+            A dataset of scenes if the layout has people, and otherwise one of clips.
+
+        Raises:
+            ValueError: If a shape does not fit the layout or the skeleton, a value is infinite, or
+                the labels, lengths or names are not one for each clip.
+
+        Example:
+            >>> x = np.zeros((4, 3, 300, 25, 2), np.float32)
+            >>> x[:, :, :70, :, 0] = np.random.default_rng(0).normal(size=(4, 3, 70, 25))
+            >>> dataset = mocax.MotionDataset.from_arrays(x, "kinect25", layout="ctvm")
+            >>> dataset[0]["motion"].people.joint_pos.shape
+            (2, 70, 25, 3)
+        """
+        if isinstance(x, str | os.PathLike | Mapping):
+            raise TypeError(
+                f"x must be an array or a list of arrays, got {type(x).__name__}; from an .npz "
+                'file, pass one of its arrays, as in np.load(path)["x_train"]'
+            )
+        # A memmap is slower to slice than the plain array over the same memory.
+        clips = list(np.asarray(x) if hasattr(x, "shape") else x)
+        names = (f"clip {row}" for row in range(len(clips))) if names is None else names
+        rig = ready_skeleton(skeleton) if isinstance(skeleton, str) else skeleton
+        rig = None if rig is None else jax.device_get(require_skeleton(rig, "skeleton"))
+        options = {"fps": fps, "image_size": image_size, "up_axis": up_axis, "dtype": dtype}
+        reader, labels = ArrayReader(layout, rig, options), with_encoding(labels, encoding)
+        source = source_of_arrays(_by_name(clips, names), reader, lengths, labels, classes)
         return object.__new__(cls)._open(Store(source), None, seed)
 
     @classmethod
@@ -1018,7 +1093,7 @@ class _SampleIterator(Iterator[Sample]):
         return sample
 
 
-def _by_name(clips: Any, names: Iterable[str]) -> dict[str, Motion]:
+def _by_name(clips: Any, names: Iterable[str]) -> dict[str, Any]:
     if isinstance(clips, Mapping):
         raise TypeError("a mapping of clips has its own names, so it takes no names=")
     if isinstance(names, str):

@@ -90,9 +90,7 @@ def from_keypoints(
         )
     if skeleton is None and up_axis is not None:
         raise ValueError("up_axis is kept in a skeleton; pass one, such as Skeleton.from_parents")
-    scores = _scores(confidence, positions)
-    if confidence is None:
-        scores[zero_gaps(positions, skeleton if _fits(skeleton, positions) else None)] = 0
+    scores = keypoint_scores(positions, confidence, skeleton)
     # The rig is inferred from the frames without NaN.
     positions[scores == 0] = np.nan
     clip = MotionArrays(
@@ -116,10 +114,13 @@ def _fits(skeleton: object, positions: np.ndarray) -> bool:
     return isinstance(skeleton, Skeleton) and skeleton.num_joints == positions.shape[1]
 
 
-def _scores(confidence: Any, positions: np.ndarray) -> np.ndarray:
-    """(F, J) the given confidence, or else ones, with zero wherever it or the keypoint is NaN."""
-    shape = positions.shape[:2]
-    scores = np.ones(shape) if confidence is None else np.asarray(confidence, np.float64)
+def keypoint_scores(positions: np.ndarray, confidence: Any, rig: Skeleton | None) -> np.ndarray:
+    """(F, J) the given confidence, or else ones, with zero wherever a keypoint is missing."""
+    shape, is_nan = positions.shape[:2], _any_coordinate(np.isnan(positions))
+    if confidence is None:
+        is_gap = zero_gaps(positions, rig if _fits(rig, positions) else None)
+        return (~(is_nan | is_gap)).astype(np.float64)
+    scores = np.asarray(confidence, np.float64)
     if scores.shape != shape:
         raise ValueError(f"confidence must have shape {shape}, got {scores.shape}")
     if len(bad := np.argwhere((scores < 0) | np.isinf(scores))):
@@ -128,7 +129,12 @@ def _scores(confidence: Any, positions: np.ndarray) -> np.ndarray:
             f"confidence must be finite and not negative, but is {scores[frame, joint]} "
             f"for joint {joint} in frame {frame}"
         )
-    return np.where(np.isnan(scores) | np.isnan(positions).any(axis=-1), 0, scores)
+    return np.where(np.isnan(scores) | is_nan, 0, scores)
+
+
+def _any_coordinate(flags: np.ndarray) -> np.ndarray:
+    """`flags.any(axis=-1)`, which NumPy is slow at for so short an axis."""
+    return functools.reduce(np.logical_or, (flags[..., dim] for dim in range(flags.shape[-1])))
 
 
 # --- Two habits of pose estimators that look like data: a score as third number, and zeros as gaps.
@@ -166,27 +172,29 @@ def zero_gaps(points: np.ndarray, rig: Skeleton | None) -> np.ndarray:
 
     The joint that the data was centred on is at zero by right.
     """
-    is_zero = ~points.any(axis=-1) & (points.shape[1] > 1)
-    has_body = (~is_zero & ~np.isnan(points).any(axis=-1)).any(axis=1)
-    if not is_zero.any() or not has_body.any():
+    is_zero = ~_any_coordinate(points != 0) & (points.shape[1] > 1)
+    if not is_zero.any():
         return is_zero
-    at_origin = _joints_at_origin(points[has_body], is_zero[has_body], rig)
+    has_body = (~is_zero & ~_any_coordinate(np.isnan(points))).any(axis=1)
+    if not has_body.any():
+        return is_zero
+    at_origin = _joints_at_origin(points[has_body.argmax()], is_zero[has_body], rig)
     return is_zero & ~(has_body[:, None] & at_origin[None])
 
 
-def _joints_at_origin(points: np.ndarray, is_zero: np.ndarray, rig: Skeleton | None) -> np.ndarray:
+def _joints_at_origin(start: np.ndarray, is_zero: np.ndarray, rig: Skeleton | None) -> np.ndarray:
     """(J,) True for a joint that starts at zero amid the body, and for those that lie on it."""
-    others = points[0, ~is_zero[0]]
-    low, high = np.nanmin(others, axis=0), np.nanmax(others, axis=0)
+    others = start[~is_zero[0]].astype(np.float64)
+    low, high = np.fmin.reduce(others), np.fmax.reduce(others)
     margin = (high - low).max() / 4
     is_amid = (low - margin <= 0).all() and (high + margin >= 0).all()
     # Some rigs leave their root at the world's origin, and walk away from it.
-    is_fixed_root = points.shape[-1] == 3 and is_zero[:, 0].all()
+    is_fixed_root = start.shape[-1] == 3 and is_zero[:, 0].all()
     if not is_zero[0].any() or not (is_amid or is_fixed_root):
         return np.zeros_like(is_zero[0])
     first = is_zero[0].argmax()
     is_alike = (is_zero == is_zero[:, first, None]).all(axis=0)
-    if rig is None:
+    if rig is None or is_alike.sum() == 1:
         return is_alike
     # Only bones of no length put several joints in one place.
     joined, parents = np.arange(len(is_alike)) == first, np.maximum(rig.parents, 0)

@@ -17,9 +17,8 @@ import numpy as np
 from mocax.base.checks import check_count
 from mocax.data.channels import disk
 from mocax.data.channels.disk import Channel, Sparse, locked, publish, read_manifest
-from mocax.data.columns import MotionColumns, Spans, pick_rows, signal_rows
+from mocax.data.columns import ColumnClips, MotionColumns, Spans, pick_rows, signal_rows
 from mocax.data.fields import PER_FRAME, Field, as_signal, as_track
-from mocax.data.prepared.format import PreparedClips
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import REPAIR_MARK, Source
 from mocax.data.splits import span_name
@@ -85,7 +84,7 @@ class Store:
         clips = self.source.clips
         if isinstance(clips, list | tuple):
             return MotionColumns.of(clips, self.source.names)
-        return clips.columns if isinstance(clips, PreparedClips) else None
+        return clips.columns if isinstance(clips, ColumnClips) else None
 
     def refresh(self) -> None:
         self.channels = read_manifest(self.home) if self.source.home else {}

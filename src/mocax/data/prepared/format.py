@@ -21,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import compute_dtype
-from mocax.data.columns import HostColumn, MotionColumns
+from mocax.data.columns import ColumnClips, HostColumn, MotionColumns
 from mocax.data.fields import PER_FRAME, Field
 from mocax.data.prepared.record_file import (
     FORMAT_VERSION,
@@ -89,20 +89,12 @@ def read_corpus(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     return source, header
 
 
-class PreparedClips(Sequence[Motion]):
+class PreparedClips(ColumnClips):
     """The clips of a prepared file. Each is read when asked for, and none stays in memory."""
 
     def __init__(self, file: RecordFile) -> None:
         self._file, self.skeleton = file, stored_rig(file.header)
-        self.columns = stored_motions(file, self.skeleton)
-
-    def __len__(self) -> int:
-        return len(self._file.header["names"])
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        return self.columns.whole(range(len(self))[index])
+        super().__init__(stored_motions(file, self.skeleton), len(file.header["names"]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PreparedClips, (self._file,)

@@ -1,4 +1,4 @@
-"""A dataset's `Source`, from a folder of any format, from clips, or from PYSKL's annotations."""
+"""A dataset's `Source`, from a folder of any format, clips, arrays or PYSKL's annotations."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,9 @@ import numpy as np
 
 from mocax.base.checks import check_choice
 from mocax.base.messages import listed, with_progress
+from mocax.data.columns import ColumnClips
 from mocax.data.fields import first_present
+from mocax.data.reading.arrays import ArrayReader, Person
 from mocax.data.reading.clips import (
     DATASET_PEOPLE,
     ClipConverter,
@@ -314,14 +316,7 @@ def source_of_clips(
     given: Any = clips
     named = {name: trim(clip) for name, clip in named_clips(given)}
     names, matched = list(named), on_common_ground(named)
-    if not (labels is None or callable(labels) or isinstance(labels, str | os.PathLike | Mapping)):
-        if len(labels) != len(names):
-            raise ValueError(f"there are {len(labels)} labels for {len(names)} clips")
-        plain = (x.tolist() if isinstance(x, np.generic | jax.Array) else x for x in labels)
-        labels = dict(zip(names, plain, strict=True))
-    rows = label_rows(labels, names)
-    if lacking := [name for name in names if name not in rows]:
-        raise ValueError(f"there is no label for {listed(lacking)}{in_label_file(labels)}")
+    rows = _rows_for(names, labels)
     columns, class_lists = classify(label_columns(rows, names), rows.values(), classes)
     return Source(
         names=names,
@@ -333,11 +328,85 @@ def source_of_clips(
     )
 
 
+def _rows_for(names: Sequence[str], labels: Any) -> Rows:
+    """`labels` may also be a sequence, with an entry for each name."""
+    if not (labels is None or callable(labels) or isinstance(labels, str | os.PathLike | Mapping)):
+        if len(labels) != len(names):
+            raise ValueError(f"there are {len(labels)} labels for {len(names)} clips")
+        plain = (x.tolist() if isinstance(x, np.generic | jax.Array) else x for x in labels)
+        labels = dict(zip(names, plain, strict=True))
+    rows = label_rows(labels, names)
+    if lacking := [name for name in names if name not in rows]:
+        raise ValueError(f"there is no label for {listed(lacking)}{in_label_file(labels)}")
+    return rows
+
+
 def rig_of(motion: Motion) -> Skeleton | None:
     """The skeleton of a clip, or that of the first person who is present in a scene."""
     if not isinstance(motion, Scene):
         return motion.skeleton
     return motion.each_person()[int(first_present(motion))].skeleton
+
+
+# --- Plain arrays of keypoints.
+
+
+def source_of_arrays(
+    arrays: Mapping[str, Any],
+    reader: ArrayReader,
+    lengths: Any,
+    labels: Any,
+    classes: Classes | None,
+) -> Source:
+    """The clips in which anybody is seen. Their frames stay in the arrays."""
+    labels, known_classes = _without_one_hot(labels)
+    rows = _rows_for(list(arrays), labels)
+    people = dict(_people_by_clip(arrays, reader, lengths))
+    if not (names := [name for name in people if people[name]]):
+        raise ValueError("there is no clip with anybody in it")
+    if skipped := {name: str(NobodyError()) for name in people if not people[name]}:
+        warnings.warn(f"skipped {listed(skipped)}, in which nobody is seen", stacklevel=3)
+    clips = ColumnClips(reader.columns([people[name] for name in names]), len(names))
+    columns, class_lists = classify(label_columns(rows, names), rows.values(), classes)
+    return Source(
+        names=names,
+        clips=clips,
+        lengths=clips.columns.lengths(np.arange(len(names))),
+        skeleton=rig_of(clips[0]),
+        labels=columns,
+        classes={**class_lists, **known_classes},
+        skipped=skipped,
+    )
+
+
+def _people_by_clip(
+    arrays: Mapping[str, Any], reader: ArrayReader, lengths: Any
+) -> Iterator[tuple[str, list[Person]]]:
+    counts = np.full(len(arrays), None) if lengths is None else np.asarray(lengths)
+    if lengths is not None and (counts.shape != (len(arrays),) or counts.dtype.kind not in "iu"):
+        raise ValueError(
+            f"lengths must be a whole number for each of the {len(arrays)} clips, got "
+            f"{counts.dtype} of shape {counts.shape}"
+        )
+    for (name, values), length in zip(arrays.items(), counts.tolist(), strict=True):
+        try:
+            yield name, reader.people_of(values, length)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+
+
+def _without_one_hot(labels: Any) -> tuple[Any, dict[str, list[int]]]:
+    """Class numbers in place of one-hot rows, and then the classes, which no clip need have."""
+    if not hasattr(labels, "shape"):
+        return labels, {}
+    table = np.asarray(labels)
+    if table.ndim != 2:
+        return table, {}
+    if table.shape[1] == 1:
+        return table[:, 0], {}
+    if ((table == 1).sum(axis=1) == 1).all() and np.count_nonzero(table) == len(table):
+        return table.argmax(axis=1), {"label": list(range(table.shape[1]))}
+    return table, {}
 
 
 # --- The annotations of PYSKL or MMAction2.
