@@ -37,7 +37,7 @@ from mocax.rotations.planes import Planes, smoothstep
 # feet pass each other in every step. A track's point may be the middle of a box.
 RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09, 0.35
 # In legs a second: a hand that is faster is swinging past its own trunk, or passing an object.
-_SWINGING, _PASSING = 0.25, 1.6
+_WALKING, _RUNNING, _PASSING = 0.25, 0.9, 1.6
 # In legs: the range of a swinging arm, and how far from the spine a point is inside the trunk.
 _BRUSHING, _INSIDE = 0.145, 0.1
 # The remoteness at which nothing is left of a contact, and that of what is missing.
@@ -253,7 +253,9 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     is_seen = xp.logical_and(*(planes.take((known,), x, axis=0)[0] for x in (firsts, lasts)))
     reach = at(ranges)
     if rows == WRISTS:
-        reach = reach - _swing(old, easing)[None] * xp.clip(reach - at(passing), 0, reach - 0.01)
+        swings, pumps = (x[None] for x in _swing(old, easing))
+        reach = reach - swings * xp.clip(reach - at(passing), 0, reach - 0.01)
+        reach = reach * (1 - 0.7 * pumps * (at(passing) < 0.5).astype(dtype))
     remoteness = planes.dot(offsets, offsets) * rsqrt(reach * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
@@ -282,15 +284,15 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     )
 
 
-def _swing(figure: Figure, easing: Easing) -> Array:
-    """(2, M, F) from 0 to 1, how far each wrist is swinging to and fro beside its body."""
+def _swing(figure: Figure, easing: Easing) -> Planes:
+    """(2, M, F) from 0 to 1, how far each wrist moves to and fro as in walking, and as in running."""
     left, right, pelvis, chest = (planes.rows(figure.marks, [x]) for x in (*HIPS, PELVIS, CHEST))
     ahead = planes.direction(
         planes.cross(planes.subtract(left, right), planes.subtract(chest, pelvis))
     )
     reach = planes.dot(planes.subtract(planes.rows(figure.marks, WRISTS), pelvis), ahead)
-    speeds = easing.speeds((reach,)) * planes.reciprocal((_SWINGING * figure.size) ** 2)
-    return in_one_kernel(smoothstep(speeds, 0.5, 2))
+    speeds = easing.speeds((reach,)) * planes.reciprocal(figure.size**2)
+    return in_one_kernel(tuple(smoothstep(speeds, x**2 / 2, 2 * x**2) for x in (_WALKING, _RUNNING)))
 
 
 def bone_distances(figure: Figure) -> tuple[Array, Array]:

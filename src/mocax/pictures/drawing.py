@@ -11,6 +11,7 @@ from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import trim
 from mocax.motion.scene import Motion, Scene, clips_of
+from mocax.motion.tracks import CAMERA_TRACKS
 from mocax.motion.working import node_joints
 from mocax.ops.missing import visible_joints
 from mocax.skeleton.axes import standard_axes
@@ -153,5 +154,6 @@ def _world_points(clip: MotionArrays, visible: Any) -> tuple[np.ndarray, dict[st
     has_nodes = clip.node_pos is not None or clip.joint_pos is None
     points = read("node_pos" if has_nodes else "joint_pos")
     points[~visible[:, node_joints(rig, rig.num_joints, points.shape[1])]] = np.nan
-    tracks = {name: read(f"track:{name}") for name, x in clip.tracks.items() if x.kind == "point"}
+    shown = (k for k, x in clip.tracks.items() if x.kind == "point" and k not in CAMERA_TRACKS)
+    tracks = {name: read(f"track:{name}") for name in shown}
     return points[:, rig.bone_nodes] if has_nodes else points, tracks
