@@ -78,16 +78,10 @@ def _hands(points: np.ndarray) -> mocax.MotionArrays | None:
     """Frames that show no hand are dropped."""
     points = points[points.any(axis=(1, 2, 3))].reshape(-1, 42, 3) / 2048
     scores = points.any(axis=2)
-    rig = HANDS
+    rig = mocax.ready_skeleton("hands42")
     return (
         mocax.from_keypoints(points, rig, confidence=scores, up_axis="-y") if len(points) else None
     )
-
-
-_P = [-1, 0, 1, 2, 3, 0, 5, 6, 7, 0, 9, 10, 11, 0, 13, 14, 15, 0, 17, 18, 19]
-HANDS = mocax.Skeleton.from_parents(
-    [f"{s}_p{i}" for s in ("left", "right") for i in range(21)], _P + [0] + [p + 21 for p in _P[1:]]
-).replace(feet=[])
 
 
 def _odd_subjects(data: Data) -> np.ndarray:

@@ -51,7 +51,7 @@ class Temporal:
 
 @dataclasses.dataclass(frozen=True)
 class Graph(Temporal):
-    """Three blocks, which each mix the joints along a learned graph and then merge pairs of poses."""
+    """Three blocks, which each mix joints along a learned graph and merge pairs of poses."""
 
     def new_layers(self, key: jax.Array, inputs: int) -> Any:
         joints, widths = len(self.parents), [self.width // 3, self.width // 2, self.width]

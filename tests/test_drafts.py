@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 import mocax
+from mocax.base import files
 from mocax.cli import app
-from mocax.io import files
 
 WALK = mocax.samples.walk(4)
 # It runs the module as a script would, since importing the package takes seconds.

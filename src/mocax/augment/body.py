@@ -29,13 +29,14 @@ from mocax.motion import resolve
 from mocax.motion.tracks import Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import GapFiller
-from mocax.ops.space import map_tracks, move, refuse_lifting_target
+from mocax.ops.space import has_loose_root, map_tracks, move, refuse_lifting_target
 from mocax.retargeting.retargeter import Retargeter
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes
-from mocax.skeleton.lookups import foot_joints, leg_joints, supporting_joints
+from mocax.skeleton.lookups import foot_joints, leg_joints, linked_parents, supporting_joints
 from mocax.skeleton.skeleton import Skeleton, bone_pairs, parents_of_nodes
 from mocax.skeleton.symmetry import find_symmetry
+from mocax.skeleton.tree import ancestors
 
 
 @augmentation(perturbs=True, resizes_bones=True, amount=BELOW_ONE)
@@ -75,8 +76,13 @@ def scale_bones(
         True
     """
     refuse_lifting_target(clip, "scale_bones")
+    factors = _factors(key, resolve.rig(clip.skeleton, "scale_bones"), clip.dtype, amount)
+    out = _rescaled(clip, factors, keep_contacts)
+    return _with_root_carried(out, clip) if has_loose_root(clip) else out
+
+
+def _rescaled(clip: WorkingClip, factors: Array, keep_contacts: bool) -> WorkingClip:
     skeleton = resolve.rig(clip.skeleton, "scale_bones")
-    factors = _factors(key, skeleton, clip.dtype, amount)
     by_stream = {
         "joint_pos": (skeleton.parents, factors[: skeleton.num_joints]),
         "node_pos": (parents_of_nodes(skeleton), factors[np.array(skeleton.node_bones)]),
@@ -99,6 +105,19 @@ def scale_bones(
     if keep_contacts:
         shift = _shared(clip, Path.of_root(clip), Path.of_root(clip), shift, growth)[0]
     return move(out, shift, "scale_bones")
+
+
+def _with_root_carried(out: WorkingClip, clip: WorkingClip) -> WorkingClip:
+    """A hand or a face that is joint 0 goes along with the joint that it really hangs from."""
+    parents = linked_parents(resolve.rig(clip.skeleton, "scale_bones"))
+    if parents[0] < 0:
+        return out
+    points = out.positions["joint_pos"]
+    moves = _zero_for_nan(planes.subtract(points, clip.positions["joint_pos"]))
+    shift = planes.subtract(planes.rows(moves, [parents[0]]), planes.rows(moves, [0]))
+    is_carried = np.array([[0 in (x, *ancestors(parents, x))] for x in range(len(parents))])
+    points = planes.where(is_carried, planes.add(points, shift), points)
+    return out.replace(joint_pos=points, root_pos=planes.add(out.root_pos, shift))
 
 
 def _with_contacts(
@@ -139,12 +158,14 @@ def _placed(clip: WorkingClip, name: str, stride: Stride) -> Track:
 
 
 def _factors(key: jax.Array, rig: Skeleton, dtype: np.dtype, amount: Scalar) -> Array:
-    """(bones, 1). The root's own offset is no bone."""
+    """(bones, 1). The root's own offset is no bone, and nor is a link that only makes a tree."""
     partner = find_symmetry(bone_pairs(rig, rig.lr_pairs), rig.num_nodes, None).partner
     bones = np.arange(rig.num_nodes)
     units = jax.random.uniform(unrolled(key), bones.shape, np.float32, -1, 1)
     units = units[np.minimum(bones, partner)]
-    return materialize(1 + amount * jnp.where(bones > 0, units, 0).astype(dtype)[:, None])
+    is_bone = bones > 0
+    is_bone[: rig.num_joints] &= np.array(linked_parents(rig)) >= 0
+    return materialize(1 + amount * jnp.where(is_bone, units, 0).astype(dtype)[:, None])
 
 
 def _stretched(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mocax.augment.rig_keywords import RigKeywords
@@ -18,7 +19,17 @@ from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip
 from mocax.ops import image
 from mocax.ops.missing import hide
-from mocax.ops.space import as_shift, flip, move, recentered_after, reflected, refuse_lifting_target
+from mocax.ops.space import (
+    as_shift,
+    body_path,
+    flip,
+    move,
+    of_lead,
+    recentered_after,
+    reflected,
+    refuse_lifting_target,
+    root_start,
+)
 from mocax.rigging.mirror import joint_reflections
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import SIXD
@@ -43,6 +54,7 @@ def mirror(
     lr_joint_pairs: PairList | None = None,
     lr_node_pairs: PairList | None = None,
     lateral_axis: str | None = None,
+    about: str | None = None,
     **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
     """Reflect a clip, and swap its left and right sides.
@@ -60,6 +72,8 @@ def mirror(
             skeleton's. An empty list says that every joint is on the midline.
         lr_node_pairs: The pairs of indices for `node_pos`. By default they follow from the joints.
         lateral_axis: The world axis that is negated, such as "+x". By default the skeleton's.
+        about: Pass "body" to flip the clip where it is: about where the root starts, or in 2D about
+            the middle of the box around the keypoints. A 2D clip then needs no image size.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -79,12 +93,17 @@ def mirror(
     if clip.has_rotations and any(0 in pair for pair in pairs):
         raise ValueError("rotations cannot be mirrored if the root, joint 0, has a partner")
     if clip.dims == 2:
-        return _flip_image(clip, pairs, lateral_axis)
+        return _flip_image(clip, pairs, lateral_axis, resolve.pivot(about, 2))
     node_pairs: Pairs = ()
     if clip.node_pos is not None:
         node_pairs = resolve.node_pairs(lr_node_pairs, clip.skeleton, pairs, len(clip.node_pos[0]))
     dim = resolve.lateral_axis(lateral_axis, clip.skeleton).dim
-    return _moved_to_plane(_mirror(clip, pairs, node_pairs, dim), dim)
+    out = _mirror(clip, pairs, node_pairs, dim)
+    if resolve.pivot(about, 3) == "origin":
+        return _moved_to_plane(out, dim)
+    place, is_known = root_start(body_path(clip))
+    start = of_lead(jnp.where(is_known, place[dim], 0), is_known)
+    return move(out, as_shift(2 * start * np.eye(3, dtype=clip.dtype)[dim], clip), "mirror")
 
 
 def _moved_to_plane(clip: WorkingClip, dim: int) -> WorkingClip:
@@ -104,14 +123,15 @@ def _tree_with_props(clip: WorkingClip) -> Skeleton | None:
     return rig if rig and (clip.has_rotations or rig.offsets is not None) else None
 
 
-def _flip_image(clip: WorkingClip, pairs: Pairs, lateral_axis: str | None) -> WorkingClip:
+def _flip_image(
+    clip: WorkingClip, pairs: Pairs, lateral_axis: str | None, about: str
+) -> WorkingClip:
     if lateral_axis is not None and parse_axis(lateral_axis, "lateral_axis").dim != 0:
         raise ValueError(f"mirror flips the x of 2D keypoints, got lateral_axis={lateral_axis!r}")
     tree = _tree_with_props(clip)
     if tree and find_symmetry(pairs, tree.num_joints, tree.parents).is_attachment.any():
         refuse_lifting_target(clip, "mirror, on a rig with a joint that only one side has,")
-    left_plus_right = 2 * image.middle(resolve.image_box(clip, "mirror"))
-    shift = as_shift(left_plus_right * np.array([1, 0], clip.dtype), clip)
+    shift = as_shift(2 * image.pivot(clip, about, "mirror") * np.array([1, 0], clip.dtype), clip)
     return move(_mirror(clip, pairs, (), 0), shift, "mirror")
 
 

@@ -34,15 +34,22 @@ _POSITIONS_ALONE = frozenset({"root_pos", "joint_pos", "node_pos", TRACKS})
 @only_3d
 @augmentation(keeps_sixd=True, angle=FINITE)
 def rotate_vertical(
-    clip: WorkingClip, *, angle: Scalar, degrees: bool = False, **rig: Unpack[RigKeywords]
+    clip: WorkingClip,
+    *,
+    angle: Scalar,
+    degrees: bool = False,
+    about: str = "origin",
+    **rig: Unpack[RigKeywords],
 ) -> WorkingClip:
-    """Turn the whole clip about the up axis through the world's origin.
+    """Turn the whole clip about the up axis.
 
     Args:
         clip: A 3D clip or scene.
         angle: The angle in radians. The turn is right-handed about the signed up axis, so "+y" and
             "-y" turn opposite ways.
         degrees: Whether `angle` is in degrees instead.
+        about: The point that stays in place: the world's "origin", or the "body", which is where
+            the root starts. The origin of recorded keypoints is often the camera.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
     Returns:
@@ -56,7 +63,8 @@ def rotate_vertical(
         >>> np.allclose(turned.root_pos[:, 0], clip.root_pos[:, 2], atol=1e-5)
         True
     """
-    return turn_about(clip, angle * (math.pi / 180 if degrees else 1), clip.up_axis("up_axis"))
+    angle = angle * (math.pi / 180 if degrees else 1)
+    return turn_about(clip, angle, clip.up_axis("up_axis"), about)
 
 
 @only_3d

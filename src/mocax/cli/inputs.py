@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mocax.base.files import InputFiles, atomic_write, real_name, remove_abandoned_drafts
 from mocax.base.messages import listed
 from mocax.cli import console
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.reading.pool import Pool, PooledRig
 from mocax.data.reading.rigs import body_on_rig
 from mocax.data.reading.search import clip_name, find_stored_clips, takes_of_files
-from mocax.io.files import InputFiles, atomic_write, real_name, remove_abandoned_drafts
 from mocax.io.formats import StoredClip, format_names, format_to_write, has_rotations, locate
 from mocax.io.keypoints import Detections
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, errors_naming, read

@@ -13,6 +13,7 @@ import numpy as np
 import typer
 
 from mocax import samples
+from mocax.base.files import InputFiles
 from mocax.cli import console
 from mocax.cli.console import (
     RIG_CHOICES,
@@ -30,7 +31,6 @@ from mocax.cli.write import loaded_pipeline, standard_for
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import target_files
 from mocax.data.reading.sources import read_largest_group
-from mocax.io.files import InputFiles
 from mocax.io.formats import format_names, has_rotations, locate
 from mocax.io.load import LoadOptions
 from mocax.motion.arrays import MotionArrays

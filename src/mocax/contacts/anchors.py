@@ -37,7 +37,9 @@ from mocax.rotations.planes import Planes, smoothstep
 # feet pass each other in every step. A track's point may be the middle of a box.
 RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09, 0.35
 # In legs a second: a hand that is faster is swinging past its own trunk, or passing an object.
-_WALKING, _RUNNING, _PASSING = 0.25, 0.9, 1.6
+_WALKING, _PASSING = 0.25, 1.6
+# In legs a second: a body that is faster is running, and its bent arms brush past its trunk.
+_RUNNING = 2.2
 # In legs: the range of a swinging arm, and how far from the spine a point is inside the trunk.
 _BRUSHING, _INSIDE = 0.145, 0.1
 # The remoteness at which nothing is left of a contact, and that of what is missing.
@@ -106,8 +108,8 @@ class Thing(NamedTuple):
         xp = namespace(self.old, self.new)
         known = ~xp.isnan(planes.total((*self.old, *self.new)))
         points, known = easing.bridged((*self.old, *self.new), known)
-        spine = (planes.rows(body.marks, [x]) for x in (PELVIS, CHEST))
-        offsets = nearest_on_lines(*spine, points[:3])[1]
+        pelvis, chest = (planes.rows(body.marks, [x]) for x in (PELVIS, CHEST))
+        offsets = nearest_on_lines(pelvis, chest, points[:3])[1]
         is_inside = planes.dot(offsets, offsets) < (_INSIDE * body.size) ** 2
         is_inside = is_inside & (np.arange(known.shape[1], dtype=np.int32) < easing.length)[None]
         known = known & (2 * is_inside.sum(axis=1, keepdims=True) < easing.length)
@@ -150,7 +152,9 @@ class _Bone(NamedTuple):
 
 def _leg(side: int) -> list[_Bone]:
     # Leaning does not help an arm that hangs beside its hip.
-    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2), passing=(_BRUSHING,) * 2)
+    thigh = _Bone(
+        HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2), passing=(_BRUSHING,) * 2
+    )
     return [thigh, _Bone(KNEES[side], ANKLES[side], is_apart=(1, 1))]
 
 
@@ -253,9 +257,9 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     is_seen = xp.logical_and(*(planes.take((known,), x, axis=0)[0] for x in (firsts, lasts)))
     reach = at(ranges)
     if rows == WRISTS:
-        swings, pumps = (x[None] for x in _swing(old, easing))
+        swings, runs = (x[None] for x in _swing(old, easing))
         reach = reach - swings * xp.clip(reach - at(passing), 0, reach - 0.01)
-        reach = reach * (1 - 0.7 * pumps * (at(passing) < 0.5).astype(dtype))
+        reach = reach * (1 - 0.9 * runs * (at(passing) < 0.5).astype(dtype))
     remoteness = planes.dot(offsets, offsets) * rsqrt(reach * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
@@ -285,14 +289,18 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
 
 
 def _swing(figure: Figure, easing: Easing) -> Planes:
-    """(2, M, F) from 0 to 1, how far each wrist moves to and fro as in walking, and as in running."""
+    """(2, M, F) from 0 to 1, how far each wrist moves to and fro; and (1, M, F) its owner runs."""
     left, right, pelvis, chest = (planes.rows(figure.marks, [x]) for x in (*HIPS, PELVIS, CHEST))
     ahead = planes.direction(
         planes.cross(planes.subtract(left, right), planes.subtract(chest, pelvis))
     )
     reach = planes.dot(planes.subtract(planes.rows(figure.marks, WRISTS), pelvis), ahead)
-    speeds = easing.speeds((reach,)) * planes.reciprocal(figure.size**2)
-    return in_one_kernel(tuple(smoothstep(speeds, x**2 / 2, 2 * x**2) for x in (_WALKING, _RUNNING)))
+    speeds = (easing.speeds(x) * planes.reciprocal(figure.size**2) for x in ((reach,), pelvis))
+    swing, travel = speeds
+    return (
+        materialize(smoothstep(swing, _WALKING**2 / 2, 2 * _WALKING**2)),
+        materialize(smoothstep(travel, _RUNNING**2 / 1.5, 1.5 * _RUNNING**2)),
+    )
 
 
 def bone_distances(figure: Figure) -> tuple[Array, Array]:

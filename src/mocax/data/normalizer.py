@@ -30,6 +30,7 @@ from mocax.base.checks import (
     check_key,
     check_scalar,
 )
+from mocax.base.files import atomic_write
 from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.data.batch import Batch
 from mocax.data.dataset import MotionDataset
@@ -43,7 +44,6 @@ from mocax.data.transforms import DeviceSteps
 from mocax.features.layouts import AXES, FeatureDescriptor, entry_mask, person_layout, track_name
 from mocax.features.spec import FeatureSpec
 from mocax.features.track_frames import BODY_FRAMES
-from mocax.io.files import atomic_write
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import bucket_size, named_clips, require_comparable_rotations, unstack
 from mocax.motion.resolve import require_one

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from mocax.base.files import atomic_write
 from mocax.io.export import require_exportable
-from mocax.io.files import atomic_write
 from mocax.io.formats import Format, alternatives, format_to_write
 from mocax.io.gltf_character import Character
 from mocax.io.gltf_writer import ANIMATION_NAME

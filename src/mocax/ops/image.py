@@ -54,9 +54,14 @@ def mapped_about(clip: WorkingClip, linear: Linear, about: str | None, caller: s
     out = mapped(clip, linear)
     if about == "origin":
         return out
-    box = body_box(clip) if about == "body" else resolve.image_box(clip, caller)
-    pivot = as_shift(middle(box), clip)
-    return move(out, planes.subtract(pivot, linear(pivot)), caller)
+    point = as_shift(pivot(clip, about, caller), clip)
+    return move(out, planes.subtract(point, linear(point)), caller)
+
+
+def pivot(clip: WorkingClip, about: str | None, caller: str) -> Array:
+    if about == "origin":
+        return np.zeros(2, clip.dtype)
+    return middle(body_box(clip) if about == "body" else resolve.image_box(clip, caller))
 
 
 def reframed(clip: WorkingClip, window: Array, box: Array, caller: str) -> WorkingClip:

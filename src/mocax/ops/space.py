@@ -206,12 +206,13 @@ def move(clip: WorkingClip, shift: Planes, caller: str) -> WorkingClip:
     return map_tracks(clip, point=functools.partial(planes.add, shift)).replace(**moved)
 
 
-@jit_unless_numpy("up")
-def turn_about(clip: WorkingClip, angle: Scalar, up: Axis) -> WorkingClip:
-    """Turn the clip about the up axis through the origin. It is far cheaper than `rotated`."""
+@jit_unless_numpy("up", "about")
+def turn_about(clip: WorkingClip, angle: Scalar, up: Axis, about: str = "origin") -> WorkingClip:
+    """Turn the clip about a vertical line. It is far cheaper than `rotated`."""
     turn = Turn.by(namespace(clip).asarray(angle, clip.dtype) * up.sign, up.dim)
     quat = tuple(x.reshape(1, 1) for x in turn.quat) if clip.tracks else ()
     out = _linear(clip, turn.apply, functools.partial(quaternion.multiply, quat))
+    out = out if about == "origin" else _about(clip, out, turn.apply, about)
     if clip.stored_rot is not None:
         return out.replace(stored_rot=_with_turned_root(clip, turn))
     if clip.joint_rot is None:

@@ -14,7 +14,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from mocax.io.files import atomic_write
+from mocax.base.files import atomic_write
 from mocax.pictures.drawing import CAMERA, COLOURS, Drawing
 
 _POSES = 6

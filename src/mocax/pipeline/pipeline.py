@@ -37,6 +37,7 @@ from mocax.pipeline.step import (
     given_keywords,
     with_encodings,
 )
+from mocax.pipeline.survey import Clips
 from mocax.pipeline.yaml_file import read_yaml, write_yaml
 from mocax.rotations.encoding import CHANNELS
 from mocax.skeleton.skeleton import Skeleton, require_skeleton
@@ -180,7 +181,7 @@ class AugmentationPipeline(Nested):
 
     @classmethod
     def suggest(
-        cls, dataset: Sequence[Any], *, num_frames: int | None = None, label: str | None = "label"
+        cls, dataset: Clips, *, num_frames: int | None = None, label: str | None = "label"
     ) -> Self:
         """Measure a training set, and build a pipeline that suits it. No network is trained.
 

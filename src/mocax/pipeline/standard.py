@@ -20,6 +20,7 @@ from mocax.pipeline.samplers import Uniform
 from mocax.pipeline.step import AugmentationStep
 from mocax.rigging.infer import as_skeleton
 from mocax.rigging.info import build_fk_topology
+from mocax.skeleton.lookups import is_one_hand
 from mocax.skeleton.skeleton import Skeleton
 
 Bounds = tuple[Scalar, Scalar]
@@ -67,7 +68,7 @@ def mirror_steps(
     if prob is None or (not is_traced(prob) and prob == 0):
         return []
     kwargs = {name: keywords.get(name) for name in ("lr_joint_pairs", "lr_node_pairs")}
-    if not (skeleton.lr_pairs if skeleton else any(kwargs.values())):
+    if not (skeleton.lr_pairs or is_one_hand(skeleton) if skeleton else any(kwargs.values())):
         raise ValueError(
             "this rig has no left/right pairs, so it cannot be mirrored; "
             "give it lr_pairs, or pass mirror_prob=0"

@@ -8,7 +8,7 @@ of `benchmarks/evidence.py`.
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +31,8 @@ from mocax.motion.scene import Scene, clips_of
 from mocax.pipeline.execute import run_sample
 from mocax.pipeline.samplers import LogUniform, Uniform
 from mocax.pipeline.step import AugmentationStep, Config, checked_step
-from mocax.pipeline.survey import Survey
+from mocax.pipeline.survey import Clips, Survey
+from mocax.skeleton.lookups import is_one_hand
 
 # A uniform draw within this many standard deviations has that standard deviation.
 _EVEN = math.sqrt(3)
@@ -39,6 +40,8 @@ _EVEN = math.sqrt(3)
 _ANY_HEADING = 0.35
 # A mirror image must find its class at least this often, relative to the clip itself.
 _MIRROR_RATIO = 0.6
+# In radians.
+_TILT = 0.25
 # A labelled clip that is longer is no single action. The second is for an unknown frame rate.
 _ACTION_SECONDS, _ACTION_FRAMES = 15, 400
 
@@ -52,7 +55,7 @@ class _Advice(NamedTuple):
     prob: float = 1.0
 
 
-def suggested(dataset: Sequence[Any], num_frames: int | None, label: str | None) -> Config:
+def suggested(dataset: Clips, num_frames: int | None, label: str | None) -> Config:
     num_frames = None if num_frames is None else check_count("num_frames", num_frames)
     survey = Survey.of(dataset, label)
     rules = (_mirror, _bones, _turn, _shape, _place, _noise, _gaps)
@@ -108,7 +111,7 @@ def _timing(survey: Survey, num_frames: int | None) -> Iterator[_Advice]:
         return
     measured = f"Durations vary by {spread:.0%} within a class"
     if num_frames:
-        crop = {"fraction": Uniform(round(1 - np.clip(spread, CROP, 0.4), 2).item(), 1)}
+        crop = {"fraction": Uniform(round(1 - np.clip(spread, 0.3, 0.4), 2).item(), 1)}
         reason = (
             f"{measured}, so most of each action is stretched to one length. "
             f"Give test clips that length with mocax.resample(clip, num_frames={num_frames})."
@@ -119,14 +122,15 @@ def _timing(survey: Survey, num_frames: int | None) -> Iterator[_Advice]:
 
 
 def _faces_any_way(survey: Survey) -> bool:
-    is_image = clips_of(survey.example).image_box is not None
+    rig = survey.example.skeleton
+    is_image = clips_of(survey.example).image_box is not None or bool(rig and rig.mirror_plane)
     return not is_image and (survey.heading_spread() or 0) > _ANY_HEADING
 
 
 def _mirror(survey: Survey) -> Iterator[_Advice]:
     rig, clip = survey.example.skeleton, clips_of(survey.example)
     options = {"about": "body"} if clip.dims == 2 and clip.image_box is None else {}
-    if not rig or not rig.lr_pairs:
+    if not rig or not (rig.lr_pairs or is_one_hand(rig)):
         yield _Advice("No mirror, since the rig has no left and right.")
     elif not survey.is_labelled:
         yield _Advice("There is no class that a mirror could change.", mirror, options, 0.5)
@@ -169,7 +173,7 @@ def _turn(survey: Survey) -> Iterator[_Advice]:
     if _faces_any_way(survey):
         angle, reason = Uniform(-3.1416, 3.1416), f"{measured}, so any heading may occur."
     else:
-        angle = _within(max(TURN * (spread or 0), 0.3 if survey.is_labelled else 0.1))
+        angle = _within(max(2 * (spread or 0), 0.3 if survey.is_labelled else 0.1))
         reason = f"{measured}, so turns stay small."
     yield _Advice(reason, rotate_vertical, {"angle": angle, "about": "body"})
 
@@ -181,10 +185,10 @@ def _shape(survey: Survey) -> Iterator[_Advice]:
         return
     reason = "Cameras and postures lean a little, which says nothing about the class."
     if clip.dims == 2:
-        yield _Advice(reason, rotate_2d, {"angle": _within(TILT)} | about)
+        yield _Advice(reason, rotate_2d, {"angle": _within(_TILT)} | about)
     else:
         level = [x for dim, x in enumerate("xyz") if survey.up is None or dim != survey.up.dim]
-        yield _Advice(reason, rotate_3d, dict.fromkeys(level, _within(TILT)) | about)
+        yield _Advice(reason, rotate_3d, dict.fromkeys(level, _within(_TILT)) | about)
     amount, reason = (
         np.clip(_EVEN * spread, 0.2, 0.3),
         f"Sizes vary by {spread:.0%} within a class.",
@@ -217,13 +221,14 @@ def _noise(survey: Survey) -> Iterator[_Advice]:
     if not survey.is_labelled:
         yield _Advice(f"No noise, which a generator would learn. {measured}")
         return
-    share = np.clip(5 * jitter, *NOISE)
+    share = np.clip(5 * jitter, 0.04, 0.12)
+    fn: Callable[..., Any]
     if clip.joint_rot is not None:
         fn, sigma = add_joint_rotation_noise, share
     else:
         fn = add_joint_position_noise if clip.node_pos is None else add_node_position_noise
         # More would wipe out the shape of a hand or a face.
-        sigma = min(share * survey.size, BONE * survey.usual_bone() or np.inf)
+        sigma = min(share * survey.size, 0.3 * survey.usual_bone() or np.inf)
     yield _Advice(measured, fn, {"sigma": Uniform(0, _round(sigma)), "correlation_frames": 4})
 
 
@@ -231,6 +236,3 @@ def _gaps(survey: Survey) -> Iterator[_Advice]:
     if survey.is_labelled and (rate := survey.gap_rate()) > 0.01:
         reason = f"{rate:.0%} of joints go missing for a while."
         yield _Advice(reason, mask_joints, {"rate": Uniform(0, _round(min(rate, 0.1)))})
-
-
-CROP, TURN, TILT, NOISE, BONE = 0.3, 2, 0.25, (0.04, 0.12), 0.3

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from mocax.ops.time import Picks, take_frames
 from mocax.retargeting.retargeter import with_smpl_bones
 from mocax.rotations import planes
 from mocax.skeleton.axes import Axis, parse_axis
+from mocax.skeleton.lookups import linked_parents, links
 from mocax.skeleton.skeleton import limbs_of
 
 MOST_CLIPS = 1500
@@ -25,6 +26,14 @@ MOST_CLIPS = 1500
 _POSES = 12
 # Descriptions of clips are cut down to this many joints, since a face has hundreds.
 _MOST_JOINTS = 80
+
+
+class Clips(Protocol):
+    """A `MotionDataset`, or a list of clips or scenes."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
 
 
 class _Glimpse(NamedTuple):
@@ -63,7 +72,7 @@ class Survey:
     mirrored_classes: np.ndarray
 
     @classmethod
-    def of(cls, dataset: Sequence[Any], label: str | None) -> Self:
+    def of(cls, dataset: Clips, label: str | None) -> Self:
         if not len(dataset):
             raise ValueError("suggest needs at least one clip")
         rows = np.sort(np.random.default_rng(0).permutation(len(dataset))[:MOST_CLIPS]).tolist()
@@ -132,10 +141,16 @@ class Survey:
 
     @functools.cached_property
     def _bones(self) -> np.ndarray:
-        """(N, poses, J - 1) lengths."""
+        """(N, poses, bones) lengths."""
+        joints, parents = self._links
+        return np.linalg.norm(self.poses[:, :, joints] - self.poses[:, :, parents], axis=3)
+
+    @property
+    def _links(self) -> np.ndarray:
+        """(2, bones) joints and their parents. With no rig, all hang from joint 0."""
         rig = self.example.skeleton
-        parents = list(rig.parents[1:]) if rig else [0] * (self.poses.shape[2] - 1)
-        return np.linalg.norm(self.poses[:, :, 1:] - self.poses[:, :, parents], axis=3)
+        parents = linked_parents(rig) if rig else [-1] + [0] * (self.poses.shape[2] - 1)
+        return np.array(links(parents) or [(0, 0)]).T
 
     def usual_bone(self) -> float:
         return float(_median(_mean(self._bones, (0, 1)), 0))
@@ -153,10 +168,9 @@ class Survey:
 
     def gap_rate(self) -> float:
         """The share of joints that go missing for a while, and not with a whole hand or body."""
-        rig, is_missing = self.example.skeleton, np.isnan(self.poses[..., 0])
+        (joints, parents), is_missing = self._links, np.isnan(self.poses[..., 0])
         comes_back = ~is_missing.all(axis=1, keepdims=True)
-        has_parent = ~is_missing[..., list(rig.parents)] if rig else ~is_missing.all(2)[..., None]
-        return float((is_missing & comes_back & has_parent).mean())
+        return float(((is_missing & comes_back)[..., joints] & ~is_missing[..., parents]).mean())
 
     @functools.cached_property
     def headings(self) -> np.ndarray | None:
@@ -192,7 +206,8 @@ class Survey:
             level = (poses[..., side] + 1j * poses[..., other]) / self.headings[:, None, None]
             poses[..., side], poses[..., other] = level.real, level.imag
         partners = np.arange(rig.num_joints)
-        partners[np.ravel(rig.lr_pairs)] = np.ravel([pair[::-1] for pair in rig.lr_pairs])
+        for left, right in rig.lr_pairs:
+            partners[[left, right]] = right, left
         flipped = poses[:, :, partners] * np.where(np.arange(poses.shape[3]) == side, -1, 1)
         plain, mirrored = (self._described(x) for x in (poses, flipped))
         return MirrorTest(
@@ -223,8 +238,8 @@ def _motion_of(sample: Any) -> Motion:
 
 def _glimpse(sample: Any, channel: str | None) -> _Glimpse | None:
     motion, label = _motion_of(sample), None
-    if isinstance(sample, Mapping) and np.ndim(value := sample.get(channel)) == 0:
-        value = np.asarray(value).item()
+    if isinstance(sample, Mapping) and not (given := np.asarray(sample.get(channel))).ndim:
+        value = given.item()
         is_class = isinstance(value, str) or (isinstance(value, numbers.Real) and value % 1 == 0)
         label = value if is_class else None
     mirrored = getattr(sample, "other_sides", {}).get(channel, label) if label is not None else None
@@ -237,7 +252,7 @@ def _glimpse(sample: Any, channel: str | None) -> _Glimpse | None:
 def _runs_of(clip: MotionArrays) -> np.ndarray:
     length = int(clip.length)
     middles = np.linspace(min(1, length - 1), max(length - 2, 0), _POSES).round().astype(np.int32)
-    frames = np.clip(middles[:, None] + np.int32([-1, 0, 1]), 0, length - 1).ravel()
+    frames = np.clip(middles[:, None] + np.arange(-1, 2, dtype=np.int32), 0, length - 1).ravel()
     clip = take_frames(clip, Picks(frames, np.array(len(frames), np.int32)), keeps_start=True)
     clip = clip if clip.has_positions else with_smpl_bones(clip)
     work, rig = enter(clip, posing_encoding(clip)), clip.skeleton
@@ -245,8 +260,8 @@ def _runs_of(clip: MotionArrays) -> np.ndarray:
     points = found.centered("world", work, "suggest") if found.centering else found.points
     known = known_joints(work)
     known = known_joint_positions(work, rig, known) if rig else known
-    points = np.where(known.T[..., None], planes.join(points), np.nan)
-    return points.astype(np.float32).reshape(_POSES, 3, *points.shape[1:])
+    joined = np.where(known.T[..., None], planes.join(points), np.nan)
+    return joined.astype(np.float32).reshape(_POSES, 3, *joined.shape[1:])
 
 
 def _mean(values: np.ndarray, axis: Any) -> np.ndarray:

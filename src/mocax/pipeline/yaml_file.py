@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mocax.io.files import atomic_write
+from mocax.base.files import atomic_write
 
 # The values count as often as an alias repeats them.
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 2**18, 50_000, 40
@@ -29,9 +29,9 @@ def read_yaml(path: str | os.PathLike[str]) -> Any:
 def write_yaml(data: Mapping[str, Any], path: str | os.PathLike[str], overwrite: bool) -> None:
     import yaml
 
-    options = {"encoding": "utf-8", "allow_unicode": True, "sort_keys": False, "width": 100}
+    text = yaml.dump(data, Dumper=_dialect()[1], allow_unicode=True, sort_keys=False, width=100)
     with atomic_write(Path(path), overwrite=overwrite) as file:
-        yaml.dump(data, file, _dialect()[1], **options)
+        file.write(text.encode())
 
 
 @functools.cache

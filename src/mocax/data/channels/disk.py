@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mocax.base.checks import check_choice
+from mocax.base.files import atomic_write
 from mocax.data.fields import Field, declared
 from mocax.data.prepared.record_file import Stamp
 from mocax.data.sample import MOTION
-from mocax.io.files import atomic_write
 
 # --- `.mocax/channels.yaml`: which channels there are. Changing it is what publishes a write.
 

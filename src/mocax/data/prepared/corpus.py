@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mocax.base.files import InputFiles, atomic_write, sole_writer
 from mocax.data.fields import check_numbers
 from mocax.data.prepared.format import (
     HEADER,
@@ -31,7 +32,6 @@ from mocax.data.reading.search import find_clip_files
 from mocax.data.reading.sources import HOME, FolderReader, rig_of
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source, Unpaired
-from mocax.io.files import InputFiles, atomic_write, sole_writer
 from mocax.io.formats import format_suffixes, has_rotations
 from mocax.motion import resolve
 from mocax.motion.batching import on_common_ground, trim
