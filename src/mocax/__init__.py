@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from mocax import camera, keypoints, metrics, recipes, rotations, samples, steps, text
+from mocax import camera, keypoints, metrics, recipes, robots, rotations, samples, steps, text
 from mocax.augment.body import scale_bones
 from mocax.augment.length import (
     center_crop,
@@ -260,6 +260,7 @@ __all__ = [
     "restore_origin",
     "retarget",
     "reverse_time",
+    "robots",
     "rotate_3d",
     "rotate_vertical",
     "rotations",

@@ -26,7 +26,7 @@ from mocax.rotations import planes, quat_apply, quat_inverse, quat_multiply, qua
 from mocax.skeleton.axes import Axis, horizontal_axes, parse_axis
 from mocax.skeleton.lookups import body_size, human_unit, metres_in
 from mocax.skeleton.parts import LIMB_PARTS, Body, norm, parts_by_name, unit
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import CHARACTER, Skeleton
 from mocax.skeleton.symmetry import pairs_by_name
 from mocax.skeleton.tree import (
     ancestors,
@@ -467,8 +467,8 @@ def usual_unit(rig: Skeleton) -> float | None:
     if metres := human_unit(rig):
         return metres
     size = _longest_path(rig)
-    # FBX and glTF files come in metres, however large their characters are.
-    is_character = rig.rest_pose is not None or rig.soles is not None
+    # FBX, glTF and robots' files come in metres, however large their characters are.
+    is_character = any(getattr(rig, name) is not None for name in CHARACTER)
     return 1.0 if size == 0 or is_character or _BODY_METRES[0] < size < _BODY_METRES[1] else None
 
 

@@ -369,6 +369,11 @@ class PosedLegs(NamedTuple):
 
 def feet_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Array:
     """(feet, F) True while any part of a foot is planted. `points` are as for `_contact_labels`."""
+    return ends_down(clip, points, rig, up) > 0
+
+
+def ends_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Array:
+    """(feet, F) how many of each foot's two ends are planted. A foot of one joint has 0 or 2."""
     feet = get_feet(rig)
     if clip.known is not None:
         is_known = known_to_root(clip.known, rig)[bone_joints(rig)[: len(points[0])]]
@@ -376,7 +381,8 @@ def feet_down(clip: WorkingClip, points: Planes, rig: Skeleton, up: Axis) -> Arr
     labels = _contact_labels(clip, points, rig, up)
     lasts = np.cumsum([len(foot) for foot in feet]) - 1
     firsts = lasts - [len(foot) - 1 for foot in feet]
-    return (labels[firsts] + labels[lasts] > 0) & (clip.frames[None] < clip.length)
+    is_real = clip.frames[None] < clip.length
+    return namespace(labels).where(is_real, labels[firsts] + labels[lasts], 0)
 
 
 def contact_weights(is_down: Array, clip: WorkingClip, blend_seconds: Scalar) -> Array:

@@ -304,11 +304,13 @@ def _character_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:
     is_moved = _has_new_parent(rig, joints)
     place = {old: new for new, old in enumerate(joints) if not is_moved[new]}
     soles = [(place[joint], point) for joint, point in rig.soles or () if joint in place]
+    is_whole = [*joints] == [*range(rig.num_joints)]
+    fields = {"soles": soles, "mechanism": rig.mechanism if is_whole else None}
     if rig.rest_pose is None:
-        return {"soles": soles}
+        return fields
     world = rest_turns(rig.rest_pose, rig.parents)[list(joints)]
     pose = as_quats(local_turns(world, _nearest_parents(rig, joints)))
-    return {"rest_pose": pose, "soles": soles}
+    return fields | {"rest_pose": pose}
 
 
 def _mirror_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:

@@ -83,11 +83,19 @@ class MovingBody(NamedTuple):
 
 
 class Contacts(NamedTuple):
-    """(legs, F) how firmly to hold each foot; (1, F) where the feet are known, and any is down."""
+    """When the feet are planted.
+
+    Attributes:
+        weights: (legs, F) how firmly to hold each foot.
+        is_known: (1, F) where the feet are known.
+        is_down: (legs, F) where any part of a foot is planted.
+        is_flat: (legs, F) where both its ends are.
+    """
 
     weights: Array
     is_known: Array
-    stands: Array
+    is_down: Array
+    is_flat: Array
 
 
 def find_contacts(clip: WorkingClip, plan: TransferPlan, source: MovingBody, up: Axis) -> Contacts:
@@ -97,14 +105,15 @@ def find_contacts(clip: WorkingClip, plan: TransferPlan, source: MovingBody, up:
             "set it with clip.replace(fps=), or pass plant_feet=False"
         )
     rig = resolve.rig(clip.skeleton, "retarget")._unchecked_replace(feet=plan.planted_feet)
-    is_down = contacts.feet_down(
-        clip, in_one_kernel(planes.add(source.points, source.path)), rig, up
+    ends = contacts.ends_down(clip, in_one_kernel(planes.add(source.points, source.path)), rig, up)
+    weights, is_known = (
+        contacts.contact_weights(ends > 0, clip, _BLEND_SECONDS),
+        clip.has_root[None],
     )
-    weights, is_known = contacts.contact_weights(is_down, clip, _BLEND_SECONDS), clip.has_root[None]
     if (has_feet := contacts.known_feet([clip], rig)) is not None:
         is_known = is_known & has_feet
     weights = materialize(namespace(weights).where(is_known, weights, 0))
-    return Contacts(weights, is_known, is_down.any(axis=0, keepdims=True) & is_known)
+    return Contacts(weights, is_known, (ends > 0) & is_known, (ends > 1) & is_known)
 
 
 def with_flat_feet(
@@ -131,7 +140,7 @@ def with_feet_planted(
 ) -> tuple[Planes, Planes]:
     """Return the `target`'s root path and its local `rotations`, with its feet planted."""
     xp, up = namespace(source, target), resolve.upright_rig(clip.skeleton, "retarget")[1]
-    (weights, is_known, _), has_mesh = down, target.neutral.sole_joints is not None
+    (weights, is_known, *_), has_mesh = down, target.neutral.sole_joints is not None
     legs = contacts.PosedLegs.of([x[:3] for x in target.neutral.legs], target.points, target.turns)
     scale = target.measures.size / source.measures.size
     wanted = planes.scale(source.footprints(up), scale)
@@ -177,7 +186,8 @@ def _on_the_floor(heights: Array, down: Contacts, size: Array) -> tuple[Array, A
     heights = materialize(xp.where(down.is_known, heights, 0))
     lowest = heights.min(axis=0, keepdims=True)
     level = lowest * (1 - smoothstep(xp.abs(lowest) / leg, *_ON_THE_FLOOR))
-    (floor,) = find_gaps(down.stands, heights.dtype).bridged((xp.where(down.stands, level, 0),))
+    stands = down.is_down.any(axis=0, keepdims=True)
+    (floor,) = find_gaps(stands, heights.dtype).bridged((xp.where(stands, level, 0),))
     heights = heights - materialize(floor)
     is_near = 1 - smoothstep(xp.abs(heights) / leg, *_BESIDE_THE_OTHER)
     return floor, heights * (1 - is_near * xp.where(heights < 0, 1, down.weights))
@@ -242,11 +252,19 @@ def _with_heights(points: Planes, heights: Array, up: Axis) -> Planes:
 
 def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes:
     """Each level gap less its mean over its contact. Between contacts, that is interpolated."""
-    xp, level = namespace(gaps, is_held), [dim for dim in range(3) if dim != up.dim]
+    level = [dim for dim in range(3) if dim != up.dim]
     is_held = is_held & (clip.frames < clip.length)[None]
+    own = from_means(tuple(gaps[dim] for dim in level), is_held)
+    drifts = dict(zip(level, find_gaps(is_held, clip.dtype).bridged(own), strict=True))
+    return tuple(drifts.get(dim, gap) for dim, gap in enumerate(gaps))
+
+
+def from_means(gaps: Planes, is_held: Array) -> Planes:
+    """Each of `gaps` less its mean over the run of frames in which it `is_held`, and else 0."""
+    xp = namespace(gaps, is_held)
     # Each contact lies between two frames that are not held, or the ends of the clip.
     before, after = planes.nearest_frames(~is_held)
-    counts = xp.minimum(after, clip.frame_count) - xp.maximum(before + 1, 0)
+    counts = xp.minimum(after, is_held.shape[1]) - xp.maximum(before + 1, 0)
 
     def from_mean(gap: Array) -> Array:
         totals = materialize(xp.cumsum(xp.where(is_held, gap, 0), axis=1))
@@ -256,6 +274,4 @@ def _drifts(gaps: Planes, is_held: Array, clip: WorkingClip, up: Axis) -> Planes
         )
         return xp.where(is_held, gap - mean, 0)
 
-    bridged = find_gaps(is_held, clip.dtype).bridged(tuple(from_mean(gaps[dim]) for dim in level))
-    drifts = dict(zip(level, bridged, strict=True))
-    return tuple(drifts.get(dim, gap) for dim, gap in enumerate(gaps))
+    return tuple(map(from_mean, gaps))

@@ -20,6 +20,9 @@ def clearance(clip: MotionArrays) -> float | None:
     It is zero for a clip on a floor at that height.
     """
     rig, up = resolve.upright_rig(clip.skeleton, "the target")
+    # Retargeting itself stands a robot on the floor.
+    if rig.mechanism is not None:
+        return 0.0
     if (leg := _leg_length(clip)) is None:
         return None
     points = np.asarray(forward_kinematics(clip))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -142,6 +142,8 @@ class TransferPlan(FrozenPytree):
         is_one_rig: The rigs have the same joints and joint frames, so translations carry over.
         planted_feet: The source's `feet`, one for each leg, or none if feet are not to be held.
         keeps_contacts: Whether hands and feet are then put back on what they touch.
+        robot: The `RobotPlan` of a robot that follows the target, which is then its stand-in.
+        max_joint_speed: For that robot, in radians a second.
     """
 
     source: NeutralRig
@@ -153,3 +155,5 @@ class TransferPlan(FrozenPytree):
     is_one_rig: bool = dataclasses.field(metadata=STATIC)
     planted_feet: Feet = dataclasses.field(metadata=STATIC)
     keeps_contacts: bool = dataclasses.field(metadata=STATIC)
+    robot: Any = dataclasses.field(default=None, metadata=STATIC)
+    max_joint_speed: float | None = dataclasses.field(default=None, metadata=STATIC)

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, is_traced, jit_unless_numpy, namespace
-from mocax.base.checks import check_key
+from mocax.base.checks import POSITIVE, check_key, check_scalar
 from mocax.base.pytree import rows_of, stack_rows
 from mocax.base.sharding import on_any_mesh
 from mocax.motion import resolve
@@ -23,6 +23,8 @@ from mocax.retargeting.fit import fit_rotations
 from mocax.retargeting.keypoint_body import KeypointBody
 from mocax.retargeting.observed import ObservedRig, observe_clips, observe_skeleton
 from mocax.retargeting.plan import TransferPlan
+from mocax.retargeting.robot.plan import RobotPlan
+from mocax.retargeting.robot.stand_in import StandIn
 from mocax.retargeting.transfer import path_scale, transfer, transfer_together
 from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import STANDING_COSINE, body_up, rest_axes
@@ -31,7 +33,14 @@ from mocax.skeleton.compare import HIERARCHY, require_same_fields, require_same_
 from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton, parts_of, require_skeleton
 
-Rig: TypeAlias = Skeleton | Motion | Iterable[Skeleton | Motion]
+
+class HasSkeleton(Protocol):
+    """Such as a `mocax.robots.Robot`."""
+
+    skeleton: Skeleton
+
+
+Rig: TypeAlias = Skeleton | Motion | HasSkeleton | Iterable[Skeleton | Motion]
 Sample: TypeAlias = Skeleton | MotionArrays
 M = TypeVar("M", MotionArrays, Scene)
 JointNames = Mapping[str | int, str | int | None]
@@ -47,15 +56,18 @@ class Retargeter:
     Args:
         source: The rig that the clips will have: a `Skeleton`, a clip, or a list or a batch of
             clips. Prefer clips, which show how the knees and elbows bend and how the feet stand.
-        target: The rig to put the clips on, in any of the same forms. If it holds the bones of
-            several actors, a call with a `key` draws one of them, and other calls use the first.
+        target: The rig to put the clips on, in any of the same forms, or a `Robot`. If it holds the
+            bones of several actors, a call with a `key` draws one of them, and other calls use the
+            first.
         joint_map: `{source joint: target joint}`, by name or index. Between humanoids it overrides
             entries of the automatic map, and a value of None leaves a source joint out. For other
             rigs it is required, and is the whole map.
         plant_feet: Whether to hold a foot still wherever it is planted in the source. This needs
             the clip's `fps`.
         keep_contacts: Whether hands and feet go on touching what they do in the source, as
-            `mocax.keep_contacts` describes. It applies between humanoids.
+            `mocax.keep_contacts` describes. It applies between humanoids, but not onto a robot.
+        max_joint_speed: For a robot, the most radians a second that any hinge may turn. Faster
+            moves are spread over the frames around them, and the clip keeps its length.
 
     Attributes:
         source: The source rig's skeleton.
@@ -82,12 +94,28 @@ class Retargeter:
         joint_map: JointNames | None = None,
         plant_feet: bool = True,
         keep_contacts: bool = True,
+        max_joint_speed: float | None = None,
     ) -> None:
         sources, targets = _samples(source, "source"), _samples(target, "target")
-        self._keypoints = _keypoint_body(sources, targets[0])
+        own_robot, robot = _robot_of(sources[0]), _robot_of(targets[0])
+        speed = _checked_speed(max_joint_speed, robot)
+        if (
+            robot is not None
+            and own_robot is not None
+            and robot.mechanism == own_robot.mechanism
+            and not speed
+        ):
+            # A robot's own clip is copied as it is, and any repair would take it off the hinges.
+            own_robot, robot, plant_feet, keep_contacts = None, None, False, False
+        follower = None if robot is None else RobotPlan.of(robot)
+        self._body = (
+            RobotPlan.of(own_robot).stand_in if own_robot else _keypoint_body(sources, targets[0])
+        )
         ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
-        theirs, actors = _observe_rig(targets, "target")
-        self._plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts)
+        theirs, actors = _observe_rig([follower.person] if follower else targets, "target")
+        plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts and not robot)
+        self._plan = plan._unchecked_replace(robot=follower, max_joint_speed=speed)
+        actors, self._target_names = [robot] if robot else actors, theirs.rig.joint_names
         self.source, self.target = ours.rig, _with_known_up(actors[0], theirs)
         self._matches = sorted((own, joint) for joint, own in found.matches.items())
         self._bones = [
@@ -96,8 +124,11 @@ class Retargeter:
 
     @property
     def joint_map(self) -> dict[str, str]:
-        """The joint map in use, from the source's joint names to the target's."""
-        return {self.source.joint_names[a]: self.target.joint_names[b] for a, b in self._matches}
+        """The joint map in use, from the source's joint names to the target's.
+
+        For a robot, the names are those of body parts, such as "left_forearm".
+        """
+        return {self.source.joint_names[a]: self._target_names[b] for a, b in self._matches}
 
     def __call__(self, clip: M, *, to: Skeleton | None = None, key: jax.Array | None = None) -> M:
         """Put a clip or a scene on the target rig.
@@ -128,12 +159,17 @@ class Retargeter:
     def _on_working_clip(self, clip: WorkingClip, key: jax.Array) -> WorkingClip:
         """What a pipeline calls, with the rotations decoded."""
         rig = clip.skeleton
-        if clip.joint_rot is None or rig is None or rig.offsets is None or self._keypoints:
+        if clip.joint_rot is None or rig is None or rig.offsets is None or self._body:
             arrays = self._prepared(leave(clip.replace(skeleton=rig)))
             clip = enter(arrays, resolve.encoding(arrays)).replace(valid=clip.valid)
         else:
             clip = clip.replace(skeleton=_checked_source(rig, self.source), given_rig=None)
         return transfer(clip, self._plan, self._drawn(personal_key(key), clip))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles of a release that had no robots lack the first two.
+        earlier = {"_body": state.get("_keypoints"), "_target_names": state["target"].joint_names}
+        vars(self).update(earlier | state)
 
     def __repr__(self) -> str:
         counts = self.source.num_joints, self.target.num_joints, len(self._matches)
@@ -153,10 +189,14 @@ class Retargeter:
         return prepared._unchecked_replace(position_centering=centering)
 
     def _as_body(self, sample: Any) -> Any:
-        if self._keypoints is None or isinstance(sample, Skeleton):
+        """A robot's or a pose estimator's clip as one of an ordinary rig."""
+        if self._body is None:
             return sample
-        _require_same_joints(resolve.rig(sample.skeleton, "retarget"), self._keypoints.keypoints)
-        return self._keypoints(sample)
+        if isinstance(sample, Skeleton):
+            return self._body.rig if isinstance(self._body, StandIn) else sample
+        own = self._body.robot if isinstance(self._body, StandIn) else self._body.keypoints
+        _require_same_joints(resolve.rig(sample.skeleton, "retarget"), own)
+        return self._body(sample)
 
     def _on_scene(self, scene: Scene, rig: Skeleton, key: jax.Array | None) -> MotionArrays:
         """The people on the target rig, with paths scaled as that of the first who is there."""
@@ -180,6 +220,8 @@ class Retargeter:
 
     def _checked_actor(self, rig: Skeleton) -> Skeleton:
         rig = require_skeleton(rig, "to")
+        if self._plan.robot is not None:
+            raise ValueError("a robot has only its own bones, so leave out to=")
         _require_one_rig({"this retargeter's target": self.target, "to=": rig})
         if rig.bone_offsets.ndim != 2:
             raise ValueError("to= takes one actor's bones; map over a batch of them with jax.vmap")
@@ -195,6 +237,7 @@ def retarget(
     joint_map: JointNames | None = None,
     plant_feet: bool = True,
     keep_contacts: bool = True,
+    max_joint_speed: float | None = None,
 ) -> M:
     """Put a clip or a scene on another rig.
 
@@ -203,15 +246,17 @@ def retarget(
 
     Args:
         clip: One 3D clip or scene. If it has only positions, rotations are fitted to them first.
-        to: The target rig: a `Skeleton` with bones, a clip, or a list or a batch of clips. Prefer
-            clips, which show how the knees and elbows bend and how the feet stand.
+        to: The target rig: a `Skeleton` with bones, a `Robot`, a clip, or a list or a batch of
+            clips. Prefer clips to a skeleton, since they show how the knees and elbows bend.
         joint_map: `{source joint: target joint}`, by name or index. Between humanoids it overrides
             entries of the automatic map, and a value of None leaves a source joint out. For other
             rigs it is required, and is the whole map.
         plant_feet: Whether to hold a foot still wherever it is planted in `clip`. This needs the
             clip's `fps`.
         keep_contacts: Whether hands and feet go on touching what they do in `clip`, as
-            `mocax.keep_contacts` describes. It applies between humanoids.
+            `mocax.keep_contacts` describes. It applies between humanoids, but not onto a robot.
+        max_joint_speed: For a robot, the most radians a second that any hinge may turn. Faster
+            moves are spread over the frames around them, and the clip keeps its length.
 
     Returns:
         The motion in the target's unit and up axis, with the clip's representation, streams,
@@ -231,7 +276,12 @@ def retarget(
     resolve.require_dims(clip, 3, "retarget")
     source = resolve.rig(clip.skeleton, "retarget") if is_traced(clip) else clip
     return Retargeter(
-        source, to, joint_map=joint_map, plant_feet=plant_feet, keep_contacts=keep_contacts
+        source,
+        to,
+        joint_map=joint_map,
+        plant_feet=plant_feet,
+        keep_contacts=keep_contacts,
+        max_joint_speed=max_joint_speed,
     )(clip)
 
 
@@ -261,6 +311,17 @@ def _path_scale(clip: MotionArrays, plan: TransferPlan, target: Skeleton) -> Arr
 
 # Calibration learns no more from further clips, which are picked evenly.
 _MAX_CLIPS = 64
+
+
+def _robot_of(sample: Sample) -> Skeleton | None:
+    rig = sample if isinstance(sample, Skeleton) else sample.skeleton
+    return rig if rig is not None and rig.mechanism is not None else None
+
+
+def _checked_speed(speed: float | None, robot: Skeleton | None) -> float | None:
+    if speed is not None and robot is None:
+        raise ValueError("max_joint_speed is for a robot's hinges, and the target is no robot")
+    return None if speed is None else float(check_scalar("max_joint_speed", speed, POSITIVE)[0])
 
 
 def _keypoint_body(sources: Sequence[Sample], target: Sample) -> KeypointBody | None:
@@ -357,6 +418,8 @@ def _samples(given: Any, role: str) -> list[Skeleton | MotionArrays]:
                 "mocax.Retargeter outside jit, vmap or the pipeline, and use that inside"
             )
         return _single(jax.device_get(given))
+    if not isinstance(given, Iterable) and isinstance(getattr(given, "skeleton", None), Skeleton):
+        return [given.skeleton]
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise TypeError(
             f"the {role} must be a mocax.Skeleton, a clip or several clips, got {given!r}; "

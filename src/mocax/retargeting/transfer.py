@@ -25,6 +25,7 @@ from mocax.ops.missing import hide
 from mocax.ops.space import of_lead, place, rotated, scaled
 from mocax.retargeting import feet
 from mocax.retargeting.plan import ActorMeasures, TransferPlan, along_spans, sum_of_rows
+from mocax.retargeting.robot.guide import on_robot
 from mocax.rotations import convert_rotations, planes, quaternion
 from mocax.rotations.encoding import make_encoding
 from mocax.rotations.planes import Planes
@@ -99,6 +100,12 @@ def _transferred(
     )
     points = _positions(source.bone_parents, before, _bones(source, clip), shown)
     old = feet.MovingBody(plan.source, ours, points, clip.root_pos, before, _offsets(source, clip))
+    if plan.robot is not None:
+        hips = _scaled_path(clip, old, theirs, ground_scale)
+        path, rotations = on_robot(clip, plan, old, after, hips, (ground_scale, scale))
+        plan = plan._unchecked_replace(drivers=tuple(plan.drivers[x] for x in plan.robot.followed))
+        out = _on_target_rig(clip, plan, target, ground_scale, root_pos=path, joint_rot=rotations)
+        return out, None
     wanted = [*plan.target.anchors]
     if plan.planted_feet:
         up = resolve.upright_rig(source, "retarget")[1]
@@ -154,6 +161,7 @@ def _scaled_path(
 def _measures(
     clip: WorkingClip, plan: TransferPlan, target: Skeleton
 ) -> tuple[ActorMeasures, ActorMeasures]:
+    target = target if plan.robot is None else plan.robot.person
     ours, theirs = (_offsets(rig, clip) for rig in (resolve.rig(clip.skeleton, "retarget"), target))
     return plan.source.measure(ours), plan.target.measure(theirs)
 

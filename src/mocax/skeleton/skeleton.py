@@ -22,6 +22,7 @@ from mocax.skeleton.limbs import (
     named_joints,
     without_overlaps,
 )
+from mocax.skeleton.mechanism import Mechanism, checked_mechanism
 from mocax.skeleton.parts import PARTS, Body, Feet, named_feet, named_parts, rest_body
 from mocax.skeleton.rest import RestPose, Soles, checked_rest_pose, checked_soles
 from mocax.skeleton.symmetry import (
@@ -37,8 +38,8 @@ from mocax.skeleton.tree import check_tree, find_joint
 
 # The fields of `Skeleton` that must be equal for two clips to be of one rig.
 HIERARCHY = ("joint_names", "parents", "end_sites")
-# The fields that only a character's file can give.
-CHARACTER = ("rest_pose", "soles")
+# The fields that only a character's or a robot's file can give.
+CHARACTER = ("rest_pose", "soles", "mechanism")
 # The fields that the limbs follow from.
 _BEHIND_LIMBS = ("parents", "end_sites", "lr_pairs", "body_parts", "feet")
 
@@ -87,6 +88,8 @@ class Skeleton(FrozenPytree):
         soles: A `(joint, (x, y, z))` for each point on the underside of a skinned character's feet,
             or None. A point is in its joint's frame, in multiples of the length of that joint's
             offset. Retargeting puts these points on the floor.
+        mechanism: A robot's hinges, limits and collision shapes, which `mocax.robots.Robot` reads,
+            or None. Steps and retargeting keep the joints of such a rig on its hinges.
 
     Raises:
         ValueError: If `parents` is not a tree with its root first, or a field does not fit it.
@@ -113,6 +116,7 @@ class Skeleton(FrozenPytree):
     limbs: Limbs | None = dataclasses.field(default=None, metadata=STATIC)
     rest_pose: RestPose | None = dataclasses.field(default=None, metadata=STATIC)
     soles: Soles | None = dataclasses.field(default=None, metadata=STATIC)
+    mechanism: Mechanism | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         self._validate(vars(self).keys())
@@ -158,7 +162,7 @@ class Skeleton(FrozenPytree):
 
         If you change the tree, the pairs, the body parts or the feet and do not pass `limbs`, any
         limb that no longer fits them is found again. If you change the tree or remove the bones,
-        `rest_pose` and `soles` are dropped unless you pass them.
+        `rest_pose`, `soles` and `mechanism` are dropped unless you pass them.
 
         Args:
             **changes: The new value of each field to change.
@@ -351,6 +355,8 @@ class Skeleton(FrozenPytree):
             self._assign(rest_pose=checked_rest_pose(self.rest_pose, self.num_joints))
         if self.soles is not None:
             self._assign(soles=checked_soles(self.soles, self.joint_names) or None)
+        if self.mechanism is not None:
+            self._assign(mechanism=checked_mechanism(self.mechanism, self.num_joints))
 
 
 def require_skeleton(value: object, keyword: str) -> Skeleton:

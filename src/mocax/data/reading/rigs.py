@@ -337,7 +337,7 @@ def stood_up(clip: MotionArrays, old: Axis, new: Axis, like: Skeleton | None) ->
 
 def _turned_bones(rig: Skeleton, old: Axis, new: Axis) -> Skeleton:
     """The bones of `rig` once every joint's frame is turned from the up axis `old` to `new`."""
-    rig = rig.replace(rest_pose=None, soles=None)
+    rig = rig.replace(rest_pose=None, soles=None, mechanism=None)
     return jax.tree.map(lambda bones: quat_apply(turn_between(old, new), bones), rig)
 
 

@@ -1,0 +1,1 @@
+"""Retargeting onto a robot's hinges, and from them."""

@@ -1,0 +1,217 @@
+"""Posing a robot as its stand-in is posed: the trunk, the legs, the floor, and then the arms.
+
+Every frame is solved from the same everyday pose, so all are solved at once, and an error in one
+cannot carry over to the next. Z is up.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mocax.base.arrays import Array, namespace
+from mocax.base.backend import columns, in_one_kernel, materialize
+from mocax.kinematics.hinges import on_hinges, table_of
+from mocax.kinematics.positions import accumulate, local_rotations, root_relative_positions
+from mocax.retargeting.plan import sum_of_rows
+from mocax.retargeting.robot import footing
+from mocax.retargeting.robot.chain import Chain, oriented, placed
+from mocax.retargeting.robot.clearance import kept_clear
+from mocax.retargeting.robot.footing import Foot, Footfalls
+from mocax.retargeting.robot.limbs import Limbs, bent_at_least
+from mocax.retargeting.robot.pacing import paced
+from mocax.retargeting.robot.plan import RobotPlan
+from mocax.retargeting.robot.stand_in import CHEST, HEAD, LIMB_ROWS, PELVIS
+from mocax.rotations import planes, quat_apply
+from mocax.rotations.planes import Planes
+from mocax.rotations.quaternion import conjugate, make_continuous, multiply, rotate
+
+# Of a bend that the waist cannot make, the share by which the whole trunk leans instead.
+_LEAN = 0.6
+# A hinge may turn this many times as fast as the source's limb does, and so many radians a second
+# more. Anything faster is a jump to another solution.
+_HASTE, _SPARE_SPEED = 1.5, 6.0
+# In radians. From a straight knee, a step cannot tell how to shorten the leg.
+_LEAST_BEND = 0.06
+
+
+class Guide(NamedTuple):
+    """What the robot follows.
+
+    Attributes:
+        turns: The world rotations of the stand-in's joints.
+        hips: The point between its hips.
+        falls: Its footfalls, or None if feet are not to be planted.
+    """
+
+    turns: Planes
+    hips: Planes
+    falls: Footfalls | None
+    length: Array
+    fps: float
+
+    def turn(self, rows: list[int], base: Planes) -> Planes:
+        """Those joints' rotations, seen from a link that has the world rotation `base`."""
+        return multiply(conjugate(base), planes.rows(self.turns, rows))
+
+
+class _Stance(NamedTuple):
+    """The pelvis's rotation, the point between the hips, and all the robot's angles."""
+
+    pelvis: Planes
+    hips: Planes
+    angles: Array
+
+
+def follow(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Planes, Planes]:
+    """The robot's root path and its local rotations."""
+    xp, like = namespace(guide), guide.hips[0]
+    rest = np.clip(0, *plan.freedoms.limits.T)
+    for limbs in filter(None, (plan.legs, plan.arms)):
+        rest[limbs.chain.rows] = limbs.start
+    angles = xp.broadcast_to(rest[:, None].astype(like.dtype), (len(rest), like.shape[1]))
+    allowed, least = _allowed_steps(plan, guide, max_speed)
+    stance = _with_trunk(plan, guide, angles)
+    stance = stance._replace(angles=_with_limbs(plan.legs, guide, stance.pelvis, stance.angles))
+    soles = None
+    if guide.falls is not None:
+        stance, soles = _standing(plan, guide.falls, stance, guide.length)
+    if plan.arms is not None:
+        stance = stance._replace(angles=_with_arms(plan, plan.arms, guide, stance))
+    stance = stance._replace(angles=paced(stance.angles, allowed, least, guide.length))
+    rotations, turns, points = _whole_pose(plan, stance)
+    path = planes.rows(points, [0])
+    rise = _rise_to_floor(plan, turns, points, soles)
+    return (*path[:2], path[2] + rise), rotations
+
+
+def _with_trunk(plan: RobotPlan, guide: Guide, angles: Array) -> _Stance:
+    pelvis = planes.rows(guide.turns, PELVIS)
+    wanted = guide.turn(CHEST, pelvis)
+    waist = oriented(plan.waist, plan.waist.taken(angles), wanted)
+    reached = _last_turn(plan.waist, waist, pelvis)
+    w, *undone = in_one_kernel(multiply(wanted, conjugate(reached)))
+    lean = (_LEAN * w * w + (1 - _LEAN), *planes.scale(tuple(undone), _LEAN * w))
+    pelvis = in_one_kernel(multiply(pelvis, planes.normalize(lean)))
+    neck = oriented(plan.neck, plan.neck.taken(angles), guide.turn(HEAD, multiply(pelvis, reached)))
+    return _Stance(pelvis, guide.hips, plan.neck.put(plan.waist.put(angles, waist), neck))
+
+
+def _last_turn(chain: Chain, angles: Planes, like: Planes) -> Planes:
+    if not angles:
+        return columns(np.eye(4)[:1], like[0])
+    return chain.posed(angles, with_anchors=False).turns[-1]
+
+
+def _with_limbs(limbs: Limbs, guide: Guide, base: Planes, angles: Array) -> Array:
+    """Point the limbs' bones, and then turn their feet or hands."""
+    upper, lower, end = (guide.turn(rows, base) for rows in LIMB_ROWS[limbs.kind])
+    first, rest = limbs.chain.part(0, limbs.count), limbs.chain.part(limbs.count)
+    pointed = limbs.pointed(first.taken(angles), limbs.aims(upper, lower))
+    end = multiply(end, conjugate(columns(limbs.end_turn, end[0])))
+    wanted = multiply(conjugate(_last_turn(first, pointed, base)), end)
+    return limbs.chain.put(angles, (*pointed, *oriented(rest, rest.taken(angles), wanted)))
+
+
+def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance) -> Array:
+    _, turns, points = _whole_pose(plan, stance)
+    angles = _with_limbs(arms, guide, planes.rows(turns, [plan.chest]), stance.angles)
+    if plan.obstacles is None:
+        return angles
+    own = kept_clear(
+        arms.chain, arms.chain.taken(angles), plan.obstacles, plan.chest, turns, points
+    )
+    return arms.chain.put(angles, own)
+
+
+def _standing(
+    plan: RobotPlan, falls: Footfalls, stance: _Stance, length: Array
+) -> tuple[_Stance, Array]:
+    """The stance with its feet planted, and how high each sole then ought to be."""
+    legs, (pelvis, hips, angles), leg = plan.legs, stance, float(plan.legs.lengths.sum())
+    xp, start = namespace(angles), legs.chain.taken(angles)
+    is_real = xp.arange(angles.shape[1], dtype=np.int32)[None] < length
+    pose, middle = legs.chain.posed(start), _between_hips(plan, angles)
+    bones = in_one_kernel(tuple(rotate(pelvis, x) for x in legs.bones(pose)))
+    tops, ends = (
+        in_one_kernel(rotate(pelvis, planes.subtract(pose.anchors[x], middle)))
+        for x in (legs.links[0], -1)
+    )
+    sole_axes = quat_apply(legs.end_turn, np.array([[legs.t_pose[1, 0]] * 2, [[0, 0, 1.0]] * 2]))
+    turns = footing.planted_turns(
+        in_one_kernel(multiply(pelvis, pose.turns[-1])), sole_axes, falls, is_real
+    )
+    foot = Foot(in_one_kernel(planes.add(hips, ends)), turns)
+    moves, heights = footing.sole_moves(foot, plan.soles, falls, is_real, leg)
+    roll = footing.pelvis_roll(moves[2], tops, bones, falls.weights)
+    rolled = in_one_kernel(planes.subtract(rotate(roll, tops), tops))
+    moves = in_one_kernel(planes.subtract(moves, rolled))
+    shift, steps = footing.shared_out(moves, heights, bones, falls, leg)
+    pelvis = in_one_kernel(multiply(roll, pelvis))
+    place = planes.add(
+        rotate(conjugate(pelvis), planes.add(planes.add(ends, rolled), steps)), middle
+    )
+    chain = bent_at_least(legs, _LEAST_BEND)
+    solved = placed(chain, chain.clipped(start), place, multiply(conjugate(pelvis), turns), leg)
+    planned = heights - moves[2] + shift[2] + steps[2]
+    return _Stance(pelvis, planes.add(hips, shift), chain.put(angles, solved)), materialize(planned)
+
+
+def _between_hips(plan: RobotPlan, like: Array) -> Planes:
+    """Where that point is from the pelvis's joint, at zero."""
+    bones = plan.legs.chain.bones[: plan.legs.links[0] + 1]
+    return columns(bones.sum(axis=0).mean(axis=0, keepdims=True), like)
+
+
+def _whole_pose(plan: RobotPlan, stance: _Stance) -> tuple[Planes, Planes, Planes]:
+    """The joints' local rotations, and their rotations and places in the world."""
+    rig, base = plan.rig, [plan.legs.paths.base]
+    rotations, table = plan.freedoms.rotations(materialize(stance.angles)), table_of(plan.rig, "")
+    rotations = on_hinges(rotations, table) if table.rows("ball") else rotations
+    below = _last_turn(plan.to_pelvis, plan.to_pelvis.taken(stance.angles), stance.pelvis)
+    root = in_one_kernel(multiply(stance.pelvis, conjugate(below)))
+    rotations = in_one_kernel(planes.where(table.are("free"), root, rotations))
+    turns = accumulate(rig.parents, rotations, multiply)
+    points = root_relative_positions(
+        rig.parents, rotations, columns(np.asarray(rig.offsets), root[0]), turns
+    )
+    hips = planes.add(
+        planes.rows(points, base), rotate(stance.pelvis, _between_hips(plan, root[0]))
+    )
+    return (
+        rotations,
+        turns,
+        in_one_kernel(planes.add(points, in_one_kernel(planes.subtract(stance.hips, hips)))),
+    )
+
+
+def _rise_to_floor(plan: RobotPlan, turns: Planes, points: Planes, planned: Array | None) -> Array:
+    """The root makes up for what the legs left undone, and lifts anything else out of the floor."""
+    xp, ends = namespace(turns), plan.legs.paths.ends
+    soles = Foot(*(planes.take(x, ends, axis=0) for x in (points, turns))).lowest(plan.soles)
+    lower = xp.minimum(soles[:1], soles[1:])
+    rise = -xp.minimum(plan.supports.lowest(turns, points[2]), lower)
+    return xp.maximum(rise, 0 if planned is None else xp.minimum(planned[:1], planned[1:]) - lower)
+
+
+def _allowed_steps(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Array, float]:
+    """(D, F) how far each angle may be from that in the frame before, and a bound below that."""
+    xp, parents = namespace(guide), plan.person.parents
+    local = in_one_kernel(make_continuous(local_rotations(guide.turns, parents)))
+    change = planes.subtract(local, planes.previous_frame(local))
+    turned = materialize(2 * planes.quick_norm(change))
+    # A shoulder may make up for its elbow, and a hip for the waist, so each limb shares one pace.
+    trunk, limbs = sum_of_rows(turned[1:3]), LIMB_ROWS.values()
+    paces = [
+        trunk,
+        *(planes.total(turned[x[0] : x[0] + 2] for x in rows) + turned[1:2] for rows in limbs),
+    ]
+    groups = np.zeros(len(parents), int)
+    for index, rows in enumerate(limbs):
+        groups[np.array(rows)] = 1 + 2 * index + np.arange(2)
+    paces = materialize(xp.concatenate(paces))[groups[plan.followed][plan.freedoms.joints]]
+    allowed, least = _HASTE * paces + _SPARE_SPEED / guide.fps, _SPARE_SPEED / guide.fps
+    if max_speed is None:
+        return materialize(allowed), least
+    return materialize(xp.minimum(allowed, max_speed / guide.fps)), min(
+        least, max_speed / guide.fps
+    )
