@@ -87,7 +87,7 @@ class Played:
         """(F,) the sole's height and its tilt in degrees, and (F, 2, 3) its ankle and its toe."""
         rig, geoms = self.robot.skeleton, self.foot_geoms(side)
         ankle = rig.feet[side][0]
-        body = self.model.geom_bodyid[geoms[0]]
+        body = self.model.geom_bodyid[geoms[-1]]
         turns = self.xmat[:, body] @ self._zero[1][body].T
         tips = zip(rig.end_sites, rig.end_site_offsets, strict=True)
         joint, tip = next(

@@ -114,7 +114,9 @@ class Retargeter:
         ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
         theirs, actors = _observe_rig([follower.person] if follower else targets, "target")
         plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts and not robot)
-        self._plan = plan._unchecked_replace(robot=follower, max_joint_speed=speed)
+        # A robot's hinges find the plane of each bend themselves.
+        changes = {"robot": follower, "max_joint_speed": speed, "twists": None} if follower else {}
+        self._plan = plan._unchecked_replace(**changes)
         actors, self._target_names = [robot] if robot else actors, theirs.rig.joint_names
         self.source, self.target = ours.rig, _with_known_up(actors[0], theirs)
         self._matches = sorted((own, joint) for joint, own in found.matches.items())

@@ -21,6 +21,9 @@ T = TypeVar("T")
 
 # In radians. A longer step would leave the region in which the linear model holds.
 _LONGEST_STEP = 1.0
+_WRIST = 0.01
+_TURN = 0.1
+_PULL = 5e-5
 
 
 class Chain(NamedTuple):
@@ -179,15 +182,26 @@ def repeated(step: Callable[[T, Any], T], state: T, schedule: Sequence[float], l
     return jax.lax.scan(lambda own, value: (step(own, value), None), state, values)[0]
 
 
-def oriented(chain: Chain, start: Planes, wanted: Planes) -> Planes:
-    """The angles that turn the last link nearest to `wanted`, in the frame of the base."""
+def oriented(
+    chain: Chain, start: Planes, wanted: Planes, first: np.ndarray | None = None
+) -> Planes:
+    """The angles that turn the last link nearest to `wanted`, in the frame of the base.
+
+    If there are too few hinges, the link's (R, 3) direction `first` gets precedence.
+    """
+    wanted = in_one_kernel(wanted)
+    aim = () if first is None else in_one_kernel(rotate(wanted, columns(first, wanted[0])))
 
     def step(angles: Planes, damping: Scalar) -> Planes:
-        goal = chain.posed(angles, with_anchors=False).turning(wanted, 1.0)
-        return improved(chain, angles, [goal], start, 1e-3, damping)
+        pose = chain.posed(angles, with_anchors=False)
+        if first is None:
+            return improved(chain, angles, [pose.turning(wanted, 1.0)], start, _WRIST, damping)
+        goals = pose.aiming(len(angles) - 1, first, aim, 1.0), pose.turning(wanted, 0.02)
+        return improved(chain, angles, goals, start, 1e-3, damping)
 
-    wanted = in_one_kernel(wanted)
-    return repeated(step, start, [0.1, 0.03, 0.01, 0.01], wanted[0]) if start else ()
+    return (
+        repeated(step, start, [0.1, 0.03, 0.01, 0.01][: 4 - bool(aim)], wanted[0]) if start else ()
+    )
 
 
 def placed(chain: Chain, start: Planes, place: Planes, turn: Planes, length: Scalar) -> Planes:
@@ -203,8 +217,8 @@ def placed(chain: Chain, start: Planes, place: Planes, turn: Planes, length: Sca
 
     def step(angles: Planes, damping: Scalar) -> Planes:
         pose = chain.posed(angles)
-        goals = pose.reaching(len(angles) - 1, place, 1 / length**2), pose.turning(turn, 0.03)
-        return improved(chain, angles, goals, start, 1e-4, damping)
+        goals = pose.reaching(len(angles) - 1, place, 1 / length**2), pose.turning(turn, _TURN)
+        return improved(chain, angles, goals, start, _PULL, damping)
 
     place, turn = in_one_kernel((place, turn))
     return repeated(step, start, [1e-3, 2e-4, 1e-4, 1e-4], place[0])

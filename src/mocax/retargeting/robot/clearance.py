@@ -135,7 +135,7 @@ class _PlacedShape(NamedTuple):
 
 
 def kept_clear(
-    chain: Chain, angles: Planes, obstacles: Obstacles, chest: int, turns: Planes, points: Planes
+    arms: Limbs, angles: Planes, obstacles: Obstacles, chest: int, turns: Planes, points: Planes
 ) -> Planes:
     """The arms' angles, changed as little as it takes to free them from the trunk and the floor.
 
@@ -154,8 +154,14 @@ def kept_clear(
         )
     vertical = in_one_kernel(quat_to_rotmat(conjugate(undo))[6:])
 
+    # A wrist would flip a hand that points at the trunk to one side or the other, so it stays.
+    chain, links = (
+        arms.chain.part(0, arms.count),
+        np.minimum(obstacles.spheres.carriers, arms.count - 1),
+    )
+
     def step(own: Planes, _: Scalar) -> Planes:
-        pose = chain.posed(own)
+        pose = arms.chain.posed(own)
         centres, radii = _sphere_planes(pose, obstacles.spheres)
         sunk = namespace(like).maximum(
             radii - origin[2][None] - planes.dot(_deep(vertical), centres), 0
@@ -164,7 +170,10 @@ def kept_clear(
         for x in placed:
             deep = _PlacedShape([*map(_deep, x.axes)], _deep(x.centre), x.shape)
             pushes = in_one_kernel(planes.add(pushes, deep.push(centres, radii)))
-        return _pushed(chain, own, pose, obstacles.spheres.carriers, centres, pushes)
+        return (
+            *_pushed(chain, own[: arms.count], pose, links, centres, pushes),
+            *own[arms.count :],
+        )
 
     return repeated(step, angles, [0] * _PUSHES, like)
 

@@ -21,13 +21,15 @@ from mocax.rotations.planes import Planes, smoothstep
 from mocax.rotations.quaternion import Turn, multiply, rotate
 
 # In legs: how much of the source's own sliding is taken out, and how high a foot must swing.
-_GRIP, _SWING = 0.02, 0.03
+_GRIP, _SWING = 0.03, 0.015
 # In legs: the points of a sole that are within about this of the lowest bear the weight together.
 _BEARING = 0.01
 # The cosines of the tilts over which a planted foot goes from being left as it is to lying flat.
 _ON_TIPTOE, _NEARLY_FLAT = np.cos(np.radians([50, 35]))
 # In radians: how far the pelvis may roll, so that both feet are down with neither knee bent.
-_MOST_ROLL = 0.12
+_MOST_ROLL = 0.15
+# In legs: from a person's ankle forward to where the foot bends.
+_USUAL_FOOT = 0.13
 
 
 class Footfalls(NamedTuple):
@@ -78,19 +80,22 @@ def least(values: list[Array]) -> Array:
     return lowest
 
 
-def planted_turns(turns: Planes, own_axes: np.ndarray, falls: Footfalls, is_real: Array) -> Planes:
-    """The feet's rotations, made flat, and turning about the vertical only as the source's do.
+def flattened(turns: Planes, falls: Footfalls, foot: float) -> Planes:
+    """A person's feet, flat while they are planted, for a sole that is `foot` legs long in front."""
+    xp, normal = namespace(turns), in_one_kernel(quat_to_rotmat(turns)[2::3])
+    gain = planes.reciprocal(xp.maximum(1 + normal[2], 1))
+    whole = normal[1] * gain, -normal[0] * gain
+    flat = planes.scale(whole, smoothstep(normal[2], _ON_TIPTOE, _NEARLY_FLAT))
+    flat = _around(falls.is_flat, falls.flatness, flat)
+    # A long and stiff foot that rolled as far as a person's would lift its ankle too high.
+    share = falls.weights * (1 - min(_USUAL_FOOT / foot, 1))
+    tilt = planes.add(flat, planes.scale(planes.subtract(whole, flat), share))
+    return in_one_kernel(planes.normalize(multiply((1 + 0 * gain, *tilt, 0 * gain), turns)))
 
-    `own_axes` holds each foot's left and its up, as (2, 2, 3).
-    """
-    xp, (left, up) = namespace(turns), (columns(x, turns[0]) for x in own_axes)
-    normal = in_one_kernel(rotate(turns, up))
-    gain = smoothstep(normal[2], _ON_TIPTOE, _NEARLY_FLAT) * planes.reciprocal(
-        xp.maximum(1 + normal[2], 1)
-    )
-    tilt = _around(falls.is_flat, falls.flatness, (normal[1] * gain, -normal[0] * gain))
-    turns = in_one_kernel(planes.normalize(multiply((1 + 0 * gain, *tilt, 0 * gain), turns)))
-    (x, y, _), (wanted_x, wanted_y) = rotate(turns, left), falls.across
+
+def steadied(turns: Planes, left: np.ndarray, falls: Footfalls, is_real: Array) -> Planes:
+    """The feet, turning about the vertical only as the source's do while they are planted."""
+    (x, y, _), (wanted_x, wanted_y) = rotate(turns, columns(left, turns[0])), falls.across
     gap = materialize(planes.angle_of(x * wanted_x + y * wanted_y, x * wanted_y - y * wanted_x))
     is_held = (falls.weights == 1) & is_real
     (drift,) = _around(is_held, falls.weights, from_means((gap,), is_held))
@@ -170,7 +175,12 @@ def pelvis_roll(rises: Array, hips: Planes, bones: tuple[Planes, Planes], weight
 
 
 def shared_out(
-    moves: Planes, heights: Array, bones: tuple[Planes, Planes], falls: Footfalls, leg: float
+    moves: Planes,
+    heights: Array,
+    least_rise: Array,
+    bones: tuple[Planes, Planes],
+    falls: Footfalls,
+    leg: float,
 ) -> tuple[Planes, Planes]:
     """The part of the feet's `moves` that the root makes, and what is left for each leg."""
     xp, weights = namespace(moves), falls.weights
@@ -183,7 +193,7 @@ def shared_out(
     lands = falls.is_down.any(axis=1, keepdims=True)
     (landings,) = find_gaps(falls.is_down, weights.dtype).bridged(moves[2:])
     pulls = weights * (0.1 + stiff) + xp.where(lands, 1e-3, 1e-7).astype(weights.dtype)
-    shift = in_one_kernel((*level, weighted_mean(landings, pulls)))
+    shift = in_one_kernel((*level, xp.maximum(weighted_mean(landings, pulls), least_rise)))
     steps = planes.scale(planes.subtract((*moves[:2], landings), shift), weights)
     # A leg cannot grow, so the root comes down for one that would have to.
     longest = (planes.quick_norm(bones[0]) + planes.quick_norm(bones[1])) * 0.9995

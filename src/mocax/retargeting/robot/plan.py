@@ -19,7 +19,7 @@ from mocax.rotations import quat_apply, quat_inverse
 from mocax.skeleton.axes import nearest_axis
 from mocax.skeleton.lookups import body_size, count_feet
 from mocax.skeleton.mechanism import Shape
-from mocax.skeleton.skeleton import Skeleton
+from mocax.skeleton.skeleton import Skeleton, parts_of
 from mocax.skeleton.tree import ancestors, depth_first, path_sums
 
 
@@ -32,6 +32,7 @@ class RobotPlan:
         person: That of its stand-in.
         to_pelvis: The hinges from the root down to the pelvis.
         soles: The spheres under each foot, from the last hinge of its leg.
+        foot: How far those reach forward, in legs.
         supports: All that may touch the floor.
         obstacles: The arms' spheres and the trunk's shapes, if the model has both.
     """
@@ -45,7 +46,10 @@ class RobotPlan:
     legs: Limbs
     arms: Limbs | None
     soles: Spheres
+    foot: float
     supports: Spheres
+    trunk: Spheres
+    below_the_arms: Spheres
     obstacles: Obstacles | None
 
     @classmethod
@@ -86,7 +90,10 @@ class RobotPlan:
             legs=legs,
             arms=arms,
             soles=soles,
-            supports=Spheres.of(supports or [Shape(0, (0, 0, 0), 0)]),
+            foot=max(float((flat @ body_axes[0]).max() / legs.lengths.sum()), 1e-3),
+            supports=_spheres(rig, supports, ("torso", "head", "leg", "arm")),
+            trunk=_spheres(rig, supports, ("torso", "head")),
+            below_the_arms=_spheres(rig, supports, ("torso", "head", "leg")),
             obstacles=arms and find_obstacles(rig, arms, shapes),
         )
 
@@ -129,6 +136,12 @@ def _at_size(shapes: tuple[Shape, ...], size: float) -> list[Shape]:
         )
         for x in shapes
     ]
+
+
+def _spheres(rig: Skeleton, supports: list[Shape], parts: tuple[str, ...]) -> Spheres:
+    """Those of some `parts`, and the root itself."""
+    own = [x for x in supports if parts_of(rig)[x.joint].endswith(parts)]
+    return Spheres.of([Shape(0, (0, 0, 0), 0), *own])
 
 
 def _soles(

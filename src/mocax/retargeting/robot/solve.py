@@ -29,7 +29,7 @@ from mocax.rotations.quaternion import conjugate, make_continuous, multiply, rot
 _LEAN = 0.6
 # A hinge may turn this many times as fast as the source's limb does, and so many radians a second
 # more. Anything faster is a jump to another solution.
-_HASTE, _SPARE_SPEED = 1.5, 6.0
+_HASTE, _SPARE_SPEED = 1.0, 6.0
 # In radians. From a straight knee, a step cannot tell how to shorten the leg.
 _LEAST_BEND = 0.06
 
@@ -70,6 +70,10 @@ def follow(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Plan
         rest[limbs.chain.rows] = limbs.start
     angles = xp.broadcast_to(rest[:, None].astype(like.dtype), (len(rest), like.shape[1]))
     allowed, least = _allowed_steps(plan, guide, max_speed)
+    if guide.falls is not None:
+        rows = LIMB_ROWS["leg"][2]
+        feet = footing.flattened(planes.rows(guide.turns, rows), guide.falls, plan.foot)
+        guide = guide._replace(turns=in_one_kernel(planes.with_rows(guide.turns, rows, feet)))
     stance = _with_trunk(plan, guide, angles)
     stance = stance._replace(angles=_with_limbs(plan.legs, guide, stance.pelvis, stance.angles))
     soles = None
@@ -109,17 +113,18 @@ def _with_limbs(limbs: Limbs, guide: Guide, base: Planes, angles: Array) -> Arra
     pointed = limbs.pointed(first.taken(angles), limbs.aims(upper, lower))
     end = multiply(end, conjugate(columns(limbs.end_turn, end[0])))
     wanted = multiply(conjugate(_last_turn(first, pointed, base)), end)
-    return limbs.chain.put(angles, (*pointed, *oriented(rest, rest.taken(angles), wanted)))
+    sole = np.asarray(quat_apply(limbs.end_turn, [0, 0, 1.0])) if limbs.kind == "leg" else None
+    return limbs.chain.put(angles, (*pointed, *oriented(rest, rest.taken(angles), wanted, sole)))
 
 
 def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance) -> Array:
     _, turns, points = _whole_pose(plan, stance)
+    lift = namespace(turns).maximum(-plan.below_the_arms.lowest(turns, points[2]), 0)
+    points = (*points[:2], points[2] + lift)
     angles = _with_limbs(arms, guide, planes.rows(turns, [plan.chest]), stance.angles)
     if plan.obstacles is None:
         return angles
-    own = kept_clear(
-        arms.chain, arms.chain.taken(angles), plan.obstacles, plan.chest, turns, points
-    )
+    own = kept_clear(arms, arms.chain.taken(angles), plan.obstacles, plan.chest, turns, points)
     return arms.chain.put(angles, own)
 
 
@@ -136,16 +141,16 @@ def _standing(
         in_one_kernel(rotate(pelvis, planes.subtract(pose.anchors[x], middle)))
         for x in (legs.links[0], -1)
     )
-    sole_axes = quat_apply(legs.end_turn, np.array([[legs.t_pose[1, 0]] * 2, [[0, 0, 1.0]] * 2]))
-    turns = footing.planted_turns(
-        in_one_kernel(multiply(pelvis, pose.turns[-1])), sole_axes, falls, is_real
-    )
+    left = quat_apply(legs.end_turn, legs.t_pose[1])
+    turns = footing.steadied(in_one_kernel(multiply(pelvis, pose.turns[-1])), left, falls, is_real)
     foot = Foot(in_one_kernel(planes.add(hips, ends)), turns)
     moves, heights = footing.sole_moves(foot, plan.soles, falls, is_real, leg)
     roll = footing.pelvis_roll(moves[2], tops, bones, falls.weights)
     rolled = in_one_kernel(planes.subtract(rotate(roll, tops), tops))
     moves = in_one_kernel(planes.subtract(moves, rolled))
-    shift, steps = footing.shared_out(moves, heights, bones, falls, leg)
+    _, all_turns, points = _whole_pose(plan, stance)
+    least_rise = -plan.trunk.lowest(all_turns, points[2])
+    shift, steps = footing.shared_out(moves, heights, least_rise, bones, falls, leg)
     pelvis = in_one_kernel(multiply(roll, pelvis))
     place = planes.add(
         rotate(conjugate(pelvis), planes.add(planes.add(ends, rolled), steps)), middle
