@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= $(PYTHON)
 CORE_TESTS := motion_arrays rotations bvh steps pipeline standard control tracks scenes custom_steps features hashing backend capacity export transforms
 # The tests that use each dependency.
-LOWEST_TESTS := cli commands channels labels prepared plot epochs hashing export save
+LOWEST_TESTS := cli commands channels labels prepared plot epochs hashing export save robots
 BIN := .venv/bin
 # A folder of BVH files for `make demo` and `make bench`. Without it the clips are generated.
 FOLDER ?=
@@ -28,7 +28,7 @@ test-newest:
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	sed -nE 's/.*"([A-Za-z0-9_-]+)>=([0-9.]+)".*/\1==\2/p' pyproject.toml > .venv-lowest/lowest.txt
-	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/lowest.txt --editable '.[test,fbx,grain,hdf5]' pybvh-ml==0.6.0
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/lowest.txt --editable '.[test,fbx,grain,hdf5,robots]' pybvh-ml==0.6.0
 	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadgroup -W ignore::DeprecationWarning $(LOWEST_TESTS:%=tests/test_%.py)
 
 # Saved files, in Khronos's validator and in three.js. It needs Node.js, and fails if it would skip.
@@ -76,5 +76,5 @@ tests/viewers/node_modules/.installed: tests/viewers/package.json
 	touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,test,fbx,grain,hdf5]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,test,fbx,grain,hdf5,robots]'
 	touch $@

@@ -21,6 +21,7 @@ PAGES = {
 SUBMODULE_PAGES = {
     "recipes": ("recipes", "Recipes"),
     "keypoints": ("keypoints", "Keypoints"),
+    "robots": ("robots", "Robots"),
     "camera": ("camera", "Cameras"),
     "text": ("text", "Captions"),
     "steps": ("custom-steps", "Writing steps"),

@@ -144,7 +144,8 @@ def _mirror(clip: WorkingClip, pairs: Pairs, node_pairs: Pairs, dim: int) -> Wor
     symmetry = find_symmetry(pairs, len(parents), tree.parents if tree else None)
     frames = _joint_reflections(rig, len(parents), dim)
     is_axis_aligned = (np.abs(frames) == np.eye(3)).all()
-    if not is_axis_aligned or symmetry.is_attachment.any():
+    is_robot = rig is not None and rig.mechanism is not None
+    if not is_axis_aligned or symmetry.is_attachment.any() or is_robot:
         clip = clip.decoded(SIXD)
     out = reflected(clip, dim, _track_partners(clip, symmetry, node_pairs))
     if clip.stored_rot is not None:
@@ -221,6 +222,9 @@ def mirrored_skeleton(rig: Skeleton) -> Skeleton:
 
 
 def _mirror_bones(skeleton: Skeleton, pairs: Pairs, frames: np.ndarray) -> Skeleton:
+    if skeleton.mechanism is not None:
+        # The result must be a pose of the same robot, however slightly its sides differ.
+        return skeleton
     parents, joints = skeleton.bone_parents, skeleton.num_joints
     symmetry = find_symmetry(bone_pairs(skeleton, pairs), len(parents), parents)
     maps = bone_maps(parents, symmetry, frames)

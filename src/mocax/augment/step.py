@@ -19,6 +19,7 @@ from mocax.augment.traits import (
     Masked,
     Mixed,
     Sizing,
+    Traits,
     capacity_after,
     check_streams,
     declare,
@@ -46,6 +47,7 @@ from mocax.motion.scene import Motion, Scene, is_batch
 from mocax.motion.validation import check_rig_fits
 from mocax.motion.working import WorkingClip, as_working, enter, leave
 from mocax.ops.space import over_people, personal_key
+from mocax.retargeting.robot.steps import back_on_hinges
 
 P = ParamSpec("P")
 Step = Callable[..., Any]
@@ -236,9 +238,21 @@ def _on_working_clip(step: Step, body: Step, clip: WorkingClip, keywords: dict[s
     def finished(out: Any) -> WorkingClip:
         if not isinstance(out, WorkingClip):
             raise TypeError(f"{step_name(step)} must return a clip, got {type(out).__name__}")
-        return undo(out)
+        return undo(_on_any_hinges(out, traits))
 
     return map_result(finished, body(clip, **kwargs))
+
+
+def _on_any_hinges(out: WorkingClip, traits: Traits) -> WorkingClip:
+    """A robot's clip stays on its hinges. The steps for NumPy and for 6D only move it whole."""
+    if out.joint_rot is None or out.skeleton is None or out.skeleton.mechanism is None:
+        return out
+    is_rigid = traits.keeps_sixd and not traits.mirrors
+    if is_rigid or not traits.reads_rotations or namespace(out.joint_rot) is np:
+        return out
+    is_new_body = traits.resizes_bones and traits.perturbs
+    places_ends = is_new_body or traits.displaces or "reference" in traits.signature.parameters
+    return back_on_hinges(out, keeps_ends=places_ends)
 
 
 def _capacity_if_padded(step: Step, clip: Motion, kwargs: Mapping[str, Any]) -> int | None:

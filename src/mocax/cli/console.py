@@ -20,13 +20,14 @@ from mocax.data.reading.search import clip_name
 from mocax.io.body_models import GENDERS, BodyModels
 from mocax.io.formats import format_names
 from mocax.io.load import FILE_ERRORS, LoadOptions
+from mocax.robots.robot import Robot
 from mocax.skeleton.axes import AXIS_NAMES
 
 # --- What the commands print: progress, and one plain line for each thing that goes wrong.
 
 _KEYWORD = re.compile(
     r"\b(root|take|fps|unit|up_axis|target_\w+|file_pattern|skip_errors|classes|overwrite"
-    r"|num_joints|body_models|num_people|image_size|joint_map|encoding)="
+    r"|num_joints|body_models|num_people|image_size|joint_map|encoding|max_joint_speed)="
     # The second group is the start of a value, which needs a space before it.
     r"(?:True|(?=([^\s,;.)]))|)"
 )
@@ -87,7 +88,7 @@ def _say_lines(message: str) -> None:
 def in_options(error: Exception | str) -> str:
     """The message, with Python's keywords spelt as the command's options."""
     message = re.sub(r"joint_map=\{[^}]*\}", "joint_map=FILE", str(error))
-    return _KEYWORD.sub(_as_flag, message)
+    return _KEYWORD.sub(_as_flag, message.replace("skeleton=robot.skeleton", "--robot FILE"))
 
 
 def _as_flag(keyword: re.Match[str]) -> str:
@@ -128,7 +129,9 @@ Fps = Annotated[
     ),
 ]
 
-RIG_CHOICES = "a ready rig such as smpl22 or mixamo, or the rig of a file"
+RIG_CHOICES = (
+    "a ready rig such as smpl22 or mixamo, the rig of a file, or a robot's MJCF or URDF file"
+)
 
 JointMaps = Annotated[
     list[str] | None,
@@ -157,6 +160,10 @@ _LOAD_FLAGS = {
     "up_axis": Annotated[str | None, typer.Option(help=f"One of {', '.join(AXIS_NAMES)}.")],
     "lr_pairs": Annotated[
         list[str] | None, typer.Option("--pair", metavar="LEFT=RIGHT", help=_PAIR_HELP)
+    ],
+    "skeleton": Annotated[
+        Path | None,
+        typer.Option("--robot", metavar="FILE", help="Of CSV files: their robot's MJCF or URDF."),
     ],
     "num_joints": Annotated[int | None, typer.Option(help=_JOINTS_HELP)],
     "body_models": Annotated[
@@ -215,6 +222,8 @@ def _load_options(flags: dict[str, Any]) -> LoadOptions:
     flags["lr_pairs"] = [pair.split("=") for pair in pairs] or None
     if models := flags.pop("body_models", None):
         flags["body_models"] = _body_models(models)
+    if model := flags.get("skeleton"):
+        flags["skeleton"] = Robot(model).skeleton
     return LoadOptions(**flags)
 
 

@@ -14,7 +14,13 @@ from mocax.cli import console
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.reading.pool import Pool, PooledRig
 from mocax.data.reading.rigs import body_on_rig
-from mocax.data.reading.search import clip_name, find_stored_clips, takes_of_files
+from mocax.data.reading.search import (
+    clip_name,
+    find_stored_clips,
+    robot_hint,
+    searched_formats,
+    takes_of_files,
+)
 from mocax.io.formats import StoredClip, format_names, format_to_write, has_rotations, locate
 from mocax.io.keypoints import Detections
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, errors_naming, read
@@ -51,8 +57,13 @@ class Inputs:
         """The file, or the folder's clips at any depth."""
         if not source.exists():
             raise ValueError(f"{source} does not exist")
-        if not (found := find_stored_clips(source) if source.is_dir() else [locate(source)]):
-            raise ValueError(f"{source} holds no {format_names()} file")
+        has_robot = loading.robot is not None
+        found = (
+            find_stored_clips(source, has_robot=has_robot) if source.is_dir() else [locate(source)]
+        )
+        if not found:
+            hint = robot_hint(source.rglob("*"), has_robot)
+            raise ValueError(f"{source} holds no {searched_formats(has_robot)} file{hint}")
         return cls(source, found, loading)
 
     def require_rotations(self, command: str) -> None:
@@ -128,7 +139,13 @@ class Inputs:
                 confirm_up_axis(recording, body, shared_up)
         return body, recording.takes
 
-    def retarget_to(self, target: str, joint_maps: Sequence[str] | None, find_floor: bool) -> None:
+    def retarget_to(
+        self,
+        target: str,
+        joint_maps: Sequence[str] | None,
+        find_floor: bool,
+        max_joint_speed: float | None = None,
+    ) -> None:
         """Work out how each rig drives the target. Keypoints need only its name."""
         self._target, maps = target, console.parsed_joint_maps(joint_maps)
         if not self.have_rotations:
@@ -143,6 +160,7 @@ class Inputs:
             target_skeleton=target,
             joint_map=maps and (lambda x: maps(clip_name(self.name(places[x][0]).as_posix()))),
             find_floor=find_floor,
+            max_joint_speed=max_joint_speed,
         )
         clips = (
             FolderClip(name, self.clips[x], options, self._takes[x].get(y), len(self.clips) > 1)
@@ -224,7 +242,8 @@ class Outputs:
 
     def save(self, motion: Motion, target: Path, metres: float | None) -> None:
         """`metres` is the length of the clip's unit, if that is known."""
-        is_in_metres = format_to_write(target).metres_per_unit is not None
+        file_format = format_to_write(target)
+        is_in_metres = file_format.metres_per_unit is not None and not file_format.needs_robot
         target.parent.mkdir(parents=True, exist_ok=True)
         save(motion, target, overwrite=self._overwrite, unit=metres if is_in_metres else None)
 

@@ -37,6 +37,7 @@ from mocax.io.formats import (
     alternatives,
     format_names,
     format_suffixes,
+    format_to_write,
     has_rotations,
     locate,
     writable_suffixes,
@@ -52,6 +53,7 @@ from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import CONFIDENCE
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.pipeline.step import mixes
+from mocax.robots.model import is_robot_model
 from mocax.skeleton.lookups import metres_in
 from mocax.skeleton.ready import MIXAMO_15
 
@@ -67,7 +69,9 @@ def _format_choices() -> str:
     return alternatives(suffix[1:] for suffix in _output_suffixes())
 
 
-@with_load_flags("take", "fps", "root", "up_axis", "num_joints", "body_models", "num_people")
+@with_load_flags(
+    "take", "fps", "root", "up_axis", "skeleton", "num_joints", "body_models", "num_people"
+)
 def convert(
     source: InputPath,
     output: Annotated[
@@ -80,7 +84,7 @@ def convert(
         list[str] | None,
         typer.Option(
             metavar="FORMAT|RIG",
-            help=f"The format in a folder: {_format_choices()}; BVH by default. "
+            help=f"The format in a folder: {_format_choices()}. By default BVH, or CSV for a robot. "
             f"Or what to retarget to: {RIG_CHOICES}. Give it twice for both.",
         ),
     ] = None,
@@ -94,6 +98,9 @@ def convert(
     ] = False,
     joint_maps: JointMaps = None,
     find_floor: FindFloor = True,
+    max_joint_speed: Annotated[
+        float | None, typer.Option(help="On a robot, the most radians a second for a hinge.")
+    ] = None,
     joints: Annotated[
         str | None, typer.Option(help="Keep these joints: names, with commas between.")
     ] = None,
@@ -116,7 +123,10 @@ def convert(
         require_rig(rig, joint_maps)
         inputs = Inputs.find(source, loading)
         asked = file_format or ("npy" if mixamo15 else None)
-        default = "bvh" if inputs.have_rotations else "npy"
+        is_robot = any(map(is_robot_model, target_files(rig)))
+        if max_joint_speed is not None and not is_robot:
+            raise ValueError("--max-joint-speed is for a robot; also pass --to with its model")
+        default = ("csv" if is_robot else "bvh") if inputs.have_rotations else "npy"
         if character:
             inputs.require_rotations("--character")
             _check_character_flags(rig, output, asked, joints)
@@ -130,7 +140,7 @@ def convert(
         given = parsed_unit(unit)
         metres = None if given is None else metres_in(given, "--unit")
         if rig:
-            inputs.retarget_to(rig, joint_maps, find_floor)
+            inputs.retarget_to(rig, joint_maps, find_floor, max_joint_speed)
     names = MIXAMO_15 if mixamo15 else joints and [name.strip() for name in joints.split(",")]
     outputs = Outputs([*inputs.files, *target_files(rig)], overwrite=overwrite)
     is_named = output.suffix.lower() == suffix and not output.is_dir()
@@ -152,6 +162,8 @@ def convert(
             if suffix == ".bvh" and stated and metres:
                 kept = rescaled(kept, stated / metres)
             outputs.save(kept, target, stated or metres)
+            if format_to_write(target).needs_robot:
+                console.say(f"note: {target} has {kept.fps:g} rows a second", err=True)
 
     work = write if is_named else functools.partial(inputs.for_each_take, work=write)
     done = console.for_each_file(inputs.clips, "Converting", work)
@@ -161,7 +173,11 @@ def convert(
 def _check_character_flags(
     rig: str | None, output: Path, asked: str | None, joints: str | None
 ) -> None:
-    if not target_files(rig) or locate(Path(str(rig))).file_format.name != "glTF":
+    if (
+        not target_files(rig)
+        or is_robot_model(Path(str(rig)))
+        or locate(Path(str(rig))).file_format.name != "glTF"
+    ):
         raise ValueError("--character needs --to with a glTF, GLB or VRM file, such as hero.glb")
     own = Character.suffixes(Path(str(rig)))
     is_other_file = output.suffix.lower() in {*format_suffixes(), _ARRAY} - own
@@ -261,7 +277,10 @@ def augment(
     pipeline_file: PipelineFile = None,
     to: Annotated[
         str | None,
-        typer.Option(metavar="FORMAT", help="By default npz for SMPL files, and otherwise bvh."),
+        typer.Option(
+            metavar="FORMAT",
+            help="By default npz for SMPL files, csv for a robot's, and otherwise bvh.",
+        ),
     ] = None,
     *,
     loading: LoadOptions,
@@ -282,7 +301,8 @@ def augment(
 
     def write(path: Path, ending: str = "") -> None:
         name, stem = inputs.name(path).as_posix() + ending, f"{inputs.stem(path)}{ending}"
-        suffix = to or ("npz" if inputs.clips[path].file_format.has_body_model else "bvh")
+        own = inputs.clips[path].file_format
+        suffix = to or (own.suffixes[0][1:] if own.has_body_model or own.needs_robot else "bvh")
         numbered = (output / f"{stem}_aug{n:03}.{suffix}" for n in range(copies))
         targets = [output] if is_named else list(numbered)
         outputs.claim(targets, path)

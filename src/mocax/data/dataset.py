@@ -84,12 +84,14 @@ class MotionDataset:
         unit: The unit of the BVH files, or a function of a clip's name that gives it. It needs
             `target_unit`. By default it is inferred from the length of the legs.
         target_skeleton: Retarget every clip to this rig: a `Skeleton` with bones, a ready name such
-            as "smpl22", one or several clips, or the path of a motion file. Each clip then has the
-            target's bones, unit and up axis, and a label "rig" for the rig that it came from.
+            as "smpl22", a `Robot`, one or several clips, or the path of a motion file or a robot's
+            model. Each clip then has the target's bones, unit and up axis, and a label "rig" for
+            the rig that it came from.
         joint_map: With `target_skeleton`, a dict from source joints to target joints, or a function
             of a clip's name that gives one or None. By default the joints are matched for you.
         find_floor: With `target_skeleton`, move a clip that hovers or is sunk onto height 0. It is
             on by default. Turn it off if some clips never touch the floor, as in swimming.
+        max_joint_speed: With a robot as `target_skeleton`, the most radians a second for a hinge.
         center_root: Subtract each clip's first root position, including its height.
         file_pattern: Read only the files whose path below the folder matches this glob.
         filter_fn: Read only the clips for whose name this function returns True.
@@ -146,6 +148,7 @@ class MotionDataset:
         target_skeleton: Any = None,
         joint_map: Any = None,
         find_floor: bool = True,
+        max_joint_speed: float | None = None,
         center_root: bool = False,
         file_pattern: str = "*",
         filter_fn: Callable[[str], bool] | None = None,

@@ -18,6 +18,7 @@ from mocax.io.gltf_writer import write_glb
 from mocax.io.keypoints import Detections
 from mocax.io.ntu import is_ntu, ntu_labels, read_ntu
 from mocax.io.recording import Recording, Request, Take
+from mocax.io.robot_csv import holds_robot_poses, read_robot_csv, write_robot_csv
 from mocax.io.smpl import holds_poses, read_smpl, write_smpl
 
 
@@ -48,6 +49,8 @@ class Format:
             `num_joints=` and `body_models=` apply.
         write_options: The keywords of `save` that `write` takes.
         writes_scenes: Whether `write` also takes a `Scene`.
+        needs_robot: Whether the files hold a robot's poses without naming it. Folder searches
+            leave them out, unless they are given the robot.
     """
 
     name: str
@@ -65,6 +68,7 @@ class Format:
     has_body_model: bool = False
     write_options: tuple[str, ...] = ()
     writes_scenes: bool = False
+    needs_robot: bool = False
 
 
 _BVH = Format("BVH", (".bvh",), read_bvh, write_bvh, write_options=("unit",))
@@ -101,6 +105,16 @@ FORMATS = [
         recognises=holds_poses,
         has_body_model=True,
         write_options=("unit", "betas", "gender", "num_joints"),
+    ),
+    Format(
+        "robot CSV",
+        (".csv",),
+        read_robot_csv,
+        write_robot_csv,
+        metres_per_unit=1.0,
+        max_bytes=2**27,
+        recognises=holds_robot_poses,
+        needs_robot=True,
     ),
     Format(
         "NTU RGB+D",

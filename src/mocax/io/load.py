@@ -74,6 +74,8 @@ def load(
     BVH keeps the file's units and axes. FBX, which needs `mocax[fbx]`, and glTF come in metres with
     Y up. SMPL poses, in an `.npz` file as AMASS has them, come in metres with the file's axes.
 
+    A robot's CSV file needs `skeleton=robot.skeleton` and `fps`, since it states neither.
+
     An NTU RGB+D file, AlphaPose's results or a folder of OpenPose's JSON gives a `Scene` of
     keypoints, which has positions and no rotations.
 
@@ -165,10 +167,17 @@ class LoadOptions(Extraction):
         own = self.skeleton.num_joints if self.skeleton else None
         return self.num_joints or (own if own in SMPL_JOINT_COUNTS else None)
 
+    @property
+    def robot(self) -> Skeleton | None:
+        """`skeleton`, if it is a robot's."""
+        return self.skeleton if self.skeleton and self.skeleton.mechanism else None
+
     def for_format(self, file_format: Format) -> Self:
         """The options for one file of many, without those that concern other formats."""
         given = (x for x in _IGNORED_IN_FOLDERS if getattr(self, x) is not None)
         cleared: dict[str, Any] = {x: None for x in given if not _APPLIES_TO[x](file_format)}
+        if self.robot and not file_format.needs_robot:
+            cleared["skeleton"] = None
         return dataclasses.replace(self, **cleared) if cleared else self
 
     def foreign_to(self, file_format: Format) -> list[str]:
@@ -239,6 +248,7 @@ def read(
         num_joints=options.smpl_joints,
         body_models=options.body_models,
         motion_only=motion_only,
+        robot=options.robot,
     )
     with errors_naming(stored):
         for name in options.foreign_to(file_format):

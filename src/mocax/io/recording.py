@@ -69,6 +69,7 @@ class Request(NamedTuple):
         body_models: The user's models, which give a body model's bones.
         motion_only: Leave out the tracks, which a folder's files need not have alike, and refuse
             a character that has no animation.
+        robot: The skeleton that the caller gave, if it is a robot's.
     """
 
     take: str | int | None = None
@@ -81,6 +82,7 @@ class Request(NamedTuple):
     num_joints: int | None = None
     body_models: BodyModels | None = None
     motion_only: bool = False
+    robot: Skeleton | None = None
 
     def bytes_of(self, path: Path) -> bytes:
         return path.read_bytes() if self.data is None else self.data

@@ -37,7 +37,7 @@ def save(
             got from an SMPL file, to an `.npz` file. A `.glb` file also takes a `Scene`. With
             `character`, it may be a list of clips, or a dict of them by their animations' names.
         path: The file. Its suffix chooses the format: `.bvh`, `.glb` for a character that plays in
-            any viewer, or `.npz` for AMASS's poses of an SMPL rig.
+            any viewer, `.npz` for AMASS's poses of an SMPL rig, or `.csv` for a robot's `qpos`.
         character: A `.glb`, `.gltf` or `.vrm` file. The `.glb` file is then a copy of it, with its
             meshes, materials and animations, and with the clip as one more animation, which is
             called "motion". A clip of another rig is retargeted first, and put on the floor. A

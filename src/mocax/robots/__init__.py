@@ -3,8 +3,13 @@
 It needs MuJoCo, which `mocax[robots]` installs.
 """
 
+from pathlib import Path
+
 from mocax.robots.bodies import Bodies
 from mocax.robots.mirror import SignedPermutation
 from mocax.robots.robot import Robot
 
-__all__ = ["Bodies", "Robot", "SignedPermutation"]
+# The MJCF file of a plain humanoid, for trying things out.
+SAMPLE_HUMANOID = Path(__file__).with_name("humanoid.xml")
+
+__all__ = ["SAMPLE_HUMANOID", "Bodies", "Robot", "SignedPermutation"]

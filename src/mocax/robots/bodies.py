@@ -33,7 +33,7 @@ class Bodies(NamedTuple):
         angular_velocity: (..., F, B, 3) in radians a second.
 
     Example:
-        >>> robot = mocax.robots.Robot(mocax.samples.HUMANOID)
+        >>> robot = mocax.robots.Robot(mocax.robots.SAMPLE_HUMANOID)
         >>> bodies = robot.bodies(mocax.retarget(clip, to=robot))
         >>> bodies.position[:, robot.model.body("left_foot").id].shape
         (90, 3)

@@ -11,7 +11,6 @@ import numpy as np
 from mocax.skeleton.mechanism import Joint
 from mocax.skeleton.tree import depth_first
 
-MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
 MAX_JOINTS = 256
 
 # In the order of MuJoCo's mjtJoint and mjtEq.
@@ -27,6 +26,10 @@ def mujoco() -> ModuleType:
             "robots need MuJoCo; install it with pip install 'mocax[robots]'", name="mujoco"
         ) from None
     return mujoco
+
+
+def is_robot_model(path: Path) -> bool:
+    return path.suffix.lower() in (".xml", ".mjcf", ".urdf")
 
 
 def opened(given: Any) -> Any:

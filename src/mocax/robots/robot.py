@@ -51,7 +51,7 @@ class Robot:
         ModuleNotFoundError: If `mocax[robots]` is not installed.
 
     Example:
-        >>> robot = mocax.robots.Robot(mocax.samples.HUMANOID)
+        >>> robot = mocax.robots.Robot(mocax.robots.SAMPLE_HUMANOID)
         >>> walk = mocax.retarget(clip, to=robot)
         >>> robot.qpos(walk).shape, robot.qvel(walk).shape
         ((90, 30), (90, 29))

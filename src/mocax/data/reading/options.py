@@ -35,6 +35,7 @@ class ReadOptions(LoadOptions):
     target_skeleton: Any = None
     joint_map: Any = None
     find_floor: bool = True
+    max_joint_speed: float | None = None
     center_root: bool = False
     file_pattern: str = "*"
     filter_fn: Callable[[str], bool] | None = None
@@ -51,7 +52,10 @@ class ReadOptions(LoadOptions):
         checks: dict[str, Callable[[Any, str], object]] = {
             "target_world_up": parse_axis,
             **dict.fromkeys(("unit", "target_unit"), metres_in),
-            "target_fps": lambda value, name: check_scalar(name, value, POSITIVE),
+            **dict.fromkeys(
+                ("target_fps", "max_joint_speed"),
+                lambda value, name: check_scalar(name, value, POSITIVE),
+            ),
             "max_workers": lambda value, name: check_count(name, value),
         }
         for name, check in checks.items():
@@ -80,9 +84,11 @@ class ReadOptions(LoadOptions):
         return self._load_options(lambda function: None)
 
     def _check_pooling(self) -> None:
-        if self.target_skeleton is None and self.joint_map is not None:
-            raise ValueError("joint_map= is for retargeting; also pass target_skeleton=")
-        if self.target_skeleton is not None and self.skeleton is not None:
+        for name in ("joint_map", "max_joint_speed"):
+            if self.target_skeleton is None and getattr(self, name) is not None:
+                raise ValueError(f"{name}= is for retargeting; also pass target_skeleton=")
+        # A robot's skeleton only says whose the CSV files are.
+        if self.target_skeleton is not None and self.skeleton is not None and not self.robot:
             raise ValueError(
                 "skeleton= says that all files have one rig, and target_skeleton= works out each "
                 "file's own; pass just one of them"

@@ -42,6 +42,8 @@ from mocax.motion.convert import convert_arrays
 from mocax.retargeting.floor import clearance, on_the_floor
 from mocax.retargeting.retargeter import Retargeter
 from mocax.rigging.mirror import with_world_up
+from mocax.robots.model import is_robot_model
+from mocax.robots.robot import Robot
 from mocax.skeleton.axes import horizontal_axes, parse_axis
 from mocax.skeleton.compare import group_by, with_fields_of
 from mocax.skeleton.lookups import UNITS, body_size, human_unit, metres_in
@@ -146,9 +148,12 @@ class Pool:
     def __init__(self, clips: Iterable[FolderClip], options: ReadOptions) -> None:
         self.target, self._shown_target = _read_target(options)
         self._options = options
-        # A worker needs neither of these, and the target may be many clips.
-        for_workers = dataclasses.replace(options, target_skeleton=None, joint_map=None)
-        has_hands = self.target.skeleton.num_joints > SMPL_BODY_JOINTS
+        # A worker needs none of these, and the target may be many clips.
+        for_workers = dataclasses.replace(
+            options, target_skeleton=None, joint_map=None, max_joint_speed=None
+        )
+        rig = self.target.skeleton
+        has_hands = rig.num_joints > SMPL_BODY_JOINTS and rig.mechanism is None
         self.clips = {
             x.name: x._replace(options=for_workers, keeps_all_joints=has_hands) for x in clips
         }
@@ -193,7 +198,12 @@ class Pool:
         maps = {name: self._options.joint_map_of(name) for name in ups}
         for alike in group_by(maps, lambda name: repr(maps[name])):
             try:
-                retargeter = Retargeter(clips, self._shown_target, joint_map=maps[alike[0]])
+                retargeter = Retargeter(
+                    clips,
+                    self._shown_target,
+                    joint_map=maps[alike[0]],
+                    max_joint_speed=self._options.max_joint_speed,
+                )
             except ValueError as error:
                 self._fail(alike, f"it cannot be retargeted: {error}")
                 continue
@@ -260,6 +270,8 @@ def _read_target(options: ReadOptions) -> tuple[PoolTarget, Any]:
     except (TypeError, ValueError) as error:
         cause = str(error).replace("the source", "it")
         raise type(error)(f"target_skeleton= cannot be a target: {cause}") from None
+    if options.max_joint_speed is not None and rig.mechanism is None:
+        raise ValueError("max_joint_speed= is for a robot's hinges, and the target is no robot")
     factor = 1.0
     if options.target_unit is not None:
         own = metres or _guessed_unit(rig, options)
@@ -275,6 +287,8 @@ def _read_target(options: ReadOptions) -> tuple[PoolTarget, Any]:
     digest = hashlib.sha256(repr((rig.joint_names, rig.parents, rig.world_up)).encode())
     for values in jax.tree.leaves((rig, shown)):
         digest.update(np.asarray(values, np.float32).tobytes())
+    if rig.mechanism is not None:
+        digest.update(repr((rig.mechanism, options.max_joint_speed)).encode())
     return PoolTarget(rig, factor, metres, name, digest.hexdigest()), shown
 
 
@@ -286,6 +300,8 @@ def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
             raise ValueError(
                 f"the target {str(path)!r} is neither a file nor a ready rig such as 'smpl22'"
             )
+        if is_robot_model(path):
+            return Robot(path).skeleton, path.name, 1.0
         # The other options describe the files that are pooled.
         stored = locate(path)
         loading = LoadOptions(body_models=options.body_models).for_format(stored.file_format)
@@ -297,6 +313,8 @@ def _opened(options: ReadOptions) -> tuple[Any, str | None, float | None]:
         )
     if isinstance(given, str):
         return ready_skeleton(given), given, 1.0
+    if isinstance(given, Robot):
+        return given.skeleton, None, 1.0
     return list(given) if isinstance(given, Iterator) else given, None, None
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.io.formats import (
+    Condition,
     StoredClip,
     clips_among,
     format_names,
@@ -23,9 +24,6 @@ from mocax.io.recording import Request, Take
 
 T = TypeVar("T")
 
-# A folder is read as one kind of clip: the first of these that it has. Keypoints and other JSON
-# files beside files with rotations are then never opened.
-_KINDS = (has_rotations, has_keypoints)
 # Deleted files and file-system records, in folders whose names start with no dot.
 _SYSTEM_FOLDERS = {
     *("$recycle.bin", "#recycle", "@eadir", "__macosx", "lost+found", "system volume information")
@@ -60,27 +58,45 @@ def list_folder(folder: Path, options: ReadOptions) -> FolderListing:
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder; for a prepared file, use from_preprocessed")
     paths = _visible_files(folder)
-    for kind in _KINDS:
+    for kind in _kinds(options.robot is not None):
         listing = _listing(folder, clips_among(paths, kind), options, format_suffixes(kind))
         if listing.clips:
             return listing
     raise ValueError(
-        f"{folder} holds no {format_names()} file that file_pattern and filter_fn allow"
+        f"{folder} holds no {searched_formats(options.robot is not None)} file that file_pattern "
+        f"and filter_fn allow{robot_hint(paths, options.robot is not None)}"
     )
 
 
-def find_stored_clips(folder: Path) -> list[StoredClip]:
+def searched_formats(has_robot: bool) -> str:
+    return format_names(lambda x: has_robot or not x.needs_robot)
+
+
+def robot_hint(paths: Iterable[Path], has_robot: bool) -> str:
+    is_needed = not has_robot and clips_among(paths, lambda x: x.needs_robot)
+    return "; for a robot's CSV files, pass skeleton=robot.skeleton" * bool(is_needed)
+
+
+def find_stored_clips(folder: Path, *, has_robot: bool = False) -> list[StoredClip]:
     """The files and videos that a dataset would read, once each."""
     paths = _visible_files(folder)
-    clips = next(filter(None, (clips_among(paths, kind) for kind in _KINDS)), [])
+    clips = next(filter(None, (clips_among(paths, kind) for kind in _kinds(has_robot))), [])
     return sorted(_distinct(clips), key=lambda clip: clip.files[0])
 
 
 def find_clip_files(folder: Path) -> list[Path]:
     """Every file that holds a clip or a frame of one, of whatever kind."""
     paths = _visible_files(folder)
-    clips = _distinct(clip for kind in _KINDS for clip in clips_among(paths, kind))
+    clips = _distinct(clip for kind in _kinds(False) for clip in clips_among(paths, kind))
     return sorted(path for clip in clips for path in clip.files)
+
+
+def _kinds(has_robot: bool) -> tuple[Condition, Condition]:
+    """A folder is read as one kind of clip: the first of these that it has.
+
+    Keypoints and other JSON files beside files with rotations are then never opened.
+    """
+    return (lambda x: has_rotations(x) and (has_robot or not x.needs_robot)), has_keypoints
 
 
 def clip_name(path: str, suffixes: Collection[str] | None = None) -> str:

@@ -21,9 +21,8 @@ T = TypeVar("T")
 
 # In radians. A longer step would leave the region in which the linear model holds.
 _LONGEST_STEP = 1.0
-_WRIST = 0.01
-_TURN = 0.1
-_PULL = 5e-5
+# A radian of a foot's turn counts as much as a third of a leg in its place.
+_TURN_OF_A_PLACED_END = 0.1
 
 
 class Chain(NamedTuple):
@@ -195,7 +194,7 @@ def oriented(
     def step(angles: Planes, damping: Scalar) -> Planes:
         pose = chain.posed(angles, with_anchors=False)
         if first is None:
-            return improved(chain, angles, [pose.turning(wanted, 1.0)], start, _WRIST, damping)
+            return improved(chain, angles, [pose.turning(wanted, 1.0)], start, 0.01, damping)
         goals = pose.aiming(len(angles) - 1, first, aim, 1.0), pose.turning(wanted, 0.02)
         return improved(chain, angles, goals, start, 1e-3, damping)
 
@@ -204,21 +203,19 @@ def oriented(
     )
 
 
-def placed(chain: Chain, start: Planes, place: Planes, turn: Planes, length: Scalar) -> Planes:
-    """The angles near `start` that give the last hinge that `place` and its link that `turn`.
+def placed(
+    chain: Chain, start: Planes, place: Planes, turn: Planes | None, length: Scalar
+) -> Planes:
+    """The angles near `start` that put the last hinge at `place`, and give its link that `turn`.
 
-    Args:
-        chain: A whole limb.
-        start: Angles that are nearly right.
-        place: In the frame of the base.
-        turn: Likewise. Where the limb cannot do both, this gives way.
-        length: The limb's.
+    Both are in the frame of the base. `length` is the limb's.
     """
 
     def step(angles: Planes, damping: Scalar) -> Planes:
         pose = chain.posed(angles)
-        goals = pose.reaching(len(angles) - 1, place, 1 / length**2), pose.turning(turn, _TURN)
-        return improved(chain, angles, goals, start, _PULL, damping)
+        goals = [pose.reaching(len(angles) - 1, place, 1 / length**2)]
+        goals += [pose.turning(turn, _TURN_OF_A_PLACED_END)] if turn else []
+        return improved(chain, angles, goals, start, 5e-5, damping)
 
     place, turn = in_one_kernel((place, turn))
     return repeated(step, start, [1e-3, 2e-4, 1e-4, 1e-4], place[0])

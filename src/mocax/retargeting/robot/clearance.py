@@ -8,7 +8,7 @@ import numpy as np
 
 from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize, rsqrt
-from mocax.retargeting.robot.chain import Chain, ChainPose, repeated
+from mocax.retargeting.robot.chain import ChainPose, Goal, improved, repeated
 from mocax.retargeting.robot.limbs import Limbs
 from mocax.rotations import planes, quat_apply
 from mocax.rotations.encoding import quat_to_rotmat
@@ -23,7 +23,8 @@ from mocax.skeleton.tree import ancestors, path_sums
 _ARM_SPHERES, _TRUNK_SHAPES = 9, 6
 # As a share of an arm: how far the arms stay from the trunk.
 _GAP = 0.01
-_PUSHES = 5
+# In each step. It keeps a push that has little lever from throwing the arm about.
+_DAMPING = (0.02, 0.01, 0.01, 0.01)
 
 
 class Spheres(NamedTuple):
@@ -155,27 +156,21 @@ def kept_clear(
     vertical = in_one_kernel(quat_to_rotmat(conjugate(undo))[6:])
 
     # A wrist would flip a hand that points at the trunk to one side or the other, so it stays.
-    chain, links = (
-        arms.chain.part(0, arms.count),
-        np.minimum(obstacles.spheres.carriers, arms.count - 1),
-    )
+    chain, wrists = arms.chain.part(0, arms.count), angles[arms.count :]
+    arm = float(arms.lengths.sum())
 
-    def step(own: Planes, _: Scalar) -> Planes:
-        pose = arms.chain.posed(own)
+    def step(own: Planes, damping: Scalar) -> Planes:
+        pose = arms.chain.posed((*own, *wrists))
         centres, radii = _sphere_planes(pose, obstacles.spheres)
-        sunk = namespace(like).maximum(
-            radii - origin[2][None] - planes.dot(_deep(vertical), centres), 0
-        )
-        pushes = planes.scale(_deep(vertical), sunk)
+        heights = origin[2][None] + planes.dot(_deep(vertical), centres)
+        pushes = planes.scale(_deep(vertical), namespace(like).maximum(radii - heights, 0))
         for x in placed:
             deep = _PlacedShape([*map(_deep, x.axes)], _deep(x.centre), x.shape)
             pushes = in_one_kernel(planes.add(pushes, deep.push(centres, radii)))
-        return (
-            *_pushed(chain, own[: arms.count], pose, links, centres, pushes),
-            *own[arms.count :],
-        )
+        goal = _yielding(pose, arms.count, obstacles.spheres.carriers, centres, pushes, arm)
+        return improved(chain, own, [goal], own, 0.0, damping)
 
-    return repeated(step, angles, [0] * _PUSHES, like)
+    return *repeated(step, angles[: arms.count], _DAMPING, like), *wrists
 
 
 def _deep(values: Planes) -> Planes:
@@ -190,36 +185,16 @@ def _sphere_planes(pose: ChainPose, spheres: Spheres) -> tuple[Planes, Array]:
     return centres, spheres.radii[..., None].astype(centres[0].dtype)
 
 
-def _pushed(
-    chain: Chain,
-    angles: Planes,
-    pose: ChainPose,
-    links: np.ndarray,
-    centres: Planes,
-    pushes: Planes,
-) -> Planes:
-    """A step along the torques of the `pushes`, just as long as would end them."""
-    xp, moments = (
-        namespace(pushes),
-        in_one_kernel((*planes.cross(centres, pushes), planes.dot(pushes, pushes))),
-    )
-    totals: Planes = (0.0,) * 7  # type: ignore[assignment]
-    torques = []
-    for link in reversed(range(len(angles))):
-        for sphere in np.flatnonzero(links == link):
-            totals = planes.add(totals, tuple(x[sphere] for x in (*pushes, *moments)))
-        about = planes.subtract(totals[3:6], planes.cross(pose.anchors[link], totals[:3]))
-        torque, (low, high) = (
-            planes.dot(pose.axes[link], about),
-            columns(chain.limits[link], angles[0]),
-        )
-        torques.append(
-            xp.where(xp.where(torque < 0, angles[link] <= low, angles[link] >= high), 0, torque)
-        )
-    *torques, work = in_one_kernel((*reversed(torques), totals[6]))
-    # The second term keeps a push that has no lever from throwing the arm about.
-    lever = 0.1 * float(norm(chain.bones[1:, 0]).sum())
-    gain = work * planes.reciprocal(
-        planes.dot(tuple(torques), tuple(torques)) + lever**2 * work + 1e-20
-    )
-    return in_one_kernel(chain.clipped(planes.add(angles, planes.scale(tuple(torques), gain))))
+def _yielding(
+    pose: ChainPose, count: int, links: np.ndarray, centres: Planes, pushes: Planes, arm: float
+) -> Goal:
+    """That each sphere gives way to its push, by the first `count` hinges."""
+    squared = planes.dot(pushes, pushes)
+    scale = rsqrt(squared + (1e-3 * arm) ** 2)
+    normals, rates = planes.scale(pushes, scale), []
+    for link in range(count):
+        lever = planes.subtract(centres, _deep(pose.anchors[link]))
+        is_moved = (links >= link).astype(squared.dtype)[:, None, None]
+        rates.append(planes.dot(normals, planes.cross(_deep(pose.axes[link]), lever)) * is_moved)
+    *rates, depths = in_one_kernel((*rates, squared * scale))
+    return Goal([*map(tuple, rates)], tuple(depths), 1 / arm**2)

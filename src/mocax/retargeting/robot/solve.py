@@ -11,25 +11,21 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.kinematics.hinges import on_hinges, table_of
-from mocax.kinematics.positions import accumulate, local_rotations, root_relative_positions
-from mocax.retargeting.plan import sum_of_rows
+from mocax.kinematics.positions import accumulate, root_relative_positions
 from mocax.retargeting.robot import footing
 from mocax.retargeting.robot.chain import Chain, oriented, placed
 from mocax.retargeting.robot.clearance import kept_clear
 from mocax.retargeting.robot.footing import Foot, Footfalls
 from mocax.retargeting.robot.limbs import Limbs, bent_at_least
-from mocax.retargeting.robot.pacing import paced
+from mocax.retargeting.robot.pacing import Pace
 from mocax.retargeting.robot.plan import RobotPlan
 from mocax.retargeting.robot.stand_in import CHEST, HEAD, LIMB_ROWS, PELVIS
 from mocax.rotations import planes, quat_apply
 from mocax.rotations.planes import Planes
-from mocax.rotations.quaternion import conjugate, make_continuous, multiply, rotate
+from mocax.rotations.quaternion import conjugate, multiply, rotate
 
 # Of a bend that the waist cannot make, the share by which the whole trunk leans instead.
 _LEAN = 0.6
-# A hinge may turn this many times as fast as the source's limb does, and so many radians a second
-# more. Anything faster is a jump to another solution.
-_HASTE, _SPARE_SPEED = 1.0, 6.0
 # In radians. From a straight knee, a step cannot tell how to shorten the leg.
 _LEAST_BEND = 0.06
 
@@ -69,7 +65,7 @@ def follow(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Plan
     for limbs in filter(None, (plan.legs, plan.arms)):
         rest[limbs.chain.rows] = limbs.start
     angles = xp.broadcast_to(rest[:, None].astype(like.dtype), (len(rest), like.shape[1]))
-    allowed, least = _allowed_steps(plan, guide, max_speed)
+    pace = Pace.of(plan, guide.turns, guide.length, guide.fps, max_speed)
     if guide.falls is not None:
         rows = LIMB_ROWS["leg"][2]
         feet = footing.flattened(planes.rows(guide.turns, rows), guide.falls, plan.foot)
@@ -80,8 +76,8 @@ def follow(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Plan
     if guide.falls is not None:
         stance, soles = _standing(plan, guide.falls, stance, guide.length)
     if plan.arms is not None:
-        stance = stance._replace(angles=_with_arms(plan, plan.arms, guide, stance))
-    stance = stance._replace(angles=paced(stance.angles, allowed, least, guide.length))
+        stance = stance._replace(angles=_with_arms(plan, plan.arms, guide, stance, pace))
+    stance = stance._replace(angles=pace.applied(stance.angles))
     rotations, turns, points = _whole_pose(plan, stance)
     path = planes.rows(points, [0])
     rise = _rise_to_floor(plan, turns, points, soles)
@@ -117,15 +113,18 @@ def _with_limbs(limbs: Limbs, guide: Guide, base: Planes, angles: Array) -> Arra
     return limbs.chain.put(angles, (*pointed, *oriented(rest, rest.taken(angles), wanted, sole)))
 
 
-def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance) -> Array:
+def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance, pace: Pace) -> Array:
     _, turns, points = _whole_pose(plan, stance)
     lift = namespace(turns).maximum(-plan.below_the_arms.lowest(turns, points[2]), 0)
     points = (*points[:2], points[2] + lift)
     angles = _with_limbs(arms, guide, planes.rows(turns, [plan.chest]), stance.angles)
     if plan.obstacles is None:
         return angles
-    own = kept_clear(arms, arms.chain.taken(angles), plan.obstacles, plan.chest, turns, points)
-    return arms.chain.put(angles, own)
+    # A jump is spread first, since the way between its two ends may lead through the trunk.
+    rows = arms.chain.rows.ravel()
+    own = pace._replace(allowed=pace.allowed[rows]).applied(angles[rows])
+    own = tuple(own.reshape(*arms.chain.rows.shape, -1))
+    return arms.chain.put(angles, kept_clear(arms, own, plan.obstacles, plan.chest, turns, points))
 
 
 def _standing(
@@ -196,27 +195,3 @@ def _rise_to_floor(plan: RobotPlan, turns: Planes, points: Planes, planned: Arra
     lower = xp.minimum(soles[:1], soles[1:])
     rise = -xp.minimum(plan.supports.lowest(turns, points[2]), lower)
     return xp.maximum(rise, 0 if planned is None else xp.minimum(planned[:1], planned[1:]) - lower)
-
-
-def _allowed_steps(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Array, float]:
-    """(D, F) how far each angle may be from that in the frame before, and a bound below that."""
-    xp, parents = namespace(guide), plan.person.parents
-    local = in_one_kernel(make_continuous(local_rotations(guide.turns, parents)))
-    change = planes.subtract(local, planes.previous_frame(local))
-    turned = materialize(2 * planes.quick_norm(change))
-    # A shoulder may make up for its elbow, and a hip for the waist, so each limb shares one pace.
-    trunk, limbs = sum_of_rows(turned[1:3]), LIMB_ROWS.values()
-    paces = [
-        trunk,
-        *(planes.total(turned[x[0] : x[0] + 2] for x in rows) + turned[1:2] for rows in limbs),
-    ]
-    groups = np.zeros(len(parents), int)
-    for index, rows in enumerate(limbs):
-        groups[np.array(rows)] = 1 + 2 * index + np.arange(2)
-    paces = materialize(xp.concatenate(paces))[groups[plan.followed][plan.freedoms.joints]]
-    allowed, least = _HASTE * paces + _SPARE_SPEED / guide.fps, _SPARE_SPEED / guide.fps
-    if max_speed is None:
-        return materialize(allowed), least
-    return materialize(xp.minimum(allowed, max_speed / guide.fps)), min(
-        least, max_speed / guide.fps
-    )

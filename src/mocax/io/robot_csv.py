@@ -1,0 +1,131 @@
+"""A robot's motion as CSV, in the layout of Unitree's data sets and of the tools that train on them.
+
+A row is MuJoCo's `qpos`, except that the root's quaternion is written as x, y, z, w. The file names
+neither its robot nor its frame rate.
+"""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import jax
+import numpy as np
+
+from mocax.io.export import in_float64
+from mocax.io.recording import LineError, Recording, Request
+from mocax.kinematics.hinges import JointTable, path_and_rotations, qpos_of, table_of
+from mocax.motion.arrays import MotionArrays
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_ROOT_COLUMNS = 7
+_SAMPLE_BYTES = 2**16
+# In radians. A simulator's limits are soft, and its recordings pass them a little.
+_PAST_LIMIT = 0.5
+_FURTHEST = 1e6
+
+
+def read_robot_csv(path: Path, request: Request) -> Recording:
+    rig = request.robot
+    if rig is None:
+        raise ValueError("a CSV file does not name its robot; pass skeleton=robot.skeleton")
+    if request.fps is None:
+        raise ValueError("a CSV file does not state its frame rate; pass fps=30 for Unitree's")
+    table = table_of(rig, "load")
+    lines, qpos = _numbers(request.bytes_of(path), len(table.order(4)))
+    qpos[:, 3:7] = np.roll(qpos[:, 3:7], 1, axis=1)
+    _refuse_other_values(qpos, lines, table, rig.joint_names)
+    root_pos, rotations = path_and_rotations(qpos, table)
+    rig = jax.tree.map(lambda bones: np.asarray(bones, np.float64), rig)
+    clip = MotionArrays(
+        root_pos=root_pos, joint_rot=rotations, skeleton=rig, representation="quat", fps=request.fps
+    )
+    return Recording(clip, is_rigged=True)
+
+
+def write_robot_csv(clip: MotionArrays, file: BinaryIO) -> None:
+    qpos = np.array(qpos_of(in_float64(clip), "a CSV file"))
+    qpos[:, 3:7] = np.roll(qpos[:, 3:7], -1, axis=1)
+    np.savetxt(file, qpos, fmt="%.6f", delimiter=",")
+
+
+def holds_robot_poses(path: Path) -> bool:
+    """Whether an early row is all numbers, and enough of them. Those of a label file are not."""
+    with path.open("rb") as file:
+        rows = itertools.islice(_rows(file.read(_SAMPLE_BYTES)), 20)
+    return any(
+        len(cells) > _ROOT_COLUMNS and all(map(_NUMBER.fullmatch, cells)) for _, cells in rows
+    )
+
+
+def _rows(data: bytes) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each line that has any, with the line's number."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    # Semicolons and tabs go with decimal commas, which are never more than they by half.
+    counts = {mark: text.count(mark, 0, _SAMPLE_BYTES) for mark in ";\t,"}
+    delimiter = max(counts, key=lambda mark: counts[mark] * (1 if mark == "," else 2))
+    reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells and not cells[0].startswith("#"):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise LineError(reader.line_num, str(error)) from None
+
+
+def _numbers(data: bytes, width: int) -> tuple[list[int], np.ndarray]:
+    """The rows below any titles and header, and the line of each."""
+    rows = list(itertools.dropwhile(lambda row: _is_heading(row[1]), _rows(data)))
+    if not rows:
+        raise ValueError("it has no row of numbers with commas, semicolons or tabs between them")
+    values = np.empty((len(rows), width))
+    for index, (line, cells) in enumerate(rows):
+        if len(cells) != width:
+            raise LineError(
+                line,
+                f"it has {len(cells)} columns, and this robot has {width}: its position, its "
+                f"quaternion and {width - _ROOT_COLUMNS} for its joints",
+            )
+        try:
+            values[index] = [float(cell.replace(",", ".")) for cell in cells]
+        except ValueError:
+            bad = next((x for x in cells if not _NUMBER.fullmatch(x)), "")
+            raise LineError(line, f"{bad[:40]!r} is not a number") from None
+    return [line for line, _ in rows], values
+
+
+def _is_heading(cells: list[str]) -> bool:
+    """pandas calls unnamed columns 0, 1, 2 and so on."""
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return numbers < _ROOT_COLUMNS or cells == [*map(str, range(len(cells)))]
+
+
+def _refuse_other_values(
+    qpos: np.ndarray, lines: list[int], table: JointTable, names: tuple[str, ...]
+) -> None:
+    for row, column in np.argwhere(~(np.abs(qpos) < _FURTHEST))[:1]:
+        raise LineError(lines[row], f"{qpos[row, column]:g} is no position or angle of a robot")
+    ours = qpos[:, np.argsort(table.order(4))]
+    hinges = table.rows("hinge")
+    quats, angles = np.split(ours[:, 3:], [ours.shape[1] - 3 - len(hinges)], axis=1)
+    sizes = np.linalg.norm(quats.reshape(len(quats), 4, -1), axis=1)
+    for row, _ in np.argwhere(np.abs(sizes - 1) > 0.02)[:1]:
+        raise LineError(
+            lines[row], "a quaternion, such as that in columns 4 to 7, is not of length 1"
+        )
+    low, high = (table.limits[hinges] + table.zeros[hinges, None]).T
+    beyond = (angles < low[None] - _PAST_LIMIT) | (angles > high[None] + _PAST_LIMIT)
+    for row, hinge in np.argwhere(beyond)[:1]:
+        raise LineError(
+            lines[row],
+            f"{names[hinges[hinge]]!r} is at {angles[row, hinge]:g}, far outside its range of "
+            f"{low[hinge]:.3g} to {high[hinge]:.3g} radians; is it in degrees, or of another robot?",
+        )
