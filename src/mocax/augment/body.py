@@ -10,7 +10,7 @@ import numpy as np
 
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
-from mocax.augment.traits import only_3d
+from mocax.augment.traits import on_excerpts, only_3d
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import BELOW_ONE
@@ -39,6 +39,7 @@ from mocax.skeleton.symmetry import find_symmetry
 from mocax.skeleton.tree import ancestors
 
 
+@on_excerpts(needs_whole_pose=True, keep_contacts=False)
 @augmentation(perturbs=True, resizes_bones=True, amount=BELOW_ONE)
 def scale_bones(
     clip: WorkingClip,
@@ -209,6 +210,9 @@ def _grounding(
     rise = jnp.subtract(*(jnp.nanmin(x, axis=0, keepdims=True) for x in heights))
     if has_feet is not None:
         rise = jnp.where(has_feet, rise, clip.mean(rise, has_feet))
+    if clip.is_excerpt:
+        # A mean would differ from one excerpt to the next.
+        has_legs = (clip.frames[None] == 0) & (True if has_legs is None else has_legs)
     growth = leg_growth(clip, old, new, rig, has_legs)
     travel = planes.subtract(path, clip.at_start(path))
     shift = (up.sign * rise if dim == up.dim else (growth - 1) * x for dim, x in enumerate(travel))

@@ -12,7 +12,7 @@ from mocax.augment.occlusion import happens, masked, random_runs
 from mocax.augment.parts import Parts, mapped_parts, select
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
-from mocax.augment.traits import TRACKS, Masked, only_2d
+from mocax.augment.traits import TRACKS, Masked, on_excerpts, only_2d
 from mocax.base.arrays import Array, Flag, Scalar, is_traced, namespace
 from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import (
@@ -49,6 +49,7 @@ _ATTEMPTS = 10
 _PADDING = 0.25
 
 
+@on_excerpts()
 @only_2d
 @augmentation(angle=FINITE)
 def rotate_2d(
@@ -139,6 +140,7 @@ def crop_to_body(
     return image.reframed(clip, window, window - window[:1], "crop_to_body")
 
 
+@on_excerpts()
 @only_2d
 @augmentation(keeps_numpy=True)
 def resize_image(clip: WorkingClip, *, size: Any, **rig: Unpack[RigKeywords]) -> WorkingClip:
@@ -214,6 +216,7 @@ def random_resized_crop(
     return image.reframed(clip, window, box, "random_resized_crop")
 
 
+@on_excerpts()
 @only_2d
 @augmentation(keeps_numpy=True)
 def normalize_to_image(
@@ -275,6 +278,7 @@ def normalize_to_body(
     return image.reframed(clip, window, box, "normalize_to_body")
 
 
+@on_excerpts()
 @only_2d
 @augmentation(hides=True, keeps_numpy=True)
 def mask_outside_image(

@@ -1,5 +1,6 @@
 """Steps that bring a clip, a scene or a plain array to a fixed length by choosing frames."""
 
+from collections.abc import Callable
 from typing import Any, overload
 
 import jax
@@ -7,6 +8,7 @@ import numpy as np
 
 from mocax.augment.step import picks_frames
 from mocax.augment.timing import resample
+from mocax.augment.traits import on_excerpts
 from mocax.base.arrays import Array, as_array, as_float_array, compute_dtype, namespace
 from mocax.base.checks import check_choice, check_count, check_key
 from mocax.base.pytree import stack_rows
@@ -15,11 +17,23 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.working import WorkingClip, usable_length
 from mocax.ops import time
+from mocax.ops.excerpts import Retiming
 from mocax.ops.time import Picks, even_map, take_frames
 
 _CLIPS = MotionArrays | Scene | WorkingClip
 
 
+def _cutting(choose: Callable[..., Picks]) -> Callable[..., Retiming]:
+    """The `Retiming` of a step that keeps the window that `choose` gives."""
+
+    def retiming(length: Array, *, num_frames: int, key: Any = None, **_: Any) -> Retiming:
+        keys = () if key is None else (key,)
+        return Retiming.cutting(choose(length, check_count("num_frames", num_frames), *keys))
+
+    return retiming
+
+
+@on_excerpts(_cutting(time.window))
 @picks_frames
 def pad(clip: Motion, *, num_frames: int) -> Motion:
     """Give a clip room for exactly `num_frames`, by padding it or by cutting off its end.
@@ -40,6 +54,7 @@ def pad(clip: Motion, *, num_frames: int) -> Motion:
     return take_frames(clip, time.window(length, count), keeps_start=True)
 
 
+@on_excerpts(_cutting(time.central_window))
 @picks_frames
 def center_crop(clip: Motion, *, num_frames: int, world_up: str | None = None) -> Motion:
     """Keep the middle `num_frames` of the real frames.
@@ -61,6 +76,7 @@ def center_crop(clip: Motion, *, num_frames: int, world_up: str | None = None) -
     return take_frames(clip, time.central_window(length, count), world_up)
 
 
+@on_excerpts(_cutting(time.random_window))
 @picks_frames
 def random_crop(
     clip: Motion, *, num_frames: int, key: jax.Array, world_up: str | None = None

@@ -10,6 +10,7 @@ import numpy as np
 
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
+from mocax.augment.traits import on_excerpts
 from mocax.base.arrays import Array
 from mocax.base.backend import materialize
 from mocax.kinematics.positions import Positions, pose
@@ -47,6 +48,7 @@ from mocax.skeleton.symmetry import (
 )
 
 
+@on_excerpts()
 @augmentation(mirrors=True, keeps_sixd=True)
 def mirror(
     clip: WorkingClip,

@@ -14,7 +14,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from mocax.augment.parts import Parts, joints_in, spread
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
-from mocax.augment.traits import TRACKS, only_3d
+from mocax.augment.traits import TRACKS, on_excerpts, only_3d
 from mocax.base import backend
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import in_one_kernel, materialize
@@ -22,7 +22,8 @@ from mocax.base.checks import NON_NEGATIVE
 from mocax.kinematics.positions import turned_joints
 from mocax.motion.working import WorkingClip
 from mocax.ops.space import move
-from mocax.rotations import encoding, planes
+from mocax.ops.time import map_of_times
+from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes, sincos
 
 # Not compiled whole, since a concrete `correlation_frames` decides what is drawn.
@@ -35,6 +36,7 @@ _noise = functools.partial(
 )
 
 
+@on_excerpts()
 @only_3d
 @_noise(requires="joint_rot")
 def add_joint_rotation_noise(
@@ -81,12 +83,17 @@ def add_joint_rotation_noise(
     def smooth() -> Planes:
         return _as_quaternions(_smooth_vectors(key, clip, count, correlation_frames), sigma)
 
-    white = functools.partial(_white_turns, key, clip, sigma, count)
+    def white() -> Planes:
+        return _at_places(
+            functools.partial(_white_turns, key, sigma, count), clip, quaternion.slerp
+        )
+
     turns = _white_or_smooth(white, smooth, correlation_frames)
     turns = turns if members is None else spread(turns, members, (1, 0, 0, 0))
     return turned_joints(clip, turns, "add_joint_rotation_noise")
 
 
+@on_excerpts()
 @_noise(reads_rotations=False)
 def add_root_position_noise(
     clip: WorkingClip,
@@ -118,6 +125,7 @@ def add_root_position_noise(
     return move(clip, shift, "add_root_position_noise")
 
 
+@on_excerpts()
 @_noise(streams=frozenset({"root_pos", "joint_pos", TRACKS}), requires="joint_pos")
 def add_joint_position_noise(
     clip: WorkingClip,
@@ -154,6 +162,7 @@ def add_joint_position_noise(
     return _jitter_stream(clip, "joint_pos", parts, key, sigma, correlation_frames)
 
 
+@on_excerpts()
 @only_3d
 @_noise(streams=frozenset({"root_pos", "node_pos", TRACKS}), requires="node_pos")
 def add_node_position_noise(
@@ -234,7 +243,7 @@ def gaussian_field(
     """Vectors with independent standard normal components, white or smooth in time."""
 
     def white() -> Planes:
-        return _white_vectors(key, clip, vertices)
+        return _at_places(functools.partial(_white_vectors, key, clip.dtype, vertices), clip, _lerp)
 
     def smooth() -> Planes:
         return planes.scale(_smooth_vectors(key, clip, vertices, correlation_frames), math.sqrt(3))
@@ -250,28 +259,43 @@ def _white_or_smooth(
     return white() if correlation_frames == 0 else smooth()
 
 
-@functools.partial(jax.jit, static_argnames="vertices")
-def _white_vectors(key: jax.Array, clip: WorkingClip, vertices: int) -> Planes:
+def _at_places(
+    white: Callable[[Array], Planes], clip: WorkingClip, blend: Callable[..., Planes]
+) -> Planes:
+    """The `white` noise of each frame. An excerpt's frames lie between those that have a draw."""
+    if not clip.is_excerpt:
+        # The padding has the last real frame's number, and so repeats its noise.
+        return white(jnp.minimum(clip.frames, clip.length - 1))
+    before, after, fraction = in_one_kernel(map_of_times(clip.places), on_gpu_too=True)
+    return blend(white(before), white(after), fraction[None])
+
+
+def _lerp(start: Planes, end: Planes, fraction: Array) -> Planes:
+    return planes.add(start, planes.scale(planes.subtract(end, start), fraction))
+
+
+@functools.partial(jax.jit, static_argnames=("dtype", "vertices"))
+def _white_vectors(key: jax.Array, dtype: np.dtype, vertices: int, frames: Array) -> Planes:
     """Standard normal vectors from two words each: x and y by Box and Muller's method, and z."""
-    first, second = backend.words(key, _counters(clip, vertices))
+    first, second = backend.words(key, _counters(frames, vertices))
     radius = jnp.sqrt(-2 * jnp.log((1 + _symmetric_uniform(first >> 9, 23)) / 2))
     spare_bits = (first & 0x1FF) << 9 | second & 0x1FF
     sine, cosine = sincos(math.pi * _symmetric_uniform(spare_bits, 18))
     vectors = *in_one_kernel((radius * cosine, radius * sine)), _normal(second)
-    return tuple(x.astype(clip.dtype) for x in vectors)
+    return tuple(x.astype(dtype) for x in vectors)
 
 
 @functools.partial(jax.jit, static_argnames="joints")
-def _white_turns(key: jax.Array, clip: WorkingClip, sigma: Array, joints: int) -> Planes:
+def _white_turns(key: jax.Array, sigma: Array, joints: int, frames: Array) -> Planes:
     """Each joint's quaternion: a normal angle about a uniformly random axis.
 
     Random bits are the main cost on a CPU, so each is made from two words.
     """
-    angle_bits, axis_bits = backend.words(key, _counters(clip, joints))
-    height = _symmetric_uniform(axis_bits >> 16, 16).astype(clip.dtype)
-    sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16).astype(clip.dtype))
+    angle_bits, axis_bits = backend.words(key, _counters(frames, joints))
+    height = _symmetric_uniform(axis_bits >> 16, 16).astype(sigma.dtype)
+    sine, cosine = sincos(math.pi * _symmetric_uniform(axis_bits & 0xFFFF, 16).astype(sigma.dtype))
     radius = jnp.sqrt(1 - height * height)
-    half_sine, w = sincos(_normal(angle_bits).astype(clip.dtype) * (sigma / 2))
+    half_sine, w = sincos(_normal(angle_bits).astype(sigma.dtype) * (sigma / 2))
     return in_one_kernel((w, *planes.scale((radius * cosine, radius * sine, height), half_sine)))
 
 
@@ -292,8 +316,13 @@ def _smooth_vectors(
 def _blend_knots(
     key: jax.Array, clip: WorkingClip, correlation_frames: Array, num_knots: int, vertices: int
 ) -> Planes:
-    knots = _normals(key, num_knots * vertices * 3).astype(clip.dtype).reshape(num_knots, -1)
-    indices, weights = materialize(_knot_weights(_held_frames(clip), correlation_frames))
+    indices, weights = materialize(_knot_weights(clip.places, correlation_frames))
+    if clip.is_excerpt:
+        # Its frames may lie anywhere, so each gets its own copy of the knots that it needs.
+        knots = _normals_in_rows(key, indices.ravel(), vertices * 3).astype(clip.dtype)
+        indices = np.arange(indices.size, dtype=np.int32).reshape(indices.shape)
+    else:
+        knots = _normals(key, num_knots * vertices * 3).astype(clip.dtype).reshape(num_knots, -1)
     blend = planes.total(
         jnp.take(knots, indices[i], axis=0, mode="clip") * weights[i, :, None]
         for i in range(2 * _REACH)
@@ -319,6 +348,12 @@ def _normals(key: jax.Array, count: int) -> Array:
     return materialize(jax.random.normal(backend.unrolled(key), (count,), np.float32))
 
 
+def _normals_in_rows(key: jax.Array, rows: Array, width: int) -> Array:
+    """Just these `rows` of what `_normals` gives, if that is laid out in rows of this `width`."""
+    first, second = backend.words(key, _counters(rows, width).T.ravel())
+    return _normal(first ^ second).reshape(len(rows), width)
+
+
 def _normal(bits: Array) -> Array:
     """A standard normal number from the upper 23 bits of each word."""
     unit, fit = _symmetric_uniform(bits >> 9, 23), _normal_fit()
@@ -339,15 +374,10 @@ def _normal_fit() -> Polynomial:
     return Chebyshev.interpolate(ratio, 15, domain).convert(domain, Polynomial)
 
 
-def _counters(clip: WorkingClip, vertices: int) -> Array:
+def _counters(frames: Array, vertices: int) -> Array:
     """A plane that numbers its entries frame by frame."""
-    frames = _held_frames(clip).astype(np.uint32)
-    return frames[None] * vertices + jnp.arange(vertices, dtype=np.uint32)[:, None]
-
-
-def _held_frames(clip: WorkingClip) -> Array:
-    """Each frame's number. The padding has the last real one's, and so repeats its noise."""
-    return jnp.minimum(clip.frames, clip.length - 1)
+    firsts = frames.astype(np.uint32)[None] * vertices
+    return firsts + jnp.arange(vertices, dtype=np.uint32)[:, None]
 
 
 def _symmetric_uniform(bits: Array, num_bits: int) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
-from mocax.augment.traits import Masked
+from mocax.augment.traits import Masked, on_excerpts
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import by_platform, materialize, unrolled
 from mocax.base.checks import (
@@ -36,6 +36,7 @@ from mocax.skeleton.skeleton import Skeleton
 _mask = functools.partial(augmentation, hides=True, reads_rotations=False)
 
 
+@on_excerpts(per_frame=False)
 @_mask(rate=PROBABILITY)
 def mask_joints(
     clip: WorkingClip,
@@ -71,6 +72,7 @@ def mask_joints(
     return masked(clip, happens(key, shape, rate), fill)
 
 
+@on_excerpts()
 @_mask()
 def mask_body_parts(
     clip: WorkingClip,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from mocax.augment.parts import Parts, scaled_parts, select, turned_parts
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
-from mocax.augment.traits import TRACKS, only_3d
+from mocax.augment.traits import TRACKS, on_excerpts, only_3d
 from mocax.base.arrays import Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import FINITE, NON_NEGATIVE, POSITIVE
@@ -31,6 +31,7 @@ from mocax.rotations.planes import Planes
 _POSITIONS_ALONE = frozenset({"root_pos", "joint_pos", "node_pos", TRACKS})
 
 
+@on_excerpts()
 @only_3d
 @augmentation(keeps_sixd=True, angle=FINITE)
 def rotate_vertical(
@@ -67,6 +68,7 @@ def rotate_vertical(
     return turn_about(clip, angle, clip.up_axis("up_axis"), about)
 
 
+@on_excerpts()
 @only_3d
 @augmentation(x=FINITE, y=FINITE, z=FINITE)
 def rotate_3d(
@@ -112,6 +114,7 @@ def rotate_3d(
     return turned_parts(clip, turn, select(clip, parts, "rotate_3d", has_pivot=about != "origin"))
 
 
+@on_excerpts()
 @augmentation(x=FINITE, y=FINITE, z=FINITE)
 def translate(
     clip: WorkingClip,
@@ -145,6 +148,7 @@ def translate(
     return move(clip, _constants(clip, x, y, z)[: clip.dims], "translate")
 
 
+@on_excerpts()
 @augmentation(resizes_bones=True, factor=POSITIVE)
 def scale(
     clip: WorkingClip,
@@ -187,6 +191,7 @@ def scale(
     return scaled(clip, factor, resolve.pivot(about, 3))
 
 
+@on_excerpts()
 @augmentation(streams=_POSITIONS_ALONE, x=NON_NEGATIVE, y=NON_NEGATIVE, z=NON_NEGATIVE)
 def scale_axes(
     clip: WorkingClip,
@@ -226,6 +231,7 @@ def scale_axes(
     return _stretched(clip, lambda p: tuple(map(jnp.multiply, p, factors)), about, "scale_axes")
 
 
+@on_excerpts()
 @augmentation(
     streams=_POSITIONS_ALONE, xy=FINITE, xz=FINITE, yx=FINITE, yz=FINITE, zx=FINITE, zy=FINITE
 )
@@ -276,6 +282,7 @@ def shear(
     return _stretched(clip, lambda p: tuple(planes.dot(row, p) for row in rows), about, "shear")
 
 
+@on_excerpts(needs_whole_pose=True)
 @only_3d
 @augmentation(keeps_numpy=True)
 def canonicalize(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
@@ -304,6 +311,7 @@ def canonicalize(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
     return removed_origin(clip, origin_of(clip, skeleton, up), up, "canonicalize")
 
 
+@on_excerpts()
 @only_3d
 @augmentation(keeps_numpy=True, is_compiled=False)
 def restore_origin(clip: WorkingClip, *, origin: Origin, **rig: Unpack[RigKeywords]) -> WorkingClip:

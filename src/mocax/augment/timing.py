@@ -11,7 +11,7 @@ import numpy as np
 
 from mocax.augment.rig_keywords import RigKeywords
 from mocax.augment.step import augmentation
-from mocax.augment.traits import Sizing
+from mocax.augment.traits import Sizing, on_excerpts
 from mocax.base.arrays import Array, Scalar, is_traced, jit_unless_numpy, namespace
 from mocax.base.backend import by_platform, in_one_kernel, materialize, unrolled
 from mocax.base.checks import (
@@ -33,9 +33,10 @@ from mocax.motion.scene import Motion, clips_of
 from mocax.motion.tracks import Track, moves_with_body, within_cycle
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.ops import time
+from mocax.ops.excerpts import Retiming
 from mocax.ops.missing import known_rows
 from mocax.ops.space import recentered_after
-from mocax.ops.time import TimeMap, displaced_map, even_map, interpolate, refilled, stretch
+from mocax.ops.time import Picks, TimeMap, displaced_map, even_map, interpolate, refilled, stretch
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes, sincos
 
@@ -69,6 +70,17 @@ def _with_sizes(clip: Motion, kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs | {"factor": length / int(_stretched_length(length, factor)), "num_frames": room}
 
 
+def _speed_retiming(
+    length: Array, *, factor: Array, num_frames: int | None, window_position: Array, **_: Any
+) -> Retiming:
+    whole = Retiming.stretching(length, _stretched_length(length.astype(factor.dtype), factor))
+    if num_frames is None:
+        return whole
+    start = time.start_at(whole.length, check_count("num_frames", num_frames), window_position)
+    return whole.then(Retiming.cutting(time.window(whole.length, num_frames, start)))
+
+
+@on_excerpts(_speed_retiming)
 @augmentation(
     is_compiled=False,
     fix_sizes=_with_sizes,
@@ -135,6 +147,11 @@ def _exact_length(clip: WorkingClip, factor: float) -> Array:
     return jnp.where(clip.length == lengths, _stretched_length(lengths, factor), 0).max()
 
 
+def _resample_retiming(length: Array, *, num_frames: int, **_: Any) -> Retiming:
+    return Retiming.stretching(length, jnp.full_like(length, check_count("num_frames", num_frames)))
+
+
+@on_excerpts(_resample_retiming, fps=None)
 @augmentation(keeps_numpy=True, is_compiled=False)
 def resample(
     clip: WorkingClip,
@@ -240,6 +257,22 @@ Known = tuple[Planes, Array]
 MAX_WAVES, MAX_RADIUS = 64, 1024
 
 
+def _random_part(length: Array, fraction: Array, least: int, key: jax.Array) -> tuple[Array, Array]:
+    """The first frame and the size of a part that is a `fraction` of the clip."""
+    kept = jnp.floor(length.astype(fraction.dtype) * fraction).astype(np.int32)
+    kept = jnp.minimum(jnp.maximum(kept, check_count("min_frames", least)), length)
+    return time.random_start(length, kept, key), kept
+
+
+def _resize_retiming(
+    length: Array, *, fraction: Array, num_frames: int, key: jax.Array, min_frames: int, **_: Any
+) -> Retiming:
+    start, kept = _random_part(length, fraction, min_frames, key)
+    count = check_count("num_frames", num_frames)
+    return Retiming.stretching(kept, jnp.full_like(kept, count), start)
+
+
+@on_excerpts(_resize_retiming)
 @augmentation(fraction=SHARE)
 def random_crop_resize(
     clip: WorkingClip,
@@ -268,15 +301,33 @@ def random_crop_resize(
         >>> int(part.length), float(part.source_frame[-1] - part.source_frame[0])
         (64, 44.0)
     """
-    count, least = check_count("num_frames", num_frames), check_count("min_frames", min_frames)
-    kept = jnp.floor(clip.length.astype(clip.dtype) * fraction).astype(np.int32)
-    kept = jnp.minimum(jnp.maximum(kept, least), clip.length)
-    start, length = time.random_start(clip.length, kept, key), jnp.full_like(kept, count)
+    count = check_count("num_frames", num_frames)
+    start, kept = _random_part(clip.length, jnp.asarray(fraction, clip.dtype), min_frames, key)
+    length = jnp.full_like(kept, count)
     before, after, between = even_map(kept, length, count, clip.dtype)
     out = interpolate(clip, TimeMap(before + start, after + start, between), length)
     return with_derived_positions_if_possible(out)
 
 
+def _whole_units(
+    length: Array, capacity: int, unit: int, spare_units: Scalar, extra_frames: int, key: jax.Array
+) -> tuple[Array, Array]:
+    """The first frame and the size of the part that `random_trim` keeps."""
+    extra = check_natural("extra_frames", extra_frames)
+    most = jnp.minimum(length, check_count("num_frames", capacity))
+    spare = jnp.minimum(jnp.asarray(spare_units), capacity).astype(np.int32)
+    units = jnp.maximum((most - extra) // check_count("unit", unit) - spare, 1)
+    kept = jnp.minimum(units * unit + extra, most)
+    return time.random_start(length, kept, key), kept
+
+
+def _trim_retiming(length: Array, *, num_frames: int | None, **given: Any) -> Retiming:
+    options = (given[name] for name in ("unit", "spare_units", "extra_frames", "key"))
+    start, kept = _whole_units(length, MAX_FRAMES if num_frames is None else num_frames, *options)
+    return Retiming.cutting(Picks(start[None], kept))
+
+
+@on_excerpts(_trim_retiming)
 @augmentation(spare_units=NON_NEGATIVE)
 def random_trim(
     clip: WorkingClip,
@@ -312,16 +363,30 @@ def random_trim(
         >>> int(mocax.random_trim(clip, unit=4, extra_frames=1, key=key).length)
         89
     """
-    extra = check_natural("extra_frames", extra_frames)
-    capacity = clip.frame_count if num_frames is None else check_count("num_frames", num_frames)
-    spare = jnp.minimum(jnp.asarray(spare_units), capacity).astype(np.int32)
-    most = jnp.minimum(clip.length, capacity)
-    units = jnp.maximum((most - extra) // check_count("unit", unit) - spare, 1)
-    length = jnp.minimum(units * unit + extra, most)
-    start = time.random_start(clip.length, length, key)
+    capacity = clip.frame_count if num_frames is None else num_frames
+    start, length = _whole_units(clip.length, capacity, unit, spare_units, extra_frames, key)
     return time.take_frames(clip, time.window(start + length, capacity, start))
 
 
+def _warp_lead(times: Array, length: Array, strength: Scalar, key: jax.Array, waves: int) -> Array:
+    """How many frames the warped clip is ahead at these `times`."""
+    if check_count("waves", waves) > MAX_WAVES:
+        raise ValueError(f"waves must be at most {MAX_WAVES}, got {waves}")
+    draws = jax.random.uniform(unrolled(key), (waves, 1), np.float32, -1, 1).astype(times.dtype)
+    # The speed is 1 plus cosines with these amplitudes, so it stays above 0.
+    amplitudes = strength * draws / jnp.maximum(jnp.abs(draws).sum(), 1)
+    last = (length - 1).astype(times.dtype)
+    rates = math.pi * np.arange(1, waves + 1, dtype=times.dtype)[:, None] / jnp.maximum(last, 1)
+    return jnp.where(times < last, (amplitudes / rates * sincos(rates * times[None])[0]).sum(0), 0)
+
+
+def _warp_retiming(
+    length: Array, *, strength: Array, key: jax.Array, waves: int, **_: Any
+) -> Retiming:
+    return Retiming(length, lambda times: times + _warp_lead(times, length, strength, key, waves))
+
+
+@on_excerpts(_warp_retiming)
 @augmentation(strength=BELOW_ONE)
 def time_warp(
     clip: WorkingClip,
@@ -350,22 +415,17 @@ def time_warp(
         >>> bool((abs(speeds - 1) <= 0.3).all()), float(warped.source_frame[-1])
         (True, 89.0)
     """
-    if check_count("waves", waves) > MAX_WAVES:
-        raise ValueError(f"waves must be at most {MAX_WAVES}, got {waves}")
-    draws = jax.random.uniform(unrolled(key), (waves, 1), np.float32, -1, 1).astype(clip.dtype)
-    # The speed is 1 plus cosines with these amplitudes, so it stays above 0.
-    amplitudes = strength * draws / jnp.maximum(jnp.abs(draws).sum(), 1)
-    span = jnp.maximum(clip.length - 1, 1).astype(clip.dtype)
-    rates = math.pi * np.arange(1, waves + 1, dtype=clip.dtype)[:, None] / span
-    lead = (amplitudes / rates * sincos(rates * clip.frames.astype(clip.dtype)[None])[0]).sum(
-        axis=0
-    )
-    lead = jnp.where(clip.frames < clip.length - 1, lead, 0)
+    lead = _warp_lead(clip.places, clip.length, strength, key, waves)
     return with_derived_positions_if_possible(
         interpolate(clip, displaced_map(lead, clip.length), clip.length)
     )
 
 
+def _reverse_retiming(length: Array, **_: Any) -> Retiming:
+    return Retiming(length, lambda times: (length - 1).astype(times.dtype) - times)
+
+
+@on_excerpts(_reverse_retiming)
 @augmentation()
 def reverse_time(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Play the real frames backwards.
@@ -384,6 +444,22 @@ def reverse_time(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
     return time.played_backwards(clip)
 
 
+def _shift_retiming(
+    length: Array, *, frames: Scalar, fraction: Scalar, edge: str, **_: Any
+) -> Retiming:
+    check_choice("edge", edge, ("hold", "reflect"))
+
+    def source(times: Array) -> Array:
+        span = (length - 1).astype(times.dtype)
+        times = times - (frames + fraction * (span + 1))
+        if edge == "reflect":
+            times = span - jnp.abs(times % jnp.maximum(2 * span, 1) - span)
+        return jnp.clip(times, 0, span)
+
+    return Retiming(length, source)
+
+
+@on_excerpts(_shift_retiming)
 @augmentation(frames=FINITE, fraction=FINITE)
 def shift_time(
     clip: WorkingClip,
@@ -411,13 +487,8 @@ def shift_time(
         >>> mocax.shift_time(clip, frames=2).source_frame[:5].tolist()
         [0.0, 0.0, 0.0, 1.0, 2.0]
     """
-    check_choice("edge", edge, ("hold", "reflect"))
-    span = (clip.length - 1).astype(clip.dtype)
-    own = jnp.minimum(clip.frames.astype(clip.dtype), span)
-    times = own - (frames + fraction * (span + 1))
-    if edge == "reflect":
-        times = span - jnp.abs(times % jnp.maximum(2 * span, 1) - span)
-    time_map = displaced_map(jnp.clip(times, 0, span) - own, clip.length)
+    shift = _shift_retiming(clip.length, frames=frames, fraction=fraction, edge=edge)
+    time_map = displaced_map(shift.source(clip.places) - clip.places, clip.length)
     return with_derived_positions_if_possible(interpolate(clip, time_map, clip.length))
 
 

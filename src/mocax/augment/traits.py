@@ -14,6 +14,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import RECOMPUTABLE_TRACKS
 from mocax.motion.validation import STREAMS
 from mocax.motion.working import WorkingClip
+from mocax.ops.excerpts import Retiming
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,6 +37,20 @@ class Sizing(NamedTuple):
     capacity: Callable[[int, float], int]
 
 
+class ExcerptRule(NamedTuple):
+    """On what terms a step does to an excerpt what it does to the whole clip.
+
+    Attributes:
+        retimes: For a change of timing, its `Retiming` from a length and the step's keywords.
+        needs_whole_pose: It reads the first pose, and would look further if that had a gap.
+        keywords: The values that these keywords must have.
+    """
+
+    retimes: Callable[..., Retiming] | None
+    needs_whole_pose: bool
+    keywords: Mapping[str, Any]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Traits:
     """The defaults describe a plain function of a `MotionArrays` that declares nothing.
@@ -55,6 +70,7 @@ class Traits:
             user's step, which may call `mirror`.
         resizes_bones: It scales the bones, so it needs the clip's own and not `fk_topology`'s.
         sizing: How its output's capacity follows from a parameter.
+        on_excerpts: How it runs in `Resident.at`. None if it may need any frame of the clip.
         rules: What each numeric parameter must be. None if it checks its own.
         signature: Its own parameters, if it is fused.
         rig_keywords: The `RigKeywords` that it takes beside those.
@@ -76,6 +92,7 @@ class Traits:
     mirrors: bool | None = None
     resizes_bones: bool = False
     sizing: Sizing | None = None
+    on_excerpts: ExcerptRule | None = None
     rules: Mapping[str, Rule] | None = None
     signature: inspect.Signature = dataclasses.field(default_factory=inspect.Signature)
     rig_keywords: frozenset[str] = frozenset()
@@ -130,6 +147,13 @@ def only_3d(fn: F) -> F:
 
 def only_2d(fn: F) -> F:
     return declare(fn, dims=2)
+
+
+def on_excerpts(
+    retimes: Callable[..., Retiming] | None = None, needs_whole_pose: bool = False, **keywords: Any
+) -> Callable[[F], F]:
+    """Declare a step that only `retimes`, or reads just each frame, its place and frame 0."""
+    return lambda fn: declare(fn, on_excerpts=ExcerptRule(retimes, needs_whole_pose, keywords))
 
 
 def handles_streams(*streams: str) -> Callable[[F], F]:

@@ -32,7 +32,10 @@ _ALIGNMENT = 64
 
 
 class Spans(NamedTuple):
-    """Stretches of frames. Each has `counts` frames of one of the `takes`, from `starts` on."""
+    """Stretches of frames. Each has `counts` frames of one of the `takes`, from `starts` on.
+
+    For a `Joined` column, (B, F) `starts` may instead list every frame.
+    """
 
     takes: Any
     starts: Any
@@ -126,10 +129,11 @@ class Joined(FrozenPytree, Column):
     starts: Array
 
     def windows(self, spans: Spans, capacity: int) -> Array:
-        firsts = pick_rows(self.starts, spans.takes) + spans.starts
-        frames = np.arange(capacity, dtype=np.int32)[None]
-        frames = namespace(spans).minimum(frames, spans.counts[:, None] - 1)
-        return pick_rows(self.values, firsts[:, None] + frames)
+        frames = spans.starts
+        if frames.ndim == 1:
+            steps = np.arange(capacity, dtype=np.int32)[None]
+            frames = frames[:, None] + namespace(spans).minimum(steps, spans.counts[:, None] - 1)
+        return pick_rows(self.values, pick_rows(self.starts, spans.takes)[:, None] + frames)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -260,7 +264,7 @@ class MotionColumns(FrozenPytree):
     def windows(self, spans: Spans, capacity: int) -> Motion:
         """A batch with the frames of each span, padded to `capacity`."""
         people = self._people(spans.takes)
-        each = Spans(people, *(x.repeat(self.num_people) for x in spans[1:]))
+        each = Spans(people, *(x.repeat(self.num_people, axis=0) for x in spans[1:]))
         frames = _map_columns(lambda column: column.windows(each, capacity), self.clips)
         fields = pick_rows(_by_clip(self.clips) | {"length": None}, people)
         batch = self.clips._unchecked_replace(**frames, **fields | {"length": each.counts})

@@ -58,13 +58,13 @@ class Table(FrozenPytree):
         """A batch with a window of `num_frames` from each of the samples at `rows`.
 
         `places` says where each window lies in its sample, from 0 to 1. `caption_places` likewise
-        says which of its captions it gets.
+        says which of its captions it gets. On the device, (B, num_frames) `places` may instead
+        list the frames of each sample.
         """
         xp, fields = namespace(rows), dict(self.schema)
         spans, index, data, others = pick_rows(
             (self.spans, self.index, self.by_sample, self.other_sides), rows
         )
-        places = xp.broadcast_to(xp.asarray(places, np.float32), rows.shape)
         windows = _windows_in(spans, num_frames, places)
         for name, column in self.by_take.items():
             if name == MOTION or fields.get(name, Field()).is_timed:
@@ -97,9 +97,13 @@ class Table(FrozenPytree):
         )
 
 
-def _windows_in(spans: Spans, num_frames: int, places: Array) -> Spans:
-    starts = spans.starts + start_at(spans.counts, num_frames, places)
-    return Spans(spans.takes, starts, namespace(spans).minimum(spans.counts, num_frames))
+def _windows_in(spans: Spans, num_frames: int, places: Any) -> Spans:
+    xp, (takes, starts, counts) = namespace(spans), spans
+    if np.ndim(places) == 2:
+        frames = starts[:, None] + xp.minimum(places, counts[:, None] - 1)
+        return Spans(takes, frames, xp.full_like(counts, num_frames))
+    starts = starts + start_at(counts, num_frames, xp.asarray(places, np.float32))
+    return Spans(takes, starts, xp.minimum(counts, num_frames))
 
 
 def table_of_samples(

@@ -16,6 +16,7 @@ from mocax.kinematics import contacts
 from mocax.kinematics.origin import Heading, find_heading
 from mocax.kinematics.positions import (
     Positions,
+    accumulate,
     between,
     find_positions,
     known_joint_positions,
@@ -37,7 +38,7 @@ from mocax.motion.working import (
 )
 from mocax.ops.missing import known_joints
 from mocax.ops.space import body_path, has_loose_root, on_ground
-from mocax.rotations import encoding, planes
+from mocax.rotations import encoding, planes, quaternion
 from mocax.rotations.planes import Planes, wrap
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import left_and_forward
@@ -231,6 +232,13 @@ class Derivation:
                 return self._contacts()
             case ["root" | "facing", _]:
                 return self._facing(name)
+            case ["world", "rot"]:
+                rotations, known = self._world_rotations
+                return Vectors(quaternion.make_positive(rotations), known)
+            case ["world", "vel"]:
+                return self._per_second(difference(self._points("joint", "world", name), 1), name)
+            case ["world", "ang_vel"]:
+                return self._per_second(_turns(self._world_rotations), name)
             case [space, "pos" | "vel" | "acc" as kind]:
                 points = self._anchored(self._points(space, self._centering, name))
                 return self._difference(points, ("pos", "vel", "acc").index(kind))
@@ -252,11 +260,42 @@ class Derivation:
         return Vectors(self.work.root_pos, self.gaps.known_root)
 
     def _difference(self, vectors: Vectors, order: int) -> Vectors:
+        places = self._given.places if self._given.is_excerpt else None
         if self._given.known is not None or self._given.positions:
-            return difference(vectors, order)
+            return difference(vectors, order, places)
         # Only the root can be missing, and one row of flags is far cheaper than one for each joint.
-        values, known = difference(vectors._replace(known=vectors.known[:1]), order)
+        values, known = difference(vectors._replace(known=vectors.known[:1]), order, places)
         return Vectors(values, namespace(known).broadcast_to(known, vectors.known.shape))
+
+    def _steps(self, vectors: Vectors) -> Vectors:
+        """Backward differences. Frame 0 repeats frame 1, so that steady motion is steady."""
+        steps, known = difference(vectors, 1)
+        has_own = _has_history(self._given.places, 1)
+        *values, known = planes.where(has_own, (*steps, known), planes.next_frame((*steps, known)))
+        return Vectors(tuple(values), known)
+
+    def _per_second(self, steps: Vectors, caller: str) -> Vectors:
+        """The mean rate of the steps to and from each frame. An end has only one of those."""
+        if self._clip.fps is None:
+            raise ValueError(f"{caller} needs the frame rate; set it with clip.replace(fps=)")
+        xp, places = namespace(self._given), (self._given.places[None],)
+        (elapsed,) = planes.subtract(planes.next_frame(places), planes.previous_frame(places))
+        values, known = materialize(steps)
+        onward = zero_unless(
+            self._given.frames[None] < self._given.length - 1, planes.next_frame(values)
+        )
+        rates = planes.scale(planes.add(values, onward), self._clip.fps / xp.maximum(elapsed, 1))
+        return Vectors(rates, known & planes.next_frame((known,))[0])
+
+    @cached_property
+    def _world_rotations(self) -> Vectors:
+        rig, local = resolve.rig(self._clip.skeleton, "a world rotation"), self.work.joint_rot
+        if local is None:
+            raise ValueError(
+                "world_rot and world_ang_vel need joint_rot, in a known representation"
+            )
+        known = known_joint_positions(self._given, rig, self.gaps.known_joints, by_kinematics=True)
+        return Vectors(accumulate(rig.parents, local, quaternion.multiply), known)
 
     def _track(self, name: str) -> Derived:
         track, stored = self._given.tracks[name], self._stored_track(name)
@@ -330,13 +369,15 @@ class Derivation:
             case "root_height":
                 return Vectors((up.component(root.values),), root.known)
             case "root_turn":
-                (turn,), known = _steps(Vectors((self._heading.angle,), self._heading.is_known))
+                (turn,), known = self._steps(
+                    Vectors((self._heading.angle,), self._heading.is_known)
+                )
                 return Vectors((wrap(turn),), known)
             case "root_vel":
-                step, known = self._unturned(_steps(root))
+                step, known = self._unturned(self._steps(root))
                 return Vectors(tuple(axis.component(step) for axis in left_and_forward(up)), known)
             case "facing_vel":
-                return self._unturned(_steps(self._points("joint", "world", name)))
+                return self._unturned(self._steps(self._points("joint", "world", name)))
             case "facing_pos":
                 pose, known = self._unturned(self._points("joint", "skeleton", name))
                 pose = tuple(x + root.values[i] if i == up.dim else x for i, x in enumerate(pose))
@@ -417,27 +458,32 @@ def is_carried(name: str, clip: MotionArrays, centering: str | None) -> bool:
     return name in clip.streams and (not is_position or centering == clip.position_centering)
 
 
-def difference(vectors: Vectors, order: int) -> Vectors:
-    """Backward differences. The first `order` frames have too few before them, and are zero."""
+def difference(vectors: Vectors, order: int, places: Array | None = None) -> Vectors:
+    """Backward differences. The first `order` frames have too few before them, and are zero.
+
+    Those of an excerpt are told by its `places`.
+    """
     values, known = vectors
     for _ in range(order):
         values = materialize(values)
         values = planes.subtract(values, planes.previous_frame(values))
         known = materialize(known & planes.previous_frame((known,))[0])
     xp = namespace(values)
-    has_history = xp.arange(values[0].shape[-1], dtype=np.int32)[None] >= order
-    return Vectors(tuple(xp.where(has_history, x, 0) for x in values), known)
+    places = xp.arange(values[0].shape[-1], dtype=np.float32) if places is None else places
+    return Vectors(zero_unless(_has_history(places, order), values), known)
 
 
-def _steps(vectors: Vectors) -> Vectors:
-    """Backward differences. The first frame repeats the second's, so steady motion is steady."""
-    steps, known = difference(vectors, 1)
-    if known.shape[-1] == 1:
-        return Vectors(steps, known)
-    *values, known = (
-        namespace(x).concatenate([x[:, 1:2], x[:, 1:]], axis=1) for x in (*steps, known)
-    )
-    return Vectors(tuple(values), known)
+def _has_history(places: Array, frames: int) -> Array:
+    """(1, F) whether that many frames come before each place, which may have been rounded down."""
+    return places[None] > frames - 1e-3
+
+
+def _turns(rotations: Vectors) -> Vectors:
+    """The shortest rotation vector from the previous frame to each, in the world's axes."""
+    values, known = rotations
+    turns = quaternion.multiply(values, quaternion.conjugate(planes.previous_frame(values)))
+    vectors = encoding.quat_log(quaternion.make_positive(turns))
+    return Vectors(vectors, known & planes.previous_frame((known,))[0])
 
 
 def foot_contacts(

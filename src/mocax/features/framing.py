@@ -34,6 +34,8 @@ _FIXED: dict[str, Callable[[Array, int], Picks]] = {
 }
 RANDOM = {"random_crop": time.random_window, "segments": time.random_segments}
 TEMPORAL = (*_FIXED, *RANDOM, "interpolate")
+# The streams of rotations that are not stored as the clip's are.
+_ENCODINGS = {"facing_rot": Encoding("6d"), "world_rot": Encoding("quat")}
 
 
 class Framed(NamedTuple):
@@ -84,15 +86,16 @@ def interpolated(
 ) -> tuple[Streams, WorkingClip]:
     """The streams and the root's `path` in `count` frames. Rotations are slerped."""
     encodings: dict[str, Encoding] = {}
-    for name in sorted(streams.keys() & {"joint_rot", "facing_rot"}):
-        encoding = resolve.encoding(clip) if name == "joint_rot" else Encoding("6d")
+    for name in sorted(streams.keys() & {"joint_rot", *_ENCODINGS}):
+        encoding = _ENCODINGS.get(name) or resolve.encoding(clip)
         assert encoding is not None
         encodings[name] = encoding
         quats = encoding.decode(planes.split(streams[name].values))
         streams = streams | {name: streams[name]._replace(values=planes.join(quats))}
     streams, path = _carried(streams, clip, path, lambda x: stretched(x, count), encodings)
     for name, encoding in encodings.items():
-        values = encoding.encode_track(planes.split(streams[name].values))
+        encode = encoding.encode if name in _ENCODINGS else encoding.encode_track
+        values = encode(planes.split(streams[name].values))
         streams[name] = streams[name]._replace(values=planes.join(values))
     return streams, path
 

@@ -79,6 +79,9 @@ VOCABULARY = {
     "facing_pos": StreamLayout("joint", 3, "facing_positions"),
     "facing_rot": StreamLayout("joint", 6, "facing_rotations"),
     "facing_vel": StreamLayout("joint", 3, "facing_velocities"),
+    "world_rot": StreamLayout("joint", 4, "world_rotations"),
+    "world_vel": StreamLayout("joint", 3, "world_velocities"),
+    "world_ang_vel": StreamLayout("joint", 3, "world_angular_velocities"),
     **HUMANML3D,
 }
 _NAMES = dict.fromkeys([*VOCABULARY, "humanml3d"])

@@ -382,6 +382,20 @@ def _drops_last_frame(streams: Sequence[str]) -> bool:
     return not HUMANML3D.keys().isdisjoint(streams)
 
 
+def for_excerpts(spec: FeatureSpec, count: int, fps: float) -> tuple[FeatureSpec, int]:
+    """The spec that packs the middle `count` frames of an excerpt, and the margin that it reads."""
+    if _drops_last_frame(spec.streams):
+        raise ValueError("resident.at cannot pack HumanML3D's streams, which need the whole clip")
+    if spec.num_frames not in (None, count):
+        raise ValueError(
+            f"the FeatureSpec has num_frames={spec.num_frames}, and resident.at was asked for "
+            f"{count}; leave it out of the spec"
+        )
+    # An acceleration reads two frames back.
+    seconds = contacts.FLOOR_REACH if "foot_contact" in spec.streams else 0
+    return spec.replace(num_frames=count, temporal="crop"), max(math.ceil(seconds * fps), 2)
+
+
 def packed(
     spec: FeatureSpec, key: jax.Array | None, clip: Motion, work: WorkingClip | None
 ) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ _PRECEDENCE: tuple[tuple[Collection[str], str | None], ...] = (
     (["joint_pos", "node_pos"], None),
     (["facing_pos"], "facing"),
     (["humanml3d_pos"], "humanml3d"),
-    (["joint_rot", *_DIRECTIONS], None),
+    (["joint_rot", "world_rot", "world_vel", "world_ang_vel", *_DIRECTIONS], None),
     (["facing_rot", "facing_vel"], "facing"),
     (["humanml3d_rot", "humanml3d_vel"], "humanml3d"),
     (["root_pos"], None),

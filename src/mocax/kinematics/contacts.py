@@ -27,7 +27,7 @@ MAX_HEIGHT = 0.08
 
 # Seconds to each side. The first evens out jitter; the second outlasts half of any jump.
 _SPEED_REACH = 1 / 30
-_FLOOR_REACH = 0.5
+FLOOR_REACH = 0.5
 # A flat foot's ankle is above its toe by up to this share of the distance between them.
 _ANKLE_RISE = 0.5
 # In leg lengths. A swinging foot clears the floor by only two or three times this.
@@ -63,7 +63,7 @@ def known_contacts(
     feet = sole_bones(rig) if len(world[0]) > rig.num_joints else get_feet(rig)
     points = [point for foot in feet for point in foot]
     leg, has_leg = _known_leg_length(clip, world, known, rig)
-    speed = _foot_speed(planes.take(world, points, axis=0), clip.length, clip.fps) / leg
+    speed = _foot_speed(planes.take(world, points, axis=0), clip.places, clip.fps) / leg
     height, has_height = _foot_height(world, known, feet, rig, up, clip.fps)
     limits = xp.asarray([max_speed, max_height], clip.dtype)
     is_planted = (speed < limits[0]) & (height / leg < limits[1])
@@ -88,7 +88,7 @@ def groundedness(
     if not joints:
         return xp.zeros_like(world[0][:0])
     leg, has_leg = _known_leg_length(clip, world, known, rig)
-    reach = math.ceil(_FLOOR_REACH * fps)
+    reach = math.ceil(FLOOR_REACH * fps)
     height, has_height = _foot_height(world, known, get_feet(rig), rig, up, fps)
     levels = up.component(planes.take(world, joints, axis=0))
     seen = xp.where(known[np.array(joints)], levels, np.inf)
@@ -149,13 +149,13 @@ def leg_growth(
     return xp.where(before == 0, 1, after / xp.where(before == 0, 1, before))
 
 
-def _foot_speed(feet: Planes, length: Array, fps: float) -> Array:
+def _foot_speed(feet: Planes, places: Array, fps: float) -> Array:
     """Distance a second, over a span of time that does not depend on the frame rate."""
     xp, reach, feet = namespace(feet), _SPEED_REACH * fps, materialize(feet)
     travel = tuple(_delayed(x, -reach) - _delayed(x, reach) for x in feet)
-    frames = xp.arange(feet[0].shape[-1], dtype=np.int32)[None]
-    room = (xp.maximum(x, 0).astype(feet[0].dtype) for x in (frames, length - 1 - frames))
-    span = planes.total(xp.minimum(x, reach) for x in room)
+    span = planes.total(
+        xp.minimum(x[None], reach) for x in (places - places[0], places[-1] - places)
+    )
     return planes.norm(travel) * fps / xp.where(span > 0, span, 1)
 
 
@@ -190,7 +190,7 @@ def floor_level(lowest: Array, fps: float) -> Array:
 
     A floor for the whole clip would be wrong on stairs, on a slope and after one bad frame.
     """
-    reach = math.ceil(_FLOOR_REACH * fps)
+    reach = math.ceil(FLOOR_REACH * fps)
     return namespace(lowest).maximum(*(_lowest_within(lowest, reach, way) for way in (1, -1)))
 
 

@@ -62,6 +62,8 @@ VISIBLE = "visible"
 # False in the frames that a person of a scene is absent from.
 PRESENT = "present"
 RESERVED_KINDS = {CONFIDENCE: "joint", VISIBLE: "joint", PRESENT: "label"}
+# It marks an excerpt, and says where each frame lies in the whole clip. See `ops/excerpts.py`.
+PLACES = "places (of an excerpt)"
 
 # What a body model's file holds beside the motion, for `save` to write back.
 SMPL_BETAS, SMPL_DMPLS, SMPL_FILE = SMPL_ACTOR = ("smpl_betas", "smpl_dmpls", "smpl_file")

@@ -13,7 +13,15 @@ from mocax.base.checks import report
 from mocax.base.pytree import STATIC
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.tracks import CONFIDENCE, READERS_TRACKS, RESERVED_KINDS, Timing, Track, Tracks
+from mocax.motion.tracks import (
+    CONFIDENCE,
+    PLACES,
+    READERS_TRACKS,
+    RESERVED_KINDS,
+    Timing,
+    Track,
+    Tracks,
+)
 from mocax.motion.validation import STREAMS
 from mocax.rotations import planes
 from mocax.rotations.encoding import Encoding, is_degenerate_sixd
@@ -182,6 +190,18 @@ class WorkingClip:
         return namespace(self.length).arange(self.frame_count, dtype=np.int32)
 
     @property
+    def is_excerpt(self) -> bool:
+        """Whether the frames are only some moments of a clip, which is not at hand."""
+        return PLACES in self.tracks
+
+    @property
+    def places(self) -> Array:
+        """Where each frame lies in the whole clip. The padding lies at the last real frame."""
+        if self.is_excerpt:
+            return self.tracks[PLACES].values[:, 0]
+        return namespace(self.length).minimum(self.frames, self.length - 1).astype(self.dtype)
+
+    @property
     def timing(self) -> Timing:
         return Timing(self.frame_count, self.length, self.fps)
 
@@ -292,8 +312,10 @@ def enter(clip: MotionArrays, encoding: Encoding | None) -> WorkingClip:
 def leave(work: WorkingClip) -> MotionArrays:
     """`work` in the representation and dtypes that it came in."""
     streams = work.materialized().streams
-    if work.encoding is not None:
-        streams["joint_rot"] = work.encoding.encode_track(streams["joint_rot"])
+    if (stored_as := work.encoding) is not None:
+        # All excerpts must give a moment the same numbers, whatever frames are beside it.
+        encode = stored_as.encode_apart if work.is_excerpt else stored_as.encode_track
+        streams["joint_rot"] = encode(streams["joint_rot"])
     streams = _filled_streams(work, streams)
     arrays = {name: planes.join(nan_unless(stream, work.valid)) for name, stream in streams.items()}
     arrays |= {"root_pos": arrays["root_pos"][:, 0], "source_frame": work.source_frame}

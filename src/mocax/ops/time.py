@@ -112,6 +112,7 @@ def interpolate(
     *,
     fps: float | None = None,
     keeps_start: bool = False,
+    speeds: Array | None = None,
 ) -> WorkingClip:
     """Slerp the rotations, and interpolate the other streams linearly. Tracks follow by kind.
 
@@ -122,6 +123,7 @@ def interpolate(
         length: How many of the new frames are real. The rest must repeat the last real one.
         fps: The new frame rate, if it changes.
         keeps_start: The first frame stays the first, so the up axis need not be known.
+        speeds: How fast the motion plays in each new frame, if the `time_map` does not show it.
     """
     xp = namespace(clip, time_map)
     clip, time_map = clip.materialized(), in_one_kernel(time_map, on_gpu_too=True)
@@ -146,7 +148,8 @@ def interpolate(
         streams["joint_rot"] = quaternion.slerp(start.joint_rot, end.joint_rot, fraction[None])
     source_frame = lerp(start.source_frame, end.source_frame)
     out = start.replace(**streams, source_frame=source_frame, length=length, fps=fps or clip.fps)
-    out = out.replace(tracks={k: _follow(k, clip, time_map, out.timing) for k in clip.tracks})
+    tracks = {name: _follow(name, clip, time_map, out.timing, speeds) for name in clip.tracks}
+    out = out.replace(tracks=tracks)
     return out if keeps_start and clip.known is None else recentered_after(out, clip)
 
 
@@ -259,7 +262,9 @@ def _with_axes_of(array: Array, leading: Array) -> Array:
     return leading.reshape(leading.shape + (1,) * (array.ndim - leading.ndim))
 
 
-def _follow(name: str, clip: WorkingClip, time_map: TimeMap, new: Timing) -> Track:
+def _follow(
+    name: str, clip: WorkingClip, time_map: TimeMap, new: Timing, speeds: Array | None
+) -> Track:
     track, old, xp = clip.tracks[name], clip.timing, namespace(clip, time_map)
     if track.rate is not None:
         return retimed_signal(track, time_map.times, old, new)
@@ -271,7 +276,8 @@ def _follow(name: str, clip: WorkingClip, time_map: TimeMap, new: Timing) -> Tra
     values = _between(track, start, end, time_map)
     if track.kind == "joint_velocity":
         rates = (new.fps or 1) / (old.fps or 1)
-        speeds = playback_speeds(time_map.times, new.length, 1 / rates) * rates
+        if speeds is None:
+            speeds = playback_speeds(time_map.times, new.length, 1 / rates) * rates
         values = values * speeds.astype(values.dtype)[:, None, None]
     return track.map(lambda _: values)
 

@@ -32,7 +32,7 @@ from mocax.base.sharding import local_partners, take_local, varying_like
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import map_samples
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.tracks import CONFIDENCE, RECOMPUTABLE_TRACKS, VISIBLE
+from mocax.motion.tracks import CONFIDENCE, PLACES, RECOMPUTABLE_TRACKS, VISIBLE
 from mocax.motion.working import (
     WorkingClip,
     as_arrays,
@@ -42,6 +42,7 @@ from mocax.motion.working import (
     with_reserved_tracks,
 )
 from mocax.ops import time
+from mocax.ops.excerpts import after_retiming
 from mocax.ops.missing import GapFiller, visible_joints
 from mocax.ops.space import over_people
 from mocax.ops.time import interpolate, map_of_times, random_subset
@@ -95,8 +96,20 @@ class Draw(NamedTuple):
     def is_certain(self) -> bool:
         return self.gate is None and self.chosen is None and bool(self.step.prob == 1)
 
+    @property
+    def runs(self) -> Array:
+        """Whether the step runs, if the pipeline that it is in does."""
+        passes = jnp.asarray(self.step.prob == 1 if self.gate is None else self.gate)
+        return passes if self.chosen is None else passes & self.chosen
 
-def _draw_steps(config: Config, key: jax.Array) -> list[Draw]:
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The step's kwargs with their drawn values, and its key if it takes one."""
+        key = {"key": self.key} if "key" in open_keywords(self.step.fn) else {}
+        return {**self.step.kwargs, **self.params, **key}
+
+
+def draw_steps(config: Config, key: jax.Array) -> list[Draw]:
     """A `Draw` for each step. Whether it runs, its noise and each sampler have separate keys."""
     steps, count = config.steps, len(config.steps)
     chosen, valid = [None] * count, True
@@ -131,7 +144,7 @@ def _draw(step: AugmentationStep, seeds: Sequence[tuple[jax.Array, jax.Array]]) 
     is_gated = is_traced(step.prob) or bool(0 < step.prob < 1)
     gate = seeds[_GATE][1] < jnp.asarray(step.prob, np.float32) if is_gated else None
     key = seeds[_OWN][0]
-    inner: list[Draw] = _draw_steps(step.fn.config, key) if isinstance(step.fn, Nested) else []
+    inner: list[Draw] = draw_steps(step.fn.config, key) if isinstance(step.fn, Nested) else []
     # Checked here, so that a bad value shows even where its step is skipped.
     valid = check_scalar(f"the prob of {step_name(step.fn)}", step.prob, PROBABILITY)[1]
     if is_fused(step.fn):
@@ -382,12 +395,12 @@ def _apply_nested(config: Config, draw: Draw, run: _Context, clip: Clip) -> tupl
 def _apply(step: AugmentationStep, draw: Draw, run: _Context, clip: Clip) -> tuple[Clip, Effects]:
     # An earlier custom step may have added a stream since the clip was admitted.
     check_streams(step.fn, clip)
-    kwargs: dict[str, Any] = {**step.kwargs, **draw.params}
-    if "key" in open_keywords(step.fn):
-        kwargs["key"] = draw.key
+    kwargs, rule = draw._replace(step=step).keywords, traits_of(step.fn).on_excerpts
     if lacks_clip(step, "other"):
         kwargs["other"] = run.partner
-    if is_fused(step.fn):
+    if PLACES in clip.tracks and rule and rule.retimes:
+        result: Any = after_retiming(clip)
+    elif is_fused(step.fn):
         clip = as_working(clip) if traits_of(step.fn).needs_working_form else clip
         if run.needs_quaternions and traits_of(step.fn).keeps_sixd:
             clip = _without_sixd(as_working(clip))
@@ -454,7 +467,7 @@ def run_sample(
 ) -> Result:
     if any(map(mixes, config.steps)):
         raise ValueError("this pipeline mixes clips with each other, so call pipeline.batch")
-    scene, draws = _empty_scene(sample), _draw_steps(config, key)
+    scene, draws = _empty_scene(sample), draw_steps(config, key)
     begun = _Progress(clips_of(sample), [], [])
     run = _Context(needs_quaternions=then is not None or needs_quaternions(config))
     return _finish(scene, then, _advance(config, scene, draws, run, begun), draws)
@@ -477,7 +490,7 @@ def run_batch(
     is_light = then is None and is_one_pass(config, clips_of(batch))
 
     def stage(stop: int, state: _Progress, key: jax.Array, then_key: Any, partner: Any) -> Any:
-        draws = _draw_steps(config._replace(steps=config.steps[:stop]), key)
+        draws = draw_steps(config._replace(steps=config.steps[:stop]), key)
         state = _advance(config, scene, draws, run, state, partner)
         if stop < count:
             return state
@@ -549,8 +562,7 @@ def _finished(valid: Any, clip: Clip) -> tuple[MotionArrays, WorkingClip | None]
 def _record(
     draw: Draw, effects: Effects, partner: Array | None, out: MotionArrays, is_reached: Array | bool
 ) -> StepRecord:
-    applied = jnp.asarray(draw.step.prob == 1 if draw.gate is None else draw.gate) & is_reached
-    applied = applied if draw.chosen is None else applied & draw.chosen
+    applied = draw.runs & is_reached
     inner = zip(draw.inner, effects.inner, strict=True)
     has_partner = effects.other_share is not None and partner is not None
     return StepRecord(

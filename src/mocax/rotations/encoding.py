@@ -292,6 +292,10 @@ class Encoding:
                 return _quat_to_axis_angle(q)
         return _quat_to_euler(q, self.euler_orders)
 
+    def encode_apart(self, q: Planes) -> Planes:
+        """Each rotation on its own. Quaternions keep their signs, and so any continuity."""
+        return q if self.representation == "quat" else self.encode(q)
+
     def encode_track(self, q: Planes) -> Planes:
         """Rotations over frames (the last axis), continuous in time."""
         match self.representation:

@@ -158,6 +158,11 @@ def previous_frame(a: Planes) -> Planes:
     return tuple(namespace(x).concatenate([x[..., :1], x[..., :-1]], axis=-1) for x in a)
 
 
+def next_frame(a: Planes) -> Planes:
+    """`a` brought forward by one frame. The last frame follows itself."""
+    return tuple(namespace(x).concatenate([x[..., 1:], x[..., -1:]], axis=-1) for x in a)
+
+
 # --- Counting and finding flagged frames.
 #
 # XLA's running sums and maxima take one element at a time on a CPU. So the flags are packed into
