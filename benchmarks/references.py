@@ -67,9 +67,15 @@ def main(
 def physics(model: mujoco.MjModel, environments: int) -> Callable[[], Any]:
     """A step from poses near the model's own."""
     device_model, data = mjx.put_model(model), mjx.make_data(model)
-    offsets = np.random.default_rng(1).normal(0, 0.05, (environments, model.nq))
-    states = jax.vmap(lambda x: data.replace(qpos=data.qpos + x))(np.float32(offsets))
-    return job(jax.vmap(functools.partial(mjx.step, device_model)), states)
+    poses = np.float32(np.random.default_rng(1).normal(model.qpos0, 0.05, (environments, model.nq)))
+
+    def step(qpos: jax.Array) -> Any:
+        after = mjx.step(device_model, data.replace(qpos=qpos))
+        return after.qpos, after.qvel
+
+    # A CPU spends most of its time on page faults if it takes thousands at once.
+    chunk = 32 if jax.default_backend() == "cpu" else environments
+    return job(functools.partial(jax.lax.map, step, batch_size=chunk), poses)
 
 
 def job(fn: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:

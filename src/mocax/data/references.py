@@ -108,7 +108,8 @@ def _frame_rate(example: Batch) -> float:
     """That of the motion, if it and all else that runs through time have a row for each frame."""
     clips = clips_of(example.motion)
     names = [x for x, y in example.items() if x != MOTION and isinstance(y, MotionArrays | Scene)]
-    names += [name for name, x in (*example.schema, *clips.tracks.items()) if x.rate is not None]
+    names += [name for name, field in example.schema if field.rate]
+    names += [name for name, track in clips.tracks.items() if track.rate]
     if names:
         raise ValueError(
             f"resident.at cannot cut {names}, which have a timing of their own; leave a channel "
@@ -134,7 +135,7 @@ def _inserted(values: Array, more: Array, from_end: int) -> Array:
 
 
 def _blended_batch(pairs: Motion, *by_row: Array) -> tuple[Motion, None]:
-    def blended(motion: Motion, *own: Array) -> Motion:
+    def blended(motion: Motion, *own: Any) -> Motion:
         clips = per_person(functools.partial(_blended, *own), motion)
         return motion.with_people(clips) if isinstance(motion, Scene) else clips
 

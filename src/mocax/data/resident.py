@@ -14,7 +14,7 @@ from mocax.base.arrays import Array, as_array, as_float_array, is_traced
 from mocax.base.backend import batch_jit
 from mocax.base.checks import check_choice, check_count, check_key, report
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.base.sharding import clip_keys, is_same_on_every_shard, over_clips, sharded
+from mocax.base.sharding import clip_keys, is_same_on_every_shard, on_any_mesh, over_clips, sharded
 from mocax.data.batch import Batch
 from mocax.data.references import References, first_sightings
 from mocax.data.sampling import check_weight_name, draw_rows, ticket_totals
@@ -288,22 +288,24 @@ def _check_shapes(**arguments: Array) -> None:
 @batch_jit("count")
 def _at(resident: Resident, index: Array, seconds: Array, key: jax.Array, count: int | None) -> Any:
     """Windows of `count` frames or, with None, the durations."""
-
-    def episodes(rows: Array, seconds: Array, keys: jax.Array, resident: Resident) -> Any:
-        references = References(resident.table, resident.steps, resident.sightings)
-        _, caption_places, keys = jax.vmap(_draws)(keys)
-        is_real = _is_within(rows, len(resident))
-        report(is_real.all(), "index must be a position in the dataset")
-        if count is None:
-            return jnp.where(is_real, references.durations(rows, keys), np.nan)
-        report(jnp.isfinite(seconds).all(), "seconds must be finite")
-        seconds = jnp.where(is_real, seconds, np.nan)
-        batch = references.windows(rows, seconds, keys, caption_places, count)
-        return dataclasses.replace(batch, index=jnp.where(is_real, batch.index, -1))
-
-    each = index, seconds, clip_keys(key, index) if index.ndim else key
+    episodes = functools.partial(_episodes, count)
+    each = [index, seconds, clip_keys(key, index) if index.ndim else key]
     if not (batched := [x for x in each if x.ndim]):
-        return jax.tree.map(lambda x: x[0], episodes(*(x[None] for x in each), resident))
+        alone = on_any_mesh(episodes, *(x[None] for x in each), resident)
+        return jax.tree.map(lambda x: x[0], alone)
     shape, sharding = batched[0].shape, jax.typeof(batched[0]).sharding
-    each = (x if x.ndim else jnp.broadcast_to(x, shape, out_sharding=sharding) for x in each)
+    each = [x if x.ndim else jnp.broadcast_to(x, shape, out_sharding=sharding) for x in each]
     return over_clips(episodes, *each, shared=(resident,))
+
+
+def _episodes(count: int | None, rows: Array, seconds: Array, keys: Any, resident: Resident) -> Any:
+    references = References(resident.table, resident.steps, resident.sightings)
+    _, caption_places, keys = jax.vmap(_draws)(keys)
+    is_real = _is_within(rows, len(resident))
+    report(jnp.all(is_real), "index must be a position in the dataset")
+    if count is None:
+        return jnp.where(is_real, references.durations(rows, keys), np.nan)
+    report(jnp.isfinite(seconds).all(), "seconds must be finite")
+    seconds = jnp.where(is_real, seconds, np.nan)
+    batch = references.windows(rows, seconds, keys, caption_places, count)
+    return dataclasses.replace(batch, index=jnp.where(is_real, batch.index, -1))

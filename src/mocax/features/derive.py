@@ -480,10 +480,10 @@ def _has_history(places: Array, frames: int) -> Array:
 
 def _turns(rotations: Vectors) -> Vectors:
     """The shortest rotation vector from the previous frame to each, in the world's axes."""
-    values, known = rotations
-    turns = quaternion.multiply(values, quaternion.conjugate(planes.previous_frame(values)))
-    vectors = encoding.quat_log(quaternion.make_positive(turns))
-    return Vectors(vectors, known & planes.previous_frame((known,))[0])
+    (steps, known), before = difference(rotations, 1), planes.previous_frame(rotations.values)
+    # By way of the difference, so that a joint that stands still gives exactly zero.
+    w, *axis = quaternion.multiply(steps, quaternion.conjugate(before))
+    return Vectors(encoding.quat_log(quaternion.make_positive((w + 1, *axis))), known)
 
 
 def foot_contacts(
