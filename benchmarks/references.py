@@ -5,6 +5,7 @@
 It needs `mujoco-mjx`. The clips are generated, with a joint for each of the robot's bodies.
 """
 
+import copy
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -50,6 +51,7 @@ def main(
     each = jax.vmap(batch, (None, 0, 0, 0))
     jobs = {
         STEP: physics(model, environments),
+        "The same with no contacts at all": physics(without_contacts(model), environments),
         "`at` on a batch": job(batch, plain, *episodes),
         "`at` under `vmap`": job(each, plain, *episodes),
         "`at` on a batch, with the world streams": job(batch, packing, *episodes),
@@ -62,6 +64,12 @@ def main(
     print("| What | Milliseconds | Share of the step |\n|---|---|---|")
     for name, time in seconds.items():
         print(f"| {name} | {1000 * time:,.0f} | {time / seconds[STEP]:.1%} |")
+
+
+def without_contacts(model: mujoco.MjModel) -> mujoco.MjModel:
+    model = copy.copy(model)
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    return model
 
 
 def physics(model: mujoco.MjModel, environments: int) -> Callable[[], Any]:

@@ -350,8 +350,10 @@ def _normals(key: jax.Array, count: int) -> Array:
 
 def _normals_in_rows(key: jax.Array, rows: Array, width: int) -> Array:
     """Just these `rows` of what `_normals` gives, if that is laid out in rows of this `width`."""
-    first, second = backend.words(key, _counters(rows, width).T.ravel())
-    return _normal(first ^ second).reshape(len(rows), width)
+    counters = rows.astype(np.uint32)[:, None] * width + np.arange(width, dtype=np.uint32)[None]
+    # Flat and stored, or the hash would not vectorise.
+    first, second = backend.words(key, materialize(counters.ravel()))
+    return _normal(first ^ second).reshape(counters.shape)
 
 
 def _normal(bits: Array) -> Array:

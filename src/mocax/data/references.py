@@ -23,7 +23,6 @@ from mocax.features.spec import for_excerpts
 from mocax.kinematics.positions import with_derived_positions_if_possible
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
-from mocax.motion.batching import map_samples
 from mocax.motion.scene import Motion, Scene, clips_of, per_person
 from mocax.motion.tracks import CONFIDENCE, PLACES, Track
 from mocax.motion.working import enter, leave
@@ -139,7 +138,8 @@ def _blended_batch(pairs: Motion, *by_row: Array) -> tuple[Motion, None]:
         clips = per_person(functools.partial(_blended, *own), motion)
         return motion.with_people(clips) if isinstance(motion, Scene) else clips
 
-    return map_samples(blended, pairs, (pairs, *by_row), None), None
+    # Even on a CPU, since so few frames are too little work for one turn of a loop.
+    return jax.vmap(blended)(pairs, *by_row), None
 
 
 def _blended(
