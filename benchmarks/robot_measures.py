@@ -113,6 +113,12 @@ def limb_errors(source_limbs, robot_limbs):
     return degrees_between(np.diff(own, axis=2), np.diff(robot_limbs, axis=2))
 
 
+def source_limbs(source, names):
+    """(4, 3) joints, from a file's entry in the test data's `limbs.json`."""
+    index = source.skeleton.joint_index
+    return np.array([[*map(index, names[x][at : at + 3])] for at in (0, 3) for x in names])
+
+
 def measure(robot, source, result, limbs=None):
     """The figures of one clip. `limbs` holds the source's twelve joints, if not its skeleton's."""
     qpos, rig = np.asarray(robot.qpos(result), np.float64), source.skeleton

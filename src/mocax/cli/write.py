@@ -84,7 +84,8 @@ def convert(
         list[str] | None,
         typer.Option(
             metavar="FORMAT|RIG",
-            help=f"The format in a folder: {_format_choices()}. By default BVH, or CSV for a robot. "
+            help=f"The format in a folder: {_format_choices()}. "
+            "By default BVH, or CSV for a robot. "
             f"Or what to retarget to: {RIG_CHOICES}. Give it twice for both.",
         ),
     ] = None,

@@ -1,4 +1,4 @@
-"""A robot's motion as CSV, in the layout of Unitree's data sets and of the tools that train on them.
+"""A robot's motion as CSV, in the layout of Unitree's data sets.
 
 A row is MuJoCo's `qpos`, except that the root's quaternion is written as x, y, z, w. The file names
 neither its robot nor its frame rate.
@@ -21,6 +21,8 @@ from mocax.kinematics.hinges import JointTable, path_and_rotations, qpos_of, tab
 from mocax.motion.arrays import MotionArrays
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# What each counts for. Semicolons and tabs may go with decimal commas, and commas with spaces.
+_DELIMITERS = {";": 2.0, "\t": 2.0, ",": 1.0, " ": 0.01}
 _ROOT_COLUMNS = 7
 _SAMPLE_BYTES = 2**16
 # In radians. A simulator's limits are soft, and its recordings pass them a little.
@@ -66,9 +68,7 @@ def _rows(data: bytes) -> Iterator[tuple[int, list[str]]]:
     from bs4 import UnicodeDammit
 
     text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    # Semicolons and tabs go with decimal commas, which are never more than they by half.
-    counts = {mark: text.count(mark, 0, _SAMPLE_BYTES) for mark in ";\t,"}
-    delimiter = max(counts, key=lambda mark: counts[mark] * (1 if mark == "," else 2))
+    delimiter = max(_DELIMITERS, key=lambda x: _DELIMITERS[x] * text.count(x, 0, _SAMPLE_BYTES))
     reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -85,7 +85,7 @@ def _numbers(data: bytes, width: int) -> tuple[list[int], np.ndarray]:
     """The rows below any titles and header, and the line of each."""
     rows = list(itertools.dropwhile(lambda row: _is_heading(row[1]), _rows(data)))
     if not rows:
-        raise ValueError("it has no row of numbers with commas, semicolons or tabs between them")
+        raise ValueError("it has no row of at least seven numbers")
     values = np.empty((len(rows), width))
     for index, (line, cells) in enumerate(rows):
         if len(cells) != width:
@@ -127,5 +127,5 @@ def _refuse_other_values(
         raise LineError(
             lines[row],
             f"{names[hinges[hinge]]!r} is at {angles[row, hinge]:g}, far outside its range of "
-            f"{low[hinge]:.3g} to {high[hinge]:.3g} radians; is it in degrees, or of another robot?",
+            f"{low[hinge]:.3g} to {high[hinge]:.3g} radians; is it in degrees, or another robot's?",
         )

@@ -142,13 +142,14 @@ class Coordinates(NamedTuple):
         """What takes each frame to the next. The last frame gets that of the one before it."""
         xp = namespace(self, length)
         later = xp.minimum(xp.arange(self.angles.shape[1], dtype=np.int32) + 1, length - 1)
-        old, new = (
-            Coordinates(*(planes.take(x, frames, axis=1) for x in self[:2]), self.angles[:, frames])
-            for frames in (xp.maximum(later - 1, 0), later)
-        )
+        old, new = self._at(xp.maximum(later - 1, 0)), self._at(later)
         turned = quat_log(quaternion.make_positive(multiply(conjugate(old.turns), new.turns)))
         moved = planes.scale(planes.subtract(new.path, old.path), fps)
         return Coordinates(moved, planes.scale(turned, fps), (new.angles - old.angles) * fps)
+
+    def _at(self, frames: Array) -> "Coordinates":
+        path, turns, (angles,) = (planes.take(x, frames, 1) for x in (*self[:2], (self.angles,)))
+        return Coordinates(path, turns, angles)
 
     def packed(self, table: JointTable) -> Array:
         """(F, nq) or (F, nv)."""

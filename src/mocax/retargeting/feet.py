@@ -186,7 +186,7 @@ def _on_the_floor(heights: Array, down: Contacts, size: Array) -> tuple[Array, A
     heights = materialize(xp.where(down.is_known, heights, 0))
     lowest = heights.min(axis=0, keepdims=True)
     level = lowest * (1 - smoothstep(xp.abs(lowest) / leg, *_ON_THE_FLOOR))
-    stands = down.is_down.any(axis=0, keepdims=True)
+    stands = xp.any(down.is_down, axis=0, keepdims=True)
     (floor,) = find_gaps(stands, heights.dtype).bridged((xp.where(stands, level, 0),))
     heights = heights - materialize(floor)
     is_near = 1 - smoothstep(xp.abs(heights) / leg, *_BESIDE_THE_OTHER)

@@ -113,10 +113,8 @@ class Retargeter:
         )
         ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
         theirs, actors = _observe_rig([follower.person] if follower else targets, "target")
-        plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts and not robot)
-        # A robot's hinges find the plane of each bend themselves.
-        changes = {"robot": follower, "max_joint_speed": speed, "twists": None} if follower else {}
-        self._plan = plan._unchecked_replace(**changes)
+        plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts)
+        self._plan = follower.taking_over(plan, speed) if follower else plan
         actors, self._target_names = [robot] if robot else actors, theirs.rig.joint_names
         self.source, self.target = ours.rig, _with_known_up(actors[0], theirs)
         self._matches = sorted((own, joint) for joint, own in found.matches.items())

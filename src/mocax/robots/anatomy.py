@@ -24,6 +24,10 @@ class Sides(NamedTuple):
     dim: int
     partners: np.ndarray
 
+    @property
+    def is_paired(self) -> np.ndarray:
+        return (self.partners >= 0) & (self.partners != np.arange(len(self.partners)))
+
 
 class FoundLimb(NamedTuple):
     """A limb on the side where the lateral coordinate is positive.
@@ -38,9 +42,9 @@ class FoundLimb(NamedTuple):
 
 
 def find_sides(zero: ZeroPose) -> Sides:
-    """Most robots face along X, so Y wins a tie."""
+    """The mirror that pairs the most joints. Most robots face along X, so Y wins a tie."""
     options = [Sides(dim, _partners(zero, dim)) for dim in (1, 0)]
-    return max(options, key=lambda sides: (sides.partners >= 0).sum())
+    return max(options, key=lambda sides: sides.is_paired.sum())
 
 
 def _partners(zero: ZeroPose, dim: int) -> np.ndarray:
@@ -67,7 +71,7 @@ def _partners(zero: ZeroPose, dim: int) -> np.ndarray:
 
 def find_limbs(zero: ZeroPose, sides: Sides) -> tuple[list[FoundLimb], list[FoundLimb]]:
     """The limbs that reach the floor, from the back to the front, and the longest other one."""
-    is_paired = (sides.partners >= 0) & (sides.partners != np.arange(len(zero.parents)))
+    is_paired = sides.is_paired
     tops = [x for x in np.flatnonzero(is_paired).tolist() if not is_paired[zero.parents[x]]]
     tops = [x for x in tops if zero.landmarks(x)[:, sides.dim].mean() > 0]
     limbs = [x for top in tops if (x := _limb(zero, _longest_chain(zero, top, is_paired)))]

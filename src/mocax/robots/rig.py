@@ -16,7 +16,8 @@ from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import SIDES, axis_reflection
 from mocax.skeleton.tree import ancestors, children_of, common_ancestor, depth_first
 
-_SOLE_SUPPORTS, _OTHER_SUPPORTS = 12, 6
+# In metres. Two sides may anchor their hinges at different places along the axes.
+_SAME_PLACE = 1e-3
 
 
 class RigBuilder:
@@ -86,16 +87,18 @@ class RigBuilder:
         return len(leg.joints) == 3 and len(sole) > 0 and -along.min() > 1.3 * abs(along.max())
 
     def _add_limbs(self, kind: str, found: FoundLimb) -> None:
-        flip, count = axis_reflection(self.sides.dim), len(self.points)
-        both = [[*found.joints], [self.partners[x] for x in found.joints]]
-        moves = found.points[: len(found.joints)] - self.zero.anchors[both[0]]
-        for side, joints, points in zip(
-            SIDES[:: self.left.sign], both, (found.points, found.points @ flip), strict=True
-        ):
-            for joint, point, move in zip(joints, points, moves, strict=False):
-                axis, own = self.zero.axes[joint], self.points[joint]
-                is_apart = move.any() or abs((point - own) @ axis) > 1e-3
-                self.points[joint] = own + is_apart * axis * ((point - own) @ axis)
+        partners, flip = [self.partners[x] for x in found.joints], axis_reflection(self.sides.dim)
+        is_moved = (found.points[: len(partners)] != self.zero.anchors[[*found.joints]]).any(axis=1)
+        both, count = (
+            [([*found.joints], found.points), (partners, found.points @ flip)],
+            len(self.points),
+        )
+        for side, (joints, points) in zip(SIDES, both[:: self.left.sign], strict=True):
+            for joint, point, must_move in zip(joints, points, is_moved, strict=False):
+                axis = self.zero.axes[joint]
+                along = (point - self.points[joint]) @ axis
+                if must_move or abs(along) > _SAME_PLACE:
+                    self.points[joint] = self.points[joint] + along * axis
             if len(joints) == 2:
                 name = f"{side}_{'foot' if kind == 'leg' else 'hand'}"
                 joints.append(self._add_fixed(name, joints[1], point=points[2]))
@@ -167,8 +170,7 @@ class RigBuilder:
         feet |= {self.parents[x] for x in feet if self.joints[x].kind == "fixed"}
         for joint in range(self.zero.model.njnt):
             if len(spheres := shapes.surface(self.zero, [joint])):
-                count = _SOLE_SUPPORTS if joint in feet else _OTHER_SUPPORTS
-                for *centre, radius in shapes.outermost(spheres, count, is_sole=joint in feet):
+                for *centre, radius in shapes.outermost(spheres, is_sole=joint in feet):
                     yield Shape(joint, tuple(centre), radius)
 
     def _in_joint_frame(self, shape: Shape, size: Any) -> Shape:

@@ -203,10 +203,9 @@ class Robot:
         table_of(clips.skeleton, caller)
         rigs = {"the robot": self.skeleton, "the clip": resolve.rig(clips.skeleton, caller)}
         require_same_fields(rigs, ("joint_names", "parents", "world_up"), "this is not its clip: ")
-        if clips.joint_rot is None or (clips.fps is None and fn is not _qpos):
-            raise ValueError(
-                f"{caller} needs a clip with {'fps' if clips.joint_rot is not None else 'joint_rot'}"
-            )
+        for name in ("joint_rot",) if fn is _qpos else ("joint_rot", "fps"):
+            if getattr(clips, name) is None:
+                raise ValueError(f"{caller} needs a clip with {name}")
         if namespace(clips) is np:
             return _on_host(functools.partial(fn, self), clips)
         return _compiled(fn, clips.length.ndim)(self, clips)

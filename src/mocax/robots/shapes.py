@@ -15,6 +15,8 @@ _CORNERS = np.array([*itertools.product((-1.0, 1.0), repeat=3)])
 _DIRECTIONS = unit(np.array([x for x in itertools.product(range(-3, 4), repeat=3) if any(x)], "f8"))
 # A foot mostly meets the floor with its sole, at a small tilt.
 _DOWNWARD = unit(_DIRECTIONS - [0, 0, 1.1])
+# For each joint: how many spheres stand for its shapes, and by how many metres they may fall short.
+_MOST_SUPPORTS, _SOLE_MISS, _OTHER_MISS = 24, 0.001, 0.004
 
 
 def collision_geoms(model: Any) -> np.ndarray:
@@ -25,7 +27,7 @@ def collision_geoms(model: Any) -> np.ndarray:
 
 def collision_shapes(zero: ZeroPose) -> Iterator[Shape]:
     """Their centres count from the root."""
-    for geom in np.flatnonzero(collision_geoms(zero.model)):
+    for geom in np.flatnonzero(collision_geoms(zero.model)).tolist():
         if (joint := int(zero.carriers[zero.model.geom_bodyid[geom]])) >= 0:
             yield _rounded_box(zero, geom, joint)
 
@@ -37,19 +39,19 @@ def surface(zero: ZeroPose, joints: list[int]) -> np.ndarray:
     """
     own = np.isin(zero.carriers[zero.model.geom_bodyid], joints)
     solid = own & collision_geoms(zero.model)
-    geoms = np.flatnonzero(solid if solid.any() else own)
+    geoms = np.flatnonzero(solid if solid.any() else own).tolist()
     return np.concatenate([np.zeros((0, 4)), *(_spheres(zero, geom) for geom in geoms)])
 
 
-def outermost(spheres: np.ndarray, count: int, *, is_sole: bool) -> np.ndarray:
-    """Up to `count` of the (K, 4) `spheres`, which reach nearly as far as all in any direction."""
+def outermost(spheres: np.ndarray, *, is_sole: bool) -> np.ndarray:
+    """A few of the (K, 4) `spheres`, which reach nearly as far as all in any direction."""
     directions = np.concatenate([_DIRECTIONS, _DOWNWARD]) if is_sole else _DIRECTIONS
     reaches = spheres[:, :3] @ directions.T + spheres[:, 3:]
     weights = np.where(directions[:, 2] < 0, 1, 0.1) if is_sole else 1
     chosen = [int((spheres[:, 2] - spheres[:, 3]).argmin())]
-    while len(chosen) < count:
+    while len(chosen) < _MOST_SUPPORTS:
         missed = (reaches.max(axis=0) - reaches[chosen].max(axis=0)) * weights
-        if missed.max() < 5e-4:
+        if missed.max() < (_SOLE_MISS if is_sole else _OTHER_MISS):
             break
         chosen.append(int(reaches[:, missed.argmax()].argmax()))
     return spheres[chosen]

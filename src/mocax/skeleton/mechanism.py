@@ -83,7 +83,7 @@ def checked_mechanism(given: Any, num_joints: int) -> Mechanism:
 def _checked_joint(kind: str, axis: Any, limits: Any, zero: Any, frame: Any) -> Joint:
     check_choice("a joint's kind", kind, JOINT_KINDS)
     limits = None if limits is None else _numbers(limits, 2)
-    return Joint(kind, _numbers(axis, 3), limits, *_numbers([zero], 1), _numbers(frame, 4))
+    return Joint(kind, _numbers(axis, 3), limits, _numbers([zero], 1)[0], _numbers(frame, 4))
 
 
 def _checked_shape(joint: Any, centre: Any, radius: Any, half: Any, turn: Any) -> Shape:

@@ -20,7 +20,7 @@ from mocax.skeleton.skeleton import Skeleton, parts_of
 from mocax.skeleton.tree import ancestors, path_sums
 
 # The work grows with the product of these two.
-_ARM_SPHERES, _TRUNK_SHAPES = 9, 6
+_ARM_SPHERES, _TRUNK_SHAPES = 14, 6
 # As a share of an arm: how far the arms stay from the trunk.
 _GAP = 0.01
 # In each step. It keeps a push that has little lever from throwing the arm about.
@@ -41,9 +41,9 @@ class Spheres(NamedTuple):
     def lowest(self, turns: Planes, heights: Array) -> Array:
         """(1, F) the height of the lowest point, given all the joints' rotations and heights."""
         vertical = in_one_kernel(quat_to_rotmat(turns)[6:])
-        *vertical, heights = planes.take((*vertical, materialize(heights)), self.carriers, axis=0)
+        *rows, heights = planes.take((*vertical, materialize(heights)), self.carriers, axis=0)
         (radii,) = columns(self.radii[:, None], heights)
-        own = heights + planes.dot(tuple(vertical), columns(self.centres, heights)) - radii
+        own = heights + planes.dot(tuple(rows), columns(self.centres, heights)) - radii
         return materialize(own).min(axis=0, keepdims=True)
 
 
@@ -156,7 +156,7 @@ def kept_clear(
     vertical = in_one_kernel(quat_to_rotmat(conjugate(undo))[6:])
 
     # A wrist would flip a hand that points at the trunk to one side or the other, so it stays.
-    chain, wrists = arms.chain.part(0, arms.count), angles[arms.count :]
+    chain, wrists = arms.chain.part(0, arms.pointers), angles[arms.pointers :]
     arm = float(arms.lengths.sum())
 
     def step(own: Planes, damping: Scalar) -> Planes:
@@ -167,10 +167,10 @@ def kept_clear(
         for x in placed:
             deep = _PlacedShape([*map(_deep, x.axes)], _deep(x.centre), x.shape)
             pushes = in_one_kernel(planes.add(pushes, deep.push(centres, radii)))
-        goal = _yielding(pose, arms.count, obstacles.spheres.carriers, centres, pushes, arm)
+        goal = _yielding(pose, arms.pointers, obstacles.spheres.carriers, centres, pushes, arm)
         return improved(chain, own, [goal], own, 0.0, damping)
 
-    return *repeated(step, angles[: arms.count], _DAMPING, like), *wrists
+    return *repeated(step, angles[: arms.pointers], _DAMPING, like), *wrists
 
 
 def _deep(values: Planes) -> Planes:

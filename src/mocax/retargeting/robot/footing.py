@@ -4,6 +4,7 @@ Z is up, and the floor is at 0. Each correction is worked out for the frames of 
 before and after it, so that a swinging leg keeps the source's directions.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ def least(values: list[Array]) -> Array:
 
 
 def flattened(turns: Planes, falls: Footfalls, foot: float) -> Planes:
-    """A person's feet, flat while they are planted, for a sole that is `foot` legs long in front."""
+    """A person's feet, flat while they are planted, for a sole that reaches `foot` legs ahead."""
     xp, normal = namespace(turns), in_one_kernel(quat_to_rotmat(turns)[2::3])
     gain = planes.reciprocal(xp.maximum(1 + normal[2], 1))
     whole = normal[1] * gain, -normal[0] * gain
@@ -160,7 +161,7 @@ def weighted_mean(values: Array, weights: Array) -> Array:
     return sum_of_rows(values * weights) * planes.reciprocal(sum_of_rows(weights))
 
 
-def pelvis_roll(rises: Array, hips: Planes, bones: tuple[Planes, Planes], weights: Array) -> Planes:
+def pelvis_roll(rises: Array, hips: Planes, bones: Sequence[Planes], weights: Array) -> Planes:
     """The turn that lifts one hip above the other by the difference of their feet's `rises`.
 
     A straight leg would have to bend a long way for that.
@@ -178,7 +179,7 @@ def shared_out(
     moves: Planes,
     heights: Array,
     least_rise: Array,
-    bones: tuple[Planes, Planes],
+    bones: Sequence[Planes],
     falls: Footfalls,
     leg: float,
 ) -> tuple[Planes, Planes]:

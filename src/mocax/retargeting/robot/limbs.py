@@ -41,9 +41,9 @@ class Limbs(NamedTuple):
     """A robot's two legs or two arms. Each array has a row for the left one and the right one.
 
     Attributes:
-        chain: All of a limb's hinges. The first `count` point its bones, and the rest turn its end.
+        chain: All of a limb's hinges. The first `pointers` point its bones, and the rest turn its end.
         links: The places in `chain` of the hip, the knee and the ankle.
-        ankle: From the last of the first `count` hinges to the ankle.
+        ankle: From the last of the `pointers` to the ankle.
         hinge: The axis that the knee bends about, with the sign of a bend.
         start: (n, 2) the angles of an everyday pose.
         straight: The knee's angle at which the limb is straight.
@@ -54,7 +54,7 @@ class Limbs(NamedTuple):
     kind: str
     paths: LimbPaths
     chain: Chain
-    count: int
+    pointers: int
     links: tuple[int, int, int]
     ankle: np.ndarray
     hinge: np.ndarray
@@ -79,8 +79,8 @@ class Limbs(NamedTuple):
         return planes.subtract(knee, hip), planes.subtract(ankle, knee)
 
     def pointed(self, start: Planes, aims: Aims, steering: tuple[float, ...] = ()) -> Planes:
-        """The first `count` angles, from those of the everyday pose."""
-        chain = self.chain.part(0, self.count)
+        """The angles of the `pointers`, from those of the everyday pose."""
+        chain = self.chain.part(0, self.pointers)
 
         def step(angles: Planes, weight: Scalar) -> Planes:
             pose = chain.posed(angles)
@@ -90,7 +90,7 @@ class Limbs(NamedTuple):
         return repeated(step, start, steering or _STEERING[self.kind], aims.upper[0])
 
     def _bone_goals(self, pose: ChainPose, aims: Aims) -> list[Goal]:
-        (hip, knee, _), last = self.links, self.count - 1
+        (hip, knee, _), last = self.links, self.pointers - 1
         return [
             pose.pointing(hip, knee - 1, pose.anchors[knee], aims.upper),
             pose.pointing(knee, last, pose.point(last, self.ankle), aims.lower),
@@ -130,9 +130,9 @@ def _with_everyday_pose(limbs: Limbs, bones: np.ndarray) -> Limbs:
 
     That also shows which way the knee bends, which neither a zero pose nor a name reliably does.
     """
-    chain, knee = limbs.chain.part(0, limbs.count), limbs.links[1]
+    chain, knee = limbs.chain.part(0, limbs.pointers), limbs.links[1]
     middle, span = chain.limits.mean(axis=2)[..., None], np.diff(chain.limits, axis=2)
-    draws = np.random.default_rng(0).uniform(-0.45, 0.45, (limbs.count, 1, _SEEDS))
+    draws = np.random.default_rng(0).uniform(-0.45, 0.45, (limbs.pointers, 1, _SEEDS))
     upper, lower = (columns(bones[:, x], span) for x in range(2))
     aims, angles = Aims(upper, lower, upper), tuple(middle + span * draws)
     for pull in np.geomspace(0.1, 1e-3, 12):
@@ -144,12 +144,12 @@ def _with_everyday_pose(limbs: Limbs, bones: np.ndarray) -> Limbs:
     ) ** 2
     best = (misses + 0.1 * strains.sum(axis=0)).argmin(axis=1)
     start = np.clip(0, *np.moveaxis(limbs.chain.limits, 2, 0))
-    start[: limbs.count] = np.array(angles)[:, [0, 1], best]
+    start[: limbs.pointers] = np.array(angles)[:, [0, 1], best]
     # If several hinges bend the knee, it is their common axis that counts.
     normal, above = np.cross(bones[:, 0], bones[:, 1]), pose.turns[knee - 1]
     own = np.array(rotate((above[0], *planes.scale(above[1:], -1)), columns(normal, span)))
     own, axes = unit(own[:, [0, 1], best].T), limbs.chain.axes[knee]
-    is_one = limbs.count == knee + 1
+    is_one = limbs.pointers == knee + 1
     hinge = axes * np.sign((axes * own).sum(axis=1, keepdims=True)) if is_one else own
     return limbs._replace(start=start, hinge=hinge)
 
@@ -168,7 +168,7 @@ def _with_knee_limit(limbs: Limbs, upper: np.ndarray, lower: np.ndarray) -> Limb
 def bent_at_least(limbs: Limbs, radians: float) -> Chain:
     """The limbs' chain, with limits that keep the knees bent so far."""
     knee, limits = limbs.links[1], limbs.chain.limits.copy()
-    if limbs.count == knee + 1:
+    if limbs.pointers == knee + 1:
         signs = np.sign((limbs.hinge * limbs.chain.axes[knee]).sum(axis=1))
         ends = limbs.straight[:, None] + np.sort(np.outer(signs, [radians, math.pi]), axis=1)
         limits[knee] = np.clip(ends, limits[knee, :, :1], limits[knee, :, 1:])

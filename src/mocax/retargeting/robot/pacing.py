@@ -1,5 +1,6 @@
 """Limiting how far a robot's hinges turn from one frame to the next."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from mocax.rotations import planes
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply
 
-# A hinge may turn as fast as the joints of the source's limb do together, and this many radians a
+# A hinge may turn as fast as the fastest joint of the source's limb does, and this many radians a
 # second faster. Anything more is a jump to another solution.
 _SPARE_SPEED = 6.0
 
@@ -42,10 +43,12 @@ class Pace(NamedTuple):
         change = multiply(conjugate(planes.previous_frame(local)), local)
         turned = materialize(2 * planes.quick_norm(change[1:]))
         chest, groups = turned[1:2], np.zeros(len(turned), int)
-        paces = [chest + turned[2:3]]
+        paces = [xp.maximum(chest, turned[2:3])]
         for rows in LIMB_ROWS.values():
             groups[np.array(rows)] = 2 * len(paces) - 1 + np.arange(2)
-            paces.append(planes.total([chest, *(turned[x[0] : x[0] + 2] for x in rows)]))
+            paces.append(
+                functools.reduce(xp.maximum, (turned[x[0] : x[0] + 2] for x in rows), chest)
+            )
         own = materialize(xp.concatenate(paces))[groups[plan.followed][plan.freedoms.joints]]
         spare, most = _SPARE_SPEED / fps, (max_speed or math.inf) / fps
         return cls(materialize(xp.minimum(own + spare, most)), min(spare, most), length)

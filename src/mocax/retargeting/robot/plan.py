@@ -8,6 +8,7 @@ import numpy as np
 
 from mocax.kinematics.hinges import table_of
 from mocax.retargeting.neutral import ANKLE_HEIGHT
+from mocax.retargeting.plan import TransferPlan
 from mocax.retargeting.robot import stand_in
 from mocax.retargeting.robot.chain import Chain
 from mocax.retargeting.robot.clearance import Obstacles, Spheres, find_obstacles
@@ -95,6 +96,17 @@ class RobotPlan:
             trunk=_spheres(rig, supports, ("torso", "head")),
             below_the_arms=_spheres(rig, supports, ("torso", "head", "leg")),
             obstacles=arms and find_obstacles(rig, arms, shapes),
+        )
+
+    def taking_over(self, plan: TransferPlan, max_joint_speed: float | None) -> TransferPlan:
+        """The `plan` for the stand-in, without what the robot does itself or cannot do."""
+        return dataclasses.replace(
+            plan,
+            robot=self,
+            max_joint_speed=max_joint_speed,
+            twists=None,
+            is_one_rig=False,
+            keeps_contacts=False,
         )
 
     @property

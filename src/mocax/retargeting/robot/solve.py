@@ -105,7 +105,7 @@ def _last_turn(chain: Chain, angles: Planes, like: Planes) -> Planes:
 def _with_limbs(limbs: Limbs, guide: Guide, base: Planes, angles: Array) -> Array:
     """Point the limbs' bones, and then turn their feet or hands."""
     upper, lower, end = (guide.turn(rows, base) for rows in LIMB_ROWS[limbs.kind])
-    first, rest = limbs.chain.part(0, limbs.count), limbs.chain.part(limbs.count)
+    first, rest = limbs.chain.part(0, limbs.pointers), limbs.chain.part(limbs.pointers)
     pointed = limbs.pointed(first.taken(angles), limbs.aims(upper, lower))
     end = multiply(end, conjugate(columns(limbs.end_turn, end[0])))
     wanted = multiply(conjugate(_last_turn(first, pointed, base)), end)
@@ -122,8 +122,8 @@ def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance, pace
         return angles
     # A jump is spread first, since the way between its two ends may lead through the trunk.
     rows = arms.chain.rows.ravel()
-    own = pace._replace(allowed=pace.allowed[rows]).applied(angles[rows])
-    own = tuple(own.reshape(*arms.chain.rows.shape, -1))
+    paced = pace._replace(allowed=pace.allowed[rows]).applied(angles[rows])
+    own = tuple(paced.reshape(*arms.chain.rows.shape, -1))
     return arms.chain.put(angles, kept_clear(arms, own, plan.obstacles, plan.chest, turns, points))
 
 
@@ -140,7 +140,7 @@ def _standing(
         in_one_kernel(rotate(pelvis, planes.subtract(pose.anchors[x], middle)))
         for x in (legs.links[0], -1)
     )
-    left = quat_apply(legs.end_turn, legs.t_pose[1])
+    left = np.asarray(quat_apply(legs.end_turn, legs.t_pose[1]))
     turns = footing.steadied(in_one_kernel(multiply(pelvis, pose.turns[-1])), left, falls, is_real)
     foot = Foot(in_one_kernel(planes.add(hips, ends)), turns)
     moves, heights = footing.sole_moves(foot, plan.soles, falls, is_real, leg)

@@ -96,7 +96,7 @@ class StandIn(NamedTuple):
         return [self.legs.paths.base, self.arms.paths.base, self.head, *legs, *legs[-2:], *arms]
 
     def __call__(self, clip: MotionArrays) -> MotionArrays:
-        """The stand-in in the poses of the robot's clip, with its limbs just where the robot's are."""
+        """The stand-in in the clip's poses, with its limbs just where the robot's are."""
         work, robot = enter(clip, resolve.encoding(clip)), resolve.bones(clip.skeleton, "retarget")
         world = accumulate(robot.parents, work.joint_rot or (), multiply)
         points = pose(work, robot, ["joint_pos"], world)["joint_pos"]
