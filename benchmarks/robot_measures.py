@@ -22,6 +22,7 @@ class Played:
     def __init__(self, robot, qpos):
         self.robot, self.model, rig = robot, robot.model, robot.skeleton
         data = mujoco.MjData(self.model)
+        data.qpos[3:7] = rig.mechanism.joints[0].frame
         mujoco.mj_kinematics(self.model, data)
         self._zero = data.xpos.copy(), data.xmat.reshape(-1, 3, 3).copy()
         self._points = path_sums(rig.parents, np.asarray(rig.offsets, "f8")) + data.xanchor[0]

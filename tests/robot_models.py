@@ -56,8 +56,10 @@ def _arm(side, balls, wrists, odd):
         <geom type="sphere" size="0.03" pos="0 0 {-0.05 * wrists}"/></body></body></body>"""
 
 
-def humanoid(waist=True, arms=True, wrists=False, balls=False, odd=False, in_chest=False, yaw=0):
-    """With `wrists` it also has a neck. `odd` tilts and offsets its axes. `yaw` turns it whole."""
+def humanoid(
+    waist=True, arms=True, wrists=False, balls=False, odd=False, in_chest=False, turn="0 0 0"
+):
+    """With `wrists` it also has a neck. `odd` tilts and offsets its axes. `turn` turns it whole."""
     legs = '<geom size="0.07" fromto="0 -0.04 0 0 0.04 0"/>' + "".join(
         _leg(side, balls, odd) for side in (1, -1)
     )
@@ -71,7 +73,7 @@ def humanoid(waist=True, arms=True, wrists=False, balls=False, odd=False, in_che
     root, other, rise = (upper, legs, -0.1) if in_chest else (legs, upper, 0.1)
     return f"""<mujoco><default><geom type="capsule"/></default><worldbody>
         <geom type="plane" size="1 1 1"/><body name="table" pos="2 1 0.5" euler="0 0 30"/>
-        <body name="base" pos="0.1 0.2 {0.83 + 0.1 * in_chest}" euler="0 0 {yaw}"><freejoint/>{root}
+        <body name="base" pos="0.1 0.2 {0.83 + 0.1 * in_chest}" euler="{turn}"><freejoint/>{root}
         <body name="middle" pos="0 0 {rise}">{joints}{other}</body></body></worldbody></mujoco>"""
 
 
@@ -98,8 +100,9 @@ HUMANOIDS = {
     "full": humanoid(wrists=True),
     "balls": humanoid(wrists=True, balls=True),
     "odd": humanoid(odd=True, in_chest=True),
-    "facing_y": humanoid(yaw=90),
-    "facing_back": humanoid(yaw=180),
+    "facing_y": humanoid(turn="0 0 90"),
+    "facing_back": humanoid(turn="0 0 180"),
+    "lying": humanoid(turn="-90 0 0"),
     "legs": humanoid(waist=False, arms=False),
 }
 MODELS = HUMANOIDS | {"quadruped": quadruped()}

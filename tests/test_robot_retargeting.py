@@ -140,7 +140,9 @@ def test_a_robots_own_clip_comes_back_as_it_is():
 def test_generated_humanml3d_motion_and_keypoints_are_sources():
     robot, source = robot_called("plain"), mocax.samples.walk(40, fps=20)
     on_smpl = mocax.retarget(source, to=mocax.ready_skeleton("smpl22"))
-    generated = mocax.clip_from_humanml3d(np.asarray(mocax.to_humanml3d(mocax.forward_kinematics(on_smpl))))
+    generated = mocax.clip_from_humanml3d(
+        np.asarray(mocax.to_humanml3d(mocax.forward_kinematics(on_smpl)))
+    )
     for clip in (generated, mocax.keypoints.convert(source, "coco17")):
         result = mocax.retarget(jax.device_get(clip), to=robot)
         found = measure(robot, source[: result.frame_count], result)

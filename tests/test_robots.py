@@ -64,7 +64,8 @@ def test_the_mirror_is_an_image_in_mujoco(robot):
     image = robot.mirror("qpos")(qpos)
     moves = robot.model.body_weldid > 0
     # ToddlerBot's hands and head are not quite symmetric, and the G1's shoulders by 0.01 mm.
-    zero = forward(robot.model, robot.model.qpos0).xpos - robot.model.qpos0[:3]
+    upright = np.r_[0, 0, 0, robot.skeleton.mechanism.joints[0].frame, robot.model.qpos0[7:]]
+    zero = forward(robot.model, upright).xpos
     lopsided = np.abs(zero[partners] * flip - zero)[moves].max()
     for own, mirrored in zip(qpos, image, strict=True):
         ours, theirs = (forward(robot.model, x).xpos for x in (own, mirrored))

@@ -1,7 +1,7 @@
 """Finding a robot's two sides and its limbs from its geometry. No name is read."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ _MISPLACED, _MISALIGNED = 0.02, 5
 _SWINGS = 0.6
 # As a share of a limb: a joint that is further from the limb's line is moved along its own axis.
 _OFF_THE_LINE = 0.035
+_OTHER_WAYS_UP = unit(
+    np.array([[1, 1, 0, 0], [1, -1, 0, 0], [1, 0, 1, 0], [1, 0, -1, 0], [0, 1.0, 0, 0]])
+)
 
 
 class Sides(NamedTuple):
@@ -39,6 +42,22 @@ class FoundLimb(NamedTuple):
 
     joints: tuple[int, ...]
     points: np.ndarray
+
+
+def standing(model: Any) -> ZeroPose:
+    """The model's zero pose. A humanoid that lies in it, as one made with Y up does, is stood up."""
+    given = ZeroPose.of(model)
+    if _stands(find_limbs(given, find_sides(given))[0]):
+        return given
+    for turn in _OTHER_WAYS_UP:
+        legs, arms = find_limbs(zero := ZeroPose.of(model, turn), find_sides(zero))
+        if len(legs) == 1 and arms and _stands(legs):
+            return zero
+    return given
+
+
+def _stands(legs: Sequence[FoundLimb]) -> bool:
+    return bool(legs) and all(unit(leg.points[0] - leg.points[2])[2] > 0.8 for leg in legs)
 
 
 def find_sides(zero: ZeroPose) -> Sides:

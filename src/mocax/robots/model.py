@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mocax.rotations import quat_multiply
 from mocax.skeleton.mechanism import Joint
 from mocax.skeleton.tree import depth_first
 
@@ -55,6 +56,12 @@ def refuse_uncovered(model: Any) -> None:
     names, kinds = joint_names(model), [_JOINT_KINDS[x] for x in model.jnt_type]
     if model.njnt > MAX_JOINTS:
         raise ValueError(f"it has {model.njnt} joints, and the limit is {MAX_JOINTS}")
+    for index in np.flatnonzero(model.eq_active0):
+        kind = dict(enumerate(_EQUALITIES)).get(model.eq_type[index], "a deformable part")
+        raise ValueError(
+            f"the equality constraint {_name(model.eq(index))!r} makes {kind}, and only trees of "
+            "independent joints are covered"
+        )
     if "slide" in kinds:
         raise ValueError(
             f"{names[kinds.index('slide')]!r} is a slide joint, and only hinges, ball joints and "
@@ -67,12 +74,6 @@ def refuse_uncovered(model: Any) -> None:
         raise ValueError(
             f"the body {_name(model.body(others[0]))!r} moves too, and is no part of the robot; "
             "pass a model of the robot alone"
-        )
-    for index in np.flatnonzero(model.eq_active0):
-        kind = dict(enumerate(_EQUALITIES)).get(model.eq_type[index], "a deformable part")
-        raise ValueError(
-            f"the equality constraint {_name(model.eq(index))!r} makes {kind}, and only trees of "
-            "independent joints are covered"
         )
 
 
@@ -105,8 +106,10 @@ class ZeroPose:
     carriers: np.ndarray
 
     @classmethod
-    def of(cls, model: Any) -> "ZeroPose":
+    def of(cls, model: Any, turn: Any = (1.0, 0.0, 0.0, 0.0)) -> "ZeroPose":
+        """The whole robot is first turned by the quaternion `turn`."""
         data = mujoco().MjData(model)
+        data.qpos[3:7] = quat_multiply(turn, data.qpos[3:7])
         mujoco().mj_kinematics(model, data)
         carriers, parents = np.full(model.nbody, -1), []
         for body in range(1, model.nbody):

@@ -18,7 +18,7 @@ from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.working import WorkingClip, enter, nan_unless
 from mocax.robots import model as models
-from mocax.robots.anatomy import find_sides
+from mocax.robots.anatomy import find_sides, standing
 from mocax.robots.bodies import Bodies, BodyFrames, arm_overlaps
 from mocax.robots.mirror import MIRRORED_ARRAYS, SignedPermutation, signed_permutation
 from mocax.robots.rig import RigBuilder
@@ -37,8 +37,7 @@ class Robot:
 
     Args:
         model: A `mujoco.MjModel`, or the path of an MJCF or URDF file. It must hold one robot, with
-            a free joint and any hinges and ball joints, that stands along Z in its zero pose. A
-            URDF file is given the free joint.
+            a free joint and any hinges and ball joints. A URDF file is given the free joint.
 
     Attributes:
         model: The `mujoco.MjModel`.
@@ -62,7 +61,7 @@ class Robot:
         with self._errors_named():
             self.model = models.opened(model)
             models.refuse_uncovered(self.model)
-            self._zero = models.ZeroPose.of(self.model)
+            self._zero = standing(self.model)
             builder = RigBuilder(self._zero, find_sides(self._zero))
             self._exact, self._lopsided = builder.skeleton(), builder.lopsided_joint()
         self.skeleton = jax.tree.map(

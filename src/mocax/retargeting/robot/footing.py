@@ -21,8 +21,10 @@ from mocax.rotations.encoding import quat_to_rotmat
 from mocax.rotations.planes import Planes, smoothstep
 from mocax.rotations.quaternion import Turn, multiply, rotate
 
-# In legs: how much of the source's own sliding is taken out, and how high a foot must swing.
-_GRIP, _SWING = 0.03, 0.015
+# In legs: how high a foot must swing, and how much of the source's own sliding is taken out.
+_SWING, _GRIP = 0.015, 0.03
+# In radians: likewise for its turning on the spot.
+_TWIST_GRIP = 0.1
 # In legs: the points of a sole that are within about this of the lowest bear the weight together.
 _BEARING = 0.01
 # The cosines of the tilts over which a planted foot goes from being left as it is to lying flat.
@@ -39,20 +41,22 @@ class Footfalls(NamedTuple):
     Attributes:
         is_down: Whether any part of the foot is planted.
         is_flat: Whether its heel and its toe both are.
-        weights: 1 while it is down, and easing to 0 around that.
+        is_held: Whether it is down, or is within a frame of that.
+        weights: 1 while it is held, and easing to 0 around that.
         flatness: Likewise while it is flat.
         heights: Of its sole.
         slips: How far it has slid along X and Y since the frame before.
-        across: The direction of its left, as X and Y.
+        swivels: How far it has turned about the vertical since then.
     """
 
     is_down: Array
     is_flat: Array
+    is_held: Array
     weights: Array
     flatness: Array
     heights: Array
     slips: Planes
-    across: Planes
+    swivels: Array
 
 
 class Foot(NamedTuple):
@@ -94,35 +98,45 @@ def flattened(turns: Planes, falls: Footfalls, foot: float) -> Planes:
     return in_one_kernel(planes.normalize(multiply((1 + 0 * gain, *tilt, 0 * gain), turns)))
 
 
-def steadied(turns: Planes, left: np.ndarray, falls: Footfalls, is_real: Array) -> Planes:
-    """The feet, turning about the vertical only as the source's do while they are planted."""
-    (x, y, _), (wanted_x, wanted_y) = rotate(turns, columns(left, turns[0])), falls.across
-    gap = materialize(planes.angle_of(x * wanted_x + y * wanted_y, x * wanted_y - y * wanted_x))
-    is_held = (falls.weights == 1) & is_real
-    (drift,) = _around(is_held, falls.weights, from_means((gap,), is_held))
-    return in_one_kernel(multiply(Turn.by(drift, 2).quat, turns))
+def steadied(turns: Planes, left: np.ndarray, falls: Footfalls) -> Planes:
+    """The feet, turning about the vertical no more than the source's do while they are planted."""
+    own = swivel(rotate(turns, columns(left, turns[0])))
+    (angle,) = _corrections((own,), (falls.swivels,), falls.is_held, _TWIST_GRIP)
+    return in_one_kernel(multiply(Turn.by(angle * falls.weights, 2).quat, turns))
 
 
-def sole_moves(
-    foot: Foot, soles: Spheres, falls: Footfalls, is_real: Array, leg: float
-) -> tuple[Planes, Array]:
+def swivel(across: Planes) -> Array:
+    """How far a level vector has turned about the vertical since the frame before."""
+    x, y = in_one_kernel(across[:2])
+    old_x, old_y = planes.previous_frame((x, y))
+    return materialize(planes.angle_of(x * old_x + y * old_y, y * old_x - x * old_y))
+
+
+def _corrections(own: Planes, wanted: Planes, is_held: Array, grip: float) -> Planes:
+    """What undoes a foot's `own` steps within each contact, and makes the `wanted` ones instead.
+
+    Of those, about the first `grip` is left out. Between contacts, the result is interpolated.
+    """
+    xp = namespace(own, is_held)
+    own, wanted = (
+        from_means(
+            tuple(xp.cumsum(materialize(xp.where(is_held, x, 0)), axis=1) for x in steps), is_held
+        )
+        for steps in (own, wanted)
+    )
+    kept = 1 - rsqrt(1 + planes.dot(wanted, wanted) * (1 / grip**2))
+    return find_gaps(is_held, kept.dtype).bridged(planes.subtract(planes.scale(wanted, kept), own))
+
+
+def sole_moves(foot: Foot, soles: Spheres, falls: Footfalls, leg: float) -> tuple[Planes, Array]:
     """How far each foot must move while it is down, carried across its swings; and its height.
 
     The height is that of its sole above the floor, which is wherever the source's feet come down.
     """
-    xp, is_held = namespace(foot), (falls.weights == 1) & is_real
     heights = foot.sole_heights(soles)
     lowest = materialize(least(heights))
-    own, wanted = (
-        from_means(
-            tuple(xp.cumsum(xp.where(is_held, x, 0), axis=1) for x in materialize(slips)), is_held
-        )
-        for slips in (_slips(foot, soles, [x - lowest for x in heights], leg), falls.slips)
-    )
-    kept = 1 - rsqrt(1 + planes.dot(wanted, wanted) * (1 / (_GRIP * leg) ** 2))
-    level = find_gaps(is_held, lowest.dtype).bridged(
-        planes.subtract(planes.scale(wanted, kept), own)
-    )
+    own = _slips(foot, soles, [x - lowest for x in heights], leg)
+    level = _corrections(own, falls.slips, falls.is_held, _GRIP * leg)
     above = _above_the_floor(falls)
     return in_one_kernel((*level, above - lowest)), above
 

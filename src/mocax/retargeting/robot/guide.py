@@ -11,7 +11,7 @@ from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.retargeting import feet
 from mocax.retargeting.plan import TransferPlan
-from mocax.retargeting.robot.footing import Footfalls
+from mocax.retargeting.robot.footing import Footfalls, swivel
 from mocax.retargeting.robot.plan import RobotPlan
 from mocax.retargeting.robot.solve import Guide, follow
 from mocax.retargeting.robot.stand_in import LIMB_ROWS
@@ -52,8 +52,8 @@ def on_robot(
     falls = None
     if plan.planted_feet:
         left = columns(robot.legs.t_pose[1], hips[0])
-        across = quaternion.rotate(planes.rows(turns, LIMB_ROWS["leg"][2]), left)[:2]
-        falls = _footfalls(clip, plan, source, axes, scales, in_one_kernel(across))
+        across = quaternion.rotate(planes.rows(turns, LIMB_ROWS["leg"][2]), left)
+        falls = _footfalls(clip, plan, source, axes, scales, swivel(across))
     hips = in_one_kernel(planes.transform_rows(axes[None], hips))
     guide = Guide(turns, hips, falls, clip.length, clip.fps or _USUAL_RATE)
     path, rotations = follow(robot, guide, plan.max_joint_speed)
@@ -67,11 +67,10 @@ def _footfalls(
     source: feet.MovingBody,
     axes: np.ndarray,
     scales: Sequence[Array],
-    across: Planes,
+    swivels: Array,
 ) -> Footfalls:
     up, xp = resolve.upright_rig(clip.skeleton, "retarget")[1], namespace(source)
     down = feet.find_contacts(clip, plan, source, up)
-    flatness = contacts.contact_weights(down.is_flat, clip, _FLAT_SECONDS)
     ankles, toes = (
         _level_steps(planes.add(planes.take(source.points, rows, axis=0), source.path), axes)
         for rows in np.transpose(source.neutral.legs)[2:4]
@@ -82,7 +81,14 @@ def _footfalls(
     heights = up.component(source.footprints(up)) * scales[1]
     heights = materialize(xp.where(down.is_known, heights, 0))
     return Footfalls(
-        down.is_down, down.is_flat, down.weights, flatness, heights, in_one_kernel(slips), across
+        is_down=down.is_down,
+        is_flat=down.is_flat,
+        is_held=materialize((down.weights == 1) & (clip.frames < clip.length)[None]),
+        weights=down.weights,
+        flatness=contacts.contact_weights(down.is_flat, clip, _FLAT_SECONDS),
+        heights=heights,
+        slips=in_one_kernel(slips),
+        swivels=swivels,
     )
 
 

@@ -23,7 +23,7 @@ _T_POSE = {"leg": ((0, 0, -1), (-1, 0, 0)), "arm": ((0, 1, 0), (1, 0, 0))}
 _EVERYDAY = {"leg": ((0.35, 0.05, -1), (-0.35, 0.05, -1)), "arm": ((0.4, 0.5, -1), (1, 0.2, -0.1))}
 # The weight of the way that a knee faces, in each step. It leads at first, since the bones alone
 # also have a solution with the knee turned about. In the end it only steers a straight limb.
-_STEERING = {"leg": (1, 0.3, 0.03, 0.01), "arm": (1, 1, 1, 0.5, 0.1, 0.03, 0.01, 0.01)}
+_STEERING = {"leg": (1, 0.3, 0.03, 0.01), "arm": (1, 1, 0.7, 0.2, 0.05, 0.015, 0.005, 0.004)}
 # In radians: how far past straight a limb may bend.
 _OVERSTRETCH = {"leg": 0.1, "arm": 0.2}
 _SEEDS = 24

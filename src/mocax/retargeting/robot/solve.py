@@ -74,7 +74,7 @@ def follow(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Plan
     stance = stance._replace(angles=_with_limbs(plan.legs, guide, stance.pelvis, stance.angles))
     soles = None
     if guide.falls is not None:
-        stance, soles = _standing(plan, guide.falls, stance, guide.length)
+        stance, soles = _standing(plan, guide.falls, stance)
     if plan.arms is not None:
         stance = stance._replace(angles=_with_arms(plan, plan.arms, guide, stance, pace))
     stance = stance._replace(angles=pace.applied(stance.angles))
@@ -127,13 +127,10 @@ def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance, pace
     return arms.chain.put(angles, kept_clear(arms, own, plan.obstacles, plan.chest, turns, points))
 
 
-def _standing(
-    plan: RobotPlan, falls: Footfalls, stance: _Stance, length: Array
-) -> tuple[_Stance, Array]:
+def _standing(plan: RobotPlan, falls: Footfalls, stance: _Stance) -> tuple[_Stance, Array]:
     """The stance with its feet planted, and how high each sole then ought to be."""
     legs, (pelvis, hips, angles), leg = plan.legs, stance, float(plan.legs.lengths.sum())
-    xp, start = namespace(angles), legs.chain.taken(angles)
-    is_real = xp.arange(angles.shape[1], dtype=np.int32)[None] < length
+    start = legs.chain.taken(angles)
     pose, middle = legs.chain.posed(start), _between_hips(plan, angles)
     bones = in_one_kernel(tuple(rotate(pelvis, x) for x in legs.bones(pose)))
     tops, ends = (
@@ -141,9 +138,9 @@ def _standing(
         for x in (legs.links[0], -1)
     )
     left = np.asarray(quat_apply(legs.end_turn, legs.t_pose[1]))
-    turns = footing.steadied(in_one_kernel(multiply(pelvis, pose.turns[-1])), left, falls, is_real)
+    turns = footing.steadied(in_one_kernel(multiply(pelvis, pose.turns[-1])), left, falls)
     foot = Foot(in_one_kernel(planes.add(hips, ends)), turns)
-    moves, heights = footing.sole_moves(foot, plan.soles, falls, is_real, leg)
+    moves, heights = footing.sole_moves(foot, plan.soles, falls, leg)
     roll = footing.pelvis_roll(moves[2], tops, bones, falls.weights)
     rolled = in_one_kernel(planes.subtract(rotate(roll, tops), tops))
     moves = in_one_kernel(planes.subtract(moves, rolled))
