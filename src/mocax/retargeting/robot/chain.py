@@ -198,9 +198,7 @@ def oriented(
         goals = pose.aiming(len(angles) - 1, first, aim, 1.0), pose.turning(wanted, 0.02)
         return improved(chain, angles, goals, start, 1e-3, damping)
 
-    return (
-        repeated(step, start, [0.1, 0.03, 0.01, 0.01][: 4 - bool(aim)], wanted[0]) if start else ()
-    )
+    return repeated(step, start, [0.05, 0.02, 0.01], wanted[0]) if start else ()
 
 
 def placed(

@@ -1,7 +1,8 @@
 """Keeping a robot's arms out of its trunk, and all of it above the floor."""
 
+import collections
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,19 @@ _GAP = 0.01
 _DAMPING = (0.02, 0.01, 0.01, 0.01)
 
 
+class BodyPose(NamedTuple):
+    """All the joints' rotations and places, in a world with Z up."""
+
+    turns: Planes
+    points: Planes
+
+    def joint(self, index: int) -> tuple[Planes, Planes]:
+        return planes.rows(self.turns, [index]), planes.rows(self.points, [index])
+
+    def raised(self, height: Array) -> "BodyPose":
+        return BodyPose(self.turns, (*self.points[:2], self.points[2] + height))
+
+
 class Spheres(NamedTuple):
     """Spheres, each with the joint or the link that carries it. `centres` has one more axis."""
 
@@ -38,12 +52,12 @@ class Spheres(NamedTuple):
     def of(cls, shapes: Sequence[Shape]) -> "Spheres":
         return cls(*map(np.array, zip(*(x[:3] for x in shapes), strict=True)))
 
-    def lowest(self, turns: Planes, heights: Array) -> Array:
-        """(1, F) the height of the lowest point, given all the joints' rotations and heights."""
-        vertical = in_one_kernel(quat_to_rotmat(turns)[6:])
-        *rows, heights = planes.take((*vertical, materialize(heights)), self.carriers, axis=0)
+    def lowest(self, pose: BodyPose) -> Array:
+        """(1, F) the height of the lowest point."""
+        by_joint = *in_one_kernel(quat_to_rotmat(pose.turns)[6:]), materialize(pose.points[2])
+        *vertical, heights = planes.take(by_joint, self.carriers, axis=0)
         (radii,) = columns(self.radii[:, None], heights)
-        own = heights + planes.dot(tuple(rows), columns(self.centres, heights)) - radii
+        own = heights + planes.dot(tuple(vertical), columns(self.centres, heights)) - radii
         return materialize(own).min(axis=0, keepdims=True)
 
 
@@ -55,47 +69,42 @@ class Obstacles(NamedTuple):
 
 
 def find_obstacles(rig: Skeleton, arms: Limbs, shapes: Sequence[Shape]) -> Obstacles | None:
-    parts, points = parts_of(rig), path_sums(rig.parents, np.asarray(rig.offsets))
+    """None if the arms or the trunk have no shapes."""
+    parts = parts_of(rig)
     trunk = [x for x in shapes if parts[x.joint] in ("torso", "head")]
     trunk.sort(key=lambda x: -np.prod(np.add(x.half, x.radius)))
-    left, right = (_arm_spheres(rig, arms, side, shapes, points) for side in range(2))
-    if not (trunk and len(left) and len(right)):
+    left = _thinned(np.reshape([*_left_arm_spheres(rig, arms, shapes)], (-1, 8)))
+    if not (trunk and len(left)):
         return None
-    # One link must carry both of a pair, so the right arm gets the mirror images of the left's.
-    outward = np.abs(arms.t_pose[0, 0])
-    centres = np.stack([left[:, 1:4], left[:, 1:4] * (1 - 2 * outward)], axis=1)
+    # Both of a pair must be on one link, so the right arm gets the mirror images of the left's.
+    left, flip = left[left[:, 0].argsort()], 1 - 2 * np.abs(arms.t_pose[0, 0])
+    centres = np.stack([left[:, 1:4], left[:, 1:4] * flip], axis=1)
     radii = left[:, [4, 4]] + _GAP * arms.lengths.sum()
     return Obstacles(Spheres(left[:, 0].astype(int), centres, radii), trunk[:_TRUNK_SHAPES])
 
 
-def _arm_spheres(
-    rig: Skeleton, arms: Limbs, side: int, shapes: Sequence[Shape], points: np.ndarray
-) -> np.ndarray:
-    """(K, 5) each one's link, centre and radius. Those near the shoulder cannot get away."""
-    path, shoulder = arms.paths.paths[side], arms.paths.joints[side, 0]
-    rows, found = arms.chain.rows[:, side].tolist(), []
+def _left_arm_spheres(rig: Skeleton, arms: Limbs, shapes: Sequence[Shape]) -> Iterator[np.ndarray]:
+    """Each one's link, its centre from that link's hinge, its radius and its place."""
+    points, shoulder = path_sums(rig.parents, np.asarray(rig.offsets)), arms.paths.joints[0, 0]
+    firsts = [arms.chain.rows[:, 0].tolist().index(x) for x in arms.paths.paths[0]]
+    links = dict(zip(arms.paths.paths[0], [*firsts[1:], len(arms.chain.rows)], strict=True))
     for shape in shapes:
-        above = (shape.joint, *ancestors(rig.parents, shape.joint))
-        if shoulder not in above:
-            continue
-        joint = next(x for x in above if x in path)
-        later = [x for x in path if x > joint and x in rows]
-        link = (rows.index(later[0]) if later else len(rows)) - 1
-        *others, longest = np.argsort(shape.half)
-        radius = shape.radius + np.mean(
-            [norm(np.take(shape.half, others)), np.take(shape.half, others).max()]
-        )
-        reach = (
-            max(shape.half[longest] + shape.radius - radius, 0)
-            if shape.radius
-            else max(shape.half[longest] - radius / 2, 0)
-        )
-        along = quat_apply(shape.turn, np.eye(3)[longest] * reach)
-        for share in np.linspace(-1, 1, math.ceil(2 * reach / radius) + 1):
-            centre = points[shape.joint] + shape.centre + share * along
-            if norm(centre - points[shoulder]) > 0.45 * arms.lengths[0]:
-                found.append([link, *(centre - points[joint]), radius, *centre])
-    return _thinned(np.reshape(found, (-1, 8)))[:, :5]
+        if shoulder in (above := (shape.joint, *ancestors(rig.parents, shape.joint))):
+            joint, (centres, radius) = next(x for x in above if x in links), _along(shape)
+            places = points[shape.joint] + centres
+            # Those near the shoulder cannot get away from the trunk.
+            for place in places[norm(places - points[shoulder]) > 0.45 * arms.lengths[0]]:
+                yield np.r_[links[joint] - 1, place - points[joint], radius, place]
+
+
+def _along(shape: Shape) -> tuple[np.ndarray, float]:
+    """The centres and the radius of spheres in a row, which nearly fill a shape."""
+    longest, (least, middle, most) = np.argmax(shape.half), np.sort(shape.half)
+    # Half way from a box's faces to its edges.
+    width = (middle + np.hypot(least, middle)) / 2
+    reach, radius = max(most - width / 2, 0), shape.radius + width
+    steps = np.linspace(-reach, reach, math.ceil(2 * reach / radius) + 1)
+    return np.outer(steps, quat_apply(shape.turn, np.eye(3)[longest])) + shape.centre, radius
 
 
 def _thinned(spheres: np.ndarray) -> np.ndarray:
@@ -108,81 +117,89 @@ def _thinned(spheres: np.ndarray) -> np.ndarray:
 
 
 class _PlacedShape(NamedTuple):
-    """A shape's own axes and its centre along them, both seen from the chest."""
+    """A shape's centre and its own axes, as seen from the chest."""
 
-    axes: list[Planes]
-    centre: Planes
     shape: Shape
+    centre: Planes
+    axes: list[Planes]
+
+    @classmethod
+    def of(cls, shape: Shape, chest: int, pose: BodyPose) -> "_PlacedShape":
+        (turn, point), (base, origin) = pose.joint(shape.joint), pose.joint(chest)
+        own_turn, centre = (columns(np.array([x]), point[0]) for x in (shape.turn, shape.centre))
+        centre = planes.subtract(planes.add(point, rotate(turn, centre)), origin)
+        matrix = quat_to_rotmat(multiply(conjugate(base), multiply(turn, own_turn)))
+        centre, matrix = map(_deep, in_one_kernel((rotate(conjugate(base), centre), matrix)))
+        return cls(shape, centre, [matrix[index::3] for index in range(3)])
 
     def push(self, point: Planes, radius: Array) -> Planes:
         """The shortest move that takes a sphere out of the shape."""
-        xp = namespace(point)
-        local = [
-            planes.dot(axis, point) - x for axis, x in zip(self.axes, self.centre, strict=True)
-        ]
-        beyond = [xp.abs(x) - float(half) for x, half in zip(local, self.shape.half, strict=True)]
-        inside = xp.minimum(xp.maximum(xp.maximum(beyond[0], beyond[1]), beyond[2]), 0)
-        # Within the box, the nearest face shows the way out.
-        tiny = 1e-3 * float(self.shape.radius + max(self.shape.half))
-        way = tuple(
-            xp.copysign(xp.maximum(x - inside + tiny, 0), own)
-            for x, own in zip(beyond, local, strict=True)
-        )
-        squared = planes.dot(way, way)
+        xp, way = namespace(point), planes.subtract(point, self.centre)
+        sides = [(x, half) for x, half in zip(self.axes, self.shape.half, strict=True) if half]
+        alongs = [planes.dot(axis, way) for axis, _ in sides]
+        halves, inside = [float(half) for _, half in sides], 0.0
+        if len(sides) == 3:
+            # The box shrinks until the point is just outside it, so that its nearest face pushes.
+            x, y, z = (xp.abs(along) - half for along, half in zip(alongs, halves, strict=True))
+            inside = xp.maximum(1e-3 * min(halves) - xp.maximum(xp.maximum(x, y), z), 0)
+        for (axis, _), along, half in zip(sides, alongs, halves, strict=True):
+            reach = xp.maximum(half - inside, 0) if len(sides) == 3 else half
+            way = planes.subtract(way, planes.scale(axis, xp.clip(along, -reach, reach)))
+        squared = planes.dot(way, way) + planes.VANISHING
         scale = rsqrt(squared)
-        depth = xp.maximum(radius + float(self.shape.radius) - inside - squared * scale, 0)
-        move = planes.scale(way, depth * scale)
-        return tuple(planes.dot(move, column) for column in zip(*self.axes, strict=True))
+        depth = xp.maximum(radius + float(self.shape.radius) + inside - squared * scale, 0)
+        return planes.scale(way, depth * scale)
 
 
-def kept_clear(
-    arms: Limbs, angles: Planes, obstacles: Obstacles, chest: int, turns: Planes, points: Planes
-) -> Planes:
+def kept_clear(arms: Limbs, angles: Planes, obstacles: Obstacles, body: BodyPose) -> Planes:
     """The arms' angles, changed as little as it takes to free them from the trunk and the floor.
 
-    `turns` and `points` are all the joints' rotations and places in a world with Z up.
+    A wrist would flip a hand that points at the trunk to one side or the other, so it stays.
     """
-    like, undo = angles[0], conjugate(planes.rows(turns, [chest]))
-    origin, placed = planes.rows(points, [chest]), []
-    for shape in obstacles.shapes:
-        turn, point = (planes.rows(x, [shape.joint]) for x in (turns, points))
-        own_turn, centre = (columns(np.array([x]), like) for x in (shape.turn, shape.centre))
-        centre = rotate(undo, planes.subtract(planes.add(point, rotate(turn, centre)), origin))
-        matrix = quat_to_rotmat(multiply(multiply(undo, turn), own_turn))
-        axes = [matrix[index::3] for index in range(3)]
-        placed.append(
-            _PlacedShape(*in_one_kernel((axes, tuple(planes.dot(x, centre) for x in axes))), shape)
-        )
-    vertical = in_one_kernel(quat_to_rotmat(conjugate(undo))[6:])
-
-    # A wrist would flip a hand that points at the trunk to one side or the other, so it stays.
-    chain, wrists = arms.chain.part(0, arms.pointers), angles[arms.pointers :]
-    arm = float(arms.lengths.sum())
+    xp, count, (chest, origin) = namespace(angles), arms.pointers, body.joint(arms.paths.base)
+    chain, wrists, spheres = arms.chain.part(0, count), angles[count:], obstacles.spheres
+    shapes = [_PlacedShape.of(x, arms.paths.base, body) for x in obstacles.shapes]
+    vertical = _deep(in_one_kernel(quat_to_rotmat(chest)[6:]))
+    offsets = _on_pointers(spheres, count, arms.chain.part(count).posed(wrists), angles[0])
+    radii, arm = spheres.radii[..., None].astype(angles[0].dtype), float(arms.lengths.sum())
 
     def step(own: Planes, damping: Scalar) -> Planes:
-        pose = arms.chain.posed((*own, *wrists))
-        centres, radii = _sphere_planes(pose, obstacles.spheres)
-        heights = origin[2][None] + planes.dot(_deep(vertical), centres)
-        pushes = planes.scale(_deep(vertical), namespace(like).maximum(radii - heights, 0))
-        for x in placed:
-            deep = _PlacedShape([*map(_deep, x.axes)], _deep(x.centre), x.shape)
-            pushes = in_one_kernel(planes.add(pushes, deep.push(centres, radii)))
-        goal = _yielding(pose, arms.pointers, obstacles.spheres.carriers, centres, pushes, arm)
+        pose = chain.posed(own)
+        centres = _joined([_carried(pose, link, x) for link, x in offsets.items()])
+        heights = origin[2][None] + planes.dot(vertical, centres)
+        pushes = planes.scale(vertical, xp.maximum(radii - heights, 0))
+        for shape in shapes:
+            pushes = in_one_kernel(planes.add(pushes, shape.push(centres, radii)))
+        goal = _yielding(pose, count, spheres.carriers, centres, pushes, arm)
         return improved(chain, own, [goal], own, 0.0, damping)
 
-    return *repeated(step, angles[: arms.pointers], _DAMPING, like), *wrists
+    return *repeated(step, angles[:count], _DAMPING, angles[0]), *wrists
+
+
+def _on_pointers(spheres: Spheres, count: int, wrists: ChainPose, like: Array) -> dict[int, Planes]:
+    """The (K, 2, F) centres on each of the first `count` links. The last has the hand's too."""
+    groups = collections.defaultdict(list)
+    for link in np.unique(spheres.carriers).tolist():
+        centres = np.moveaxis(spheres.centres[spheres.carriers == link], 2, 0)[..., None]
+        own = tuple(x.astype(like.dtype) + 0 * like[None] for x in centres)
+        groups[min(link, count - 1)].append(
+            own if link < count else _carried(wrists, link - count, own)
+        )
+    return {link: _joined(parts) for link, parts in groups.items()}
+
+
+def _carried(pose: ChainPose, link: int, offsets: Planes) -> Planes:
+    turned = rotate(_deep(pose.turns[link]), offsets)
+    return in_one_kernel(planes.add(_deep(pose.anchors[link]), turned))
+
+
+def _joined(parts: Sequence[Planes]) -> Planes:
+    return materialize(tuple(namespace(x).concatenate(x) for x in zip(*parts, strict=True)))
 
 
 def _deep(values: Planes) -> Planes:
     """With an axis for the spheres."""
     return tuple(x[None] for x in values)
-
-
-def _sphere_planes(pose: ChainPose, spheres: Spheres) -> tuple[Planes, Array]:
-    """The centres and the radii, as (K, 2, F) and (K, 2, 1)."""
-    points = in_one_kernel([*map(pose.point, spheres.carriers, spheres.centres)])
-    centres = tuple(materialize(namespace(x).stack(x)) for x in zip(*points, strict=True))
-    return centres, spheres.radii[..., None].astype(centres[0].dtype)
 
 
 def _yielding(

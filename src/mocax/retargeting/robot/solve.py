@@ -14,7 +14,7 @@ from mocax.kinematics.hinges import on_hinges, table_of
 from mocax.kinematics.positions import accumulate, root_relative_positions
 from mocax.retargeting.robot import footing
 from mocax.retargeting.robot.chain import Chain, oriented, placed
-from mocax.retargeting.robot.clearance import kept_clear
+from mocax.retargeting.robot.clearance import BodyPose, kept_clear
 from mocax.retargeting.robot.footing import Foot, Footfalls
 from mocax.retargeting.robot.limbs import Limbs, bent_at_least
 from mocax.retargeting.robot.pacing import Pace
@@ -60,28 +60,27 @@ class _Stance(NamedTuple):
 
 def follow(plan: RobotPlan, guide: Guide, max_speed: float | None) -> tuple[Planes, Planes]:
     """The robot's root path and its local rotations."""
-    xp, like = namespace(guide), guide.hips[0]
-    rest = np.clip(0, *plan.freedoms.limits.T)
-    for limbs in filter(None, (plan.legs, plan.arms)):
-        rest[limbs.chain.rows] = limbs.start
-    angles = xp.broadcast_to(rest[:, None].astype(like.dtype), (len(rest), like.shape[1]))
-    pace = Pace.of(plan, guide.turns, guide.length, guide.fps, max_speed)
+    pace, soles = Pace.of(plan, guide.turns, guide.length, guide.fps, max_speed), None
+    stance = _with_trunk(plan, guide, _everyday_angles(plan, guide.hips[0]))
     if guide.falls is not None:
         rows = LIMB_ROWS["leg"][2]
         feet = footing.flattened(planes.rows(guide.turns, rows), guide.falls, plan.foot)
         guide = guide._replace(turns=in_one_kernel(planes.with_rows(guide.turns, rows, feet)))
-    stance = _with_trunk(plan, guide, angles)
     stance = stance._replace(angles=_with_limbs(plan.legs, guide, stance.pelvis, stance.angles))
-    soles = None
     if guide.falls is not None:
         stance, soles = _standing(plan, guide.falls, stance)
     if plan.arms is not None:
         stance = stance._replace(angles=_with_arms(plan, plan.arms, guide, stance, pace))
-    stance = stance._replace(angles=pace.applied(stance.angles))
-    rotations, turns, points = _whole_pose(plan, stance)
-    path = planes.rows(points, [0])
-    rise = _rise_to_floor(plan, turns, points, soles)
-    return (*path[:2], path[2] + rise), rotations
+    rotations, pose = _posed(plan, stance._replace(angles=pace.applied(stance.angles)))
+    return pose.raised(_rise_to_floor(plan, pose, soles)).joint(0)[1], rotations
+
+
+def _everyday_angles(plan: RobotPlan, like: Array) -> Array:
+    angles = np.clip(0, *plan.freedoms.limits.T)
+    for limbs in filter(None, (plan.legs, plan.arms)):
+        angles[limbs.chain.rows] = limbs.start
+    shape = len(angles), like.shape[1]
+    return namespace(like).broadcast_to(angles[:, None].astype(like.dtype), shape)
 
 
 def _with_trunk(plan: RobotPlan, guide: Guide, angles: Array) -> _Stance:
@@ -114,47 +113,48 @@ def _with_limbs(limbs: Limbs, guide: Guide, base: Planes, angles: Array) -> Arra
 
 
 def _with_arms(plan: RobotPlan, arms: Limbs, guide: Guide, stance: _Stance, pace: Pace) -> Array:
-    _, turns, points = _whole_pose(plan, stance)
-    lift = namespace(turns).maximum(-plan.below_the_arms.lowest(turns, points[2]), 0)
-    points = (*points[:2], points[2] + lift)
-    angles = _with_limbs(arms, guide, planes.rows(turns, [plan.chest]), stance.angles)
+    _, pose = _posed(plan, stance)
+    angles = _with_limbs(arms, guide, pose.joint(plan.chest)[0], stance.angles)
     if plan.obstacles is None:
         return angles
+    pose = pose.raised(namespace(angles).maximum(-plan.below_the_arms.lowest(pose), 0))
     # A jump is spread first, since the way between its two ends may lead through the trunk.
     rows = arms.chain.rows.ravel()
     paced = pace._replace(allowed=pace.allowed[rows]).applied(angles[rows])
     own = tuple(paced.reshape(*arms.chain.rows.shape, -1))
-    return arms.chain.put(angles, kept_clear(arms, own, plan.obstacles, plan.chest, turns, points))
+    return arms.chain.put(angles, kept_clear(arms, own, plan.obstacles, pose))
 
 
 def _standing(plan: RobotPlan, falls: Footfalls, stance: _Stance) -> tuple[_Stance, Array]:
     """The stance with its feet planted, and how high each sole then ought to be."""
-    legs, (pelvis, hips, angles), leg = plan.legs, stance, float(plan.legs.lengths.sum())
-    start = legs.chain.taken(angles)
-    pose, middle = legs.chain.posed(start), _between_hips(plan, angles)
-    bones = in_one_kernel(tuple(rotate(pelvis, x) for x in legs.bones(pose)))
-    tops, ends = (
-        in_one_kernel(rotate(pelvis, planes.subtract(pose.anchors[x], middle)))
-        for x in (legs.links[0], -1)
+    legs, leg, (_, pose) = plan.legs, float(plan.legs.lengths.sum()), _posed(plan, stance)
+    hips, knees, ankles, ends = (
+        planes.subtract(planes.take(pose.points, rows, axis=0), stance.hips)
+        for rows in (*legs.paths.joints.T, legs.paths.ends)
     )
+    bones = in_one_kernel((planes.subtract(knees, hips), planes.subtract(ankles, knees)))
     left = np.asarray(quat_apply(legs.end_turn, legs.t_pose[1]))
-    turns = footing.steadied(in_one_kernel(multiply(pelvis, pose.turns[-1])), left, falls)
-    foot = Foot(in_one_kernel(planes.add(hips, ends)), turns)
+    turns = footing.steadied(planes.take(pose.turns, legs.paths.ends, axis=0), left, falls)
+    foot = Foot(in_one_kernel(planes.add(stance.hips, ends)), turns)
     moves, heights = footing.sole_moves(foot, plan.soles, falls, leg)
-    roll = footing.pelvis_roll(moves[2], tops, bones, falls.weights)
-    rolled = in_one_kernel(planes.subtract(rotate(roll, tops), tops))
+    roll = footing.pelvis_roll(moves[2], in_one_kernel(hips), bones, falls.weights)
+    rolled = in_one_kernel(planes.subtract(rotate(roll, hips), hips))
     moves = in_one_kernel(planes.subtract(moves, rolled))
-    _, all_turns, points = _whole_pose(plan, stance)
-    least_rise = -plan.trunk.lowest(all_turns, points[2])
-    shift, steps = footing.shared_out(moves, heights, least_rise, bones, falls, leg)
-    pelvis = in_one_kernel(multiply(roll, pelvis))
-    place = planes.add(
-        rotate(conjugate(pelvis), planes.add(planes.add(ends, rolled), steps)), middle
+    shift, steps = footing.shared_out(moves, heights, -plan.trunk.lowest(pose), bones, falls, leg)
+    pelvis, reach = in_one_kernel(multiply(roll, stance.pelvis)), planes.add(ends, rolled)
+    angles = _reaching(
+        plan, stance.angles, conjugate(pelvis), Foot(planes.add(reach, steps), turns)
     )
-    chain = bent_at_least(legs, _LEAST_BEND)
-    solved = placed(chain, chain.clipped(start), place, multiply(conjugate(pelvis), turns), leg)
-    planned = heights - moves[2] + shift[2] + steps[2]
-    return _Stance(pelvis, planes.add(hips, shift), chain.put(angles, solved)), materialize(planned)
+    planned = materialize(heights - moves[2] + shift[2] + steps[2])
+    return _Stance(pelvis, planes.add(stance.hips, shift), angles), planned
+
+
+def _reaching(plan: RobotPlan, angles: Array, undo: Planes, foot: Foot) -> Array:
+    """`foot` counts from between the hips, and `undo` takes it into the frame of the pelvis."""
+    chain, leg = bent_at_least(plan.legs, _LEAST_BEND), float(plan.legs.lengths.sum())
+    place = planes.add(rotate(undo, foot.place), _between_hips(plan, angles))
+    start = chain.clipped(chain.taken(angles))
+    return chain.put(angles, placed(chain, start, place, multiply(undo, foot.turn), leg))
 
 
 def _between_hips(plan: RobotPlan, like: Array) -> Planes:
@@ -163,32 +163,30 @@ def _between_hips(plan: RobotPlan, like: Array) -> Planes:
     return columns(bones.sum(axis=0).mean(axis=0, keepdims=True), like)
 
 
-def _whole_pose(plan: RobotPlan, stance: _Stance) -> tuple[Planes, Planes, Planes]:
-    """The joints' local rotations, and their rotations and places in the world."""
-    rig, base = plan.rig, [plan.legs.paths.base]
-    rotations, table = plan.freedoms.rotations(materialize(stance.angles)), table_of(plan.rig, "")
+def _posed(plan: RobotPlan, stance: _Stance) -> tuple[Planes, BodyPose]:
+    """The joints' local rotations, and their pose in the world."""
+    rig, table, like = plan.rig, table_of(plan.rig, "retarget"), stance.angles
+    rotations = plan.freedoms.rotations(materialize(stance.angles))
     rotations = on_hinges(rotations, table) if table.rows("ball") else rotations
     below = _last_turn(plan.to_pelvis, plan.to_pelvis.taken(stance.angles), stance.pelvis)
     root = in_one_kernel(multiply(stance.pelvis, conjugate(below)))
     rotations = in_one_kernel(planes.where(table.are("free"), root, rotations))
-    turns = accumulate(rig.parents, rotations, multiply)
-    points = root_relative_positions(
-        rig.parents, rotations, columns(np.asarray(rig.offsets), root[0]), turns
+    turns, bones = (
+        accumulate(rig.parents, rotations, multiply),
+        columns(np.asarray(rig.offsets), like),
     )
-    hips = planes.add(
-        planes.rows(points, base), rotate(stance.pelvis, _between_hips(plan, root[0]))
-    )
-    return (
-        rotations,
-        turns,
-        in_one_kernel(planes.add(points, in_one_kernel(planes.subtract(stance.hips, hips)))),
-    )
+    points = root_relative_positions(rig.parents, rotations, bones, turns)
+    pelvis = planes.rows(points, [plan.legs.paths.base])
+    hips = planes.add(pelvis, rotate(stance.pelvis, _between_hips(plan, like)))
+    shift = in_one_kernel(planes.subtract(stance.hips, hips))
+    return rotations, BodyPose(turns, in_one_kernel(planes.add(points, shift)))
 
 
-def _rise_to_floor(plan: RobotPlan, turns: Planes, points: Planes, planned: Array | None) -> Array:
+def _rise_to_floor(plan: RobotPlan, pose: BodyPose, planned: Array | None) -> Array:
     """The root makes up for what the legs left undone, and lifts anything else out of the floor."""
-    xp, ends = namespace(turns), plan.legs.paths.ends
-    soles = Foot(*(planes.take(x, ends, axis=0) for x in (points, turns))).lowest(plan.soles)
+    xp, ends = namespace(pose), plan.legs.paths.ends
+    turns, points = (planes.take(x, ends, axis=0) for x in pose)
+    soles = Foot(points, turns).lowest(plan.soles)
     lower = xp.minimum(soles[:1], soles[1:])
-    rise = -xp.minimum(plan.supports.lowest(turns, points[2]), lower)
+    rise = -xp.minimum(plan.supports.lowest(pose), lower)
     return xp.maximum(rise, 0 if planned is None else xp.minimum(planned[:1], planned[1:]) - lower)
