@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import mocax
@@ -36,6 +37,24 @@ def files_of_several_rigs(scratch: Path) -> tuple[Path, Path]:
             on_rig = mocax.retarget(make(), to=mocax.ready_skeleton(rig))
             mocax.save(on_rig, folder / f"{action}_{rig}.{suffix}")
     return folder, folder / "walk_mixamo.glb"
+
+
+def files_and_robot(scratch: Path) -> tuple[Path, Path]:
+    """A folder of captures in several formats, and a humanoid robot's model.
+
+    If the tests' real files are present, they are BVH, FBX and SMPL files and Unitree's G1.
+    """
+    if not _TEST_DATA.is_dir():
+        return files_of_several_rigs(scratch)[0], mocax.robots.SAMPLE_HUMANOID
+    for name in (
+        "bvh/lafan1_excerpt.bvh",
+        "bvh/bandai_1_walk_normal_001.bvh",
+        "fbx/mixamo_walking.fbx",
+        "fbx/mixamo_kick_60fps.fbx",
+        "smplx/beat2_2_scott_0_1_1.npz",
+    ):
+        shutil.copy(_TEST_DATA / name, scratch)
+    return scratch, _TEST_DATA / "robots" / "unitree_g1.xml"
 
 
 def _from_name(name: str) -> dict[str, str]:

@@ -121,9 +121,10 @@ def test_a_speed_limit_holds(from_robot):
 @pytest.mark.parametrize(("first", "second"), [("odd", "full"), ("balls", "facing_y")])
 def test_one_robot_drives_another_and_a_person(first, second):
     first, second, source = robot_called(first), robot_called(second), mocax.samples.walk(50)
-    own = mocax.retarget(source, to=first)
+    own = mocax.retarget(mocax.samples.walk(50, include_positions=True), to=first)
     result, person = mocax.retarget(own, to=second), mocax.retarget(own, to=source)
     limbs = [Played(robot, robot.qpos(x)).limbs() for robot, x in ((first, own), (second, result))]
+    assert isinstance(person.joint_pos, np.ndarray)
     assert limb_errors(*limbs).mean() < 2
     assert measure(second, source, result)["sliding"] < 1
     assert measure(first, person, own)["limbs"] < 2
@@ -160,6 +161,16 @@ def test_tracks_and_scenes_come_along():
     np.testing.assert_allclose(
         robot.qpos(result)[1], robot.qpos(mocax.retarget(source, to=robot)), atol=1e-4
     )
+
+
+def test_missing_frames_leave_the_others_alone():
+    robot, source = robot_called("plain"), mocax.samples.wave(40)
+    wanted, seen = robot.qpos(mocax.retarget(source, to=robot)), np.ones((40, 21), np.float32)
+    seen[18:21] = 0
+    lost = np.where(seen[:, :1] > 0, source.root_pos, np.nan)
+    for clip in (source.with_track("confidence", seen), source.replace(root_pos=lost)):
+        qpos = robot.qpos(mocax.retarget(clip, to=robot))
+        np.testing.assert_allclose(qpos[seen[:, 0] > 0], wanted[seen[:, 0] > 0], atol=0.05)
 
 
 def test_padding_changes_nothing():

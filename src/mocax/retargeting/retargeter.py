@@ -97,7 +97,8 @@ class Retargeter:
         max_joint_speed: float | None = None,
     ) -> None:
         sources, targets = _samples(source, "source"), _samples(target, "target")
-        own_robot, robot = _robot_of(sources[0]), _robot_of(targets[0])
+        has_rotations = getattr(sources[0], "joint_rot", ...) is not None
+        own_robot, robot = _robot_of(sources[0]) if has_rotations else None, _robot_of(targets[0])
         speed = _checked_speed(max_joint_speed, robot)
         if (
             robot is not None

@@ -11,7 +11,7 @@ from mocax.base.arrays import Array, Scalar, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize, rsqrt
 from mocax.retargeting.robot.chain import ChainPose, Goal, improved, repeated
 from mocax.retargeting.robot.limbs import Limbs
-from mocax.rotations import planes, quat_apply
+from mocax.rotations import planes, quat_apply, quat_inverse
 from mocax.rotations.encoding import quat_to_rotmat
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply, rotate
@@ -73,7 +73,8 @@ def find_obstacles(rig: Skeleton, arms: Limbs, shapes: Sequence[Shape]) -> Obsta
     parts = parts_of(rig)
     trunk = [x for x in shapes if parts[x.joint] in ("torso", "head")]
     trunk.sort(key=lambda x: -np.prod(np.add(x.half, x.radius)))
-    left = _thinned(np.reshape([*_left_arm_spheres(rig, arms, shapes)], (-1, 8)))
+    spheres = np.reshape([*_left_arm_spheres(rig, arms, shapes)], (-1, 8))
+    left = _thinned(spheres[_can_get_away(spheres, rig, arms, trunk)])
     if not (trunk and len(left)):
         return None
     # Both of a pair must be on one link, so the right arm gets the mirror images of the left's.
@@ -91,10 +92,21 @@ def _left_arm_spheres(rig: Skeleton, arms: Limbs, shapes: Sequence[Shape]) -> It
     for shape in shapes:
         if shoulder in (above := (shape.joint, *ancestors(rig.parents, shape.joint))):
             joint, (centres, radius) = next(x for x in above if x in links), _along(shape)
-            places = points[shape.joint] + centres
-            # Those near the shoulder cannot get away from the trunk.
-            for place in places[norm(places - points[shoulder]) > 0.45 * arms.lengths[0]]:
+            for place in points[shape.joint] + centres:
                 yield np.r_[links[joint] - 1, place - points[joint], radius, place]
+
+
+def _can_get_away(
+    spheres: np.ndarray, rig: Skeleton, arms: Limbs, trunk: Sequence[Shape]
+) -> np.ndarray:
+    """A sphere near the shoulder cannot, unless it would be clear of the trunk even there."""
+    points, room = path_sums(rig.parents, np.asarray(rig.offsets)), np.inf
+    shoulder = points[arms.paths.joints[0, 0]]
+    for shape in trunk:
+        local = quat_apply(quat_inverse(shape.turn), shoulder - points[shape.joint] - shape.centre)
+        room = min(room, norm(np.maximum(np.abs(local) - shape.half, 0)) - shape.radius)
+    along = norm(spheres[:, 5:] - shoulder) / arms.lengths[0]
+    return along > np.where(spheres[:, 4] + _GAP * arms.lengths.sum() < room, 0.2, 0.45)
 
 
 def _along(shape: Shape) -> tuple[np.ndarray, float]:

@@ -7,6 +7,7 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.kinematics import contacts
+from mocax.kinematics.positions import known_to_root
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.retargeting import feet
@@ -15,6 +16,7 @@ from mocax.retargeting.robot.footing import Footfalls, swivel
 from mocax.retargeting.robot.plan import RobotPlan
 from mocax.retargeting.robot.solve import Guide, follow
 from mocax.retargeting.robot.stand_in import LIMB_ROWS
+from mocax.retargeting.smoothing import find_gaps
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, standard_axes
@@ -48,17 +50,28 @@ def on_robot(
         raise ValueError("max_joint_speed needs the frame rate; set it with clip.replace(fps=)")
     axes = standard_axes(Axis(2)).T @ standard_axes(up)
     upright = columns(as_quats(axes)[None], hips[0])
-    turns = in_one_kernel(quaternion.multiply(upright, turns))
+    turns = in_one_kernel(quaternion.multiply(upright, _without_gaps(turns, clip, plan)))
     falls = None
     if plan.planted_feet:
         left = columns(robot.legs.t_pose[1], hips[0])
         across = quaternion.rotate(planes.rows(turns, LIMB_ROWS["leg"][2]), left)
         falls = _footfalls(clip, plan, source, axes, scales, swivel(across))
-    hips = in_one_kernel(planes.transform_rows(axes[None], hips))
-    guide = Guide(turns, hips, falls, clip.length, clip.fps or _USUAL_RATE)
+    has_root = clip.has_root[None]
+    hips = find_gaps(has_root, clip.dtype).bridged(planes.transform_rows(axes[None], hips))
+    guide = Guide(turns, in_one_kernel(hips), falls, clip.length, clip.fps or _USUAL_RATE)
     path, rotations = follow(robot, guide, plan.max_joint_speed)
     rotations = quaternion.turn_root(quaternion.conjugate(upright), rotations)
-    return planes.transform_rows(axes.T[None], path), rotations
+    return planes.where(
+        has_root, planes.transform_rows(axes.T[None], path), clip.root_pos
+    ), rotations
+
+
+def _without_gaps(turns: Planes, clip: WorkingClip, plan: TransferPlan) -> Planes:
+    """A missing joint keeps its last rotation, or its jump would spread to the frames around."""
+    if clip.known is None:
+        return turns
+    known = known_to_root(clip.known, resolve.rig(clip.skeleton, "retarget"))
+    return find_gaps(known[np.array(plan.drivers)].all(axis=1), clip.dtype).around(turns)[0]
 
 
 def _footfalls(

@@ -14,12 +14,12 @@ from mocax.kinematics.positions import (
     accumulate,
     local_rotations,
     pose,
-    with_derived_positions_if_possible,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import KINDS, Track
-from mocax.motion.working import enter, leave
+from mocax.motion.working import WorkingClip, enter, leave
+from mocax.ops.space import place
 from mocax.retargeting.robot.limbs import Limbs
 from mocax.rotations import planes
 from mocax.rotations.encoding import make_encoding, sixd_to_quat
@@ -97,6 +97,8 @@ class StandIn(NamedTuple):
 
     def __call__(self, clip: MotionArrays) -> MotionArrays:
         """The stand-in in the clip's poses, with its limbs just where the robot's are."""
+        if clip.joint_rot is None:
+            raise ValueError("this retargeter takes the robot's rotations, and the clip has none")
         work, robot = enter(clip, resolve.encoding(clip)), resolve.bones(clip.skeleton, "retarget")
         world = accumulate(robot.parents, work.joint_rot or (), multiply)
         points = pose(work, robot, ["joint_pos"], world)["joint_pos"]
@@ -127,7 +129,7 @@ class StandIn(NamedTuple):
             encoding=make_encoding(work.encoding.representation, "ZYX", len(NAMES)),
             dtypes=(*work.dtypes, ("joint_trans", work.dtype)),
         )
-        return leave(with_derived_positions_if_possible(out))
+        return leave(_with_positions(out, rig) if out.positions else out)
 
     def _translations(self, rig: Skeleton, turns: Planes, points: Planes) -> Planes:
         """A robot's hinges do not meet in one point, so its hips and shoulders slide a little."""
@@ -144,6 +146,12 @@ class StandIn(NamedTuple):
     def _reindexed(self, track: Track) -> Track:
         rows = {"joint": self.rows, "foot": [0, 0, 1, 1]}.get(KINDS[track.kind].rows or "")
         return track if rows is None else track.map(lambda values: values[:, np.array(rows)])
+
+
+def _with_positions(clip: WorkingClip, rig: Skeleton) -> WorkingClip:
+    centering, up = resolve.centering(clip.position_centering, "retarget"), clip.up_axis()
+    own = pose(clip, rig, list(clip.positions))
+    return clip.replace(**{k: place(x, clip.root_pos, centering, up, clip) for k, x in own.items()})
 
 
 def _limb_turns(limbs: Limbs, world: Planes, points: Planes) -> Planes:
