@@ -28,9 +28,9 @@ HUMANOIDS = ("unitree_g1", "booster_t1", "toddlerbot")
 
 
 def with_mink(robot, wanted, most_steps):
-    """Frame by frame, each from the last, until a step gains under 0.001. GMR runs two such stages.
+    """Each frame from the last, until a step gains under 0.001. GMR runs two such stages.
 
-    The bodies' targets are poses that the robot can reach, and are given ready-made. Both favour it.
+    It is given ready-made targets that the robot can reach, which favours it.
     """
     model, rig = robot.model, robot.skeleton
     joints = [0, rig.end_sites[-1].joint, *(x for limb in rig.limbs for x in limb.joints)]
@@ -87,10 +87,14 @@ def speed(mocap):
         ("jit, one clip", qpos, clip),
         ("jit, a long clip", qpos, long),
         ("jit of vmap, 64 clips", jax.vmap(qpos), batch),
-        ("jit of map_batch, 64 clips", lambda x: mocax.map_batch(qpos, x), batch),
     ):
         call, seconds = compiled(fn, argument)
         jobs[f"{name} ({seconds:.0f} s to compile)"] = int(argument.length.sum()), call
+    on_device = jax.device_put(batch)
+    jobs["map_batch, 64 clips"] = (
+        64 * frames,
+        lambda: mocax.map_batch(qpos, on_device).block_until_ready(),
+    )
     with tempfile.TemporaryDirectory() as scratch:
         jobs |= file_jobs(Path(scratch), path, mocap / "actions", model)
         report(jobs)

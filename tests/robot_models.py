@@ -83,7 +83,8 @@ def quadruped():
         return f"""<body name="{name}_hip" pos="{x} {0.05 * side} 0">
             {hinge(f"{name}_a", (1, 0, 0), -40, 60, side)}<geom type="sphere" size="0.03"/>
             <body name="{name}_thigh" pos="0 {0.08 * side} 0">
-            {hinge(f"{name}_b", (0, 1, 0), -90, 150, side)}<geom size="0.02" fromto="0 0 0 0 0 -0.2"/>
+            {hinge(f"{name}_b", (0, 1, 0), -90, 150, side)}
+            <geom size="0.02" fromto="0 0 0 0 0 -0.2"/>
             <body name="{name}_calf" pos="0 0 -0.2">{hinge(f"{name}_c", (0, 1, 0), -150, -40, side)}
             <geom size="0.02" fromto="0 0 0 0 0 -0.2"/></body></body></body>"""
 

@@ -194,7 +194,7 @@ def test_messages_list_a_new_format():
     Path("empty").mkdir()
     assert "OpenPose, AlphaPose, Toy or Dots file" in run("inspect", "empty")[1]
     with pytest.raises(
-        ValueError, match=r"writes BVH, glTF, SMPL or Toy, .* \.npz, \.toy or \.npy;"
+        ValueError, match=r"writes BVH, glTF, SMPL, robot CSV or Toy, .* \.csv, \.toy or \.npy;"
     ):
         mocax.save(WALK, "walk.fbx")
     mocax.save(WALK, "walk.bvh")
@@ -219,7 +219,7 @@ def test_help_lists_a_new_format():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     words = " ".join(re.findall(r"[\w,.]+", re.sub(r"\x1b\[[\d;]*m", "", done.stdout.decode())))
-    for listing in ("AlphaPose or Toy file", "AlphaPose or Toy take", "npz, toy or npy"):
+    for listing in ("AlphaPose or Toy file", "AlphaPose or Toy take", "csv, toy or npy"):
         assert listing in words
 
 

@@ -83,6 +83,14 @@ def test_other_numbers_are_refused(robot, saved, change, message):
         read(saved, robot)
 
 
+def test_a_damaged_first_row_is_not_taken_for_a_title(robot, saved):
+    first, rest = saved.read_bytes().split(b"\n", 1)
+    for row in (b"#DIV/0!" + first[first.index(b",") :], b"0.1,0.2,0.3"):
+        saved.write_bytes(row + b"\n" + rest)
+        with pytest.raises(ValueError, match="line 1"):
+            read(saved, robot)
+
+
 def test_a_csv_file_needs_its_robot_and_its_rate(robot, saved):
     with pytest.raises(ValueError, match=r"skeleton=robot\.skeleton"):
         mocax.load(saved, fps=30)
@@ -92,7 +100,8 @@ def test_a_csv_file_needs_its_robot_and_its_rate(robot, saved):
         mocax.save(mocax.samples.walk(2), saved, overwrite=True)
 
 
-def test_damaged_files_give_a_clip_or_an_error(robot, saved, tmp_path):
+def test_damaged_files_give_a_clip_or_an_error(robot, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to the current folder.
     fuzzing.check_mutations(saved, functools.partial(read, robot=robot))
     (model := tmp_path / "robot.xml").write_text(MODELS["plain"])
     fuzzing.check_mutations(model, lambda path: mocax.robots.Robot(path).skeleton, cases=40)

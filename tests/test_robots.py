@@ -21,10 +21,12 @@ from robot_models import (  # noqa: E402
     robot_called,
     wandering,
 )
+from step_cases import CASES  # noqa: E402
 
 import mocax  # noqa: E402
 
 KEY = jax.random.key(0)
+TURNING = ("dropout", "smooth", "turn_parts", "part_noise", "scale_bones")
 
 
 @pytest.fixture(params=[*MODELS, *REAL_HUMANOIDS, "unitree_go2"])
@@ -161,7 +163,8 @@ def test_a_hinge_without_limits_counts_its_turns():
     [
         (
             "</mujoco>",
-            '<equality><connect name="rod" body1="l_foot" body2="l_thigh" anchor="0 0 0"/></equality></mujoco>',
+            '<equality><connect name="rod" body1="l_foot" body2="l_thigh" '
+            'anchor="0 0 0"/></equality></mujoco>',
             "'rod' makes a closed loop",
         ),
         (
@@ -198,11 +201,13 @@ def test_other_clips_and_shapes_are_refused():
 
 
 def test_a_urdf_file_is_set_free(tmp_path):
-    mass = '<inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial>'
+    inertia = '<inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/>'
+    mass = f'<inertial><mass value="1"/>{inertia}</inertial>'
     links = "".join(f'<link name="{x}">{mass}</link>' for x in ("base", "a", "b"))
     joints = "".join(
         f'<joint name="to_{x}" type="revolute"><parent link="base"/><child link="{x}"/>'
-        f'<origin xyz="0 {y} 0"/><axis xyz="1 0 0"/><limit lower="-1" upper="1" effort="1" velocity="1"/></joint>'
+        f'<origin xyz="0 {y} 0"/><axis xyz="1 0 0"/>'
+        '<limit lower="-1" upper="1" effort="1" velocity="1"/></joint>'
         for x, y in (("a", 0.2), ("b", -0.2))
     )
     (path := tmp_path / "wings.urdf").write_text(f'<robot name="wings">{links}{joints}</robot>')
@@ -241,6 +246,16 @@ def test_noise_and_mixing_stay_on_the_hinges(name):
     assert np.abs(robot.qpos(noisy) - robot.qpos(clip))[:, 7:].mean() > 0.05
     assert_on_hinges(robot, noisy)
     assert_on_hinges(robot, mocax.mixup(clip, other, weight=0.5).clip)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", [x for x in CASES if x.name in TURNING], ids=lambda x: x.name)
+def test_other_steps_that_turn_joints_stay_on_the_hinges(case):
+    robot = robot_called("full")
+    clip = mocax.retarget(mocax.samples.clap(32), to=robot)
+    kwargs = case.numbers | case.static
+    result = case.fn(clip, **kwargs, **({"key": KEY} if case.is_random else {}))
+    assert_on_hinges(robot, jax.device_get(result))
 
 
 def test_planting_puts_a_robots_feet_back(walk):

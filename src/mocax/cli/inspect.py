@@ -148,7 +148,7 @@ def _joint_maps(inputs: Inputs, paths: Sequence[Path]) -> Iterable[tuple[str, st
         matches = pooled.retargeter.joint_map
         entries = ", ".join(f"{own} -> {other}" for own, other in matches.items())
         lines += [("rig", str(inputs.rig_label(path))), ("map", f"to {target.name}: {entries}")]
-        if rest := [x for x in pooled.skeleton.joint_names if x not in matches]:
+        if rest := [x for x in pooled.retargeter.source.joint_names if x not in matches]:
             lines.append(("unmatched", ", ".join(rest)))
     return dict.fromkeys(lines)
 

@@ -75,7 +75,8 @@ def _rows(data: bytes) -> Iterator[tuple[int, list[str]]]:
             cells = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not cells[0].startswith("#"):
+            # A spreadsheet's errors begin with # too.
+            if cells and not (cells[0].startswith("#") and _is_heading(cells)):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise LineError(reader.line_num, str(error)) from None
@@ -105,7 +106,8 @@ def _numbers(data: bytes, width: int) -> tuple[list[int], np.ndarray]:
 def _is_heading(cells: list[str]) -> bool:
     """pandas calls unnamed columns 0, 1, 2 and so on."""
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers < _ROOT_COLUMNS or cells == [*map(str, range(len(cells)))]
+    is_cut_row = 1 < numbers == len(cells)
+    return (numbers < _ROOT_COLUMNS and not is_cut_row) or cells == [*map(str, range(len(cells)))]
 
 
 def _refuse_other_values(

@@ -97,21 +97,13 @@ class Retargeter:
         max_joint_speed: float | None = None,
     ) -> None:
         sources, targets = _samples(source, "source"), _samples(target, "target")
-        has_rotations = getattr(sources[0], "joint_rot", ...) is not None
-        own_robot, robot = _robot_of(sources[0]) if has_rotations else None, _robot_of(targets[0])
+        robot = _robot_of(targets[0])
         speed = _checked_speed(max_joint_speed, robot)
-        if (
-            robot is not None
-            and own_robot is not None
-            and robot.mechanism == own_robot.mechanism
-            and not speed
-        ):
-            # A robot's own clip is copied as it is, and any repair would take it off the hinges.
-            own_robot, robot, plant_feet, keep_contacts = None, None, False, False
+        if is_copy := speed is None and _is_on(robot, sources[0]):
+            # Any repair would take a robot's own clip off its hinges.
+            robot, plant_feet, keep_contacts = None, False, False
         follower = None if robot is None else RobotPlan.of(robot)
-        self._body = (
-            RobotPlan.of(own_robot).stand_in if own_robot else _keypoint_body(sources, targets[0])
-        )
+        self._body = None if is_copy else _source_body(sources, targets[0])
         ours, _ = _observe_rig([*map(self._as_body, sources)], "source")
         theirs, actors = _observe_rig([follower.person] if follower else targets, "target")
         plan, found = calibrate(ours, theirs, joint_map, plant_feet, keep_contacts)
@@ -317,6 +309,19 @@ _MAX_CLIPS = 64
 def _robot_of(sample: Sample) -> Skeleton | None:
     rig = sample if isinstance(sample, Skeleton) else sample.skeleton
     return rig if rig is not None and rig.mechanism is not None else None
+
+
+def _is_on(robot: Skeleton | None, sample: Sample) -> bool:
+    """Whether `sample` is that robot, or holds its rotations."""
+    own = _robot_of(sample) if isinstance(sample, Skeleton) or not _needs_fit(sample) else None
+    return robot is not None and own is not None and own.mechanism == robot.mechanism
+
+
+def _source_body(sources: Sequence[Sample], target: Sample) -> StandIn | KeypointBody | None:
+    """What makes an ordinary rig of the source. A robot's bare positions are fitted like any."""
+    if (robot := _robot_of(sources[0])) is not None and _is_on(robot, sources[0]):
+        return RobotPlan.of(robot).stand_in
+    return _keypoint_body(sources, target)
 
 
 def _checked_speed(speed: float | None, robot: Skeleton | None) -> float | None:

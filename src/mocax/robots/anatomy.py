@@ -45,7 +45,7 @@ class FoundLimb(NamedTuple):
 
 
 def standing(model: Any) -> ZeroPose:
-    """The model's zero pose. A humanoid that lies in it, as one made with Y up does, is stood up."""
+    """The model's zero pose. A humanoid that lies in it, as one with Y up does, is stood up."""
     given = ZeroPose.of(model)
     if _stands(find_limbs(given, find_sides(given))[0]):
         return given

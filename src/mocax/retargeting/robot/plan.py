@@ -17,7 +17,7 @@ from mocax.retargeting.robot.limbs import Limbs, find_limbs
 from mocax.retargeting.robot.stand_in import StandIn, stand_in_rig
 from mocax.rigging.humanoid import NotHumanoidError
 from mocax.rotations import quat_apply, quat_inverse
-from mocax.skeleton.axes import nearest_axis
+from mocax.skeleton.axes import Axis, nearest_axis
 from mocax.skeleton.lookups import body_size, count_feet
 from mocax.skeleton.mechanism import Shape
 from mocax.skeleton.skeleton import Skeleton, parts_of
@@ -56,42 +56,30 @@ class RobotPlan:
     @classmethod
     @functools.lru_cache(maxsize=16)
     def of(cls, given: Skeleton) -> Self:
-        bones = np.asarray(given.bone_offsets, np.float64)
-        offsets, tips = bones[: given.num_joints], bones[given.num_joints :]
-        rig = given._unchecked_replace(offsets=offsets, end_site_offsets=tips)
-        leg_paths, arm_paths = limb_paths(rig, "leg"), limb_paths(rig, "arm")
-        if leg_paths is None or count_feet(rig) != 2:
-            cause = "it stands on four legs" if count_feet(rig) > 2 else "it has no two like legs"
-            raise NotHumanoidError(f"the robot is not a humanoid: {cause}")
-        points = path_sums(rig.parents, offsets)
-        left = nearest_axis(np.subtract(*points[leg_paths.joints[:, 0]]) * [1, 1, 0])
-        assert left is not None and rig.mechanism is not None
-        body_axes = np.array([np.cross(left.vector, [0, 0, 1]), left.vector, [0, 0, 1]])
-        shoulders = np.zeros_like(offsets)
-        if arm_paths is not None:
-            shoulders[arm_paths.joints[:, 0]] = np.diff(points[arm_paths.joints[:, :2]], axis=1)[
-                :, 0
-            ]
-        freedoms = Freedoms.of(table_of(rig, "retarget"), shoulders)
-        legs = find_limbs("leg", leg_paths, freedoms, offsets, body_axes)
-        arms = arm_paths and find_limbs("arm", arm_paths, freedoms, offsets, body_axes)
-        chest = leg_paths.base if arm_paths is None else arm_paths.base
+        bones, count = np.asarray(given.bone_offsets, np.float64), given.num_joints
+        rig = given._unchecked_replace(offsets=bones[:count], end_site_offsets=bones[count:])
+        freedoms, legs, arms = _limbs(rig)
+        assert rig.mechanism is not None
         shapes, supports = (_at_size(x, body_size(rig)) for x in rig.mechanism[1:])
-        soles = _soles(rig, legs, supports, points, body_axes)
+        soles, pelvis, chest = (
+            _soles(rig, legs, supports),
+            legs.paths.base,
+            (arms or legs).paths.base,
+        )
+        # From the ankle, with the foot flat.
         flat = quat_apply(quat_inverse(legs.end_turn[0]), soles.centres[:, 0])
-        depth = (soles.radii[:, 0] - flat[:, 2]).max()
-        ankle_height = depth + np.subtract(*points[[leg_paths.joints[0, 2], leg_paths.ends[0]], 2])
+        flat = np.asarray(flat) + legs.chain.bones[legs.links[2] + 1 :, 0].sum(axis=0)
         return cls(
             rig=rig,
-            person=stand_in_rig(rig, legs, arms, body_axes, ankle_height),
+            person=stand_in_rig(rig, legs, arms, (soles.radii[:, 0] - flat[:, 2]).max()),
             freedoms=freedoms,
-            to_pelvis=waist_chain(rig, freedoms, 0, leg_paths.base),
-            waist=waist_chain(rig, freedoms, leg_paths.base, chest),
+            to_pelvis=waist_chain(rig, freedoms, 0, pelvis),
+            waist=waist_chain(rig, freedoms, pelvis, chest),
             neck=neck_chain(rig, freedoms, chest),
             legs=legs,
             arms=arms,
             soles=soles,
-            foot=max(float((flat @ body_axes[0]).max() / legs.lengths.sum()), 1e-3),
+            foot=max(float((flat @ legs.body_axes[0]).max() / legs.lengths.sum()), 1e-3),
             supports=_spheres(rig, supports, ("torso", "head", "leg", "arm")),
             trunk=_spheres(rig, supports, ("torso", "head")),
             below_the_arms=_spheres(rig, supports, ("torso", "head", "leg")),
@@ -139,6 +127,22 @@ class RobotPlan:
         return [int(next((parts[x] for x in path if x in parts), 0)) for path in paths]
 
 
+def _limbs(rig: Skeleton) -> tuple[Freedoms, Limbs, Limbs | None]:
+    legs, arms, offsets = limb_paths(rig, "leg"), limb_paths(rig, "arm"), np.asarray(rig.offsets)
+    if legs is None or count_feet(rig) != 2:
+        cause = "it stands on four legs" if count_feet(rig) > 2 else "it has no two like legs"
+        raise NotHumanoidError(f"the robot is not a humanoid: {cause}")
+    points, upper_arms = path_sums(rig.parents, offsets), np.zeros_like(offsets)
+    left = nearest_axis(np.subtract(*points[legs.joints[:, 0]]) * [1, 1, 0]) or Axis(1)
+    axes = np.array([np.cross(left.vector, [0, 0, 1]), left.vector, [0, 0, 1]])
+    if arms is not None:
+        shoulders, elbows, _ = arms.joints.T
+        upper_arms[shoulders] = points[elbows] - points[shoulders]
+    freedoms = Freedoms.of(table_of(rig, "retarget"), upper_arms)
+    found = arms and find_limbs("arm", arms, freedoms, offsets, axes)
+    return freedoms, find_limbs("leg", legs, freedoms, offsets, axes), found
+
+
 def _at_size(shapes: tuple[Shape, ...], size: float) -> list[Shape]:
     return [
         x._replace(
@@ -156,11 +160,9 @@ def _spheres(rig: Skeleton, supports: list[Shape], parts: tuple[str, ...]) -> Sp
     return Spheres.of([Shape(0, (0, 0, 0), 0), *own])
 
 
-def _soles(
-    rig: Skeleton, legs: Limbs, supports: list[Shape], points: np.ndarray, body_axes: np.ndarray
-) -> Spheres:
+def _soles(rig: Skeleton, legs: Limbs, supports: list[Shape]) -> Spheres:
     """(K, 2) spheres. A foot that has no shape gets a person's sole."""
-    feet = []
+    feet, points = [], path_sums(rig.parents, np.asarray(rig.offsets))
     for end, turn in zip(legs.paths.ends, legs.end_turn, strict=True):
         assert rig.mechanism is not None
         is_fixed = rig.mechanism.joints[end].kind == "fixed"
@@ -171,7 +173,7 @@ def _soles(
             if x.joint in joints
         ]
         corners = [(x, y, -ANKLE_HEIGHT) for x in (-0.07, 0.18) for y in (-0.04, 0.04)]
-        usual = quat_apply(turn, np.array(corners) @ body_axes * legs.lengths.sum())
+        usual = quat_apply(turn, np.array(corners) @ legs.body_axes * legs.lengths.sum())
         feet.append(np.array(own) if own else np.column_stack([usual, np.zeros(4)]))
     both = np.stack([np.resize(x, (max(map(len, feet)), 4)) for x in feet], axis=1)
     return Spheres(np.broadcast_to(legs.paths.ends, both.shape[:2]), both[..., :3], both[..., 3])

@@ -39,13 +39,11 @@ PELVIS, CHEST, HEAD, TOES = [0], [1], [2], [9, 10]
 LIMB_ROWS = {"leg": ([3, 4], [5, 6], [7, 8]), "arm": ([11, 12], [13, 14], [15, 16])}
 
 
-def stand_in_rig(
-    robot: Skeleton, legs: Limbs, arms: Limbs | None, body_axes: np.ndarray, ankle_height: float
-) -> Skeleton:
+def stand_in_rig(robot: Skeleton, legs: Limbs, arms: Limbs | None, ankle_height: float) -> Skeleton:
     """In a T-pose, along the axes of the robot's zero pose."""
     points, (forward, left, up) = (
-        path_sums(robot.parents, np.asarray(robot.offsets, "f8")),
-        body_axes,
+        path_sums(robot.parents, np.asarray(robot.offsets)),
+        legs.body_axes,
     )
     (thigh, shin), hips = legs.lengths, points[legs.paths.joints[:, 0]]
     leg = thigh + shin
