@@ -172,11 +172,15 @@ def _solved(matrix: list[list[Any]], forces: list[Any]) -> Planes:
 
 
 def repeated(step: Callable[[T, Any], T], state: T, schedule: Sequence[float], like: Array) -> T:
-    """`step(state, value)` for each value of `schedule`. JAX compiles it once."""
+    """`step(state, value)` for each value of `schedule`. JAX compiles it once.
+
+    NumPy stops early if a step returns the state that it got.
+    """
     values = np.array(schedule, like.dtype)
     if namespace(like) is np:
         for value in values:
-            state = step(state, value)
+            if state is (state := step(state, value)):
+                break
         return state
     return jax.lax.scan(lambda own, value: (step(own, value), None), state, values)[0]
 

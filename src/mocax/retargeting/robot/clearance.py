@@ -182,6 +182,8 @@ def kept_clear(arms: Limbs, angles: Planes, obstacles: Obstacles, body: BodyPose
         pushes = planes.scale(vertical, xp.maximum(radii - heights, 0))
         for shape in shapes:
             pushes = in_one_kernel(planes.add(pushes, shape.push(centres, radii)))
+        if xp is np and not np.any(pushes):
+            return own
         goal = _yielding(pose, count, spheres.carriers, centres, pushes, arm)
         return improved(chain, own, [goal], own, 0.0, damping)
 
