@@ -7,6 +7,7 @@ The folder is that of the tests' real files. Pin the process to one core for the
 """
 
 import json
+import math
 import shutil
 import sys
 import tempfile
@@ -58,11 +59,11 @@ def with_mink(robot, wanted, most_steps):
     return solve
 
 
-def compiled(fn, argument):
-    """The call, and the seconds that it took to trace and compile."""
-    argument, start = jax.device_put(argument), time.perf_counter()
-    program = jax.jit(fn).lower(argument).compile()
-    return lambda: jax.block_until_ready(program(argument)), time.perf_counter() - start
+def in_a_loop(program, clips):
+    """A job of at least 50,000 frames, so that the first call's cold caches count for little."""
+    clips, frames = jax.device_put(clips), int(clips.length.sum())
+    calls = math.ceil(50_000 / frames)
+    return calls * frames, lambda: [program(clips).block_until_ready() for _ in range(calls)]
 
 
 def speed(mocap):
@@ -88,13 +89,12 @@ def speed(mocap):
         ("jit, a long clip", qpos, long),
         ("jit of vmap, 64 clips", jax.vmap(qpos), batch),
     ):
-        call, seconds = compiled(fn, argument)
-        jobs[f"{name} ({seconds:.0f} s to compile)"] = int(argument.length.sum()), call
-    on_device = jax.device_put(batch)
-    jobs["map_batch, 64 clips"] = (
-        64 * frames,
-        lambda: mocax.map_batch(qpos, on_device).block_until_ready(),
-    )
+        start = time.perf_counter()
+        program = jax.jit(fn).lower(argument).compile()
+        jobs[f"{name} ({time.perf_counter() - start:.0f} s to compile)"] = in_a_loop(
+            program, argument
+        )
+    jobs["map_batch, 64 clips"] = in_a_loop(lambda x: mocax.map_batch(qpos, x), batch)
     with tempfile.TemporaryDirectory() as scratch:
         jobs |= file_jobs(Path(scratch), path, mocap / "actions", model)
         report(jobs)
