@@ -174,6 +174,8 @@ class Robot:
     def overlap(self, clip: MotionArrays) -> np.ndarray:
         """Measure how deep the arms are in the trunk and the head, by MuJoCo's collision shapes.
 
+        Shapes that already touch in the model's zero pose are left out.
+
         Args:
             clip: One concrete clip of this robot.
 
