@@ -98,9 +98,18 @@ def _streams(clip: mocax.MotionArrays) -> jax.Array:
 
 
 def accuracy(
-    kind: type[Temporal], pipeline: Any, steps: int, seed: int, training: Clips, held_out: Clips
+    kind: type[Temporal],
+    pipeline: Any,
+    steps: int,
+    seed: int,
+    training: Clips,
+    held_out: Clips,
+    views: int = 0,
 ) -> float:
-    """Train a network, and return the percentage of `held_out` that it gets right."""
+    """Train a network, and return the percentage of `held_out` that it gets right.
+
+    The probabilities are averaged over each clip itself and that many augmented `views` of it.
+    """
     classes = int(max(training.labels.max(), held_out.labels.max())) + 1
     network, key = kind(training.motion.skeleton.parents, classes), jax.random.key(seed)
     calls = _calls(network, training, pipeline, steps, seed)
@@ -109,7 +118,9 @@ def accuracy(
     moments = _moments(sample)
     layers = _new_layers(network, key, sample.shape[3] * sample.shape[4])
     layers = train(network, layers, moments, calls, steps)
-    guesses = _guess(network, layers, moments, streams_of(held_out.motion))
+    keys = jax.random.split(key, views if pipeline else 0)
+    shown = [held_out.motion, *(pipeline.batch(held_out.motion, key=x) for x in keys)]
+    guesses = sum(_chances(network, layers, moments, streams_of(x)) for x in shown).argmax(axis=1)
     return 100 * float(np.mean(np.asarray(guesses) == held_out.labels))
 
 
@@ -138,6 +149,6 @@ def _moments(batches: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @functools.partial(jax.jit, static_argnames="network")
-def _guess(network: Temporal, layers: Any, moments: Any, streams: jax.Array) -> jax.Array:
+def _chances(network: Temporal, layers: Any, moments: Any, streams: jax.Array) -> jax.Array:
     pooled = network.pooled(layers, (streams - moments[0]) / moments[1])
-    return dense(layers[-1], pooled).argmax(axis=1)
+    return jax.nn.softmax(dense(layers[-1], pooled))

@@ -157,7 +157,7 @@ def motion_generation(
         33
     """
     capacity = check_count("num_frames", num_frames) + check_natural("extra_frames", extra_frames)
-    trim = {"unit": unit, "spare_units": Choice([0, 1], [2, 1]), "extra_frames": extra_frames}
+    trim = {"unit": unit, "spare_units": Choice((0, 1), (2, 1)), "extra_frames": extra_frames}
     return AugmentationPipeline(
         [
             (mirror, mirror_prob),
