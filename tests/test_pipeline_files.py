@@ -182,7 +182,10 @@ def test_files_as_people_save_them(text, encoding, load):
         ("steps: [mirror, {step: scale, factr: 2}]", r"step 2 \(scale\).*factr"),
         ("steps: [scale]", "factor is missing"),
         ("steps: [{step: scale, factor: -1}]", r"step 1 \(scale\).*factor"),
-        ("steps: [{step: scale, factor: [1, 2]}]", r"step 1 \(scale\).*factor"),
+        ("steps: [{step: scale, factor: [1, 2]}]", r"\(scale\): factor .*uniform"),
+        ("steps: [{step: scale, factor: {normal: [1, 0.5]}}]", "four standard deviations"),
+        ("steps: [{step: mirror, p: 0.5}]", "'p' is no known argument.*prob"),
+        ("steps: mirror", "must be a list"),
         ("steps: [{step: scale, factor: '1,5'}]", r"step 1 \(scale\).*factor"),
         ("steps: [{step: scale, factor: {unifrom: [1, 2]}}]", "factor: .*did you mean 'uniform'"),
         ("steps: [{step: scale, factor: {uniform: [2, 1]}}]", r"\(scale\): factor"),
@@ -205,6 +208,15 @@ def test_files_as_people_save_them(text, encoding, load):
 def test_an_error_names_the_file_the_step_and_the_argument(text, message, load):
     with pytest.raises(ValueError, match=rf"(?s)mine\.yaml: .*{message}"):
         load(text)
+
+
+def test_a_leading_zero_is_not_octal(load):
+    assert load("[{step: rotate_vertical, angle: 045}]").augmentations[0].kwargs == {"angle": 45}
+
+
+def test_an_error_on_the_first_clip_names_the_step(load):
+    with pytest.raises(ValueError, match=r"about must .* \(in the step rotate_3d\)"):
+        load("[mirror, {step: rotate_3d, about: Body}]")(tumbling(), key=KEY)
 
 
 def test_damaged_files(tmp_path):

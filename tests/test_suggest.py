@@ -64,7 +64,8 @@ def kinds():
 
 def test_turns_are_as_wide_as_the_headings_ask():
     assert suggested(dataset(heading=0.1))["rotate_vertical"]["angle"].high == 0.3
-    assert suggested(dataset(heading=1.5))["rotate_vertical"]["angle"].high > 3.14
+    assert 0.6 < suggested(dataset(heading=0.6))["rotate_vertical"]["angle"].high < 1.2
+    assert suggested(dataset(heading=2.5))["rotate_vertical"]["angle"].high > 3.14
 
 
 def test_a_mirror_is_left_out_if_it_makes_another_class_unless_the_names_pair_them():
@@ -72,6 +73,32 @@ def test_a_mirror_is_left_out_if_it_makes_another_class_unless_the_names_pair_th
     assert "mirror" in suggested(dataset())
     assert "mirror" not in suggested(dataset({"hello": WAVE, "goodbye": other}))
     assert "mirror" in suggested(dataset({"wave right": WAVE, "wave left": other}))
+
+
+def test_one_pair_of_mirror_images_among_many_classes_rules_the_mirror_out():
+    still = mocax.resample(WALK[:1], num_frames=40)
+    bows = {f"bow {x}": mocax.rotate_3d(still, x=x / 4) for x in range(-3, 4)}
+    assert "mirror" in suggested(dataset(bows))
+    both = AugmentationPipeline.suggest(dataset(bows | {"hi": WAVE, "bye": mocax.mirror(WAVE)}))
+    assert "No mirror. The classes" in " ".join(str(both).split())
+
+
+def test_a_class_under_another_name_is_pointed_out():
+    data = mocax.MotionDataset.from_clips([WALK] * 4, labels=[{"action": x} for x in "aabb"])
+    assert "['action']" in str(AugmentationPipeline.suggest(data))
+
+
+def test_hands_with_a_depth_of_their_own_stay_on_the_wrists_in_the_image():
+    clip = landmarks("holistic75")
+    hand, wrist = map(clip.skeleton.joint_index, ("right_hand_wrist", "right_wrist"))
+    points = np.array(clip.joint_pos)
+    points[:, hand] = points[:, wrist] + [0, 0, 2]
+    clip = mocax.from_keypoints(points, clip.skeleton)
+    data = mocax.MotionDataset.from_clips([clip] * 4, labels=[0, 0, 1, 1])
+    pipelines = AugmentationPipeline.suggest(data), AugmentationPipeline.standard(clip.skeleton)
+    for pipeline in (*pipelines, recipes.rand_augment(7, 0.3)):
+        out = mocax.mirror(x) if (x := pipeline(clip, key=KEY)).mirrored else x
+        assert abs(out.joint_pos[:8, hand] - out.joint_pos[:8, wrist])[:, :2].max() < 0.1
 
 
 def test_shifts_and_noise_follow_the_data():
@@ -124,7 +151,7 @@ def test_every_kind_of_clip_gets_a_pipeline_that_runs(kind):
 
 
 def test_printing_and_saving_keep_each_reason(tmp_path):
-    pipeline = AugmentationPipeline.suggest(dataset(heading=1.5), num_frames=16)
+    pipeline = AugmentationPipeline.suggest(dataset(heading=2.5), num_frames=16)
     pipeline.save(tmp_path / "mine.yaml")
     text = str(AugmentationPipeline.load(tmp_path / "mine.yaml"))
     assert text == str(pipeline)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from mocax.augment.space import rotate_3d, rotate_vertical
 from mocax.augment.traits import stream_names, traits_of
 from mocax.motion.arrays import MotionArrays
 from mocax.pipeline.samplers import Choice
 from mocax.pipeline.step import AugmentationStep, Config, Nested, open_keywords
+from mocax.skeleton.lookups import has_separate_depths
 
 
 class _Kind(NamedTuple):
@@ -16,14 +18,18 @@ class _Kind(NamedTuple):
     streams: frozenset[str]
     has_bones: bool
     has_image: bool
+    is_flat: bool = False
 
     @classmethod
     def of(cls, clip: MotionArrays, config: Config) -> Self:
         rig = clip.skeleton or config.skeleton
         has_bones = rig is None or rig.offsets is not None
-        return cls(clip.dims, frozenset(stream_names(clip)), has_bones, clip.image_box is not None)
+        streams, has_image = frozenset(stream_names(clip)), clip.image_box is not None
+        return cls(clip.dims, streams, has_bones, has_image, has_separate_depths(rig))
 
     def suits(self, fn: Callable[..., Any]) -> bool:
+        if self.is_flat and fn is rotate_vertical:
+            return False
         traits = traits_of(fn)
         has_required = traits.requires is None or traits.requires in self.streams
         return traits.dims in (None, self.dims) and has_required and self.streams <= traits.streams
@@ -50,7 +56,7 @@ def _adapted(config: Config, kind: _Kind) -> Config:
             inner = step.fn.config._replace(adaptive=step.fn.config.adaptive or config.adaptive)
             steps[number] = step._replace(fn=step.fn.built(_adapted(inner, kind)))
         elif not config.adaptive or kind.suits(step.fn):
-            steps[number] = _with_pivot(step, kind) if config.adaptive else step
+            steps[number] = _fitted(step, kind) if config.adaptive else step
         own = config._replace(steps=(steps[number],) if number in steps else ())
         if config.choice is None and any(traits_of(fn).projects for fn in own.functions()):
             kind = _PROJECTED
@@ -58,7 +64,9 @@ def _adapted(config: Config, kind: _Kind) -> Config:
     return config._replace(steps=tuple(steps.values()), choice=choice, adaptive=False)
 
 
-def _with_pivot(step: AugmentationStep, kind: _Kind) -> AugmentationStep:
+def _fitted(step: AugmentationStep, kind: _Kind) -> AugmentationStep:
+    if kind.is_flat and step.fn is rotate_3d:
+        step = step._replace(kwargs={k: x for k, x in step.kwargs.items() if k not in ("x", "y")})
     if "about" not in open_keywords(step.fn) or not kind.pivots_on_body(step.fn):
         return step
     return step._replace(kwargs={"about": "body", **step.kwargs})

@@ -4,10 +4,11 @@ From the top: every random draw is made first; a step runs on the clips that get
 in turn on one clip; and `run_sample` and `run_batch`, the entry points, record what happened.
 """
 
+import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -391,7 +392,8 @@ def _apply(step: AugmentationStep, draw: Draw, run: _Context, clip: Clip) -> tup
         clip = as_working(clip) if traits_of(step.fn).needs_working_form else clip
         if run.needs_quaternions and traits_of(step.fn).keeps_sixd:
             clip = _without_sixd(as_working(clip))
-        result = step.fn(clip, **kwargs)
+        with _named_in_errors(step):
+            result = step.fn(clip, **kwargs)
     else:
         clip = as_arrays(clip)
         result = _call_plain(step.fn, clip, kwargs)
@@ -402,6 +404,16 @@ def _apply(step: AugmentationStep, draw: Draw, run: _Context, clip: Clip) -> tup
     marks = (out.tracks.keys() - clip.tracks.keys()) & {CONFIDENCE, VISIBLE}
     hides = isinstance(result, Masked) or traits_of(step.fn).hides or marks
     return out, Effects(clip.mirrored ^ out.mirrored, share, jnp.zeros(0) if hides else None, [])
+
+
+@contextlib.contextmanager
+def _named_in_errors(step: AugmentationStep) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if type(error) is ValueError and (name := step_name(step.fn)) not in str(error):
+            error.args = (f"{error} (in the step {name})",)
+        raise
 
 
 def _without_sixd(clip: WorkingClip) -> WorkingClip:

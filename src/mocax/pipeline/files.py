@@ -216,14 +216,14 @@ class Reader:
                 fn, kwargs = self._pipeline(rest), {}
             with errors_within("prob"):
                 prob = self._value(entry.get("prob", 1.0))
-            step = checked_step((fn, prob, kwargs))
             if is_named and entry["step"] not in self._custom:
-                _check_arguments(step)
-            return step, str(entry.get("reason") or "")
+                _check_arguments(fn, kwargs)
+            return checked_step((fn, prob, kwargs)), str(entry.get("reason") or "")
 
     def _step(self, name: Any) -> Any:
         steps = {name: x for name, x in BUILT_IN_STEPS.items() if name != "retarget"} | self._custom
-        return steps[_require_known(name, steps, "step", "; pass your own steps as custom=")]
+        hint = "; a file lists single steps and no recipes, and your own are passed as custom="
+        return steps[_require_known(name, steps, "step", hint)]
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -257,8 +257,10 @@ class Reader:
 
 def _only_list(data: Mapping[str, Any]) -> str:
     kinds = [name for name in _LISTS if name in data]
-    if len(kinds) != 1 or not isinstance(data[kinds[0]], list | tuple):
+    if len(kinds) != 1:
         raise ValueError(f"a pipeline has one list, called one of {_LISTS}; got the keys {[*data]}")
+    if not isinstance(data[kinds[0]], list | tuple):
+        raise ValueError(f"{kinds[0]} must be a list, such as [mirror, reverse_time]")
     return kinds[0]
 
 
@@ -272,18 +274,23 @@ def _require_known(name: Any, known: Iterable[str], what: str, hint: str = "") -
     raise ValueError(f"{reprlib.repr(name)} is no known {what}{hint}")
 
 
-def _check_arguments(step: AugmentationStep) -> None:
+def _check_arguments(fn: Callable[..., Any], kwargs: Mapping[str, Any]) -> None:
     """Catch what would otherwise show only on the first clip, or not at all."""
-    traits = traits_of(step.fn)
+    traits = traits_of(fn)
+    known = [x for x in [*traits.signature.parameters, "prob"][1:] if x not in ("key", "rig")]
+    for name in sorted(kwargs.keys() - traits.rig_keywords):
+        _require_known(name, known, "argument")
     for parameter in [*traits.signature.parameters.values()][1:]:
         name, kind = parameter.name, parameter.annotation
-        if name not in step.kwargs:
+        if name not in kwargs:
             is_open = parameter.kind is not inspect.Parameter.VAR_KEYWORD and name not in _SUPPLIED
             if is_open and parameter.default is parameter.empty:
                 raise ValueError(f"the argument {name} is missing")
             continue
+        if name in (traits.rules or ()) and isinstance(kwargs[name], tuple):
+            raise ValueError(f"{name} is one number; write a range as {{uniform: [low, high]}}")
         kinds = kind.__args__ if isinstance(kind, types.UnionType) else (kind,)
         is_plain = {*kinds} <= {bool, int, str, type(None)}
-        if is_plain and type(step.kwargs[name]) not in kinds:
+        if is_plain and type(kwargs[name]) not in kinds:
             wanted = getattr(kind, "__name__", kind)
-            raise ValueError(f"{name} must be of type {wanted}, got {step.kwargs[name]!r}")
+            raise ValueError(f"{name} must be of type {wanted}, got {kwargs[name]!r}")

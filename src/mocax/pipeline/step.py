@@ -26,7 +26,7 @@ from mocax.base.checks import PROBABILITY, check_scalar
 from mocax.base.pytree import STATIC, FrozenPytree, as_plain
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.working import WorkingClip
-from mocax.pipeline.samplers import Choice, Sampler
+from mocax.pipeline.samplers import Choice, Normal, Sampler
 from mocax.retargeting.retargeter import Retargeter
 from mocax.skeleton.compare import require_same
 from mocax.skeleton.skeleton import Skeleton
@@ -155,8 +155,8 @@ def _checked_kwargs(step: AugmentationStep) -> dict[str, Any]:
     if traits.rules is None:
         return kwargs
     for name in filter(kwargs.__contains__, traits.rules):
-        for value in _known_values(kwargs[name]):
-            check_scalar(name, value, traits.rules[name])
+        for what, value in _known_values(name, kwargs[name]):
+            check_scalar(what, value, traits.rules[name])
     # Arrays become traced leaves, which what decides a shape or an index must not.
     tunable = {*traits.rules, *TREE_KEYWORDS}
     if traits.sizing is not None and given_keywords(step).get("num_frames") is None:
@@ -164,10 +164,14 @@ def _checked_kwargs(step: AugmentationStep) -> dict[str, Any]:
     return {name: x if name in tunable else jax.tree.map(as_plain, x) for name, x in kwargs.items()}
 
 
-def _known_values(value: Any) -> list[Any]:
+def _known_values(name: str, value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, Normal):
+        # One clip in 30,000 lies beyond, and would turn to NaN in the middle of a run.
+        tails = (value.mean + count * value.std for count in (-4, 4))
+        return [(f"{name}, at four standard deviations from its mean,", x) for x in tails]
     if isinstance(value, Sampler):
-        return [limit for limit in value.limits() if limit is not None]
-    return [] if callable(value) else [value]
+        return [(name, limit) for limit in value.limits() if limit is not None]
+    return [] if callable(value) else [(name, value)]
 
 
 # --- What can be told about a pipeline's steps before any of them runs.

@@ -32,14 +32,15 @@ from mocax.pipeline.execute import run_sample
 from mocax.pipeline.samplers import LogUniform, Uniform
 from mocax.pipeline.step import AugmentationStep, Config, checked_step
 from mocax.pipeline.survey import Clips, Survey
-from mocax.skeleton.lookups import is_one_hand
+from mocax.skeleton.lookups import has_separate_depths, is_one_hand
 
 # A uniform draw within this many standard deviations has that standard deviation.
 _EVEN = math.sqrt(3)
-# In radians. If headings spread more than this, the test set may face any way.
+# In radians. If headings spread more than this, mirror images are compared as if all faced one way.
 _ANY_HEADING = 0.35
-# A mirror image must find its class at least this often, relative to the clip itself.
-_MIRROR_RATIO = 0.6
+# Beyond chance, a mirror image must find its class this often relative to the clip itself, and the
+# clip this often at all.
+_MIRROR_RATIO, _TELLING = 0.6, 0.1
 # In radians.
 _TILT = 0.25
 # A labelled clip that is longer is no single action. The second is for an unknown frame rate.
@@ -64,6 +65,14 @@ def suggested(dataset: Clips, num_frames: int | None, label: str | None) -> Conf
     taken = [x for x in advice if x.fn]
     kind = f"{len({*survey.classes})} classes" if survey.is_labelled else "no classes to compare"
     summary = f"Measured on {len(survey.lengths)} clips, with {kind}."
+    if (
+        label
+        and not survey.is_labelled
+        and (others := [x for x in survey.candidates if x != label])
+    ):
+        summary += f" If one of the labels {others} is the class, name it with label=."
+    if survey.is_labelled:
+        summary += " Each step has a least amount, since a classifier gains from extra variation."
     notes = (summary, *(x.reason for x in advice if not x.fn))
     reasons = tuple(x.reason for x in taken)
     return Config(tuple(map(_as_step, taken)), None, None, None, reasons=reasons, notes=notes)
@@ -117,14 +126,15 @@ def _timing(survey: Survey, num_frames: int | None) -> Iterator[_Advice]:
             f"Give test clips that length with mocax.resample(clip, num_frames={num_frames})."
         )
         yield _Advice(reason, random_crop_resize, crop | {"num_frames": num_frames})
-    reason = f"{measured}, and so will the timing within an action."
-    yield _Advice(reason, time_warp, {"strength": _round(np.clip(2 * spread, 0.5, 0.8))})
+    if survey.lengths.max() > 2:
+        strength = _round(np.clip(2 * spread, 0.5, 0.8))
+        reason = f"{measured}, and people time the parts of an action differently."
+        yield _Advice(reason, time_warp, {"strength": strength})
 
 
-def _faces_any_way(survey: Survey) -> bool:
+def _is_in_image(survey: Survey) -> bool:
     rig = survey.example.skeleton
-    is_image = clips_of(survey.example).image_box is not None or bool(rig and rig.mirror_plane)
-    return not is_image and (survey.heading_spread() or 0) > _ANY_HEADING
+    return clips_of(survey.example).image_box is not None or bool(rig and rig.mirror_plane)
 
 
 def _mirror(survey: Survey) -> Iterator[_Advice]:
@@ -135,15 +145,30 @@ def _mirror(survey: Survey) -> Iterator[_Advice]:
     elif not survey.is_labelled:
         yield _Advice("There is no class that a mirror could change.", mirror, options, 0.5)
     else:
-        plain, mirrored = survey.mirror_test(faces_forward=_faces_any_way(survey))
-        measured = (
-            f"The nearest other clip has the right class for {mirrored:.0%} of mirror images, "
-            f"and for {plain:.0%} of the clips themselves"
+        is_harmless, reason = _mirror_verdict(survey)
+        yield (
+            _Advice(reason, mirror, options, 0.5)
+            if is_harmless
+            else _Advice(f"No mirror. {reason}")
         )
-        if mirrored >= _MIRROR_RATIO * plain:
-            yield _Advice(f"{measured}, so sides matter little.", mirror, options, 0.5)
-        else:
-            yield _Advice(f"No mirror. {measured}, so sides matter.")
+
+
+def _mirror_verdict(survey: Survey) -> tuple[bool, str]:
+    is_turned = not _is_in_image(survey) and (survey.heading_spread() or 0) > _ANY_HEADING
+    plain, mirrored, chance, exchanged = survey.mirror_test(faces_forward=is_turned)
+    if exchanged:
+        return False, (
+            f"The classes {exchanged} look like each other's mirror images. "
+            "If they are, pair them with dataset.with_mirrored_labels."
+        )
+    measured = (
+        f"The nearest other clip has the right class for {mirrored:.0%} of mirror images, "
+        f"and for {plain:.0%} of the clips themselves"
+    )
+    if plain < chance + _TELLING:
+        return False, f"{measured}, which is too near to chance to show that sides do not matter."
+    is_harmless = mirrored - chance >= _MIRROR_RATIO * (plain - chance)
+    return is_harmless, f"{measured}, so sides matter{' little' * is_harmless}."
 
 
 def _bones(survey: Survey) -> Iterator[_Advice]:
@@ -165,16 +190,21 @@ def _bones(survey: Survey) -> Iterator[_Advice]:
 def _turn(survey: Survey) -> Iterator[_Advice]:
     if survey.example.dims == 2:
         return
+    if has_separate_depths(survey.example.skeleton):
+        yield _Advice("No turn, since the hands and the body line up only in the image.")
+        return
     spread = survey.heading_spread()
     if spread is None:
         measured = "The rig shows no heading"
     else:
         measured = f"Headings spread by {math.degrees(min(spread, math.pi)):.0f}° {_among(survey)}"
-    if _faces_any_way(survey):
-        angle, reason = Uniform(-3.1416, 3.1416), f"{measured}, so any heading may occur."
-    else:
-        angle = _within(max(2 * (spread or 0), 0.3 if survey.is_labelled else 0.1))
-        reason = f"{measured}, so turns stay small."
+    # The more that the cameras differ already, the further off the next one may stand.
+    wanted = 2 * (spread or 0) * (1 + (spread or 0))
+    amount = max(
+        min(wanted, 0.6) if _is_in_image(survey) else wanted, 0.3 if survey.is_labelled else 0.1
+    )
+    angle = _within(amount) if amount < 3 else Uniform(-3.1416, 3.1416)
+    reason = f"{measured}, so turns reach {math.degrees(min(amount, math.pi)):.0f}°."
     yield _Advice(reason, rotate_vertical, {"angle": angle, "about": "body"})
 
 
@@ -188,6 +218,7 @@ def _shape(survey: Survey) -> Iterator[_Advice]:
         yield _Advice(reason, rotate_2d, {"angle": _within(_TILT)} | about)
     else:
         level = [x for dim, x in enumerate("xyz") if survey.up is None or dim != survey.up.dim]
+        level = ["z"] if has_separate_depths(clip.skeleton) else level
         yield _Advice(reason, rotate_3d, dict.fromkeys(level, _within(_TILT)) | about)
     amount, reason = (
         np.clip(_EVEN * spread, 0.2, 0.3),
@@ -208,6 +239,8 @@ def _place(survey: Survey) -> Iterator[_Advice]:
     moved = {
         x: spread for x, spread in zip("xyz", spreads, strict=False) if spread > 0.2 * survey.size
     }
+    if len(survey.lengths) < 2:
+        return
     if not moved or survey.is_centred:
         yield _Advice(f"No shift, since places hardly vary {_among(survey)}.")
         return

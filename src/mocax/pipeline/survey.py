@@ -46,10 +46,17 @@ class _Glimpse(NamedTuple):
 
 
 class MirrorTest(NamedTuple):
-    """How often the nearest other clip has the right class, for clips and for mirror images."""
+    """How often the nearest other clip has the right class, for clips and for mirror images.
+
+    Attributes:
+        chance: How often a random clip would have it.
+        exchanged: Two classes, each of which looks like the other's mirror image, if there are any.
+    """
 
     plain: float
     mirrored: float
+    chance: float
+    exchanged: list[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Survey:
         lengths: (N,) numbers of frames.
         classes: (N,) class numbers, or zeros if there are no labels.
         mirrored_classes: (N,) the class of each clip's mirror image.
+        labels: What each class number stands for.
     """
 
     example: Motion
@@ -70,6 +78,9 @@ class Survey:
     lengths: np.ndarray
     classes: np.ndarray
     mirrored_classes: np.ndarray
+    labels: list[Any]
+    # The names of the samples' channels that hold one class each.
+    candidates: list[str]
 
     @classmethod
     def of(cls, dataset: Clips, label: str | None) -> Self:
@@ -86,8 +97,15 @@ class Survey:
             raise ValueError("suggest found no joint in any clip")
         points, lengths, labels, mirrored = zip(*seen, strict=True)
         numbers = {x: number for number, x in enumerate(dict.fromkeys(labels))}
-        classes = (np.array([numbers.get(x, -1) for x in own]) for own in (labels, mirrored))
-        return cls(_motion_of(first), np.stack(points), np.array(lengths), *classes)
+        own, others = (np.array([numbers.get(x, -1) for x in y]) for y in (labels, mirrored))
+        names = (
+            [x for x in first if _class_in(first, x) is not None]
+            if isinstance(first, Mapping)
+            else []
+        )
+        return cls(
+            _motion_of(first), np.stack(points), np.array(lengths), own, others, [*numbers], names
+        )
 
     @property
     def poses(self) -> np.ndarray:
@@ -210,10 +228,24 @@ class Survey:
             partners[[left, right]] = right, left
         flipped = poses[:, :, partners] * np.where(np.arange(poses.shape[3]) == side, -1, 1)
         plain, mirrored = (self._described(x) for x in (poses, flipped))
+        found, found_mirrored = (self._nearest_classes(x, plain) for x in (plain, mirrored))
         return MirrorTest(
-            self._hit_rate(plain, plain, self.classes),
-            self._hit_rate(mirrored, plain, self.mirrored_classes),
+            float(np.mean(found == self.classes)),
+            float(np.mean(found_mirrored == self.mirrored_classes)),
+            float(np.sum((np.bincount(self.classes) / len(self.classes)) ** 2)),
+            self._exchanged(found, found_mirrored),
         )
+
+    def _exchanged(self, found: np.ndarray, found_mirrored: np.ndarray) -> list[Any]:
+        """One such pair among many classes hardly shows in the overall rates."""
+        counts = np.bincount(self.classes)
+        excess = np.zeros((len(counts), len(counts)))
+        np.add.at(excess, (self.classes, found_mirrored), found_mirrored != self.mirrored_classes)
+        np.add.at(excess, (self.classes, found), -1)
+        shares = excess / np.maximum(counts, 4)[:, None]
+        mutual = np.minimum(shares, shares.T)
+        pair = np.unravel_index(mutual.argmax(), mutual.shape)
+        return [self.labels[x] for x in pair] if mutual.max() > 0.5 else []
 
     def _described(self, poses: np.ndarray) -> np.ndarray:
         """A vector for each clip: mostly how its joints move about their mean places."""
@@ -221,10 +253,10 @@ class Survey:
         mean = _mean(poses, 1)[:, None]
         return np.nan_to_num(poses - mean / 2).reshape(len(poses), -1).astype(np.float32)
 
-    def _hit_rate(self, queries: np.ndarray, others: np.ndarray, wanted: np.ndarray) -> float:
+    def _nearest_classes(self, queries: np.ndarray, others: np.ndarray) -> np.ndarray:
         distances = (others**2).sum(axis=1) - 2 * queries @ others.T
         np.fill_diagonal(distances, np.inf)
-        return float(np.mean(self.classes[distances.argmin(axis=1)] == wanted))
+        return self.classes[distances.argmin(axis=1)]
 
 
 def _motion_of(sample: Any) -> Motion:
@@ -236,12 +268,16 @@ def _motion_of(sample: Any) -> Motion:
     return jax.device_get(motion)
 
 
+def _class_in(sample: Any, channel: str | None) -> Any:
+    """The channel's value if it is a text or a whole number, and otherwise None."""
+    given = sample.get(channel) if isinstance(sample, Mapping) and channel != "motion" else None
+    value = None if (array := np.asarray(given)).ndim else array.item()
+    is_class = isinstance(value, str) or (isinstance(value, numbers.Real) and value % 1 == 0)
+    return value if is_class else None
+
+
 def _glimpse(sample: Any, channel: str | None) -> _Glimpse | None:
-    motion, label = _motion_of(sample), None
-    if isinstance(sample, Mapping) and not (given := np.asarray(sample.get(channel))).ndim:
-        value = given.item()
-        is_class = isinstance(value, str) or (isinstance(value, numbers.Real) and value % 1 == 0)
-        label = value if is_class else None
+    motion, label = _motion_of(sample), _class_in(sample, channel)
     mirrored = getattr(sample, "other_sides", {}).get(channel, label) if label is not None else None
     for clip in motion.each_person() if isinstance(motion, Scene) else [motion]:
         if not np.isnan(points := _runs_of(clip)).all():

@@ -65,6 +65,8 @@ def _dialect() -> tuple[Any, Any]:
     exponent = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
     for kind in (Loader, Dumper):
         kind.add_implicit_resolver("tag:yaml.org,2002:float", exponent, [*"-+.0123456789"])
+    # It also takes 045 for octal.
+    Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
     return Loader, Dumper
 
 

@@ -140,6 +140,14 @@ def center_joints(rig: Skeleton) -> list[int]:
     return shoulders or [joint for joint, parent in enumerate(linked_parents(rig)) if parent < 0]
 
 
+def has_separate_depths(rig: Skeleton | None) -> bool:
+    """Whether hands and body each measure depth from their own origin, as MediaPipe's do.
+
+    They then line up only in the image, and a turn out of its plane tears them apart.
+    """
+    return bool(rig and rig.mirror_plane and linked_parents(rig)[0] >= 0)
+
+
 def _loose_group(rig: Skeleton) -> str | None:
     groups = _LOOSE_ROOTS if rig.offsets is None and not rig.end_sites else ()
     return next(filter(rig.joint_names[0].startswith, groups), None)
