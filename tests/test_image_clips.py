@@ -20,7 +20,7 @@ WALK_3D = mocax.forward_kinematics(WALK)
 WALK_2D = mocax.from_keypoints(WALK_3D[..., :2] + 3, WALK.skeleton, image_size=(6, 6), fps=30)
 NEED_3D = {
     *("yaw", "rotate_3d", "canonicalize", "restore", "plant_feet", "turn_joints"),
-    *("keep_contacts", "displace"),
+    *("keep_contacts", "displace", "turn_parts", "part_noise", "part_jitter"),
     *("white_noise", "smooth_noise", "node_noise"),
     # With the arguments of their cases.
     *("shear", "move"),

@@ -255,8 +255,8 @@ def test_a_dropped_frame_does_not_jolt_the_hand():
     assert_close(*results, 0.015)
 
 
-def test_arms_that_swing_close_past_the_hips_touch_nothing():
-    narrow = with_bones(WALK, tArm=0.3)
+def test_arms_that_swing_past_the_hips_in_a_brisk_walk_touch_nothing():
+    narrow = with_bones(WALK, tArm=0.3).replace(fps=45)
     points = points_of(narrow)
     assert np.linalg.norm(points[:, LEFT] - points[:, TOES[0] - 3], axis=-1).min() < 0.13
     smpl = mocax.ready_skeleton("smpl22")

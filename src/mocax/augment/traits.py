@@ -135,7 +135,7 @@ def is_fused(fn: Callable[..., Any]) -> bool:
 
 
 def declare(fn: F, **traits: Any) -> F:
-    if getattr(fn, "__module__", "").startswith("mocax.") and inspect.isfunction(fn):
+    if inspect.isfunction(fn) and str(fn.__module__).startswith("mocax."):
         BUILT_IN_STEPS.setdefault(fn.__name__, fn)
     fn.traits = dataclasses.replace(traits_of(fn), **traits)  # type: ignore[attr-defined]
     return fn

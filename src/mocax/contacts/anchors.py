@@ -36,12 +36,12 @@ from mocax.rotations.planes import Planes, smoothstep
 # Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
 # feet pass each other in every step. A track's point may be the middle of a box.
 RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09, 0.35
-# In legs a second: a hand that is faster is swinging past its own trunk, or passing an object.
-_WALKING, _PASSING = 0.25, 1.6
-# In legs a second: a body that is faster is running, and its bent arms brush past its trunk.
-_RUNNING = 2.2
-# In legs: the range of a swinging arm, and how far from the spine a point is inside the trunk.
-_BRUSHING, _INSIDE = 0.145, 0.1
+# In legs a second: a hand that is faster is swinging, or passing an object.
+_SWINGING, _PASSING = 0.25, 1.6
+# In legs a second: a body that is faster is walking briskly, or running. Dancers are slower.
+_WALKING, _RUNNING = 1.6, 2.2
+# In legs: a point that is nearer to the spine is inside the trunk.
+_INSIDE = 0.1
 # The remoteness at which nothing is left of a contact, and that of what is missing.
 _RELEASED, _OUT_OF_SIGHT = 1.35, 1e6
 # The weight of an anchor at a remoteness of 5.
@@ -112,7 +112,7 @@ class Thing(NamedTuple):
         offsets = nearest_on_lines(pelvis, chest, points[:3])[1]
         is_inside = planes.dot(offsets, offsets) < (_INSIDE * body.size) ** 2
         is_inside = is_inside & (np.arange(known.shape[1], dtype=np.int32) < easing.length)[None]
-        known = known & (2 * is_inside.sum(axis=1, keepdims=True) < easing.length)
+        known = known & (2 * is_inside.sum(axis=1, keepdims=True, dtype=np.int32) < easing.length)
         points = in_one_kernel(tuple(xp.where(known, x, np.nan) for x in points))
         return self._replace(old=points[:3], new=points[3:])
 
@@ -139,7 +139,7 @@ class _Bone(NamedTuple):
         ranges: How near a wrist must be, in legs.
         yields: How far it moves when the hands do, from 0 to 1.
         is_apart: Whether it stays where it is when the toucher's trunk leans.
-        passing: The most that the ranges are for an arm that swings, as in walking and running.
+        is_passed: Whether an arm brushes past it in walking and running.
     """
 
     start: int
@@ -147,14 +147,12 @@ class _Bone(NamedTuple):
     ranges: tuple[float, float] = (RANGE, RANGE)
     yields: tuple[float, float] = (0, 0)
     is_apart: tuple[float, float] = (0, 0)
-    passing: tuple[float, float] = (1, 1)
+    is_passed: bool = False
 
 
 def _leg(side: int) -> list[_Bone]:
     # Leaning does not help an arm that hangs beside its hip.
-    thigh = _Bone(
-        HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2), passing=(_BRUSHING,) * 2
-    )
+    thigh = _Bone(HIPS[side], KNEES[side], (_OWN_THIGH, RANGE), is_apart=(-1, 2), is_passed=True)
     return [thigh, _Bone(KNEES[side], ANKLES[side], is_apart=(1, 1))]
 
 
@@ -164,7 +162,7 @@ def _arm(side: int) -> list[_Bone]:
 
 
 _SPINE, *_FLANKS = (
-    _Bone(low, high, (_OWN_TRUNK, RANGE), passing=(0.18, -0.3))
+    _Bone(low, high, (_OWN_TRUNK, RANGE), is_passed=True)
     for low, high in ((PELVIS, CHEST), *zip(HIPS, SHOULDERS, strict=True))
 )
 _NECK, _SKULL = _Bone(CHEST, HEAD), _Bone(HEAD, CROWN)
@@ -180,7 +178,7 @@ def _anchors(side: int, person: int, is_hand: bool) -> list[_Bone]:
         bones = _ALL_BUT_ARMS + (_arm(0) + _arm(1)) * is_hand
         return [
             x._replace(
-                ranges=(RANGE if is_hand else _BY_A_FOOT,) * 2, is_apart=(1, 1), passing=(1, 1)
+                ranges=(RANGE if is_hand else _BY_A_FOOT,) * 2, is_apart=(1, 1), is_passed=False
             )
             for x in bones
         ]
@@ -242,7 +240,7 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     """The grips of the `WRISTS` or the `ANKLES`, which the floor and the tracks pull as `fixed`."""
     xp, dtype = namespace(old, new), old.size.dtype
     table = _table(old.size.shape[1], rows == WRISTS)
-    owners, firsts, lasts, ranges, yields, is_apart, passing = table
+    owners, firsts, lasts, ranges, yields, is_apart, is_passed = table
     firsts, lasts = (owners * NUM_LANDMARKS + x for x in (firsts, lasts))
     marks, known = materialize(
         (tuple(map(_side_by_side, old.marks)), _side_by_side(old.known & new.known))
@@ -257,9 +255,9 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     is_seen = xp.logical_and(*(planes.take((known,), x, axis=0)[0] for x in (firsts, lasts)))
     reach = at(ranges)
     if rows == WRISTS:
-        swings, runs = (x[None] for x in _swing(old, easing))
-        reach = reach - swings * xp.clip(reach - at(passing), 0, reach - 0.01)
-        reach = reach * (1 - 0.9 * runs * (at(passing) < 0.5).astype(dtype))
+        reach = reach * (
+            1 - 0.9 * _swing(old, easing)[None] * is_passed.astype(dtype)[..., None, None]
+        )
     remoteness = planes.dot(offsets, offsets) * rsqrt(reach * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
@@ -288,19 +286,19 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     )
 
 
-def _swing(figure: Figure, easing: Easing) -> Planes:
-    """(2, M, F) from 0 to 1, how far each wrist moves to and fro; and (1, M, F) its owner runs."""
+def _swing(figure: Figure, easing: Easing) -> Array:
+    """(2, M, F) from 0 to 1, how surely each arm swings as its owner walks or runs."""
     left, right, pelvis, chest = (planes.rows(figure.marks, [x]) for x in (*HIPS, PELVIS, CHEST))
     ahead = planes.direction(
         planes.cross(planes.subtract(left, right), planes.subtract(chest, pelvis))
     )
     reach = planes.dot(planes.subtract(planes.rows(figure.marks, WRISTS), pelvis), ahead)
-    speeds = (easing.speeds(x) * planes.reciprocal(figure.size**2) for x in ((reach,), pelvis))
-    swing, travel = speeds
-    return (
-        materialize(smoothstep(swing, _WALKING**2 / 2, 2 * _WALKING**2)),
-        materialize(smoothstep(travel, _RUNNING**2 / 1.5, 1.5 * _RUNNING**2)),
-    )
+    forward = planes.dot(easing.velocities(pelvis), ahead)
+    speeds = easing.speeds((reach,)), easing.around(forward**2)
+    swing, travel = (x * planes.reciprocal(figure.size**2) for x in speeds)
+    swings = smoothstep(swing, _SWINGING**2 / 2, 2 * _SWINGING**2)
+    walks, runs = (smoothstep(travel, x**2 / 1.5, 1.5 * x**2) for x in (_WALKING, _RUNNING))
+    return materialize(namespace(swings).maximum(swings * walks, runs))
 
 
 def bone_distances(figure: Figure) -> tuple[Array, Array]:

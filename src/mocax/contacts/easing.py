@@ -57,13 +57,18 @@ class Easing(NamedTuple):
         means = planes.scale(tuple(totals), planes.reciprocal(xp.where(is_near, share, 1)))
         return planes.where(known, points, means), known | is_near
 
+    def velocities(self, places: Planes) -> Planes:
+        """In a second."""
+        padded = (namespace(x).concatenate([x[..., :1], x], -1) for x in self.smoothed(places))
+        return tuple((x[..., 1:] - x[..., :-1]) * (self.frames / _SECONDS) for x in padded)
+
     def speeds(self, places: Planes) -> Array:
         """The squared speed in a second, and at least that of the frames around."""
-        padded = (namespace(x).concatenate([x[..., :1], x], -1) for x in self.smoothed(places))
-        steps = tuple((x[..., 1:] - x[..., :-1]) * (self.frames / _SECONDS) for x in padded)
-        return self.covered(
-            hold_last_frame(planes.dot(steps, steps), self.length, steps[0].ndim - 1)
-        )
+        steps = self.velocities(places)
+        return self.around(planes.dot(steps, steps))
+
+    def around(self, values: Array) -> Array:
+        return self.covered(hold_last_frame(values, self.length, values.ndim - 1))
 
     def _filtered(self, values: Planes, join: Callable[[Array, Array, Array], Array]) -> Planes:
         """Join each frame with those 1, 2, 4 and so on away, one distance after another."""
