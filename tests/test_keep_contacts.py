@@ -430,8 +430,7 @@ def test_self_penetration_is_the_overlap_of_two_capsules():
 @pytest.mark.parametrize("way", ["scale_bones", "smpl22", "a game character"])
 def test_real_contacts_are_kept_smoothly(way, mocap):
     calls, motions = measures.ways_to_another_body(mocap, keys=3)[way], measures.real_motions(mocap)
-    names = ["salsa_14", "cmu_49_06_cartwheel"] if way == "scale_bones" else motions
-    rows = [measures.measured(motions[name], calls) for name in names]
+    rows = [measures.measured(motion, calls) for motion in motions.values()]
     plain, kept, growths, slides = map(np.concatenate, zip(*rows, strict=True))
     assert np.quantile(kept, 0.95) < 0.03 < np.quantile(plain, 0.95) / 2
     assert growths.max() < 1.5
