@@ -53,13 +53,13 @@ class Benchmark(NamedTuple):
     as_clip: Callable[[np.ndarray], mocax.MotionArrays | None]
     groups: Callable[[Data], np.ndarray]
 
-    def read(self, folder: Path) -> tuple[Clips, np.ndarray]:
+    def read(self, folder: Path, faces_forward: bool = False) -> tuple[Clips, np.ndarray]:
         with np.load(folder / self.file) as file:
             data = dict(file)
         takes = np.split(data["points"], np.cumsum(data["lengths"])[:-1])
         clips = [*map(self.as_clip, takes)]
         rows = np.flatnonzero([clip is not None for clip in clips])
-        recorded = [clips[row] for row in rows]
+        recorded = [mocax.canonicalize(clips[x]) if faces_forward else clips[x] for x in rows]
         motion = mocax.stack(
             [jax.device_get(mocax.resample(x, num_frames=FRAMES)) for x in recorded]
         )

@@ -61,6 +61,7 @@ def main(
     seeds: Annotated[int, typer.Option(min=2, help="For each cell of the test.")] = 5,
     clips_per_class: Annotated[int | None, typer.Option(min=1, help="Train on fewer.")] = None,
     graph: Annotated[bool, typer.Option("--graph", help="Train the graph network.")] = False,
+    forward: Annotated[bool, typer.Option("--forward", help="Canonicalize each clip.")] = False,
     steps: Annotated[int, typer.Option(min=50, help="Updates of 32 clips.")] = 1000,
     views: Annotated[int, typer.Option(min=0, help="Of test-time augmentation.")] = 0,
     benchmark: Annotated[list[str] | None, typer.Option(help="Only these.")] = None,
@@ -68,7 +69,7 @@ def main(
 ) -> None:
     print(describe_machine())
     splits = {
-        name: runs(*BENCHMARKS[name].read(folder), seeds if test else None)
+        name: runs(*BENCHMARKS[name].read(folder, forward), seeds if test else None)
         for name in benchmark or BENCHMARKS
     }
 
