@@ -104,6 +104,10 @@ def swap_body_parts(
 ) -> Mixed:
     """Make some body parts, drawn at random, move as they do in another clip.
 
+    On positions alone, a part is also missing where either clip lacks the joint that it hangs from.
+    In 3D, each clip needs both hips or both shoulders too. Someone who is in only one of two scenes
+    stays, unmixed, if that scene is the first.
+
     Args:
         clip: A clip or a scene with a skeleton. The result has its timing, its path and its root.
         other: A second clip or scene with the same rig, streams and tracks. It is stretched to the
@@ -149,6 +153,8 @@ def swap_time_span(
     **rig: Unpack[RigKeywords],
 ) -> Mixed:
     """Replace a run of frames, at a random place, with the same frames of another clip.
+
+    Someone who is in only one of two scenes is present in the frames that come from that scene.
 
     Args:
         clip: A clip or a scene. The result has its timing.

@@ -31,6 +31,15 @@ class MotionArrays(FrozenPytree):
     is required. A 2D clip has just `root_pos` and `joint_pos`, with x and y in place of three
     coordinates. `clip[a:b]` is a clip of those real frames.
 
+    Each stream keeps its dtype, except that integers become floats. A NumPy array is not copied:
+    the clip holds a read-only view of it.
+
+    A slice's bounds must be concrete, and tracks and `source_frame` follow it. Its step divides
+    `fps`, and a negative step plays the clip backwards. Under `jit` the result has room for the
+    longest slice that the capacity allows, and an empty slice gives NaN in place of an error. A
+    clip has no `len` and takes no single index. A batch cannot be sliced, since that could mean its
+    clips or its frames.
+
     Attributes:
         root_pos: (F, 3) world positions of the root.
         joint_rot: (F, J, C) rotations of each joint relative to its parent, in `representation`.
@@ -170,6 +179,10 @@ class MotionArrays(FrozenPytree):
         self, name: str, values: Any, kind: str | None = None, *, rate: float | None = None
     ) -> Self:
         """Attach side data, which every step then keeps in line with the motion.
+
+        A signal with a `rate` has `ceil(F * rate / fps)` rows, of which the first is at the time of
+        the first frame. Audio features are often slightly longer or shorter, so a difference of up
+        to one frame plus one row is accepted. Padding repeats the last real row.
 
         Args:
             name: What to call the track. An existing track of that name is replaced.

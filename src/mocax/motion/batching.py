@@ -30,6 +30,11 @@ def stack(clips: Iterable[M] | Mapping[str, M], num_frames: int | None = None) -
     Each clip keeps its own length and its actor's bones. Scenes with fewer people than the others
     are filled up with absent ones. It works in NumPy, so nothing is compiled.
 
+    Small differences are reconciled. Where the clips differ in their inferred reflections, body
+    parts or feet, or in their rest pose or soles, the commonest wins. A clip with no up axis takes
+    that of the others. If only some clips have `joint_trans` or a confidence, the others get their
+    skeleton's offsets or a confidence of 1.
+
     Args:
         clips: The clips or the scenes. If they come as a mapping, errors name them by their keys.
         num_frames: The capacity of the batch. By default the longest clip's length.
