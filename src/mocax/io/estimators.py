@@ -54,6 +54,9 @@ def from_pyskl(
     A keypoint is missing if it holds NaN, has a score of zero, or is all zeros without being the
     joint that the data was centred on. Someone with no keypoint in a frame is absent from it.
 
+    Without "keypoint_score", a third coordinate is depth unless it looks like a score. 17 keypoints
+    in 3D are "h36m17" if they have its joint halfway up the spine, and "coco17" otherwise.
+
     Args:
         annotation: It has "keypoint", of shape (people, frames, joints, 2 or 3), and for 2D also
             "keypoint_score" and "img_shape", which is (height, width). In the packed form, with

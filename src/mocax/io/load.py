@@ -77,6 +77,11 @@ def load(
     An NTU RGB+D file, AlphaPose's results or a folder of OpenPose's JSON gives a `Scene` of
     keypoints, which has positions and no rotations.
 
+    In glTF, a joint with no name is called after its node, as in "Node_7", and a take with no name
+    "animation_0". A joint's name that repeats gets "_1", "_2" and so on. Trees of joints are one
+    character if they share a skin or a parent node or, without skins, a scene. A prop of up to
+    three joints, or a tree whose top joint is named for a side, joins the largest.
+
     Args:
         path: The file.
         representation: How to store the rotations, or None for positions alone.

@@ -31,6 +31,11 @@ def save(
     `load(path, skeleton=clip.skeleton)` gives the clip back, with its joint order and axes. It has
     its own unit too, except from an `.npz` file, which stays in metres.
 
+    A GLB needs a known up axis. BVH refuses a joint name with braces, line breaks or unusual
+    spacing. In both, the root's offset, which moves no joint, comes back as zero. On a `character`,
+    the clips of a list are called "motion_0", "motion_1" and so on, and a name that is taken gets
+    the suffix "_1", with a warning.
+
     Args:
         clip: One person with a skeleton and `fps`, and no missing joint. If it has only positions,
             `fit_rotations` finds its rotations. The only tracks that are written are those that it

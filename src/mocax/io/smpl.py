@@ -70,6 +70,11 @@ def from_smpl(
 ) -> MotionArrays:
     """Build a clip from SMPL, SMPL-H or SMPL-X parameters.
 
+    The `smplx` package's parts may be axis-angles or rotation matrices. GVHMR's whole result works
+    too, of which "smpl_params_global" is read. The body's 22 joints alone do not show the family,
+    so a key such as "surface_model_type" or "expression" then decides. Without one, the package's
+    keys mean SMPL-X, and other keys mean SMPL-H.
+
     Args:
         source: An `.npz` file or a dict with the keys of AMASS, AIST++ or the `smplx` package.
             Or the axis-angle poses themselves, (F, 3J) or (F, J, 3).
