@@ -33,6 +33,8 @@ def as_case(page):
     "page", [*map(as_case, filter(code_in, PAGES))], ids=lambda page: page.name
 )
 def test_the_examples_run(page):
+    if page.name == "pytorch.md":
+        pytest.importorskip("torch")
     scope = {}
     # With JAX's default rules, as users run them. Optax and Flax do not work with the strict ones.
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):

@@ -57,6 +57,9 @@ class AugmentationPipeline(Nested):
     A pipeline is a pytree. Probabilities, arguments and sampler bounds that are arrays are its
     leaves, and may change without a new compilation. Everything else is static.
 
+    It can be pickled if its functions can, which a lambda cannot. If `skeleton` and a clip's own
+    are the same rig but disagree on its pairs or its up axis, a call raises a `ValueError`.
+
     Args:
         augmentations: The steps. Each is `(fn, prob, kwargs)`, `(fn, prob)`, `(fn, kwargs)` or just
             the function. `fn` may be another pipeline. See `AugmentationStep`.
@@ -363,6 +366,12 @@ class AugmentationPipeline(Nested):
         The result is that of `jax.vmap(pipeline)(batch, key=jax.random.split(key, B))`, but this is
         faster on a CPU and keeps a sharded batch sharded. Steps that mix two clips draw each clip's
         partner from its own shard of the batch.
+
+        A CPU takes one clip at a time on a single device, and within each shard of an Explicit mesh
+        or a `shard_map`. Anywhere else a loop would gather a sharded batch, so the whole batch is
+        taken at once. The choice follows the platform that is being compiled for, so `jax.export`
+        may target a GPU from a CPU, and its batch size may be symbolic. Every kind of key works: an
+        rbg key is first hashed to a Threefry key.
 
         Args:
             batch: A batch of clips or scenes, as from `stack`.
