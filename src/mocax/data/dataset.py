@@ -804,6 +804,10 @@ class MotionDataset:
         then run on the whole batch. Every pass over the stream starts in a new epoch, with a new
         order, new windows and new random draws.
 
+        Functions added with `transform` run in order on the thread that iterates, a few batches
+        before those are handed out. An iterator's state must be restored with the same
+        `num_workers`.
+
         Args:
             batch_size: The rows in a batch, summed over all processes.
             num_frames: The frames in each window. Shorter clips are padded. By default, the length

@@ -32,6 +32,9 @@ class BodyModels:
     Only what places the joints is kept, which is small, so build this once and pass it as
     `body_models=` to `load`, `MotionDataset` or `from_smpl`.
 
+    Betas mean something only in their own model. So a file is refused if there is no model of its
+    gender and family, or if that has fewer betas than the file uses.
+
     Args:
         female: The path of a model's `.npz` file, or a dict with its `v_template`, `shapedirs` and
             `J_regressor`. No pickle is opened, so load a `.pkl` model yourself. For files of

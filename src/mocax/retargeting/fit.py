@@ -81,6 +81,10 @@ def fit_rotations(clip: M, *, representation: str = "quat") -> M:
     depend on it are interpolated from other frames. NumPy input gives NumPy output, and JAX input
     works under `jit`, `vmap` and `grad`.
 
+    Confidences may be on any scale. NaN positions count as missing, but under `jit` only if the
+    clip has a confidence track. A clip without `fps` is taken to have 30 frames a second. On a rig
+    whose hips hang from its shoulders, such as COCO's, a shoulder takes no twist from its elbow.
+
     Args:
         clip: One 3D clip or scene with a skeleton, and with `joint_pos` or `node_pos`. If the
             skeleton has no bones, they are measured from the positions.
