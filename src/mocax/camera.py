@@ -1,4 +1,4 @@
-"""Cameras, and 2D keypoints from 3D clips. docs/cameras.md describes them."""
+"""Cameras, and 2D keypoints from 3D clips. docs/guides/lifting.md describes them."""
 
 import dataclasses
 import functools
@@ -610,6 +610,10 @@ def camera_of(clip: Motion) -> Camera:
 
     Its `to_pixels` takes the clip's lifting target to the clip's keypoints, also after a mirror, a
     crop or a normalisation. Once mirrored, it stands in the world of the mirrored 3D clip.
+
+    The camera lies in the tracks "camera_center", "camera_focal" and "camera_constants". After root
+    noise it has the mean of the shaken principal points. `project` takes an image to start at (0,
+    0), so use only `to_pixels` with the camera of a normalised clip.
 
     Args:
         clip: One 2D clip or scene from `project` or `random_view`, with its lifting target. For a

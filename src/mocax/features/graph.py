@@ -36,6 +36,9 @@ def get_adjacency(
 ) -> np.ndarray:
     """Return the normalised adjacency matrices of a graph convolution, as ST-GCN builds them.
 
+    "spatial" follows ST-GCN's code and not its paper: it measures no distance beyond `max_hop`, so
+    all joints that are further from the centre count as equally far.
+
     Args:
         rig: A skeleton, or a `pybvh.Bvh`.
         partition: ST-GCN's "spatial", "distance" or "uniform". Or "directed", the self, inward

@@ -139,6 +139,10 @@ def prepare_humanml3d(joints: Any, reference: Any, *, length: Any = None) -> Arr
     The body gets the reference's bone lengths, and its path is scaled like its legs. It is then put
     on the floor, starting above the origin and facing +Z. Prepare whole clips, and crop afterwards.
 
+    In the data set, row 0 holds a jump in heading, because the first frame is turned to face
+    exactly +Z while the second is smoothed. A prepared clip gets the same jump. Any other clip gets
+    none, just as a crop of the data set's rows has none.
+
     Args:
         joints: (T, 22, 3) positions of SMPL's joints, with Y up.
         reference: A (22, 3) pose whose bone lengths to use, such as any decoded frame of the data

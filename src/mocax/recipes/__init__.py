@@ -1,4 +1,4 @@
-"""The augmentations and the loading of published models. See docs/recipes.md."""
+"""The augmentations and the loading of published models. See docs/guides/recognition.md."""
 
 import numbers
 from typing import Any
@@ -172,6 +172,10 @@ def rand_augment(count: int = 2, magnitude: Scalar = 0.5) -> AugmentationPipelin
 
     The steps are a turn, a tilt, a change of size, a stretch, a shear, a time warp, a shift in time
     and noise. Those that a clip cannot take are left out of the choice. None changes the length.
+
+    At a magnitude of 1, the turn is up to 1.5 radians, the tilt 0.6 radians, the change of size
+    40%, the stretch and the shear 50%, the warp's strength 0.9 and the shift 30% of the clip. The
+    noise is smooth, and is 0.15 radians or 4% of the body's size.
 
     Args:
         count: How many steps each clip gets.

@@ -169,6 +169,10 @@ def pre_normalize_3d(
     Whoever is in the most frames goes first, and the frames without them are dropped. In their
     first pose, the joint above the root then lies at the origin.
 
+    That pose is the first with the root, the spine and both shoulders, or else with the most of
+    them. On a rig without 25 joints, PYSKL centres on the last joint instead. The step changes the
+    up axis, so it takes no probability.
+
     Args:
         clip: A 3D clip or scene, of a rig whose root is the pelvis.
         align_spine: Also turn that pose's spine to +Z, and then its line from the left shoulder to
