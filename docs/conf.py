@@ -41,7 +41,8 @@ def add_contents(app, page, source):
             pages = re.findall(r"\]\(([\w/-]+)\.md\)", group)
             source[0] += toctree(pages, ":hidden:", f":caption: {group.splitlines()[0]}")
     elif page == "docs/reference":
-        source[0] += toctree(["api/*"], ":glob:", ":maxdepth: 1")
+        introduction, heading, rest = source[0].partition("\n## ")
+        source[0] = introduction + toctree(["api/*"], ":glob:", ":maxdepth: 1") + heading + rest
 
 
 def setup(app):

@@ -1,4 +1,4 @@
-"""The building blocks for steps of your own. docs/custom-steps.md shows how to use them."""
+"""The building blocks for steps of your own. docs/augmentations.md shows how to use them."""
 
 from collections.abc import Callable
 from typing import Any, Concatenate, Unpack, overload

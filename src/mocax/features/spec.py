@@ -73,6 +73,12 @@ class FeatureSpec:
     every `temporal` mode. Padding is zero, and so is any value that needs a missing joint. A spec
     is a static pytree, so you can pass it into `jax.jit` or close over it.
 
+    A NaN point or phase in a track counts as missing, and "confidence" is known unless the person
+    is absent. A track of the joints cannot be packed with node streams. In a frame that turns with
+    the body, a track's quaternion starts with w >= 0 and never changes sign. With "skeleton"
+    centring, a scene follows its first person's root, so everyone's positions are missing wherever
+    that is.
+
     Attributes:
         streams: The names of the streams to pack, in order, such as "root_pos", "joint_rot",
             "joint_pos", "joint_vel", "joint_bone" or "foot_contact". "track:ball" is the clip's
