@@ -147,7 +147,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FRAME_VECTOR",
