@@ -231,6 +231,8 @@ def pre_normalize_2d(
 ) -> WorkingClip:
     """Hide doubtful keypoints, and bring x and y each to -1 to 1: PYSKL's `PreNormalize2D`.
 
+    A box of 10 pixels or less stays as it is.
+
     Args:
         clip: A 2D clip or scene, in pixels.
         fit: What reaches from -1 to 1: the "image", or the box around everyone's "body" in all
