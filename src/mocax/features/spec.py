@@ -305,7 +305,7 @@ class FeatureSpec:
 
         It is the frame of the streams beside them. Where those differ, the joints' positions
         decide before the joints' other streams, and those before the root's. Among equals, the
-        world's axes come first, then the "facing_" streams, and then HumanML3D's.
+        world's axes come first, then the `facing_` streams, and then HumanML3D's.
 
         Args:
             clip: Any clip, scene or batch with the centring and the tracks that will be packed.
