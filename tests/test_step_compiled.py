@@ -72,7 +72,7 @@ def one_of_each_kind():
     kinds = {}
     for case in CASES:
         traits = dataclasses.replace(
-            case.fn.traits, signature=None, rules=None, fused=None, dims=None
+            case.fn.traits, signature=None, rules=None, fused=None, dims=None, on_excerpts=None
         )
         if "joint_rot" in traits.streams:
             kinds.setdefault((traits, case.fn.traits.rules is None), case)
