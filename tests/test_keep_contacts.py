@@ -255,8 +255,8 @@ def test_a_dropped_frame_does_not_jolt_the_hand():
     assert_close(*results, 0.015)
 
 
-def test_arms_that_swing_close_past_the_hips_touch_nothing():
-    narrow = with_bones(WALK, tArm=0.3)
+def test_arms_that_swing_past_the_hips_in_a_brisk_walk_touch_nothing():
+    narrow = with_bones(WALK, tArm=0.3).replace(fps=45)
     points = points_of(narrow)
     assert np.linalg.norm(points[:, LEFT] - points[:, TOES[0] - 3], axis=-1).min() < 0.13
     smpl = mocax.ready_skeleton("smpl22")
@@ -430,8 +430,7 @@ def test_self_penetration_is_the_overlap_of_two_capsules():
 @pytest.mark.parametrize("way", ["scale_bones", "smpl22", "a game character"])
 def test_real_contacts_are_kept_smoothly(way, mocap):
     calls, motions = measures.ways_to_another_body(mocap, keys=3)[way], measures.real_motions(mocap)
-    names = ["salsa_14", "cmu_49_06_cartwheel"] if way == "scale_bones" else motions
-    rows = [measures.measured(motions[name], calls) for name in names]
+    rows = [measures.measured(motion, calls) for motion in motions.values()]
     plain, kept, growths, slides = map(np.concatenate, zip(*rows, strict=True))
     assert np.quantile(kept, 0.95) < 0.03 < np.quantile(plain, 0.95) / 2
     assert growths.max() < 1.5

@@ -169,6 +169,10 @@ def pre_normalize_3d(
     Whoever is in the most frames goes first, and the frames without them are dropped. In their
     first pose, the joint above the root then lies at the origin.
 
+    That pose is the first with the root, the spine and both shoulders, or else with the most of
+    them. On a rig without 25 joints, PYSKL centres on the last joint instead. The step changes the
+    up axis, so it takes no probability.
+
     Args:
         clip: A 3D clip or scene, of a rig whose root is the pelvis.
         align_spine: Also turn that pose's spine to +Z, and then its line from the left shoulder to
@@ -226,6 +230,8 @@ def pre_normalize_2d(
     clip: WorkingClip, *, fit: str = "image", threshold: Scalar = 0.01, **rig: Unpack[RigKeywords]
 ) -> WorkingClip:
     """Hide doubtful keypoints, and bring x and y each to -1 to 1: PYSKL's `PreNormalize2D`.
+
+    A box of 10 pixels or less stays as it is.
 
     Args:
         clip: A 2D clip or scene, in pixels.
