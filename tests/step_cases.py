@@ -85,7 +85,10 @@ class Case:
             return {"other": mocax.reverse_time(clip)}
         if "reference" in parameters:
             clips = getattr(clip, "people", clip)
-            clips = clips.replace(root_pos=clips.root_pos * np.float32(0.98))
+            clips = clips.replace(
+                root_pos=clips.root_pos
+                * np.float32([1, 0.98, 1]).reshape((1,) * (clips.root_pos.ndim - 1) + (3,))
+            )
             return {"reference": mocax.Scene(clips) if isinstance(clip, mocax.Scene) else clips}
         return {}
 
@@ -195,7 +198,7 @@ CASES = [
     Case("mask_parts", mocax.mask_body_parts),
     _each("mask_frames", mocax.mask_frames, 0.0, {"span": 3}, rate=0.4),
     _each("mask_between", mocax.mask_between, 0.0, gap=5.0),
-    _each("mask_patches", mocax.mask_patches, 0.0, {"num_kept": 90}, motion_weight=1.25),
+    _each("mask_patches", mocax.mask_patches, None, {"num_kept": 90}, motion_weight=1.25),
     _each("mixup", mocax.mixup, 1.0, weight=0.7),
     Case("swap_parts", mocax.swap_body_parts),
     _each("swap_span", mocax.swap_time_span, 0.0, fraction=0.3),

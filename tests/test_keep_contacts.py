@@ -269,6 +269,13 @@ def test_a_point_inside_the_trunk_is_no_object():
     assert_close(*(points_of(mocax.retarget(x, to=smpl)) for x in (marked, WALK)), 1e-5)
 
 
+def test_a_point_inside_the_trunk_goes_along_with_new_bones():
+    out = mocax.scale_bones(WALK.with_track("mass", WALK.root_pos, "point"), key=KEYS[0])
+    loose = mocax.scale_bones(WALK, key=KEYS[0], keep_contacts=False)
+    assert abs(loose.root_pos - WALK.root_pos)[:, 1].max() > 0.02
+    assert_close(out.track("mass"), loose.root_pos, 1e-5)
+
+
 def test_labels_of_another_kind_get_a_warning():
     with pytest.warns(UserWarning, match="no 'joint' or 'foot' track"):
         mocax.retarget(

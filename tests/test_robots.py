@@ -258,6 +258,15 @@ def test_other_steps_that_turn_joints_stay_on_the_hinges(case):
     assert_on_hinges(robot, jax.device_get(result))
 
 
+def test_chosen_pipelines_keep_a_robots_size(walk):
+    data = mocax.MotionDataset.from_clips([walk] * 4, labels=[0, 0, 1, 1])
+    suggested = mocax.AugmentationPipeline.suggest(data)
+    assert "No scale_bones, since a robot has one size" in str(suggested)
+    assert not any(step.fn.traits.resizes_bones for step in suggested.augmentations)
+    out = mocax.recipes.rand_augment(10)(walk, key=KEY)
+    np.testing.assert_array_equal(out.skeleton.offsets, walk.skeleton.offsets)
+
+
 def test_planting_puts_a_robots_feet_back(walk):
     robot = robot_called("plain")
     noisy = mocax.add_joint_rotation_noise(

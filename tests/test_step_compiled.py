@@ -21,7 +21,9 @@ KEYS = jax.random.split(KEY, 6)
 
 
 def as_step(case, prob):
-    second = {"reference": case.clip()} if case.fn is mocax.plant_feet else {}
+    second = (
+        {"reference": case.clip()} if case.fn in (mocax.plant_feet, mocax.keep_contacts) else {}
+    )
     # A new frame rate cannot be given to some clips only.
     prob = 1.0 if case.name == "to_rate" else prob
     return case.fn, prob, case.numbers | case.static | second
@@ -50,7 +52,7 @@ def test_a_gated_batch_matches_direct_calls(case):
     assert not kernels_at_risk(compiled)
     out, (_, record) = jax.device_get(compiled(batch, key=KEYS))
     assert set(record.applied.tolist()) == {True, case.name == "to_rate"}
-    nudged = [clip.replace(root_pos=clip.root_pos + np.float32([0.5, 0, 0])) for clip in clips]
+    nudged = [jax.device_get(mocax.translate(clip, x=0.5)) for clip in clips]
     for row, result in enumerate(mocax.unstack(out)):
         if not record.applied[row]:
             frames = np.int32(result.source_frame)

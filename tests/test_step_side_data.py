@@ -11,6 +11,8 @@ import mocax
 
 CAPACITY = 32
 MIXERS = {"mixup", "swap_parts", "swap_span"}
+# These move the root towards what the hands and feet touch, which stays where it is.
+REACH = {"scale_bones", "keep_contacts", "displace"}
 TURN_JOINTS = {"white_noise", "smooth_noise", "mixup", "turn_joints"}
 
 
@@ -68,7 +70,8 @@ def test_tracks_follow_the_motion_by_their_kind(case):
     assert_same_leaves(whole, mocax.pad(out, num_frames=whole.frame_count))
     seen, (root, tip) = out.track("confidence")[:, 0] > 0, np.moveaxis(out.track("points"), 1, 0)
     assert_close(tip - root, out.track("reach"), 1e-5)
-    assert_close(root[seen], out.root_pos[seen], 1e-5)
+    if case.name not in REACH:
+        assert_close(root[seen], out.root_pos[seen], 1e-5)
     if clip.joint_rot is not None and case.name not in TURN_JOINTS:
         assert_close(
             matrices(out.track("root")[:, None], "quat")[seen, 0], matrices_of(out)[seen, 0], 1e-5

@@ -145,7 +145,7 @@ def test_neutral_numbers_change_nothing(representation):
         if case.neutral:
             clip = case.clip(representation)
             if clip.joint_trans is not None:
-                clip = with_every_stream(representation)
+                clip = with_every_stream(representation).replace(tracks=clip.tracks)
             assert_same_motion(case(clip, numbers=case.neutral), clip)
 
 

@@ -14,6 +14,7 @@ from mocax.augment.traits import on_excerpts, only_3d
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import BELOW_ONE
+from mocax.contacts.anchors import is_in_trunk
 from mocax.contacts.figure import Body, body_map
 from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
 from mocax.contacts.stride import Path, Stride, on_one_stride
@@ -135,7 +136,7 @@ def _with_contacts(
     shift, stride = _shared(clip, Path.of(old), Path.of(old, points), shift, growth)
     out = move(out, shift, "scale_bones")
     names = [name for name, track in clip.tracks.items() if track.kind == "point"]
-    out = out.replace(tracks=out.tracks | {x: _placed(clip, x, stride) for x in names})
+    out = out.replace(tracks=out.tracks | {x: _placed(old, x, stride, shift) for x in names})
     new = old.moved(out, points, shift)
     return Repair.of(new, old, things_of(out, clip).values(), stride.placed).done()
 
@@ -148,12 +149,18 @@ def _shared(
     return shift if more is None else planes.add(shift, more), stride
 
 
-def _placed(clip: WorkingClip, name: str, stride: Stride) -> Track:
-    """An object keeps its size and rests where it did, and its path and its lift grow."""
-    middle, lift = middle_and_lift(track_points(clip, name), stride.up)
+def _placed(body: Body, name: str, stride: Stride, carried: Planes) -> Track:
+    """An object keeps its size and rests where it did, and its path and its lift grow.
+
+    A track with a point inside the trunk belongs to the body, and is `carried` as the root is.
+    """
+    clip, points = body.clip, track_points(body.clip, name)
+    middle, lift = middle_and_lift(points, stride.up)
     shift = raised(
         planes.subtract(stride.placed(middle), middle), (stride.scale - 1) * lift, stride.up
     )
+    is_worn = is_in_trunk(points, body.figure, clip.length).any(axis=0, keepdims=True)
+    shift = planes.where(is_worn, carried, shift)
     alone = clip.replace(tracks={name: clip.tracks[name]})
     return map_tracks(alone, point=functools.partial(planes.add, shift)).tracks[name]
 

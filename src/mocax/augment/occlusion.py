@@ -322,7 +322,9 @@ def _in_patches(values: Array, size: tuple[int, int]) -> Array:
     spare = [(0, -total % each) for total, each in zip(values.shape[-2:], size, strict=True)]
     whole = jnp.pad(values, [(0, 0)] * (values.ndim - 2) + spare)
     *batch, frames, joints = whole.shape
-    return whole.reshape(*batch, frames // size[0], size[0], joints // size[1], size[1])
+    rows = whole.reshape(*batch, frames // size[0], size[0], joints)
+    # On an explicit mesh, JAX fails to split a last axis of size 1 off.
+    return rows[..., None] if size[1] == 1 else rows.reshape(*rows.shape[:-1], -1, size[1])
 
 
 def _patch_motion(clip: WorkingClip, shown: Array, size: tuple[int, int]) -> Array:

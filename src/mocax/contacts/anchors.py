@@ -108,11 +108,7 @@ class Thing(NamedTuple):
         xp = namespace(self.old, self.new)
         known = ~xp.isnan(planes.total((*self.old, *self.new)))
         points, known = easing.bridged((*self.old, *self.new), known)
-        pelvis, chest = (planes.rows(body.marks, [x]) for x in (PELVIS, CHEST))
-        offsets = nearest_on_lines(pelvis, chest, points[:3])[1]
-        is_inside = planes.dot(offsets, offsets) < (_INSIDE * body.size) ** 2
-        is_inside = is_inside & (np.arange(known.shape[1], dtype=np.int32) < easing.length)[None]
-        known = known & (2 * is_inside.sum(axis=1, keepdims=True, dtype=np.int32) < easing.length)
+        known = known & ~is_in_trunk(points[:3], body, easing.length)
         points = in_one_kernel(tuple(xp.where(known, x, np.nan) for x in points))
         return self._replace(old=points[:3], new=points[3:])
 
@@ -130,6 +126,15 @@ class Thing(NamedTuple):
             speeds = easing.speeds(tuple(xp.where(known[0], x[0], 0) for x in offsets))
             remoteness = remoteness * (1 + (speeds / (_PASSING * body.size) ** 2) ** 2)[None]
         return Pull.towards(places, remoteness, known)
+
+
+def is_in_trunk(points: Planes, body: Figure, length: Array) -> Array:
+    """(K, 1) whether each of the (K, F) points is inside the trunk for most of the clip."""
+    pelvis, chest = (planes.rows(body.marks, [x]) for x in (PELVIS, CHEST))
+    offsets = nearest_on_lines(pelvis, chest, points)[1]
+    is_inside = planes.dot(offsets, offsets) < (_INSIDE * body.size) ** 2
+    is_inside = is_inside & (np.arange(is_inside.shape[1], dtype=np.int32) < length)[None]
+    return 2 * is_inside.sum(axis=1, keepdims=True, dtype=np.int32) >= length
 
 
 class _Bone(NamedTuple):

@@ -276,7 +276,7 @@ def knee_change(
     slack = xp.maximum(1 - cosine, 1e-6)
     more = (planes.dot(whole, whole) - squared_reach) / (2 * lengths)
     more = xp.where(more < 0, _SLACK * slack * xp.tanh(more / (_SLACK * slack)), more)
-    wanted = xp.minimum(slack + more, 1.999)
+    wanted = xp.minimum(slack + more, xp.clip(slack, 1.999, 2 - 1e-6))
     change = angle_of(1 - wanted, xp.sqrt(wanted * (2 - wanted))) - angle_of(cosine, sine)
     gain = sine / (sine * sine + stiff_bend**2)
     return planes.scale(normal, materialize(change * gain))

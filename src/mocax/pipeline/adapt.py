@@ -19,18 +19,26 @@ class _Kind(NamedTuple):
     has_bones: bool
     has_image: bool
     is_flat: bool = False
+    is_robot: bool = False
 
     @classmethod
     def of(cls, clip: MotionArrays, config: Config) -> Self:
         rig = clip.skeleton or config.skeleton
         has_bones = rig is None or rig.offsets is not None
         streams, has_image = frozenset(stream_names(clip)), clip.image_box is not None
-        return cls(clip.dims, streams, has_bones, has_image, has_separate_depths(rig))
+        return cls(
+            clip.dims,
+            streams,
+            has_bones,
+            has_image,
+            has_separate_depths(rig),
+            bool(rig and rig.mechanism),
+        )
 
     def suits(self, fn: Callable[..., Any]) -> bool:
-        if self.is_flat and fn is rotate_vertical:
-            return False
         traits = traits_of(fn)
+        if (self.is_flat and fn is rotate_vertical) or (self.is_robot and traits.resizes_bones):
+            return False
         has_required = traits.requires is None or traits.requires in self.streams
         return traits.dims in (None, self.dims) and has_required and self.streams <= traits.streams
 

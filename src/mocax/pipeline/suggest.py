@@ -25,7 +25,7 @@ from mocax.augment.noise import (
 from mocax.augment.occlusion import mask_joints
 from mocax.augment.space import rotate_3d, rotate_vertical, scale, scale_axes, translate
 from mocax.augment.timing import random_crop_resize, speed_perturbation_arrays, time_warp
-from mocax.augment.traits import step_name
+from mocax.augment.traits import step_name, traits_of
 from mocax.base.checks import check_count
 from mocax.motion.scene import Scene, clips_of
 from mocax.pipeline.execute import run_sample
@@ -86,6 +86,9 @@ def _if_possible(advice: _Advice, survey: Survey) -> _Advice:
     """The steps know best what they can take, so each is traced on an example."""
     if advice.fn is None:
         return advice
+    rig = survey.example.skeleton
+    if rig and rig.mechanism and traits_of(advice.fn).resizes_bones:
+        return _Advice(f"No {step_name(advice.fn)}, since a robot has one size.")
     config = Config((_as_step(advice),), None, None, None)
     try:
         jax.eval_shape(functools.partial(run_sample, config), survey.example, jax.random.key(0))
