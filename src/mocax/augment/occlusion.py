@@ -304,12 +304,13 @@ def _is_among_best(scores: Array, count: int) -> Array:
         def refine(least: Array, bit: Array) -> tuple[Array, None]:
             return jnp.where(total(levels >= least | bit) >= count, least | bit, least), None
 
-        start: Array = np.zeros((), np.uint32)
+        # Zero, but made from the data, so that it is sharded as they are.
+        start = levels[0, 0] & np.uint32(0)
         return jax.lax.scan(refine, start, sign >> np.arange(32, dtype=np.uint32))[0]
 
     least = by_platform(levels, cpu=bit_by_bit, other=lambda x: jnp.sort(x.ravel())[-count])
     is_above, is_tied = levels > least, levels == least
-    places = planes.running_total(is_tied.reshape(1, -1)).reshape(levels.shape)
+    places = planes.running_total(is_tied.ravel()[None])[0].reshape(levels.shape)
     return materialize(is_above | (is_tied & (places <= count - total(is_above))))
 
 

@@ -13,6 +13,7 @@ from mocax.augment.traits import only_3d
 from mocax.base.arrays import Array, Scalar, is_traced
 from mocax.base.backend import materialize
 from mocax.base.checks import POSITIVE
+from mocax.base.sharding import on_any_mesh
 from mocax.contacts.figure import Body, body_map, require_body
 from mocax.contacts.repair import LABELS, Repair, is_labels, things_of
 from mocax.contacts.stride import Path, Stride, on_one_stride
@@ -162,7 +163,7 @@ def keep_contacts(
             f"labels={labels!r} must name a 'joint' or 'foot' track with one value for each; "
             f"the clip has the tracks {sorted(clip.tracks)}"
         )
-    return _with_contacts(clip, clean, labels or LABELS)
+    return on_any_mesh(functools.partial(_with_contacts, labels=labels or LABELS), clip, clean)
 
 
 @functools.partial(jax.jit, static_argnames="labels")
