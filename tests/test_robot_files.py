@@ -138,11 +138,15 @@ def test_convert_goes_onto_a_robot_and_from_it(robot, example_files, tmp_path):
         "clips out --to plain.xml",
         "out/walk.csv other.csv --robot plain.xml --fps 30 --to full.xml --max-joint-speed 3",
         "out back --robot plain.xml --fps 30 --to smpl22",
+        "walk.bvh slow.csv --to plain.xml --target-fps 15",
     ):
         result = CliRunner().invoke(app, ["convert", *line.split()])
         assert result.exit_code == 0, result.output
     wanted = robot.qpos(mocax.retarget(mocax.load("walk.bvh"), to=robot))
     np.testing.assert_allclose(robot.qpos(read("out/walk.csv", robot)), wanted, atol=5e-3)
     assert read("other.csv", robot_called("full")).frame_count == 90
+    np.testing.assert_allclose(
+        robot.qpos(read("slow.csv", robot))[:, 7:], wanted[::2, 7:], atol=0.1
+    )
     assert mocax.load("back/wave.bvh").skeleton.num_joints == 22
     assert "--robot FILE" in CliRunner().invoke(app, ["convert", "other.csv", "x.bvh"]).output

@@ -210,7 +210,7 @@ def test_a_urdf_file_is_set_free(tmp_path):
         '<limit lower="-1" upper="1" effort="1" velocity="1"/></joint>'
         for x, y in (("a", 0.2), ("b", -0.2))
     )
-    (path := tmp_path / "wings.urdf").write_text(f'<robot name="wings">{links}{joints}</robot>')
+    (path := tmp_path / "wings.URDF").write_text(f'<robot name="wings">{links}{joints}</robot>')
     robot = mocax.robots.Robot(path)
     assert robot.skeleton.joint_names == ("base", "to_a", "to_b")
     assert robot.mirror()(np.arange(9.0)).tolist() == [0, -1, 2, 3, -4, 5, -6, -8, -7]
@@ -281,3 +281,42 @@ def test_planting_puts_a_robots_feet_back(walk):
         for x in (noisy, planted)
     )
     assert after < 0.3 * before
+
+
+def test_unequal_ranges_are_narrowed_for_retargeting_and_reversed_ones_have_no_mirror():
+    right = 'name="r_shoulder_b" axis="1 0 -0.0" range="-150 45"'
+    assert right in humanoid()
+    robot = from_text(humanoid().replace(right, right.replace("-150", "-40")))
+    for source in (mocax.samples.wave(30), mocax.mirror(mocax.samples.wave(30))):
+        clip = mocax.retarget(source, to=robot)
+        images = robot.qpos(mocax.mirror(clip)), robot.mirror()(robot.qpos(clip))
+        np.testing.assert_allclose(images[0][:, 7:], images[1][:, 7:], atol=1e-4)
+    with pytest.raises(ValueError, match=r"the range of '._knee'"):
+        from_text(humanoid().replace('range="0 155"', 'range="-155 0"')).mirror()
+
+
+def test_a_root_to_one_side_keeps_the_limbs_and_has_no_mirror():
+    spec = mujoco.MjSpec.from_string(humanoid())
+    for body in spec.body("base").bodies:
+        body.pos[1] += 0.09
+    robot, centred = mocax.robots.Robot(spec.compile()), robot_called("plain")
+    assert robot.skeleton.limbs == centred.skeleton.limbs
+    poses = (x.qpos(mocax.retarget(mocax.samples.walk(30), to=x)) for x in (robot, centred))
+    np.testing.assert_allclose(*(x[:, 7:] for x in poses), atol=0.05)
+    with pytest.raises(ValueError, match=r"0\.090 m to one side"):
+        robot.mirror()
+
+
+@pytest.mark.parametrize("turn", ["0 0 0", "0 0 180"])
+def test_without_shapes_the_knees_show_the_front(turn):
+    spec = mujoco.MjSpec.from_string(humanoid(turn=turn))
+    for geom in [*spec.geoms]:
+        spec.delete(geom)
+    spec.compiler.boundmass = spec.compiler.boundinertia = 0.1
+    rig = mocax.robots.Robot(spec.compile()).skeleton
+    assert all(rig.joint_names[x.joints[0]][0] == x.side[0] for x in rig.limbs)
+
+
+def test_any_suffix_that_mujoco_reads(tmp_path):
+    (path := tmp_path / "robot.mjcf").write_text(humanoid())
+    assert mocax.robots.Robot(path).model.nq == 30

@@ -159,7 +159,7 @@ def _placed(body: Body, name: str, stride: Stride, carried: Planes) -> Track:
     shift = raised(
         planes.subtract(stride.placed(middle), middle), (stride.scale - 1) * lift, stride.up
     )
-    is_worn = is_in_trunk(points, body.figure, clip.length).any(axis=0, keepdims=True)
+    is_worn = jnp.any(is_in_trunk(points, body.figure, clip.length), axis=0, keepdims=True)
     shift = planes.where(is_worn, carried, shift)
     alone = clip.replace(tracks={name: clip.tracks[name]})
     return map_tracks(alone, point=functools.partial(planes.add, shift)).tracks[name]

@@ -31,7 +31,7 @@ from mocax.cli.console import (
 from mocax.cli.inputs import Inputs, Outputs
 from mocax.cli.inspect import mirror_problem, up_axis_problem
 from mocax.data.prepared.corpus import preprocess_directory
-from mocax.data.reading.clips import calibration_note, without_calibration_pose
+from mocax.data.reading.clips import at_rate, calibration_note, without_calibration_pose
 from mocax.data.reading.pool import target_files
 from mocax.io.formats import (
     alternatives,
@@ -102,6 +102,7 @@ def convert(
     max_joint_speed: Annotated[
         float | None, typer.Option(help="On a robot, the most radians a second for a hinge.")
     ] = None,
+    target_fps: Annotated[float | None, typer.Option(help="Resample to this rate.")] = None,
     joints: Annotated[
         str | None, typer.Option(help="Keep these joints: names, with commas between.")
     ] = None,
@@ -134,7 +135,7 @@ def convert(
         own = ".vrm" if output.suffix.lower() == ".vrm" else ".glb"
         suffix = own if character else _suffix(inputs, output, asked, default)
         if not inputs.have_rotations:
-            _check_keypoint_flags(suffix, joints, mixamo15, joint_maps, unit)
+            _check_keypoint_flags(suffix, joints, mixamo15, joint_maps, unit, target_fps)
         if mixamo15 and (joints or suffix != _ARRAY):
             raise ValueError("--mixamo15 writes an .npy array, and picks the joints itself")
         inputs.leave_out(output)
@@ -147,13 +148,14 @@ def convert(
     is_named = output.suffix.lower() == suffix and not output.is_dir()
 
     if character and rig:
-        _convert_onto_character(inputs, outputs, Path(rig), output, is_named)
+        _convert_onto_character(inputs, outputs, Path(rig), output, is_named, target_fps)
         return
 
     def write(path: Path, ending: str = "") -> None:
         target = output if is_named else output / f"{inputs.stem(path)}{ending}{suffix}"
         outputs.claim([target], path)
         motion: Any = inputs.retargeted(path, ending) if rig else inputs.read(path, ending)
+        motion = at_rate(motion, target_fps)
         if suffix == _ARRAY:
             points = _positions(motion, names or ())
             outputs.save_array(points.transpose(1, 2, 0) if mixamo15 else points, target)
@@ -187,20 +189,27 @@ def _check_character_flags(
 
 
 def _convert_onto_character(
-    inputs: Inputs, outputs: Outputs, character: Path, output: Path, is_named: bool
+    inputs: Inputs,
+    outputs: Outputs,
+    character: Path,
+    output: Path,
+    is_named: bool,
+    fps: float | None,
 ) -> None:
     """Each animation is named after its clip. They share one file if that `is_named`."""
     together: dict[str, Any] = {}
 
     def add(path: Path, ending: str) -> None:
         name = f"{inputs.stem(path).as_posix()}{ending}"
+        motion: Any = inputs.retargeted(path, ending)
+        clip = at_rate(motion, fps)
         if not is_named:
             outputs.claim([target := output / f"{name}.glb"], path)
-            outputs.save_on(character, {Path(name).name: inputs.retargeted(path, ending)}, target)
+            outputs.save_on(character, {Path(name).name: clip}, target)
         else:
             # A folder may hold walk.bvh beside walk.fbx.
             name = inputs.name(path).as_posix() + ending if name in together else name
-            together[name] = inputs.retargeted(path, ending)
+            together[name] = clip
 
     with console.errors_end_the_command():
         outputs.claim([output] * is_named, inputs.source)
@@ -245,7 +254,9 @@ def _suffix(inputs: Inputs, output: Path, to: str | None, default: str) -> str:
 
 def _check_keypoint_flags(suffix: str, *flags_for_bones: object) -> None:
     if any(flags_for_bones):
-        raise ValueError("keypoints take no --joints, --mixamo15, --joint-map or --unit")
+        raise ValueError(
+            "keypoints take no --joints, --mixamo15, --joint-map, --unit or --target-fps"
+        )
     if suffix not in (allowed := [_ARRAY, *format_suffixes(lambda x: x.writes_scenes)]):
         raise ValueError(
             f"keypoints are scenes, which a {suffix} file cannot hold; use {alternatives(allowed)}"

@@ -15,7 +15,8 @@ from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import quat_log
 from mocax.rotations.planes import Planes
 from mocax.rotations.quaternion import conjugate, multiply, rotate
-from mocax.skeleton.mechanism import Mechanism
+from mocax.skeleton.axes import parse_axis
+from mocax.skeleton.mechanism import Mechanism, shared_limits
 from mocax.skeleton.skeleton import Skeleton
 
 
@@ -70,6 +71,21 @@ def table_of(rig: Skeleton | None, caller: str) -> JointTable:
             f"{caller} needs a robot's clip; put this one on a robot with retarget(clip, to=robot)"
         )
     return joint_table(rig.mechanism)
+
+
+def symmetric_table(rig: Skeleton, caller: str) -> JointTable:
+    """With each limb's hinges narrowed to what both sides can do, so that a mirror is exact."""
+    table_of(rig, caller)
+    assert rig.mechanism is not None
+    joints, partners = rig.mechanism.joints, np.full(rig.num_joints, -1)
+    for left, right in rig.lr_pairs:
+        partners[[left, right]] = right, left
+    limits = shared_limits(joints, partners, parse_axis(rig.lateral_axis or "+y").dim)
+    narrowed = (
+        x._replace(limits=tuple(own)) if x.limits else x
+        for x, own in zip(joints, limits, strict=True)
+    )
+    return joint_table(Mechanism(tuple(narrowed)))
 
 
 def hinge_turns(axes: Planes, angles: Array) -> Planes:

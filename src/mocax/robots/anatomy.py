@@ -22,10 +22,14 @@ _OTHER_WAYS_UP = unit(
 
 
 class Sides(NamedTuple):
-    """The axis `dim` that a mirror flips, and each joint's partner, or -1 if it has none."""
+    """The axis `dim` that a mirror flips, and each joint's partner, or -1 if it has none.
+
+    The plane between the two sides lies at `middle` along that axis, counted from the root.
+    """
 
     dim: int
     partners: np.ndarray
+    middle: float
 
     @property
     def is_paired(self) -> np.ndarray:
@@ -33,7 +37,7 @@ class Sides(NamedTuple):
 
 
 class FoundLimb(NamedTuple):
-    """A limb on the side where the lateral coordinate is positive.
+    """A limb on the side where the lateral coordinate is greater.
 
     Attributes:
         joints: The hip and the knee, and then the ankle if there is a hinge for it.
@@ -62,12 +66,17 @@ def _stands(legs: Sequence[FoundLimb]) -> bool:
 
 def find_sides(zero: ZeroPose) -> Sides:
     """The mirror that pairs the most joints. Most robots face along X, so Y wins a tie."""
-    options = [Sides(dim, _partners(zero, dim)) for dim in (1, 0)]
+    planes = [(1, 0.0), (0, 0.0), *((x, float(np.mean(_span(zero, x)))) for x in (1, 0))]
+    options = [Sides(dim, _partners(zero, dim, middle), middle) for dim, middle in planes]
     return max(options, key=lambda sides: sides.is_paired.sum())
 
 
-def _partners(zero: ZeroPose, dim: int) -> np.ndarray:
-    flip, points, axes = axis_reflection(dim), zero.anchors, zero.axes
+def _span(zero: ZeroPose, dim: int) -> tuple[float, float]:
+    return zero.anchors[:, dim].min(), zero.anchors[:, dim].max()
+
+
+def _partners(zero: ZeroPose, dim: int, middle: float) -> np.ndarray:
+    flip, points, axes = axis_reflection(dim), zero.anchors - middle * np.eye(3)[dim], zero.axes
     children, tolerance = children_of(zero.parents), _MISPLACED * np.ptp(zero.landmarks(0), axis=0)
     centres = [points[depth_first(zero.parents, x)].mean(axis=0) for x in range(len(points))]
 
@@ -92,7 +101,7 @@ def find_limbs(zero: ZeroPose, sides: Sides) -> tuple[list[FoundLimb], list[Foun
     """The limbs that reach the floor, from the back to the front, and the longest other one."""
     is_paired = sides.is_paired
     tops = [x for x in np.flatnonzero(is_paired).tolist() if not is_paired[zero.parents[x]]]
-    tops = [x for x in tops if zero.landmarks(x)[:, sides.dim].mean() > 0]
+    tops = [x for x in tops if zero.landmarks(x)[:, sides.dim].mean() > sides.middle]
     limbs = [x for top in tops if (x := _limb(zero, _longest_chain(zero, top, is_paired)))]
     heights = [zero.landmarks(limb.joints[0])[:, 2] for limb in limbs]
     floor = zero.landmarks(0)[:, 2].min()
@@ -158,7 +167,13 @@ def _centres(
         ideal[0] += zero.axes[hip] * ((ideal[2] - ideal[0]) @ zero.axes[hip])
     ideal[1] += across * ((ideal[::2].mean(axis=0) - ideal[1]) @ across)
     is_off = norm(ideal - own) > _OFF_THE_LINE * norm(np.diff(ideal, axis=0)).sum()
+    is_off[: len(joints)] &= [not is_pivot(zero, x) for x in joints]
     return np.where(is_off[:, None], ideal, own)
+
+
+def is_pivot(zero: ZeroPose, joint: int) -> bool:
+    """Whether three hinges share its anchor, which is then the true centre of a ball."""
+    return bool((norm(zero.anchors[1:] - zero.anchors[joint]) < 1e-6).sum() >= 3)
 
 
 def _crossing(zero: ZeroPose, joint: int, others: Sequence[int]) -> np.ndarray:

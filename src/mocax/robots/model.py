@@ -44,16 +44,20 @@ def opened(given: Any) -> Any:
         )
     path = Path(given)
     path.stat()  # A file that is not there gets the usual error.
-    spec = mujoco().MjSpec.from_file(str(path))
+    if path.suffix.lower() != ".urdf":
+        return mujoco().MjModel.from_xml_path(str(path))
+    # `MjSpec.from_file` knows only suffixes in lower case.
+    spec = mujoco().MjSpec.from_string(path.read_text("utf-8-sig"))
+    spec.modelfiledir = f"{path.parent}{os.sep}"
     # URDF describes a robot, and leaves it to the simulator to set it free.
     is_fixed = all(x.type != mujoco().mjtJoint.mjJNT_FREE for x in spec.joints)
-    if path.suffix.lower() == ".urdf" and is_fixed and spec.worldbody.bodies:
+    if is_fixed and spec.worldbody.bodies:
         spec.worldbody.first_body().add_freejoint()
     return spec.compile()
 
 
 def refuse_uncovered(model: Any) -> None:
-    names, kinds = joint_names(model), [_JOINT_KINDS[x] for x in model.jnt_type]
+    kinds = [_JOINT_KINDS[x] for x in model.jnt_type]
     if model.njnt > MAX_JOINTS:
         raise ValueError(f"it has {model.njnt} joints, and the limit is {MAX_JOINTS}")
     for index in np.flatnonzero(model.eq_active0):
@@ -64,8 +68,8 @@ def refuse_uncovered(model: Any) -> None:
         )
     if "slide" in kinds:
         raise ValueError(
-            f"{names[kinds.index('slide')]!r} is a slide joint, and only hinges, ball joints and "
-            "one free joint are covered"
+            f"{_name(model.joint(kinds.index('slide')))!r} is a slide joint, and only hinges, ball "
+            "joints and one free joint are covered; a base that slides needs a <freejoint/> instead"
         )
     if "free" not in kinds:
         raise ValueError("it has a fixed base; give its first body a <freejoint/>")

@@ -1,5 +1,6 @@
 """Making a robot's `Skeleton` from its model."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from mocax.robots.anatomy import FoundLimb, Sides
 from mocax.robots.model import ZeroPose, joint_names
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.limbs import Limb
-from mocax.skeleton.mechanism import Joint, Mechanism, Shape
+from mocax.skeleton.mechanism import Joint, Mechanism, Shape, shared_limits
 from mocax.skeleton.parts import norm
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.symmetry import SIDES, axis_reflection
@@ -59,7 +60,7 @@ class RigBuilder:
             offsets=offsets,
             end_sites=tuple(enumerate(tips, start=count)),  # type: ignore[arg-type]
             end_site_offsets=tip_offsets,
-            lr_pairs=tuple(self._pairs()) if self.lopsided_joint() is None else (),
+            lr_pairs=tuple(self._pairs()) if self.asymmetry() is None else (),
             world_up="+z",
             lateral_axis=str(Axis(self.left.dim)),
             body_parts=parts,
@@ -68,36 +69,51 @@ class RigBuilder:
             mechanism=Mechanism(tuple(self.joints), *local),
         )
 
-    def lopsided_joint(self) -> str | None:
-        """A joint that has no mirror image, unless it is part of a tool on one hand."""
+    def asymmetry(self) -> str | None:
+        """Why the robot has no mirror image, if it has none. A tool on one hand does not count."""
+        if self.sides.middle:
+            return f"its root is {abs(self.sides.middle):.3f} m to one side of its middle"
         paired = {joint for pair in self._pairs() for joint in pair}
         wrists = [
             x.joints[2] if x.joints[2] < self.zero.model.njnt else x.joints[1] for x in self.limbs
         ]
         for joint in (x for x, partner in enumerate(self.partners) if partner < 0):
             if not {*ancestors(self.parents, joint)} & paired & {*wrists}:
-                return self.names[joint]
+                return f"no joint is the mirror image of {self.names[joint]!r}"
+        own, shared = (
+            np.minimum(np.diff(shared_limits(self.joints, x, self.sides.dim))[:, 0], math.tau)
+            for x in (None, self.partners)
+        )
+        for joint in np.flatnonzero(shared < np.minimum(own, own[self.partners]) / 2).tolist():
+            if joint in paired:
+                return (
+                    f"the range of {self.names[joint]!r} is not the mirror image of its partner's"
+                )
         return None
 
     def _faces_back(self, leg: FoundLimb) -> bool:
         """Whether the toes point against the usual way for this lateral axis, which is +X for Y."""
         ahead = np.cross(np.eye(3)[self.sides.dim], [0, 0, 1])
         sole = shapes.surface(self.zero, depth_first(self.zero.parents, leg.joints[-1]))
+        if not len(sole):
+            # With no shape to show the toes, the knee is taken to bend backwards.
+            knee = self.joints[leg.joints[1]]
+            swing = np.cross(knee.axis, leg.points[2] - leg.points[1])
+            return bool(sum(knee.limits or ()) * (swing @ ahead) > 0)
         along = (sole[:, :3] - leg.points[2]) @ ahead
-        return len(leg.joints) == 3 and len(sole) > 0 and -along.min() > 1.3 * abs(along.max())
+        return len(leg.joints) == 3 and -along.min() > 1.3 * abs(along.max())
 
     def _add_limbs(self, kind: str, found: FoundLimb) -> None:
         partners, flip = [self.partners[x] for x in found.joints], axis_reflection(self.sides.dim)
         is_moved = (found.points[: len(partners)] != self.zero.anchors[[*found.joints]]).any(axis=1)
-        both, count = (
-            [([*found.joints], found.points), (partners, found.points @ flip)],
-            len(self.points),
-        )
+        images = found.points @ flip + 2 * self.sides.middle * np.eye(3)[self.sides.dim]
+        both, count = [([*found.joints], found.points), (partners, images)], len(self.points)
         for side, (joints, points) in zip(SIDES, both[:: self.left.sign], strict=True):
             for joint, point, must_move in zip(joints, points, is_moved, strict=False):
                 axis = self.zero.axes[joint]
                 along = (point - self.points[joint]) @ axis
-                if must_move or abs(along) > _SAME_PLACE:
+                is_pivot = anatomy.is_pivot(self.zero, joint)
+                if must_move or (abs(along) > _SAME_PLACE and not is_pivot):
                     self.points[joint] = self.points[joint] + along * axis
             if len(joints) == 2:
                 name = f"{side}_{'foot' if kind == 'leg' else 'hand'}"
@@ -153,7 +169,8 @@ class RigBuilder:
             chest = common_ancestor(self.parents, *shoulders)
             top = self.zero.landmarks(chest)[:, 2].max()
             middle = np.mean([self.points[x] for x in shoulders], axis=0)
-            yield chest, np.r_[middle[:2] * (1 - abs(self.left.vector[:2])), top]
+            middle[self.sides.dim] = self.sides.middle
+            yield chest, np.r_[middle[:2], top]
 
     def _tip(self, joint: int, part: str) -> np.ndarray:
         """A foot ends at the front of its sole, and anything else where it reaches furthest."""

@@ -63,7 +63,7 @@ class Robot:
             models.refuse_uncovered(self.model)
             self._zero = standing(self.model)
             builder = RigBuilder(self._zero, find_sides(self._zero))
-            self._exact, self._lopsided = builder.skeleton(), builder.lopsided_joint()
+            self._exact, self._asymmetry = builder.skeleton(), builder.asymmetry()
         self.skeleton = jax.tree.map(
             lambda x: x.astype(jax.dtypes.canonicalize_dtype(float)), self._exact
         )
@@ -167,8 +167,8 @@ class Robot:
         """
         check_choice("array", array, MIRRORED_ARRAYS)
         with self._errors_named(f" has no mirror for {array}"):
-            if self._lopsided:
-                raise ValueError(f"no joint is the mirror image of {self._lopsided!r}")
+            if self._asymmetry:
+                raise ValueError(self._asymmetry)
             return signed_permutation(self._zero, self.skeleton, array)
 
     def overlap(self, clip: MotionArrays) -> np.ndarray:

@@ -6,7 +6,7 @@ Lengths are shares of the sum of all bones, so that they hold in any unit.
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -62,6 +62,20 @@ class Mechanism(NamedTuple):
     joints: tuple[Joint, ...]
     shapes: tuple[Shape, ...] = ()
     supports: tuple[Shape, ...] = ()
+
+
+def shared_limits(joints: Sequence[Joint], partners: Iterable[int] | None, dim: int) -> np.ndarray:
+    """(J, 2) the range of each hinge that its partner can mirror, or with None its whole range.
+
+    The mirror flips the axis `dim`. A joint whose partner is -1 keeps its range.
+    """
+    own = np.array([joint.limits or (-np.inf, np.inf) for joint in joints])
+    shared, flip = own.copy(), 1 - 2 * np.eye(3)[dim]
+    for joint, partner in enumerate(() if partners is None else partners):
+        if partner >= 0 and (sense := np.dot(joints[joint].axis, flip * joints[partner].axis)):
+            low, high = np.sort(-np.sign(sense) * own[partner])
+            shared[joint] = max(own[joint, 0], low), min(own[joint, 1], high)
+    return shared
 
 
 def checked_mechanism(given: Any, num_joints: int) -> Mechanism:

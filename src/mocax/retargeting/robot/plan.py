@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from mocax.kinematics.hinges import table_of
+from mocax.kinematics.hinges import symmetric_table
 from mocax.retargeting.neutral import ANKLE_HEIGHT
 from mocax.retargeting.plan import TransferPlan
 from mocax.retargeting.robot import stand_in
@@ -138,7 +138,7 @@ def _limbs(rig: Skeleton) -> tuple[Freedoms, Limbs, Limbs | None]:
     if arms is not None:
         shoulders, elbows, _ = arms.joints.T
         upper_arms[shoulders] = points[elbows] - points[shoulders]
-    freedoms = Freedoms.of(table_of(rig, "retarget"), upper_arms)
+    freedoms = Freedoms.of(symmetric_table(rig, "retarget"), upper_arms)
     found = arms and find_limbs("arm", arms, freedoms, offsets, axes)
     return freedoms, find_limbs("leg", legs, freedoms, offsets, axes), found
 
