@@ -181,7 +181,7 @@ def of_everyone(value: Array) -> Array:
 
 def own_entry(by_person: Array) -> Array:
     """In a scene, this person's entry along the first axis. Elsewhere, the only one."""
-    person = _person()
+    person = None if namespace(by_person) is np else _person()
     return by_person[0 if person is None else person]
 
 
