@@ -87,7 +87,9 @@ class Case:
             clips = getattr(clip, "people", clip)
             clips = clips.replace(
                 root_pos=clips.root_pos
-                * np.float32([1, 0.98, 1]).reshape((1,) * (clips.root_pos.ndim - 1) + (3,))
+                * np.float32([1, 0.98, 1])[: clips.root_pos.shape[-1]].reshape(
+                    (1,) * (clips.root_pos.ndim - 1) + (-1,)
+                )
             )
             return {"reference": mocax.Scene(clips) if isinstance(clip, mocax.Scene) else clips}
         return {}
