@@ -57,9 +57,23 @@ def features() -> Iterator[Feature]:
     yield Feature("`rand_augment`", mocax.recipes.rand_augment())
     yield Feature("`time_warp`", functools.partial(mocax.time_warp, strength=0.3))
     yield Feature("`mask_joints`", functools.partial(mocax.mask_joints, rate=0.1))
-    yield Feature("Bones and planting", AugmentationPipeline([mocax.scale_bones, mocax.plant_feet]))
+    patches = functools.partial(mocax.mask_patches, num_kept=20, motion_weight=1.0)
+    yield Feature("`mask_patches`, by motion", patches)
+    hands = mocax.rotate_3d, {"z": mocax.Uniform(-0.3, 0.3), "parts": ["left_hand", "right_hand"]}
+    signs = AugmentationPipeline([(mocax.mirror, 0.5), hands])
+    yield Feature("Mirror and turn the hands of `holistic543`", signs, "landmarks")
+    loose = mocax.scale_bones, {"keep_contacts": False}
+    yield Feature("Bones and planting", AugmentationPipeline([loose, mocax.plant_feet]))
+    yield Feature("`scale_bones`, with contacts", mocax.scale_bones)
+    yield Feature("`displace_track`", functools.partial(mocax.displace_track, name="box"), "box")
     yield Feature("`keep_contacts`", standard.then(mocax.keep_contacts))
     yield Feature("`Retargeter`", mocax.Retargeter(walk, smpl))
+    yield Feature("`Retargeter`, onto a robot", mocax.Retargeter(walk, robot()))
+    yield Feature(
+        "Turn, mirror and noise, on a robot",
+        AugmentationPipeline.standard(robot().skeleton, speed_factor_range=None),
+        "robot",
+    )
     yield Feature("`random_view`", camera.random_view)
     yield Feature("`add_estimator_noise`", keypoints.add_estimator_noise, "2D")
     yield Feature("`fill_gaps`", functools.partial(keypoints.fill_gaps, max_frames=5), "2D")
@@ -67,10 +81,21 @@ def features() -> Iterator[Feature]:
     yield Feature("`random_resized_crop`", crop, "2D")
     spec = mocax.FeatureSpec(["joint_rot", "joint_pos", "joint_vel", "foot_contact"])
     yield Feature("`FeatureSpec`", spec, is_step=False)
+    spec = mocax.FeatureSpec(["facing_pos", "track:box"])
+    yield Feature("The same for an object and its holder", spec, "box", is_step=False)
     yield Feature("HumanML3D vectors", mocax.FeatureSpec(["humanml3d"]), "SMPL", is_step=False)
     yield Feature("`forward_kinematics`", mocax.forward_kinematics, is_step=False)
     yield Feature("`fit_rotations`", mocax.fit_rotations, "positions", is_step=False)
     yield Feature("`foot_skate`", mocax.metrics.foot_skate, is_step=False)
+    yield Feature("`contact_error`", lambda x: mocax.metrics.contact_error(x, x), is_step=False)
+    yield Feature("`self_penetration`", mocax.metrics.self_penetration, is_step=False)
+    yield Feature("`robot.qvel`", robot().qvel, "robot", is_step=False)
+    yield Feature("`robot.bodies`", robot().bodies, "robot", is_step=False)
+
+
+@functools.cache
+def robot() -> mocax.robots.Robot:
+    return mocax.robots.Robot(mocax.robots.SAMPLE_HUMANOID)
 
 
 @functools.cache
@@ -82,6 +107,12 @@ def clip_of(kind: str, frames: int) -> mocax.MotionArrays:
             joint_pos=mocax.forward_kinematics(walk), position_centering="world", joint_rot=None
         ),
         "SMPL": lambda: mocax.retarget(walk, to=mocax.ready_skeleton("smpl22")),
+        "box": lambda: mocax.samples.lift(frames, representation="6d"),
+        "robot": lambda: mocax.retarget(walk, to=robot()),
+        "landmarks": lambda: mocax.from_keypoints(
+            np.random.default_rng(0).uniform(-0.1, 0.9, (frames, 543, 3)).astype(np.float32),
+            mocax.ready_skeleton("holistic543"),
+        ),
         "2D": lambda: camera.random_view(walk, key=KEY).without_tracks("camera_pos"),
     }
     return jax.tree.map(np.asarray, makers[kind]())
