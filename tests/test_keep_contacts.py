@@ -342,7 +342,7 @@ def test_bad_requests_are_named():
 
 UPRIGHT = np.tile(np.float32([1, 0, 0, 0]), (90, 1))
 BOXED = LIFT.with_track("box_rot", UPRIGHT, "rotation").with_track(
-    "box_size", np.full(90, 0.4, np.float32), "signal"
+    "box_size", np.full(90, 0.4, np.float32), "length"
 )
 
 

@@ -24,12 +24,7 @@ from mocax.base.arrays import (
 from mocax.base.backend import materialize, unrolled
 from mocax.base.checks import FINITE, SHARE, Range, Rule, check_key, checked_range
 from mocax.base.pytree import FrozenPytree
-from mocax.kinematics.positions import (
-    find_positions,
-    known_joint_positions,
-    posing_encoding,
-    zero_unless,
-)
+from mocax.kinematics.positions import find_positions, known_joint_positions, posing_encoding
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import can_pad_on_host, rounded_up, with_capacity
@@ -41,7 +36,7 @@ from mocax.ops.image import bounds, is_outside, middle, size
 from mocax.ops.missing import known_joints
 from mocax.ops.space import map_tracks, of_everyone, over_people
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 from mocax.skeleton.axes import Axis, left_and_forward, parse_axis
 
 __all__ = ["Camera", "camera_of", "project", "random_camera", "random_view"]

@@ -29,7 +29,7 @@ from mocax.kinematics.positions import (
 from mocax.motion import resolve
 from mocax.motion.tracks import Track
 from mocax.motion.working import WorkingClip
-from mocax.ops.missing import GapFiller
+from mocax.ops.missing import bridged
 from mocax.ops.space import has_loose_root, map_tracks, move, refuse_lifting_target
 from mocax.retargeting.retargeter import Retargeter
 from mocax.rotations import planes
@@ -183,7 +183,7 @@ def _stretched(
     bones = bone_vectors(points, parents)
     if known is not None:
         has_bone = known_between(known, [0, *parents[1:]], range(len(parents)))
-        bones = tuple(map(GapFiller.over(has_bone, factors.dtype).filled, materialize(bones)))
+        bones = bridged(has_bone, materialize(bones))
     return with_bones_changed(points, parents, _zero_for_nan(planes.scale(bones, factors - 1)))
 
 
@@ -212,7 +212,7 @@ def _grounding(
         has_feet = is_known[np.array(foot_joints(rig))].all(axis=0, keepdims=True)
         legs = [x for leg in leg_joints(rig) for joint in leg for x in (joint, rig.parents[joint])]
         has_legs = is_known[np.array(legs, int)].all(axis=0, keepdims=True)
-        path = tuple(map(GapFiller.over(own.seen, clip.dtype).filled, path))
+        path = bridged(own.seen, path)
         heights = [jnp.where(is_known[support] | ~has_feet, x, np.inf) for x in heights]
     rise = jnp.subtract(*(jnp.nanmin(x, axis=0, keepdims=True) for x in heights))
     if has_feet is not None:

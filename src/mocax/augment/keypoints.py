@@ -27,16 +27,15 @@ from mocax.base.checks import (
     check_count,
     checked_range,
 )
-from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.tracks import CONFIDENCE, PRESENT, Track
 from mocax.motion.validation import box_of_size
 from mocax.motion.working import WorkingClip, first_known, hold_last_frame
 from mocax.ops import image
-from mocax.ops.missing import GapFiller, known_joints
+from mocax.ops.missing import bridged, find_gaps, known_joints
 from mocax.ops.space import recentered_after, refuse_lifting_target
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 from mocax.skeleton.skeleton import parts_of
 from mocax.skeleton.symmetry import find_symmetry
 
@@ -448,9 +447,9 @@ def fill_gaps(
         [[3.0, 5.0]]
     """
     known = known_joints(clip)
-    bridge = GapFiller.over(known, clip.dtype)
+    gaps = find_gaps(known, clip.dtype)
     # A gap at an end has the same frame on both sides.
-    before, after = bridge.ends
+    before, after, _ = gaps
     is_filled = hold_ends | (before < after)
     if max_frames is not None:
         frames = clip.frames[None]
@@ -459,9 +458,10 @@ def fill_gaps(
         is_filled = is_filled & (end - start <= check_count("max_frames", max_frames))
     if PRESENT in clip.tracks:
         is_filled = is_filled & clip.tracks[PRESENT].values[None]
-    scores = jnp.where(is_filled | known, jnp.minimum(*bridge.at_ends(_scores(clip, known))), 0)
-    out = _with_scores(clip, scores)
-    out = out.replace(**in_one_kernel(jax.tree.map(bridge.filled, clip.streams)))
+    (first,), (second,), _ = gaps.around((_scores(clip, known),))
+    out = _with_scores(clip, jnp.where(is_filled | known, jnp.minimum(first, second), 0))
+    points = gaps.bridged(zero_unless(known, clip.positions["joint_pos"]))
+    out = out.replace(root_pos=bridged(known[:1], clip.root_pos), joint_pos=in_one_kernel(points))
     return recentered_after(out.replace(valid=out.valid & _has_values(clip, known)), clip)
 
 

@@ -22,7 +22,6 @@ from mocax.kinematics.positions import (
     bone_vectors,
     with_bones_changed,
     with_derived_positions_if_possible,
-    zero_unless,
 )
 from mocax.motion import resolve
 from mocax.motion.tracks import PRESENT
@@ -43,7 +42,7 @@ from mocax.ops.space import (
 )
 from mocax.ops.time import stretch
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.lookups import limb_chains

@@ -243,7 +243,9 @@ def gaussian_field(
     """Vectors with independent standard normal components, white or smooth in time."""
 
     def white() -> Planes:
-        return _at_places(functools.partial(_white_vectors, key, clip.dtype, vertices), clip, _lerp)
+        return _at_places(
+            functools.partial(_white_vectors, key, clip.dtype, vertices), clip, planes.lerp
+        )
 
     def smooth() -> Planes:
         return planes.scale(_smooth_vectors(key, clip, vertices, correlation_frames), math.sqrt(3))
@@ -268,10 +270,6 @@ def _at_places(
         return white(jnp.minimum(clip.frames, clip.length - 1))
     before, after, fraction = in_one_kernel(map_of_times(clip.places), on_gpu_too=True)
     return blend(white(before), white(after), fraction[None])
-
-
-def _lerp(start: Planes, end: Planes, fraction: Array) -> Planes:
-    return planes.add(start, planes.scale(planes.subtract(end, start), fraction))
 
 
 @functools.partial(jax.jit, static_argnames=("dtype", "vertices"))

@@ -23,7 +23,7 @@ from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_poin
 from mocax.kinematics.contacts import raised
 from mocax.motion.tracks import Track
 from mocax.motion.working import WorkingClip
-from mocax.ops.space import map_tracks, of_everyone, of_lead
+from mocax.ops.space import map_tracks, of_everyone, of_lead, with_lengths_scaled
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes, smoothstep
 from mocax.rotations.quaternion import Turn
@@ -79,8 +79,8 @@ def displace_track(
         angle: The largest turn about the vertical through the object, in radians.
         amount: Its size is multiplied by a factor between `1 - amount` and `1 + amount`.
         along_with: The object's other tracks. Points, vectors and rotations move with it, and
-            signals are lengths that grow with it. By default these are the spatial tracks that are
-            named like it, such as "box_rot" beside "box" or "box_pos", and "box_size".
+            lengths grow with it. By default these are the tracks of those kinds that are named
+            like it, such as "box_rot" and "box_size" beside "box" or "box_pos".
         key: A JAX random key.
         **rig: For a clip of bare arrays. See `mocax.steps.RigKeywords`.
 
@@ -119,12 +119,11 @@ def _tracks_of_object(clip: WorkingClip, name: str, along_with: Sequence[str] | 
         points = [own for own, kind in kinds.items() if kind == "point"]
         raise ValueError(f"name must be one of the clip's 'point' tracks {points}, got {name!r}")
     movable = [
-        own for own, kind in kinds.items() if kind in ("point", "vector", "rotation", "signal")
+        own for own, kind in kinds.items() if kind in ("point", "vector", "rotation", "length")
     ]
     if along_with is None:
         stem = re.sub(r"_(pos|position|center|centre|points)$", "", name)
-        alike = (x for x in movable if x == stem or x.startswith(f"{stem}_"))
-        along_with = [x for x in alike if kinds[x] != "signal" or x == f"{stem}_size"]
+        along_with = [x for x in movable if x == stem or x.startswith(f"{stem}_")]
     if isinstance(along_with, str) or not {*along_with} <= {*movable}:
         raise ValueError(f"along_with must be a list of the tracks {movable}, got {along_with!r}")
     return sorted({name, *along_with})
@@ -196,9 +195,4 @@ def _displaced(clip: WorkingClip, names: list[str], change: _Displacement) -> di
         vector=functools.partial(quaternion.rotate, change.turn),
         rotation=functools.partial(quaternion.multiply, change.turn),
     )
-    return {
-        name: x.map(lambda sizes: sizes.astype(clip.dtype) * change.factor[0, 0])
-        if x.kind == "signal"
-        else x
-        for name, x in moved.tracks.items()
-    }
+    return with_lengths_scaled(moved, change.factor).tracks

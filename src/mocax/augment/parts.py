@@ -9,13 +9,13 @@ import numpy as np
 
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import in_one_kernel, materialize
-from mocax.kinematics.positions import accumulate, zero_unless
+from mocax.kinematics.positions import accumulate
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip, node_joints
 from mocax.ops.missing import known_rows
 from mocax.ops.space import Linear, recentered_after, refuse_lifting_target
 from mocax.rotations import planes, quaternion
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 from mocax.skeleton.lookups import linked_parents, part_joints, part_names
 from mocax.skeleton.skeleton import Skeleton
 from mocax.skeleton.tree import ancestors

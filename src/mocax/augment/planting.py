@@ -26,17 +26,13 @@ from mocax.kinematics.contacts import (
     known_feet,
     two_bone_turns,
 )
-from mocax.kinematics.positions import (
-    accumulate,
-    pose,
-    with_derived_positions,
-    zero_unless,
-)
+from mocax.kinematics.positions import accumulate, pose, with_derived_positions
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops import time
 from mocax.ops.space import move
 from mocax.rotations import planes
+from mocax.rotations.planes import zero_unless
 from mocax.rotations.quaternion import multiply
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.lookups import count_feet, get_feet, leg_joints, legs_of_feet

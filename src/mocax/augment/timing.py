@@ -27,7 +27,7 @@ from mocax.base.checks import (
     check_natural,
     check_scalar,
 )
-from mocax.kinematics.positions import with_derived_positions_if_possible, zero_unless
+from mocax.kinematics.positions import with_derived_positions_if_possible
 from mocax.motion.batching import rounded_up
 from mocax.motion.scene import Motion, clips_of
 from mocax.motion.tracks import Track, moves_with_body, within_cycle
@@ -38,7 +38,7 @@ from mocax.ops.missing import known_rows
 from mocax.ops.space import recentered_after
 from mocax.ops.time import Picks, TimeMap, displaced_map, even_map, interpolate, refilled, stretch
 from mocax.rotations import planes, quaternion
-from mocax.rotations.planes import Planes, sincos
+from mocax.rotations.planes import Planes, sincos, zero_unless
 
 # --- Steps that change a clip's speed or frame rate, or drop its frames.
 

@@ -28,14 +28,16 @@ from mocax.contacts.figure import (
     SHOULDERS,
     WRISTS,
     Figure,
-    least,
 )
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes, smoothstep
+from mocax.rotations.planes import Planes, least, smoothstep, zero_unless
 
 # Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
 # feet pass each other in every step. A track's point may be the middle of a box.
 RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09, 0.35
+# In legs: from the middle of a chair to the hands that carry it, and between the wrists of two
+# people whose fingers touch.
+_CARRYING, _HAND_IN_HAND = 0.75, 0.33
 # In legs a second: a hand that is faster is swinging, or passing an object.
 _SWINGING, _PASSING = 0.25, 1.6
 # In legs a second: a body that is faster is walking briskly, or running. Dancers are slower.
@@ -46,6 +48,8 @@ _INSIDE = 0.1
 _RELEASED, _OUT_OF_SIGHT = 1.35, 1e6
 # The weight of an anchor at a remoteness of 5.
 _STAYING = 21**-4
+# Someone and their nearest neighbours. With everyone, the work would grow with the crowd squared.
+_MOST_IN_TOUCH = 4
 
 
 def hold_at(remoteness: Array) -> Array:
@@ -117,15 +121,35 @@ class Thing(NamedTuple):
         xp, ends = namespace(self.old, self.new, body), planes.rows(body.marks, rows)
         known = ~xp.isnan(planes.total((*self.old, *self.new)))[:, None]
         old, new = (tuple(xp.where(known, x[:, None], 0) for x in own) for own in self[:2])
-        offsets = planes.subtract(tuple(x[None] for x in ends), old)
+        offsets = planes.subtract(planes.with_first_axis(ends), old)
         places = planes.add(new, self.linear(offsets) if self.linear else offsets)
-        ranges = (OBJECT_RANGE if rows == WRISTS else RANGE) * body.size
+        ranges = grasp_ranges(self.old, body, easing) if rows == WRISTS else RANGE * body.size
         remoteness = planes.dot(offsets, offsets) / ranges[None] ** 2
         if rows == WRISTS:
             # A hand moves along with what it holds.
             speeds = easing.speeds(tuple(xp.where(known[0], x[0], 0) for x in offsets))
             remoteness = remoteness * (1 + (speeds / (_PASSING * body.size) ** 2) ** 2)[None]
         return Pull.towards(places, remoteness, known)
+
+
+def grasp_ranges(points: Planes, body: Figure, easing: Easing) -> Array:
+    """How near each wrist must be to the (K, F) points of an object to hold it.
+
+    One point is the middle of an object of any size. A hand that is further off holds it too, if it
+    keeps its distance while the object is on its way between its first place and its last.
+    """
+    if len(points[0]) > 1:
+        return OBJECT_RANGE * body.size
+    xp, points = namespace(points, body), zero_unless(~namespace(points).isnan(points[0]), points)
+    points = planes.scale(points, planes.reciprocal(body.size))
+    travels = [planes.subtract(points, planes.take(points, [x], 1)) for x in (0, len(points[0].T))]
+    is_away = smoothstep(least([planes.dot(x, x) for x in travels]), 0.03**2, 0.08**2)
+    is_moving = smoothstep(easing.speeds(points), (_SWINGING / 2) ** 2, _SWINGING**2)
+    wrists = planes.scale(planes.rows(body.marks, WRISTS), planes.reciprocal(body.size))
+    drifts = easing.speeds((planes.quick_norm(planes.subtract(wrists, points)),))
+    is_steady = 1 - smoothstep(drifts, _SWINGING**2, (2 * _SWINGING) ** 2)
+    carries = xp.maximum(is_away, is_moving) * is_steady
+    return materialize((OBJECT_RANGE + (_CARRYING - OBJECT_RANGE) * carries) * body.size)
 
 
 def is_in_trunk(points: Planes, body: Figure, length: Array) -> Array:
@@ -181,11 +205,11 @@ def _anchors(side: int, person: int, is_hand: bool) -> list[_Bone]:
     """
     if person:
         bones = _ALL_BUT_ARMS + (_arm(0) + _arm(1)) * is_hand
+        reach = RANGE if is_hand else _BY_A_FOOT
+        ranges = [(reach, _HAND_IN_HAND if x.end in WRISTS else reach) for x in bones]
         return [
-            x._replace(
-                ranges=(RANGE if is_hand else _BY_A_FOOT,) * 2, is_apart=(1, 1), is_passed=False
-            )
-            for x in bones
+            _Bone(x.start, x.end, own, x.yields, (1, 1))
+            for x, own in zip(bones, ranges, strict=True)
         ]
     if is_hand:
         return _ALL_BUT_ARMS + _arm(1 - side)
@@ -203,10 +227,30 @@ def _table(people: int, is_hands: bool) -> tuple[np.ndarray, ...]:
     )
 
 
-def _side_by_side(rows: Array) -> Array:
-    """Each person's own rows, then those of the next person, and so on."""
-    xp = namespace(rows)
-    return xp.concatenate([xp.roll(rows, -k, axis=1) for k in range(rows.shape[1])])
+def _side_by_side(rows: Array, company: Sequence[Array] | None = None) -> Array:
+    """Each person's own rows, and then those of their `company`, which is by default everyone."""
+    xp = namespace(rows, company)
+    if company is None:
+        return xp.concatenate([xp.roll(rows, -k, axis=1) for k in range(rows.shape[1])])
+    return xp.concatenate([xp.take_along_axis(rows, x[None], axis=1) for x in company])
+
+
+def _company(figure: Figure) -> list[Array] | None:
+    """In a crowd, (M, F) each person's own number, and then those of the nearest others."""
+    xp, count = namespace(figure), figure.size.shape[1]
+    if count <= _MOST_IN_TOUCH:
+        return None
+    *places, known = (x[PELVIS] for x in (*figure.marks, figure.known))
+    distances = (
+        planes.total((x[:, None] - x[None]) ** 2 for x in places) / figure.size[0, None] ** 2
+    )
+    distances = xp.where(known[:, None], distances, _OUT_OF_SIGHT)
+    numbers = np.arange(count, dtype=np.int32)[:, None]
+    company = [xp.broadcast_to(numbers, known.shape)]
+    for _ in range(_MOST_IN_TOUCH - 1):
+        distances = xp.where(numbers[:, None] == company[-1][None], np.inf, distances)
+        company.append(distances.argmin(axis=0).astype(np.int32))
+    return materialize(company)
 
 
 def _sums(terms: Sequence[Array]) -> Planes:
@@ -224,6 +268,7 @@ class Grips(NamedTuple):
         yielding: How much of what it holds moves too.
         apart: How much of that does not move with its own trunk, and with its own body.
         remoteness: That of the nearest anchor.
+        company: Whose landmarks the `rows` count through, as `_company` gives it.
     """
 
     rows: tuple[np.ndarray, np.ndarray]
@@ -232,10 +277,11 @@ class Grips(NamedTuple):
     yielding: Array
     apart: tuple[Array, Array]
     remoteness: Array
+    company: list[Array] | None
 
     def aims(self, marks: Planes) -> Planes:
         """Where each hand or foot belongs, if everyone's landmarks are at `marks`."""
-        marks = materialize(tuple(map(_side_by_side, marks)))
+        marks = materialize(tuple(_side_by_side(x, self.company) for x in marks))
         pairs = zip(self.rows, self.weights, strict=True)
         starts, ends = (planes.scale(planes.take(marks, rows, axis=0), x) for rows, x in pairs)
         return planes.add(_sums(planes.add(starts, ends)), self.offset)
@@ -244,12 +290,11 @@ class Grips(NamedTuple):
 def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: Easing) -> Grips:
     """The grips of the `WRISTS` or the `ANKLES`, which the floor and the tracks pull as `fixed`."""
     xp, dtype = namespace(old, new), old.size.dtype
-    table = _table(old.size.shape[1], rows == WRISTS)
+    table, company = _table(min(old.size.shape[1], _MOST_IN_TOUCH), rows == WRISTS), _company(old)
     owners, firsts, lasts, ranges, yields, is_apart, is_passed = table
     firsts, lasts = (owners * NUM_LANDMARKS + x for x in (firsts, lasts))
-    marks, known = materialize(
-        (tuple(map(_side_by_side, old.marks)), _side_by_side(old.known & new.known))
-    )
+    marks = materialize(tuple(_side_by_side(x, company) for x in old.marks))
+    known = materialize(_side_by_side(old.known & new.known, company))
     starts, ends, own = (planes.take(marks, x, axis=0) for x in (firsts, lasts, np.array([rows])))
     along, offsets = nearest_on_lines(starts, ends, own)
 
@@ -260,19 +305,19 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
     is_seen = xp.logical_and(*(planes.take((known,), x, axis=0)[0] for x in (firsts, lasts)))
     reach = at(ranges)
     if rows == WRISTS:
-        reach = reach * (
-            1 - 0.9 * _swing(old, easing)[None] * is_passed.astype(dtype)[..., None, None]
+        swings, strides = (
+            x[None] * is_passed.astype(dtype)[..., None, None] for x in _swing(old, easing)
         )
+        # An arm that swings on the spot is held only by what it brushes.
+        reach = (reach - swings * xp.maximum(reach - _OWN_TRUNK, 0)) * (1 - 0.9 * strides)
     remoteness = planes.dot(offsets, offsets) * rsqrt(reach * old.size[None]) ** 4
     remoteness = xp.where(is_seen, remoteness, _OUT_OF_SIGHT)
     weights = xp.where(is_seen, _weight_at(remoteness), 0)
     # Near a joint it is the joint that is held, whatever the length of its bones.
     along = smoothstep(along, 0.1, 0.9)
-    offsets = planes.subtract(
-        own, planes.add(starts, planes.scale(planes.subtract(ends, starts), along))
-    )
+    offsets = planes.subtract(own, planes.lerp(starts, ends, along))
     # The gap between two people grows as both of them do.
-    growth = _side_by_side(new.size / old.size)
+    growth = _side_by_side(new.size / old.size, company)
     offsets = planes.scale(
         offsets, (planes.take((growth,), owners, axis=0)[0] + growth[None, :1]) / 2
     )
@@ -288,11 +333,12 @@ def find_grips(old: Figure, new: Figure, fixed: Pull, rows: list[int], easing: E
         yielding * scale,
         ((beyond_trunk + fixed.weight) * scale, (beyond_body + fixed.weight) * scale),
         least([*remoteness, fixed.remoteness]),
+        company,
     )
 
 
-def _swing(figure: Figure, easing: Easing) -> Array:
-    """(2, M, F) from 0 to 1, how surely each arm swings as its owner walks or runs."""
+def _swing(figure: Figure, easing: Easing) -> tuple[Array, Array]:
+    """(2, M, F) from 0 to 1, how surely each arm swings, and does so in a brisk walk or a run."""
     left, right, pelvis, chest = (planes.rows(figure.marks, [x]) for x in (*HIPS, PELVIS, CHEST))
     ahead = planes.direction(
         planes.cross(planes.subtract(left, right), planes.subtract(chest, pelvis))
@@ -303,7 +349,7 @@ def _swing(figure: Figure, easing: Easing) -> Array:
     swing, travel = (x * planes.reciprocal(figure.size**2) for x in speeds)
     swings = smoothstep(swing, _SWINGING**2 / 2, 2 * _SWINGING**2)
     walks, runs = (smoothstep(travel, x**2 / 1.5, 1.5 * x**2) for x in (_WALKING, _RUNNING))
-    return materialize(namespace(swings).maximum(swings * walks, runs))
+    return materialize((swings, namespace(swings).maximum(swings * walks, runs)))
 
 
 def bone_distances(figure: Figure) -> tuple[Array, Array]:
@@ -312,9 +358,8 @@ def bone_distances(figure: Figure) -> tuple[Array, Array]:
     rows = [*(owners * NUM_LANDMARKS + x for x in rows), np.array([WRISTS])]
     marks, known = tuple(map(_side_by_side, figure.marks)), _side_by_side(figure.known)
     _, offsets = nearest_on_lines(*(planes.take(marks, x, axis=0) for x in rows))
-    return planes.norm(offsets) / figure.size[None], known[rows[0]] & known[rows[1]] & known[
-        rows[2]
-    ]
+    is_known = known[rows[0]] & known[rows[1]] & known[rows[2]]
+    return planes.norm(offsets) / figure.size[None], is_known
 
 
 def nearest_on_lines(starts: Planes, ends: Planes, points: Planes) -> tuple[Array, Planes]:

@@ -6,19 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
-from mocax.base.backend import columns, in_one_kernel
+from mocax.base.backend import in_one_kernel
 from mocax.contacts.easing import Easing
 from mocax.contacts.figure import ARMS, LEGS, WAIST, Body
 from mocax.contacts.reach import Correction
 from mocax.kinematics.contacts import STIFF_BEND, hip_turn, knee_change, turned_in_world
-from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops.space import place
 from mocax.rotations import planes
 from mocax.rotations.encoding import axis_angle_to_quat
-from mocax.rotations.planes import Planes, smoothstep
-from mocax.rotations.quaternion import conjugate, multiply, rotate
+from mocax.rotations.planes import Planes, smoothstep, zero_unless
+from mocax.rotations.quaternion import conjugate, identity, multiply, nlerp, rotate
 from mocax.skeleton.axes import Axis
 
 _LIMBS = [legs + arms for legs, arms in zip(LEGS, ARMS, strict=True)]
@@ -58,7 +57,9 @@ def corrected(body: Body, found: Correction, ends: EndTurns, known: Array, up: A
     aims = _about_waist(body, conjugate(lean), planes.subtract(found.ends, found.shift))
     swing, bend = _limb_turns(body, aims, known, up)
     limbs = (swing, bend, _end_turns(ends, lean, found.holds))
-    turns = _Turns(lean, *in_one_kernel(tuple(planes.where(known, x, _no_turn(x)) for x in limbs)))
+    turns = _Turns(
+        lean, *in_one_kernel(tuple(planes.where(known, x, identity(x[0])) for x in limbs))
+    )
     changes = {"root_pos": planes.add(clip.root_pos, found.shift)}
     if clip.joint_rot is not None:
         changes["joint_rot"] = _rotations(body, turns)
@@ -67,16 +68,6 @@ def corrected(body: Body, found: Correction, ends: EndTurns, known: Array, up: A
         moves = place(_moves(body, turns, name), found.shift, centering, up, clip)
         changes[name] = planes.add(stream, moves)
     return clip.replace(**changes)
-
-
-def _no_turn(like: Planes) -> Planes:
-    shape, xp = like[0].shape, namespace(like)
-    return tuple(xp.broadcast_to(x, shape) for x in columns(np.eye(4)[:1], like[0]))
-
-
-def _blended(start: Planes, end: Planes, share: Array) -> Planes:
-    """Between two turns of well under half a turn."""
-    return planes.normalize(planes.add(planes.scale(start, 1 - share), planes.scale(end, share)))
 
 
 def _about_waist(body: Body, turn: Planes, points: Planes) -> Planes:
@@ -96,23 +87,21 @@ def _limb_turns(body: Body, aims: Planes, known: Array, up: Axis) -> tuple[Plane
     stiff_bends = np.where(_IS_ARM, _STIFF_ELBOW, STIFF_BEND).astype(body.clip.dtype)
     change = easing.smoothed(knee_change(upper, lower, aims, stiff_bends))
     bend = in_one_kernel(axis_angle_to_quat(in_one_kernel(change)))
-    full, lower = (
-        planes.quick_norm(upper) + planes.quick_norm(lower),
-        in_one_kernel(rotate(bend, lower)),
-    )
+    full = planes.quick_norm(upper) + planes.quick_norm(lower)
+    lower = in_one_kernel(rotate(bend, lower))
     swing = hip_turn(upper, lower, aims, up.dim, ~_IS_ARM)
     span = xp.minimum(planes.quick_norm(planes.add(upper, lower)), planes.quick_norm(aims))
     folded = xp.where(
         known, 1 - smoothstep(span * planes.reciprocal(full + planes.VANISHING), *_FOLDED), 0
     )
-    return _blended(swing, easing.smoothed(swing), easing.covered(folded)), bend
+    return nlerp(swing, easing.smoothed(swing), easing.covered(folded)), bend
 
 
 def _end_turns(ends: EndTurns, lean: Planes, holds: Array) -> Planes:
     """A hand that holds something keeps its direction in the world. A free one leans along."""
-    still = _no_turn((holds,))
+    still = identity(holds)
     kept = conjugate(lean) if ends.held is None else multiply(conjugate(lean), ends.held)
-    hands = _blended(still, kept, holds)
+    hands = nlerp(still, kept, holds)
     hands = hands if ends.flattening is None else multiply(hands, ends.flattening)
     return planes.concatenate(ends.feet or still, in_one_kernel(hands))
 
@@ -137,11 +126,11 @@ def _moves(body: Body, turns: _Turns, stream: str) -> Planes:
     both = in_one_kernel(multiply(turns.swing, turns.bend))
     knees = planes.add(tops, rotate(turns.swing, planes.subtract(middles, tops)))
     ankles = planes.add(knees, rotate(both, planes.subtract(ends, middles)))
-    leans = planes.where(_IS_ARM, turns.lean, _no_turn(turns.lean))
+    leans = planes.where(_IS_ARM, turns.lean, identity(turns.lean[0]))
     waist = planes.rows(body.figure.marks, [WAIST])
     pieces = (
         (
-            _no_turn(turns.lean),
+            identity(turns.lean[0]),
             turns.lean,
             *(multiply(leans, x) for x in (turns.swing, both, turns.tips)),
         ),

@@ -6,13 +6,10 @@ from typing import NamedTuple, Self
 
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import in_one_kernel
-from mocax.kinematics.positions import zero_unless
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 
-# For a clip that does not give its own.
-USUAL_FPS = 30
 # To each side of a frame.
 _SECONDS = 0.1
 
@@ -29,7 +26,7 @@ class Easing(NamedTuple):
 
     @classmethod
     def of(cls, clip: WorkingClip) -> Self:
-        return cls(clip.length, _SECONDS * (clip.fps or USUAL_FPS), clip.known is not None)
+        return cls(clip.length, _SECONDS * clip.rate, clip.known is not None)
 
     @property
     def brief(self) -> "Easing":

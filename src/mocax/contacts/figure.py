@@ -17,12 +17,11 @@ from mocax.kinematics.positions import (
     find_positions,
     known_to_root,
     root_relative_positions,
-    zero_unless,
 )
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip, bone_joints
 from mocax.rotations import planes, quaternion
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, least, zero_unless
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.limbs import KINDS, limb_pair
 from mocax.skeleton.lookups import count_feet
@@ -178,11 +177,6 @@ class Figure(NamedTuple):
     def has_limbs(self, rows: Sequence[list[int]]) -> Array:
         first, middle, last = (planes.rows((self.known,), x)[0] for x in rows)
         return first & middle & last
-
-
-def least(rows: Sequence[Array]) -> Array:
-    """For a few rows. Unlike a reduction, this fuses with what it reads."""
-    return functools.reduce(namespace(rows).minimum, rows)
 
 
 class Body(NamedTuple):

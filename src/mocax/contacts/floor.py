@@ -7,12 +7,11 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.contacts.anchors import RANGE, Pull
-from mocax.contacts.easing import USUAL_FPS, Easing
-from mocax.contacts.figure import CHEST, ELBOWS, KNEES, LEGS, PELVIS, WRISTS, Body, Figure, least
+from mocax.contacts.easing import Easing
+from mocax.contacts.figure import CHEST, ELBOWS, KNEES, LEGS, PELVIS, WRISTS, Body, Figure
 from mocax.kinematics.contacts import floor_level, raised
-from mocax.kinematics.positions import zero_unless
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes, smoothstep
+from mocax.rotations.planes import Planes, least, smoothstep, zero_unless
 from mocax.rotations.quaternion import conjugate, rotate, shortest_arc
 from mocax.skeleton.axes import Axis
 
@@ -40,7 +39,7 @@ class Floor(NamedTuple):
         lowest = least(
             [*figure.lows, *_heights(figure, KNEES, up), *_heights(figure, [PELVIS, CHEST], up)]
         )
-        level = floor_level(materialize(lowest[None]), reference.clip.fps or USUAL_FPS)
+        level = floor_level(materialize(lowest[None]), reference.clip.rate)
         is_known = xp.isfinite(level)
         level = xp.where(is_known, level, 0)
         excess = level - xp.clip(level, -_AT_ZERO * figure.size, _AT_ZERO * figure.size)
@@ -58,7 +57,7 @@ class Floor(NamedTuple):
         lying = 1 - smoothstep(elbows * planes.reciprocal(old.size), *_LYING)
         places = planes.add(places, planes.scale(slides, lying))
         remoteness = (namespace(heights).maximum(heights, 0) / (RANGE * old.size)) ** 2
-        places = tuple(x[None] for x in raised(places, self.rise, self.up))
+        places = planes.with_first_axis(raised(places, self.rise, self.up))
         return Pull.towards(places, remoteness[None], self.is_known[None])
 
     def standing(self, old: Figure, new: Figure) -> Array:
@@ -116,5 +115,5 @@ def _flattened_hands(body: Body, depths: Array, up: Axis) -> tuple[Planes, Array
     wanted = planes.where(sine < 0, planes.direction(wanted), way)
     turns = shortest_arc(way, in_one_kernel(wanted))
     vertical = in_one_kernel(rotate(conjugate(turns), columns(up.vector[None], size)))
-    lows = least([*planes.dot(fingers, tuple(x[None] for x in vertical))])
+    lows = least([*planes.dot(fingers, planes.with_first_axis(vertical))])
     return turns, _heights(body.figure, WRISTS, up) + lows

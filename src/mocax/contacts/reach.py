@@ -26,11 +26,10 @@ from mocax.contacts.figure import (
     WAIST,
     WRISTS,
     Figure,
-    least,
 )
 from mocax.kinematics.contacts import raised, stiffness
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, least
 from mocax.skeleton.axes import Axis
 
 # The most that a trunk leans, in radians, and that a root moves for the hands, in legs.
@@ -104,10 +103,8 @@ class _Limbs(NamedTuple):
         xp, old, new, which = namespace(request), request.old, request.new, int(rows == ARMS)
         tops, middles, ends = new.limbs(rows)
         upper, lower = planes.subtract(middles, tops), planes.subtract(ends, middles)
-        span, full = (
-            planes.quick_norm(planes.add(upper, lower)),
-            planes.quick_norm(upper) + planes.quick_norm(lower),
-        )
+        span = planes.quick_norm(planes.add(upper, lower))
+        full = planes.quick_norm(upper) + planes.quick_norm(lower)
         reach = span, _SLACK * (full - span) + 1e-4 * new.size, 1 - stiffness(upper, lower) ** 2
         grips = find_grips(old, new, request.fixed[which], rows[2], easing)
         known, labels = old.has_limbs(rows) & new.has_limbs(rows), request.labels[which]

@@ -12,16 +12,15 @@ from mocax.base.pytree import rows_of, stack_rows
 from mocax.contacts.anchors import Pull, Thing
 from mocax.contacts.bending import EndTurns, corrected
 from mocax.contacts.easing import Easing
-from mocax.contacts.figure import ANKLES, ARMS, LEGS, WRISTS, Body, least
+from mocax.contacts.figure import ANKLES, ARMS, LEGS, WRISTS, Body
 from mocax.contacts.floor import Floor
 from mocax.contacts.reach import Correction, Request, solve
 from mocax.kinematics.contacts import foot_targets
-from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
 from mocax.ops.space import of_everyone, own_entry
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, least, zero_unless
 from mocax.skeleton.axes import Axis
 from mocax.skeleton.skeleton import feet_of
 

@@ -4,12 +4,11 @@ from typing import NamedTuple, Self
 
 from mocax.base.arrays import Array, namespace
 from mocax.contacts.figure import Body
-from mocax.kinematics.positions import zero_unless
 from mocax.motion.working import WorkingClip
-from mocax.ops.missing import GapFiller
+from mocax.ops.missing import bridged
 from mocax.ops.space import of_everyone
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 from mocax.skeleton.axes import Axis
 
 # In legs. Someone who travels less than this shows no scale but that of the legs.
@@ -88,7 +87,5 @@ def on_one_stride(
         return (of_everyone(value) * present).sum(axis=0) / xp.maximum(present.sum(), 1)
 
     shared = Stride(own.up, tuple(map(mean, own.old)), tuple(map(mean, own.new)), mean(growth))
-    path = tuple(
-        map(GapFiller.over(old.seen, clip.dtype).filled, zero_unless(old.seen, old.points))
-    )
+    path = bridged(old.seen, old.points)
     return planes.subtract(shared.placed(path), own.placed(path)), shared

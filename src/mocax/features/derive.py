@@ -21,7 +21,6 @@ from mocax.kinematics.positions import (
     find_positions,
     known_joint_positions,
     posing_encoding,
-    zero_unless,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -39,7 +38,7 @@ from mocax.motion.working import (
 from mocax.ops.missing import known_joints
 from mocax.ops.space import body_path, has_loose_root, on_ground
 from mocax.rotations import encoding, planes, quaternion
-from mocax.rotations.planes import Planes, wrap
+from mocax.rotations.planes import Planes, wrap, zero_unless
 from mocax.rotations.quaternion import Turn
 from mocax.skeleton.axes import left_and_forward
 from mocax.skeleton.lookups import foot_joints, linked_parents

@@ -139,19 +139,15 @@ def _joint_blobs(points: Planes, scores: Array, sigma: Array, cells: tuple[int, 
 def _limb_blobs(
     points: Planes, scores: Array, sigma: Array, cells: tuple[int, int], limbs: Limbs
 ) -> Array:
-    xp, grids, (first, second) = (
-        namespace(points, sigma),
-        _grid(cells, scores.dtype),
-        np.array(limbs).T,
-    )
+    xp = namespace(points, sigma)
+    grids = _grid(cells, scores.dtype)
+    first, second = np.array(limbs).T
     start, end = (planes.take(points, joints, axis=0) for joints in (first, second))
     peak = xp.minimum(scores[first], scores[second])
     # PYSKL draws a limb that is shorter than a cell as its first joint.
     is_short = planes.dot(*[planes.subtract(end, start)] * 2) < 1
-    end, peak = (
-        planes.where(is_short, start, end),
-        xp.where(is_short & (peak > 0), scores[first], peak),
-    )
+    end = planes.where(is_short, start, end)
+    peak = xp.where(is_short & (peak > 0), scores[first], peak)
     along, offset = planes.subtract(end, start), planes.subtract(grids, start)
     share = xp.clip(planes.dot(offset, along) / xp.maximum(planes.dot(along, along), 1), 0, 1)
     gap = planes.subtract(offset, planes.scale(along, share))

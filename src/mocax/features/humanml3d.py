@@ -23,7 +23,6 @@ from mocax.kinematics.positions import (
     bone_vectors,
     seen_lengths,
     usual_lengths,
-    zero_unless,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -39,7 +38,7 @@ from mocax.motion.working import (
 from mocax.ops.space import on_ground
 from mocax.retargeting.fit import fit_rotations
 from mocax.rotations import encoding, planes, quaternion
-from mocax.rotations.planes import Planes, angle_of, wrap
+from mocax.rotations.planes import Planes, angle_of, wrap, zero_unless
 from mocax.rotations.quaternion import Turn, shortest_arc
 from mocax.skeleton.axes import Axis, left_and_forward, standard_axes
 from mocax.skeleton.lookups import HUMAN_LEGS, UNITS

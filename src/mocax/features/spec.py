@@ -462,10 +462,8 @@ def _framed(
     start = framing.first_place(streams.pop(_CENTER)) if _CENTER in streams else root_start(path)
     if _drops_last_frame(spec.streams):
         length = namespace(length).minimum(length, work.length - 1)
-    streams, table = (
-        framing.with_tracks_encoded(streams, clip, frame),
-        stream_table(spec.streams, clip),
-    )
+    streams = framing.with_tracks_encoded(streams, clip, frame)
+    table = stream_table(spec.streams, clip)
     is_blended = spec.temporal == "interpolate"
     streams = {x: y.zeroed() if is_blended or track_name(x) else y for x, y in streams.items()}
     if CONFIDENCE in table and table[CONFIDENCE].space == "node":

@@ -8,12 +8,11 @@ import numpy as np
 from mocax.base.arrays import Array, compute_dtype, namespace
 from mocax.base.backend import materialize
 from mocax.features.layouts import HUMANML3D
-from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import Track
 from mocax.rotations import planes, quaternion
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, zero_unless
 
 # These turn with the body. Any other frame has the world's axes, and the name of a centring.
 BODY_FRAMES = ("facing", "humanml3d")

@@ -150,6 +150,8 @@ class Coordinates(NamedTuple):
         allowed = on_hinges(clip.joint_rot, table) if turning[1:] else clip.joint_rot
         before, after = _frames_around(table, clip.root_pos[0])
         turns = multiply(multiply(conjugate(before), planes.take(allowed, turning, 0)), after)
+        # Rotations that were stored in another form come with any sign.
+        turns = quaternion.make_continuous(turns)
         angles = hinge_angles(clip.joint_rot, table)[np.array(hinges, int)]
         zeros, low, high = _zeros_and_limits(table, clip.dtype)
         return cls(clip.root_pos, turns, namespace(angles).clip(angles + zeros, low, high))
@@ -180,7 +182,7 @@ def qpos_of(clip: MotionArrays, caller: str) -> Array:
 
 def path_and_rotations(qpos: Array, table: JointTable) -> tuple[Array, Array]:
     """The `root_pos` and the quaternions `joint_rot` of (F, nq) `qpos`."""
-    xp, turning, hinges = namespace(qpos), table.rows("free", "ball"), table.rows("hinge")
+    turning, hinges = table.rows("free", "ball"), table.rows("hinge")
     rows = qpos.T[np.argsort(table.order(4))]
     quats = tuple(rows[3 : 3 + 4 * len(turning)].reshape(4, len(turning), -1))
     before, after = _frames_around(table, qpos)
@@ -188,7 +190,7 @@ def path_and_rotations(qpos: Array, table: JointTable) -> tuple[Array, Array]:
     turns = multiply(multiply(before, quats), conjugate(after))
     angles = rows[3 + 4 * len(turning) :] - _zeros_and_limits(table, qpos.dtype)[0]
     known = planes.concatenate(turns, hinge_turns(columns(table.axes[hinges], qpos), angles))
-    fixed = tuple(xp.broadcast_to(x, (1, len(qpos))) for x in columns(np.eye(4)[:1], qpos))
+    fixed = quaternion.identity(rows[:1])
     places = np.full(len(table.kinds), len(known[0]))
     places[turning + hinges] = range(len(known[0]))
     rotations = planes.take(planes.concatenate(known, fixed), places, axis=0)

@@ -16,7 +16,6 @@ from mocax.kinematics.positions import (
     known_joint_positions,
     known_to_root,
     posing_encoding,
-    zero_unless,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -36,9 +35,9 @@ from mocax.ops.space import (
 )
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding
-from mocax.rotations.planes import Planes, angle_of
+from mocax.rotations.planes import Planes, angle_of, zero_unless
 from mocax.skeleton.axes import Axis, left_and_forward
-from mocax.skeleton.lookups import limb_chains
+from mocax.skeleton.lookups import has_separate_depths, limb_chains
 from mocax.skeleton.skeleton import Skeleton
 
 
@@ -103,7 +102,8 @@ def origin_of(clip: WorkingClip, rig: Skeleton, up: Axis) -> Origin:
         tracks=jax.tree.map(lambda x: first_known(x, is_clearest, 0), marks),
         length=xp.ones_like(clip.length),
     )
-    angle = heading(first, rig, up)[0, 0]
+    # A turn would tear the hands off a body that they line up with only in the image.
+    angle = xp.zeros((), clip.dtype) if has_separate_depths(rig) else heading(first, rig, up)[0, 0]
     if first.known is not None and first.joint_pos and clip.position_centering == "world":
         totals = xp.stack([xp.where(first.known, x, 0).sum() for x in first.joint_pos])
         middle = totals / xp.maximum(first.known.sum(dtype=clip.dtype), 1)

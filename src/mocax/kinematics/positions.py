@@ -278,10 +278,6 @@ def known_between(known: Array, starts: Sequence[int], ends: Sequence[int]) -> A
     return known[np.array(starts, int)] & known[np.array(ends, int)]
 
 
-def zero_unless(known: Array, vectors: Planes) -> Planes:
-    return tuple(namespace(known, x).where(known, x, 0) for x in vectors)
-
-
 # --- Deriving the positions again after the rotations have changed
 
 
@@ -290,6 +286,14 @@ def turned_joints(clip: WorkingClip, turns: Planes, caller: str) -> WorkingClip:
     assert clip.joint_rot is not None
     rotations = in_one_kernel(quaternion.multiply(turns, materialize(clip.joint_rot)))
     return with_derived_positions(clip.replace(joint_rot=rotations), caller)
+
+
+def derived_positions(
+    clip: WorkingClip, rig: Skeleton, centering: str, up: Axis | None, world: Planes | None = None
+) -> dict[str, Planes]:
+    """The clip's position streams as its rotations give them, with that `centering`."""
+    relative = pose(clip, rig, list(clip.positions), world)
+    return {name: place(x, clip.root_pos, centering, up, clip) for name, x in relative.items()}
 
 
 def with_derived_positions(clip: WorkingClip, caller: str) -> WorkingClip:
@@ -313,8 +317,7 @@ def with_derived_positions_if_possible(clip: WorkingClip) -> WorkingClip:
 
 @functools.partial(jax.jit, static_argnames=("centering", "up"))
 def _posed(clip: WorkingClip, rig: Skeleton, centering: str, up: Axis | None) -> WorkingClip:
-    relative = pose(clip, rig, list(clip.positions))
-    positions = {name: place(x, clip.root_pos, centering, up, clip) for name, x in relative.items()}
+    positions = derived_positions(clip, rig, centering, up)
     if clip.known is not None:
         is_derived = known_to_root(clip.known, rig)
         for name, old in clip.positions.items():

@@ -317,7 +317,9 @@ def _mirror_fields(rig: Skeleton, joints: Sequence[int]) -> dict[str, Any]:
     place = {old: new for new, old in enumerate(joints)}
     touched = [pair for pair in rig.lr_pairs if place.keys() & {*pair}]
     # With one hand and not the other there is no mirror image, and `mirror` must say so.
-    if not all(place.get(joint) for pair in touched for joint in pair):
+    # Nor is there if the root has a partner, unless the rig is one of keypoints.
+    least = int(rig.offsets is not None)
+    if any(place.get(joint, -1) < least for pair in touched for joint in pair):
         return {"lr_pairs": (), "reflections": None}
     pairs = sorted(((place[left], place[right]) for left, right in touched), key=min)
     return {"lr_pairs": pairs, "reflections": _pick(rig.reflections, joints)}

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from mocax.base.arrays import Array, jit_unless_numpy, namespace
-from mocax.contacts.anchors import OBJECT_RANGE, bone_distances, nearest_on_lines
+from mocax.contacts.anchors import bone_distances, grasp_ranges, nearest_on_lines
+from mocax.contacts.easing import Easing
 from mocax.contacts.figure import (
     ANKLES,
     CHEST,
@@ -85,6 +86,7 @@ class _Reach(NamedTuple):
     figure: Figure
     distances: Array
     is_seen: Array
+    limits: Array
     is_real: Array
 
 
@@ -100,6 +102,7 @@ def _reach(clip: MotionArrays, names: tuple[str, ...]) -> _Reach:
     xp, work, figure, up = namespace(body.figure), body.clip, body.figure, body.clip.up_axis()
     wrists, floor = planes.rows(figure.marks, WRISTS), Floor.under(body, up, moves_to_zero=False)
     distances, is_seen = [up.component(wrists) - floor.level], [floor.is_known]
+    limits = [_TOUCHING * figure.size]
     for points in (track_points(work, name) for name in names):
         known = ~xp.isnan(planes.total(points))[:, None]
         gaps = tuple(
@@ -107,9 +110,11 @@ def _reach(clip: MotionArrays, names: tuple[str, ...]) -> _Reach:
         )
         distances.append(xp.where(known, planes.norm(gaps), 1e9).min(axis=0))
         is_seen.append(known.any(axis=0))
+        limits.append(grasp_ranges(points, figure, Easing.of(work)))
     seen = xp.stack(is_seen) & figure.known[np.array([WRISTS])]
     lengths = nan_unless(xp.stack(distances) / figure.size[None], work.valid)
-    return _Reach(figure, lengths, seen, (work.frames < work.length)[None])
+    ranges = xp.stack([xp.broadcast_to(x / figure.size, wrists[0].shape) for x in limits])
+    return _Reach(figure, lengths, seen, ranges, (work.frames < work.length)[None])
 
 
 @jit_unless_numpy("has_people")
@@ -128,11 +133,10 @@ def _changes(new: _Reach, old: _Reach, has_people: bool) -> Sum:
         [xp.concatenate(x) for x in zip(bone_distances(own.figure), own[1:3], strict=True)]
         for own in (new, old)
     )
-    limits = np.full(len(before), _TOUCHING, before.dtype)
-    limits[len(before) - len(old.distances) + 1 :] = OBJECT_RANGE
+    limits = xp.concatenate([xp.full_like(before[: -len(old.limits)], _TOUCHING), old.limits])
     is_real = (new.is_real & old.is_real)[None]
     is_seen = has_after & has_before
-    counts = is_seen & is_real & ~(before >= limits.reshape(-1, *[1] * (before.ndim - 1)))
+    counts = is_seen & is_real & ~(before >= limits)
     axes = (0, 1, 2, -1)
     total = xp.where(counts, xp.abs(after - before), 0).sum(axis=axes)
     is_blind = ~(is_seen & is_real).any(axis=axes)

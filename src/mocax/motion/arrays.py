@@ -188,7 +188,7 @@ class MotionArrays(FrozenPytree):
             name: What to call the track. An existing track of that name is replaced.
             values: An array with a row for each frame, or for each real frame. On a batch it has
                 the batch's leading axis too.
-            kind: What the values are: "point", "vector", "rotation", "joint", "foot",
+            kind: What the values are: "point", "vector", "rotation", "length", "joint", "foot",
                 "joint_velocity", "camera", "phase", "foot_phase", "signal" or "label". Phases are
                 in cycles. The name "confidence" needs no kind.
             rate: A signal's rows per second. By default it has a row for each frame.

@@ -44,7 +44,10 @@ def require_dims(motion: Any, dims: int, caller: str) -> None:
         return
     if dims == 3:
         raise ValueError(f"{caller} needs a 3D clip, and this one holds 2D keypoints")
-    raise ValueError(f"{caller} needs 2D keypoints, and this clip is 3D; see mocax.camera.project")
+    raise ValueError(
+        f"{caller} needs 2D keypoints, and this clip is 3D; see mocax.camera.project, or build "
+        "landmarks that lie in an image from points[..., :2]"
+    )
 
 
 def image_box(clip: Any, caller: str) -> Array:

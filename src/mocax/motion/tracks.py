@@ -41,6 +41,7 @@ KINDS = {
     "point": Kind(width=3, is_in_world=True),
     "vector": Kind(width=3, is_in_world=True),
     "rotation": Kind(width=4),
+    "length": Kind(),
     "joint": Kind(rows="joint"),
     "foot": Kind(rows="foot"),
     "joint_velocity": Kind(width=3, rows="joint", is_in_world=True),

@@ -185,6 +185,11 @@ class WorkingClip:
         return {name: x for name, x in self.streams.items() if name in ("joint_pos", "node_pos")}
 
     @property
+    def rate(self) -> float:
+        """Frames a second, for filters that can do with a guess if the clip gives none."""
+        return self.fps or 30.0
+
+    @property
     def frames(self) -> Array:
         """The frames' numbers, from 0 to F - 1."""
         return namespace(self.length).arange(self.frame_count, dtype=np.int32)

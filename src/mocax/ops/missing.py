@@ -1,8 +1,7 @@
 """Hiding joints, and telling which ones are left."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from mocax.base.arrays import Array, namespace
@@ -13,6 +12,7 @@ from mocax.motion.validation import joint_count
 from mocax.motion.working import WorkingClip, hold_last_frame
 from mocax.ops.space import recentered_after
 from mocax.rotations import planes
+from mocax.rotations.planes import Planes
 
 
 def known_joints(clip: WorkingClip) -> Array:
@@ -34,36 +34,41 @@ def known_rows(clip: WorkingClip, stream: str) -> Array:
     return is_number if clip.known is None else is_number & clip.rows_for(stream, clip.known)
 
 
-class GapFiller(NamedTuple):
-    """For each vertex and frame, the nearest known frames on both sides, and the way between them.
+class Gaps(NamedTuple):
+    """For each row and frame, the last known frame and the next, and how far between it lies.
 
-    Where only one side has any, both ends are that one.
+    Before the first known frame and after the last, both are that frame. A row that is never
+    known keeps its own frames.
     """
 
-    ends: tuple[Array, Array]
-    fraction: Array
-    known: Array
+    start: Array
+    end: Array
+    share: Array
 
-    @classmethod
-    def over(cls, known: Array, dtype: np.dtype) -> Self:
-        """From (V, F) flags."""
-        frames = np.arange(known.shape[1], dtype=np.int32)[None]
-        before, after = planes.nearest_frames(known)
-        first, last = in_one_kernel(
-            (jnp.where(before >= 0, before, after), jnp.where(after < frames.size, after, before))
-        )
-        span = jnp.maximum(last - first, 1).astype(dtype)
-        return cls((first, last), (frames - first).astype(dtype) / span, known)
+    def around(self, values: Planes) -> tuple[Planes, Planes, Array]:
+        """The `values` at both ends, and the share."""
+        values = in_one_kernel(values)
+        first, second = (tuple(planes.take_in_rows(x, end) for x in values) for end in self[:2])
+        return *in_one_kernel((first, second)), self.share
 
-    def at_ends(self, plane: Array) -> list[Array]:
-        """The values there, for the plane's own number of rows. Zero if no frame is known."""
-        plane = materialize(jnp.where(self.known[: len(plane)], plane, 0))
-        return materialize([planes.take_in_rows(plane, x[: len(plane)]) for x in self.ends])
+    def bridged(self, values: Planes) -> Planes:
+        """The `values` with their gaps interpolated linearly."""
+        return planes.lerp(*self.around(values))
 
-    def filled(self, plane: Array) -> Array:
-        """`plane` with its gaps interpolated linearly."""
-        start, end = self.at_ends(plane)
-        return start + (end - start) * self.fraction[: len(plane)]
+
+def find_gaps(is_known: Array, dtype: np.dtype) -> Gaps:
+    xp, count = namespace(is_known), is_known.shape[1]
+    frames = xp.arange(count, dtype=np.int32)[None]
+    last, following = planes.nearest_frames(is_known)
+    start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
+    start, end = in_one_kernel((start, xp.where(following < count, following, start)))
+    gone, gap = (x.astype(dtype) for x in (frames - start, xp.maximum(end - start, 1)))
+    return Gaps(start, end, xp.clip(gone / gap, 0, 1))
+
+
+def bridged(known: Array, values: Planes) -> Planes:
+    """`values`, interpolated where they are not `known`. A row that never is becomes zero."""
+    return find_gaps(known, values[0].dtype).bridged(planes.zero_unless(known, values))
 
 
 def hide(clip: WorkingClip, hidden: Array, *, keep_values: bool = False) -> WorkingClip:

@@ -258,10 +258,18 @@ def scaled(clip: WorkingClip, factor: Scalar, about: str = "origin") -> WorkingC
     """Make the actor, the path and every length in the tracks `factor` times as large."""
     xp = namespace(clip, factor)
     grow = functools.partial(jax.tree.map, lambda x: x * xp.asarray(factor, x.dtype))
-    out = _linear(clip, grow, None).replace(
+    out = with_lengths_scaled(_linear(clip, grow, None), factor).replace(
         joint_trans=grow(clip.joint_trans), skeleton=grow(clip.skeleton)
     )
     return out if about == "origin" else _about(clip, out, grow, about)
+
+
+def with_lengths_scaled(clip: WorkingClip, factor: Scalar) -> WorkingClip:
+    def grow(values: Array) -> Array:
+        return values.astype(clip.dtype) * namespace(factor).asarray(factor, clip.dtype).reshape(())
+
+    lengths = {name: x.map(grow) for name, x in clip.tracks.items() if x.kind == "length"}
+    return clip.replace(tracks=clip.tracks | lengths)
 
 
 def reflected(clip: WorkingClip, dim: int, partner: np.ndarray) -> WorkingClip:

@@ -15,7 +15,7 @@ from mocax.motion.tracks import CAMERA_TRACKS
 from mocax.motion.working import node_joints
 from mocax.ops.missing import visible_joints
 from mocax.skeleton.axes import standard_axes
-from mocax.skeleton.lookups import linked_parents, links
+from mocax.skeleton.lookups import has_separate_depths, linked_parents, links
 from mocax.skeleton.skeleton import bone_pairs
 from mocax.skeleton.symmetry import sides_of
 
@@ -89,8 +89,11 @@ class Drawing(NamedTuple):
 def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None = None) -> Drawing:
     """The floor is where the bodies mostly rest, unless it is taken from another drawing."""
     resolve.require_one(motion, "plot")
-    rig, upright = resolve.rig(motion.skeleton, "a picture"), np.eye(2)
-    if motion.dims == 3:
+    rig = resolve.rig(motion.skeleton, "a picture")
+    is_flat = motion.dims == 2 or has_separate_depths(rig)
+    if is_flat:
+        upright = np.eye(motion.dims)[:, :2]
+    else:
         # A rotation, so left stays left.
         upright = standard_axes(resolve.upright_rig(rig, "a picture")[1]).T
     points, tracks, count = _everyone(motion, visible)
@@ -98,7 +101,7 @@ def make_drawing(motion: Motion, visible: Any = None, floor_of: Drawing | None =
     seen = points[np.isfinite(points).all(axis=-1).any(axis=-1)]
     if not len(seen):
         raise ValueError("there is nothing to draw: every position is hidden or NaN")
-    middle = _middle_of_floor(seen, floor_of) if motion.dims == 3 else np.zeros(2)
+    middle = np.zeros(2) if is_flat else _middle_of_floor(seen, floor_of)
     box = clips_of(motion).image_box
     parents = linked_parents(rig) + rig.bone_parents[rig.num_joints : count]
     bones = np.array(links(parents), int).reshape(-1, 2)

@@ -44,7 +44,7 @@ from mocax.motion.working import (
 )
 from mocax.ops import time
 from mocax.ops.excerpts import after_retiming
-from mocax.ops.missing import GapFiller, visible_joints
+from mocax.ops.missing import find_gaps, visible_joints
 from mocax.ops.space import over_people
 from mocax.ops.time import interpolate, map_of_times, random_subset
 from mocax.pipeline.samplers import Choice, Sampler, unit_draw
@@ -304,8 +304,8 @@ def _with_gaps_held(clip: MotionArrays) -> MotionArrays:
     """`clip` with the nearest known value in each gap, so that a function may blend frames."""
     work = as_working(clip)
     assert work.known is not None
-    bridge, streams = GapFiller.over(work.known, work.dtype), clip.streams
-    nearest = jnp.where(bridge.fraction < 0.5, *bridge.ends)
+    gaps, streams = find_gaps(work.known, work.dtype), clip.streams
+    nearest = jnp.where(gaps.share < 0.5, gaps.start, gaps.end)
     for name, values in streams.items():
         frames = work.rows_for(name, nearest).T.reshape(*values.shape[:-1], 1)
         streams[name] = jnp.take_along_axis(values, frames, axis=0, mode="clip")

@@ -223,10 +223,8 @@ def _shape(survey: Survey) -> Iterator[_Advice]:
         level = [x for dim, x in enumerate("xyz") if survey.up is None or dim != survey.up.dim]
         level = ["z"] if has_separate_depths(clip.skeleton) else level
         yield _Advice(reason, rotate_3d, dict.fromkeys(level, _within(_TILT)) | about)
-    amount, reason = (
-        np.clip(_EVEN * spread, 0.2, 0.3),
-        f"Sizes vary by {spread:.0%} within a class.",
-    )
+    amount = np.clip(_EVEN * spread, 0.2, 0.3)
+    reason = f"Sizes vary by {spread:.0%} within a class."
     if clip.joint_rot is None:
         yield _Advice(
             reason, scale_axes, dict.fromkeys("xyz"[: clip.dims], _within(amount, 1)) | about
@@ -264,7 +262,8 @@ def _noise(survey: Survey) -> Iterator[_Advice]:
     else:
         fn = add_joint_position_noise if clip.node_pos is None else add_node_position_noise
         # More would wipe out the shape of a hand or a face.
-        sigma = min(share * survey.size, 0.3 * survey.usual_bone() or np.inf)
+        most = (0.3 * survey.usual_bone(), 0.1 * survey.finger_bone())
+        sigma = min(share * survey.size, *(x or np.inf for x in most))
     yield _Advice(measured, fn, {"sigma": Uniform(0, _round(sigma)), "correlation_frames": 4})
 
 

@@ -18,7 +18,7 @@ from mocax.ops.time import Picks, take_frames
 from mocax.retargeting.retargeter import with_smpl_bones
 from mocax.rotations import planes
 from mocax.skeleton.axes import Axis, parse_axis
-from mocax.skeleton.lookups import linked_parents, links
+from mocax.skeleton.lookups import HAND_POINTS, linked_parents, links
 from mocax.skeleton.skeleton import limbs_of
 
 MOST_CLIPS = 1500
@@ -26,6 +26,8 @@ MOST_CLIPS = 1500
 _POSES = 12
 # Descriptions of clips are cut down to this many joints, since a face has hundreds.
 _MOST_JOINTS = 80
+# A hand with fewer has no shape to lose.
+_LEAST_HAND_POINTS = 10
 
 
 class Clips(Protocol):
@@ -173,6 +175,14 @@ class Survey:
     def usual_bone(self) -> float:
         return float(_median(_mean(self._bones, (0, 1)), 0))
 
+    def finger_bone(self) -> float:
+        """The usual one of hands that come with a body, or else 0."""
+        names = self.example.skeleton.joint_names if self.example.skeleton else ()
+        is_hand = np.array([name.startswith(HAND_POINTS) for name in names], bool)
+        if is_hand.all() or is_hand.sum() < _LEAST_HAND_POINTS:
+            return 0.0
+        return float(_median(_mean(self._bones[..., is_hand[self._links[0]]], (0, 1)), 0))
+
     def bone_spread(self) -> float:
         """That of a typical bone's share of the body."""
         lengths = _mean(self._bones, 1)
@@ -206,9 +216,15 @@ class Survey:
         """In radians, as on a circle. It is infinite if all headings are equally common."""
         if self.headings is None:
             return None
+        # People who face each other across one line show two headings, and not every heading.
+        spread = self._circular_spread(self.headings)
+        of_line = self._circular_spread(self.headings**2) / 2
+        return of_line if of_line < spread / 2 else spread
+
+    def _circular_spread(self, directions: np.ndarray) -> float:
         groups = self.classes if self.is_labelled else 0 * self.classes
         counts = np.bincount(groups)
-        totals = np.array([self.headings[groups == x].sum() for x in range(len(counts))])
+        totals = np.array([directions[groups == x].sum() for x in range(len(counts))])
         if not (pairs := (counts * (counts - 1)).sum()):
             return 0.0
         agreement = (np.abs(totals) ** 2 - counts).sum() / pairs

@@ -543,10 +543,8 @@ def _share_bones(source: ObservedRig, target: ObservedRig, found: JointMap) -> b
 def _share_proportions(source: ObservedRig, target: ObservedRig, found: JointMap) -> bool:
     """Whether this is one body with other joint frames, as when a character is exported twice."""
     joints = [x for x in found.matches if target.rig.parents[x] in found.matches]
-    ours, theirs = (
-        source.body.lengths[[found.matches[x] for x in joints]],
-        target.body.lengths[joints],
-    )
+    ours = source.body.lengths[[found.matches[x] for x in joints]]
+    theirs = target.body.lengths[joints]
     return not found.blends and len(joints) > 8 and _are_proportional(ours, theirs)
 
 

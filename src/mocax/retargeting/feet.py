@@ -18,14 +18,13 @@ from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize
 from mocax.kinematics import contacts
 from mocax.kinematics.contacts import raised, stiffness, two_bone_turns
-from mocax.kinematics.positions import zero_unless
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
-from mocax.retargeting.plan import ActorMeasures, NeutralRig, TransferPlan, sum_of_rows
-from mocax.retargeting.smoothing import find_gaps
+from mocax.ops.missing import bridged, find_gaps
+from mocax.retargeting.plan import ActorMeasures, NeutralRig, TransferPlan
 from mocax.rotations import planes
-from mocax.rotations.planes import Planes, smoothstep
-from mocax.rotations.quaternion import conjugate, multiply, rotate, shortest_arc
+from mocax.rotations.planes import Planes, smoothstep, sum_of_rows, zero_unless
+from mocax.rotations.quaternion import conjugate, identity, multiply, rotate, shortest_arc
 from mocax.skeleton.axes import UP, Axis
 from mocax.skeleton.tree import depth_first
 
@@ -106,10 +105,8 @@ def find_contacts(clip: WorkingClip, plan: TransferPlan, source: MovingBody, up:
         )
     rig = resolve.rig(clip.skeleton, "retarget")._unchecked_replace(feet=plan.planted_feet)
     ends = contacts.ends_down(clip, in_one_kernel(planes.add(source.points, source.path)), rig, up)
-    weights, is_known = (
-        contacts.contact_weights(ends > 0, clip, _BLEND_SECONDS),
-        clip.has_root[None],
-    )
+    weights = contacts.contact_weights(ends > 0, clip, _BLEND_SECONDS)
+    is_known = clip.has_root[None]
     if (has_feet := contacts.known_feet([clip], rig)) is not None:
         is_known = is_known & has_feet
     weights = materialize(namespace(weights).where(is_known, weights, 0))
@@ -123,14 +120,12 @@ def with_flat_feet(
     parents = rig.parents[: len(world[0])]
     feet = [depth_first(parents, leg.ankle) for leg in rig.legs]
     rows, legs = [*itertools.chain(*feet)], np.repeat(range(len(feet)), [*map(len, feet)])
-    turns, (vertical, sole) = (
-        planes.take(world, rows, 0),
-        (columns(x[None], world[0]) for x in (up.vector, UP)),
-    )
+    turns = planes.take(world, rows, 0)
+    vertical, sole = (columns(x[None], world[0]) for x in (up.vector, UP))
     own = in_one_kernel(rotate(conjugate(planes.take(measures.turns, rows, axis=0)), sole))
     normals = in_one_kernel(rotate(turns, own))
     share = down.weights[legs] * smoothstep(up.component(normals), _TILTED, _FLAT)
-    wanted = planes.add(normals, planes.scale(planes.subtract(vertical, normals), share))
+    wanted = planes.lerp(normals, vertical, share)
     arcs = in_one_kernel(shortest_arc(normals, in_one_kernel(planes.normalize(wanted))))
     return in_one_kernel(planes.with_rows(world, rows, in_one_kernel(multiply(arcs, turns))))
 
@@ -145,7 +140,7 @@ def with_feet_planted(
     scale = target.measures.size / source.measures.size
     wanted = planes.scale(source.footprints(up), scale)
     if has_mesh and source.neutral.sole_joints is None:
-        floor, heights = _on_the_floor(up.component(wanted), down, target.measures.size)
+        floor, heights = _on_the_floor(up.component(wanted), down, target.measures.size, clip.rate)
         wanted = _with_heights(wanted, heights, up)
         target = target._replace(path=raised(target.path, -floor, up))
     gaps = in_one_kernel(zero_unless(is_known, planes.subtract(wanted, target.footprints(up))))
@@ -176,18 +171,22 @@ def with_body_on_the_floor(
     path, rotations = with_feet_planted(clip, source, bare, rotations, down)
     if target.neutral.sole_joints is None:
         return path, rotations
-    floor, _ = _on_the_floor(up.component(target.footprints(up)), down, target.measures.size)
+    floor, _ = _on_the_floor(
+        up.component(target.footprints(up)), down, target.measures.size, clip.rate
+    )
     return raised(path, -floor, up), rotations
 
 
-def _on_the_floor(heights: Array, down: Contacts, size: Array) -> tuple[Array, Array]:
+def _on_the_floor(heights: Array, down: Contacts, size: Array, fps: float) -> tuple[Array, Array]:
     """(1, F) the level of the planted soles, and (legs, F) the `heights` with that level at 0."""
     xp, leg = namespace(heights), size / len(heights)
     heights = materialize(xp.where(down.is_known, heights, 0))
     lowest = heights.min(axis=0, keepdims=True)
-    level = lowest * (1 - smoothstep(xp.abs(lowest) / leg, *_ON_THE_FLOOR))
+    # By the level of the frames around, or a body that floats would pop up as its heels rose.
+    around = contacts.floor_level(materialize(lowest), fps)
+    level = lowest * (1 - smoothstep(xp.abs(around) / leg, *_ON_THE_FLOOR))
     stands = xp.any(down.is_down, axis=0, keepdims=True)
-    (floor,) = find_gaps(stands, heights.dtype).bridged((xp.where(stands, level, 0),))
+    (floor,) = bridged(stands, (level,))
     heights = heights - materialize(floor)
     is_near = 1 - smoothstep(xp.abs(heights) / leg, *_BESIDE_THE_OTHER)
     return floor, heights * (1 - is_near * xp.where(heights < 0, 1, down.weights))
@@ -209,8 +208,7 @@ def _reach_soles(
     reached = in_one_kernel(rotate(swing, planes.add(upper, rotate(second, lower))))
     heights = materialize(planned + up.component(planes.subtract(reached, ankles)))
     rise = xp.maximum(planned, floor).min(axis=0) - heights.min(axis=0)
-    unturned = (1 + 0 * first[0], *planes.scale(first[1:], 0))
-    return rise[None], (in_one_kernel(multiply(second, first)), swing, unturned)
+    return rise[None], (in_one_kernel(multiply(second, first)), swing, identity(first[0]))
 
 
 def _root_shift(moves: Planes, weights: Array, legs: contacts.PosedLegs) -> Planes:
@@ -238,7 +236,7 @@ def _reach_toes(
     upper, lower = legs.bones
     if any(leg.held == leg.ankle for leg in body.neutral.legs):
         bend, swing = two_bone_turns(upper, lower, ankles, up.dim)
-        return bend, swing, (1 + 0 * bend[0], *planes.scale(bend[1:], 0))
+        return bend, swing, identity(bend[0])
     bend, swing = two_bone_turns(upper, lower, ankles)
     leg = in_one_kernel(rotate(swing, planes.add(upper, rotate(bend, lower))))
     foot = in_one_kernel(planes.subtract(body.held(), legs.ankles))

@@ -21,26 +21,24 @@ from mocax.kinematics.positions import (
     Positions,
     between,
     bone_vectors,
+    derived_positions,
     find_positions,
     known_to_root,
     local_rotations,
-    pose,
     seen_lengths,
-    zero_unless,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene, clips_of, per_person
 from mocax.motion.tracks import CONFIDENCE
 from mocax.motion.working import WorkingClip, bone_joints, enter, leave, node_joints
-from mocax.ops.missing import known_joints
-from mocax.ops.space import centering_axis, place
+from mocax.ops.missing import bridged, find_gaps, known_joints
+from mocax.ops.space import centering_axis
 from mocax.retargeting.fit_plan import FitPlan, HingeBones, TwistCost, plan_for, t_pose_rotations
 from mocax.retargeting.smoothing import (
     ZERO_LENGTH,
     BoneNoise,
     add_twists,
-    find_gaps,
     find_noise,
     refine_twist,
     rough_twist,
@@ -50,7 +48,7 @@ from mocax.retargeting.smoothing import (
 )
 from mocax.rotations import planes, quaternion
 from mocax.rotations.encoding import Encoding, make_encoding
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, with_first_axis, zero_unless
 from mocax.rotations.quaternion import (
     perpendicular,
     shortest_arc,
@@ -207,17 +205,16 @@ def _root_path(clip: WorkingClip, points: Planes, confidence: Array | None) -> P
         return path
     # The joints below a gap stay where they are, so it must be known where that is.
     resolve.centering(root.centering, "fit_rotations")
-    is_known = confidence[:1] > 0
-    return find_gaps(is_known, clip.dtype).bridged(zero_unless(is_known, path))
+    return bridged(confidence[:1] > 0, path)
 
 
 def _positions(clip: WorkingClip, rig: Skeleton, world: Planes) -> dict[str, Planes]:
     """The positions that the rotations give. A joint that hangs from a missing one stays put."""
-    centering, positions = resolve.centering(clip.position_centering, "fit_rotations"), {}
-    for name, points in pose(clip, rig, list(clip.positions), world).items():
-        positions[name] = place(points, clip.root_pos, centering, centering_axis(clip), clip)
-        if clip.known is not None:
-            stays: Array = clip.known & ~known_to_root(clip.known, rig)
+    centering = resolve.centering(clip.position_centering, "fit_rotations")
+    positions = derived_positions(clip, rig, centering, centering_axis(clip), world)
+    if clip.known is not None:
+        stays: Array = clip.known & ~known_to_root(clip.known, rig)
+        for name, points in positions.items():
             rows = node_joints(rig, rig.num_joints, len(points[0]))
             positions[name] = planes.where(stays[rows], clip.positions[name], positions[name])
     return positions
@@ -279,10 +276,8 @@ def _find_aims(plan: FitPlan, bones: Bones, noise: Array) -> Parts[Aims]:
         child = plan.main_child[links]
         rest, seen, (weight,) = (planes.take(x, child, axis=0) for x in (*bones[:2], bones[2:]))
         rest = in_one_kernel(planes.direction(zero_unless(weight > 0, rest)))
-        zero, aim = (
-            (namespace(bones).zeros_like(seen[0]),) * 3,
-            in_one_kernel(planes.direction(seen)),
-        )
+        zero = (namespace(bones).zeros_like(seen[0]),) * 3
+        aim = in_one_kernel(planes.direction(seen))
         found.append((links, Aims(rest, rest, aim, zero, planes.dot(rest, rest) > 0)))
     if plan.forks:
         # The trunk's twist is never smoothed, so its noise does not matter.
@@ -322,7 +317,7 @@ def _fork_aims(below: Bones, noise: Any = 0.0) -> Aims:
     rest_side = in_one_kernel(planes.direction(quaternion.perpendicular(rest_aim)))
     rest_third = planes.cross(rest_aim, rest_side)
     sideways, third = in_one_kernel(
-        tuple(planes.dot(rest, _by_child(x)) for x in (rest_side, rest_third))
+        tuple(planes.dot(rest, with_first_axis(x)) for x in (rest_side, rest_third))
     )
     across = in_one_kernel(_sum(weight * third, seen))
     side = planes.add(_sum(weight * sideways, seen), planes.cross(across, aim))
@@ -334,11 +329,6 @@ def _fork_aims(below: Bones, noise: Any = 0.0) -> Aims:
     return Aims(rest_aim, rest_side, aim, in_one_kernel(planes.scale(side, sureness)), is_seen)
 
 
-def _by_child(values: Planes) -> Planes:
-    """(K, F) planes, to broadcast against those of the K forks' children."""
-    return tuple(x[None] for x in values)
-
-
 def _sum(weight: Array, values: Planes) -> Planes:
     # Written out, since XLA does not fuse a reduction with what reads it.
     return tuple(planes.total(weight * x) for x in values)
@@ -347,7 +337,7 @@ def _sum(weight: Array, values: Planes) -> Planes:
 def _main_axis(rest: Planes, weight: Array) -> Planes:
     """(1, K, 1) the top eigenvector of the bones' scatter, by repeated squaring."""
     xp, weight = namespace(rest, weight), weight.max(axis=-1, keepdims=True)
-    rows = [_by_child(_sum(weight * x, rest)) for x in rest]
+    rows = [with_first_axis(_sum(weight * x, rest)) for x in rest]
     for _ in range(4):
         x, y, z = in_one_kernel(rows)
         size = x[0] + y[1] + z[2]
@@ -422,7 +412,7 @@ def _fork_directions(plan: FitPlan, bones: Bones, clip: WorkingClip) -> Planes:
         quaternion.multiply(swing, in_one_kernel(twist_about(aims.rest_aim, *twist)))
     )
     turned = in_one_kernel(
-        planes.direction(in_one_kernel(quaternion.rotate(_by_child(turn), shape)))
+        planes.direction(in_one_kernel(quaternion.rotate(with_first_axis(turn), shape)))
     )
     children, places = plan.below_forks[: len(shape[0]) // 2], np.zeros(len(plan.parents), int)
     places[children.ravel()] = np.arange(children.size)
@@ -442,7 +432,7 @@ def _mean_shape(below: Bones, clip: WorkingClip) -> Planes:
     # Twice, since for children in one line the first pass leaves only rounding errors.
     side = in_one_kernel(planes.direction(without(side, aims.aim)))
     frame = (aims.aim, side, planes.cross(aims.aim, side))
-    local = xp.stack([planes.dot(below.seen, _by_child(axis)) for axis in frame])
+    local = xp.stack([planes.dot(below.seen, with_first_axis(axis)) for axis in frame])
     counts = xp.broadcast_to((is_seen & is_whole[None])[None], local.shape)
     means = clip.mean(*(x.reshape(-1, clip.frame_count) for x in (local, counts)))
     return tuple(materialize(means.reshape(first.shape)))

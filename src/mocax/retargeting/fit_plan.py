@@ -298,7 +298,7 @@ def _turned_into_place(
     # A bone that points the other way first turns over about a fixed axis.
     axes = unit(np.cross(wanted, np.where(np.abs(wanted[:, 2:]) < 0.7, FORWARD, UP)))
     flip = columns(np.pad(axes, [(0, 0), (1, 0)]), cosine)
-    flip = in_one_kernel(planes.where(cosine < -0.7, flip, columns(np.eye(4)[:1], cosine)))
+    flip = in_one_kernel(planes.where(cosine < -0.7, flip, quaternion.identity(cosine)))
     swing = shortest_arc(in_one_kernel(quaternion.rotate(flip, bones)), targets)
     turned = quaternion.multiply(in_one_kernel(quaternion.multiply(swing, flip)), start)
     return in_one_kernel(planes.where(cosine < planes.per_row(least, cosine), turned, start))

@@ -12,7 +12,7 @@ from mocax.base.pytree import STATIC, FrozenPytree
 from mocax.retargeting.neutral import ANKLE_HEIGHT, path_matrix
 from mocax.retargeting.twist import TwistPlan
 from mocax.rotations import planes, quaternion
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, sum_of_rows
 from mocax.rotations.quaternion import shortest_arc
 from mocax.skeleton.parts import Feet
 
@@ -84,7 +84,7 @@ class NeutralRig(FrozenPytree):
         if self.aims:
             own = in_one_kernel(planes.direction(along_spans(self.parents, posed, self.aims)))
             swings = shortest_arc(own, columns(self.directions, bones[0]))
-            swings = planes.concatenate(swings, columns(np.eye(4)[:1], bones[0]))
+            swings = planes.concatenate(swings, quaternion.identity(size))
             turns = quaternion.multiply(planes.take(swings, self.aim_of, axis=0), turns)
         if not self.legs:
             return ActorMeasures(in_one_kernel(turns), size, *[xp.zeros_like(size)] * 2)
@@ -123,11 +123,6 @@ def along_spans(parents: Sequence[int], bones: Planes, spans: Sequence[tuple[int
     stacked = materialize(namespace(bones).stack(bones))
     terms = (factor[None] * stacked[:, row] for factor, row in zip(factors, rows, strict=True))
     return tuple(materialize(planes.total(terms)))
-
-
-def sum_of_rows(plane: Array) -> Array:
-    """For a few rows. Unlike a reduction, this fuses with what reads it."""
-    return planes.total(plane[row : row + 1] for row in range(len(plane)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

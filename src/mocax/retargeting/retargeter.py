@@ -30,7 +30,7 @@ from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import STANDING_COSINE, body_up, rest_axes
 from mocax.skeleton.axes import nearest_axis
 from mocax.skeleton.compare import HIERARCHY, require_same_fields, require_same_frames
-from mocax.skeleton.ready import SMPL_JOINT_COUNTS, ready_skeleton
+from mocax.skeleton.ready import READY_SKELETONS, SMPL_JOINT_COUNTS, ready_skeleton
 from mocax.skeleton.skeleton import Skeleton, parts_of, require_skeleton
 
 
@@ -40,7 +40,7 @@ class HasSkeleton(Protocol):
     skeleton: Skeleton
 
 
-Rig: TypeAlias = Skeleton | Motion | HasSkeleton | Iterable[Skeleton | Motion]
+Rig: TypeAlias = str | Skeleton | Motion | HasSkeleton | Iterable[Skeleton | Motion]
 Sample: TypeAlias = Skeleton | MotionArrays
 M = TypeVar("M", MotionArrays, Scene)
 JointNames = Mapping[str | int, str | int | None]
@@ -159,11 +159,6 @@ class Retargeter:
             clip = clip.replace(skeleton=_checked_source(rig, self.source), given_rig=None)
         return transfer(clip, self._plan, self._drawn(personal_key(key), clip))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of a release that had no robots lack the first two.
-        earlier = {"_body": state.get("_keypoints"), "_target_names": state["target"].joint_names}
-        vars(self).update(earlier | state)
-
     def __repr__(self) -> str:
         counts = self.source.num_joints, self.target.num_joints, len(self._matches)
         return "Retargeter(from {} joints to {}, {} matched)".format(*counts)
@@ -239,8 +234,8 @@ def retarget(
 
     Args:
         clip: One 3D clip or scene. If it has only positions, rotations are fitted to them first.
-        to: The target rig: a `Skeleton` with bones, a `Robot`, a clip, or a list or a batch of
-            clips. Prefer clips to a skeleton, since they show how the knees and elbows bend.
+        to: The target rig: a `Skeleton` with bones, the name of a ready one, a `Robot`, a clip, or
+            a list or a batch of clips. Prefer clips, which show how the knees and elbows bend.
         joint_map: `{source joint: target joint}`, by name or index. Between humanoids it overrides
             entries of the automatic map, and a value of None leaves a source joint out. For other
             rigs it is required, and is the whole map.
@@ -424,6 +419,8 @@ def _samples(given: Any, role: str) -> list[Skeleton | MotionArrays]:
                 "mocax.Retargeter outside jit, vmap or the pipeline, and use that inside"
             )
         return _single(jax.device_get(given))
+    if isinstance(given, str) and given in READY_SKELETONS:
+        return [ready_skeleton(given)]
     if not isinstance(given, Iterable) and isinstance(getattr(given, "skeleton", None), Skeleton):
         return [given.skeleton]
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):

@@ -1,9 +1,7 @@
-"""Smoothing noisy bones and rotations over time, and interpolating across missing frames."""
+"""Smoothing noisy bones and rotations over time."""
 
 import math
 from typing import NamedTuple
-
-import numpy as np
 
 from mocax.base.arrays import Array, Scalar, jit_unless_numpy, namespace
 from mocax.base.backend import branch, in_one_kernel, materialize
@@ -13,7 +11,6 @@ from mocax.rotations.planes import Planes
 
 # A bone this short, as a share of the longest, has no direction.
 ZERO_LENGTH = 1e-4
-_USUAL_RATE = 30.0
 # Seconds. A twist whose evidence has a size of 1 is averaged over about this long.
 _TWIST_SMOOTHING = 0.1
 # Seconds. With no evidence, a twist returns to zero over about this long.
@@ -77,10 +74,8 @@ def smooth_rotations(rotations: Planes, seconds: Array, clip: WorkingClip) -> Pl
     """The (V, F) `rotations`, each row averaged over its (V, 1) `seconds`."""
 
     def smoothed() -> Planes:
-        weight, values = (
-            namespace(rotations).ones_like(rotations[0]),
-            quaternion.make_continuous(rotations),
-        )
+        weight = namespace(rotations).ones_like(rotations[0])
+        values = quaternion.make_continuous(rotations)
         average = _smoothed(weight, values, seconds, _NOISE_REACH, clip)
         return in_one_kernel(planes.normalize_or_first_axis(average))
 
@@ -111,7 +106,7 @@ def refine_twist(twist: Planes, evidence: Planes, clip: WorkingClip) -> Planes:
     An average of cosines and sines cuts across the circle, and makes most of a wide turn in one
     frame. An average of angles turns evenly, and the rough twist tells it which way round.
     """
-    xp, fps = namespace(twist), clip.fps or _USUAL_RATE
+    xp, fps = namespace(twist), clip.rate
     pulled = in_one_kernel((evidence[0] + _PULL, evidence[1]))
     step, miss = in_one_kernel(
         (_angle_between(planes.previous_frame(twist), twist), _angle_between(twist, pulled))
@@ -144,7 +139,7 @@ def _smoothed(
     Where the weight is 1 this averages over about `seconds`. Frames that are more than `reach`
     seconds apart may not affect each other. Cyclic reduction takes log2(frames) passes.
     """
-    xp, fps, frames = namespace(weighted), clip.fps or _USUAL_RATE, clip.frames[None]
+    xp, fps, frames = namespace(weighted), clip.rate, clip.frames[None]
     tie = xp.zeros_like(weighted[0]) + (seconds * fps) ** 2
     to_earlier = xp.where((frames > 0) & (frames < clip.length), tie, 0)
     state = to_earlier, xp.where(frames < clip.length - 1, tie, 0), weight, *weighted
@@ -166,36 +161,3 @@ def _reduced(state: Planes, step: int) -> Planes:
     earlier = [to_earlier * xp.pad(x, [(0, 0), (step, 0)])[:, :-step] for x in shares]
     later = [to_later * xp.pad(x, [(0, 0), (0, step)])[:, step:] for x in shares]
     return earlier[0], later[1], *map(planes.total, zip(sums, earlier[2:], later[2:], strict=True))
-
-
-class GapEnds(NamedTuple):
-    """For each row and frame, the last known frame and the next, and how far between it lies.
-
-    Before the first known frame and after the last, both are that frame. A row that is never
-    known keeps its own frames.
-    """
-
-    start: Array
-    end: Array
-    share: Array
-
-    def around(self, values: Planes) -> tuple[Planes, Planes, Array]:
-        """The `values` at both ends, and the share."""
-        values = in_one_kernel(values)
-        first, second = (tuple(planes.take_in_rows(x, end) for x in values) for end in self[:2])
-        return *in_one_kernel((first, second)), self.share
-
-    def bridged(self, values: Planes) -> Planes:
-        """The `values` with their gaps interpolated linearly."""
-        first, second, share = self.around(values)
-        return planes.add(first, planes.scale(planes.subtract(second, first), share))
-
-
-def find_gaps(is_known: Array, dtype: np.dtype) -> GapEnds:
-    xp, count = namespace(is_known), is_known.shape[1]
-    frames = xp.arange(count, dtype=np.int32)[None]
-    last, following = planes.nearest_frames(is_known)
-    start = xp.where(last >= 0, last, xp.where(following < count, following, frames))
-    start, end = in_one_kernel((start, xp.where(following < count, following, start)))
-    gone, gap = (x.astype(dtype) for x in (frames - start, xp.maximum(end - start, 1)))
-    return GapEnds(start, end, xp.clip(gone / gap, 0, 1))

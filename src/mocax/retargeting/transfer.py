@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mocax.base.arrays import Array, namespace
+from mocax.base.arrays import Array
 from mocax.base.backend import in_one_kernel
 from mocax.contacts.figure import Body, body_map, posed_by_bones
 from mocax.contacts.repair import Repair, things_of
@@ -13,22 +13,22 @@ from mocax.kinematics.contacts import raised
 from mocax.kinematics.positions import (
     accumulate,
     bone_planes,
+    derived_positions,
     known_to_root,
     local_rotations,
-    pose,
     root_relative_positions,
 )
 from mocax.motion import resolve
 from mocax.motion.tracks import KINDS, RESERVED_KINDS, SMPL_ACTOR, UNDECLARED, Track
 from mocax.motion.working import WorkingClip
 from mocax.ops.missing import hide
-from mocax.ops.space import of_lead, place, rotated, scaled
+from mocax.ops.space import of_lead, rotated, scaled
 from mocax.retargeting import feet
-from mocax.retargeting.plan import ActorMeasures, TransferPlan, along_spans, sum_of_rows
+from mocax.retargeting.plan import ActorMeasures, TransferPlan, along_spans
 from mocax.retargeting.robot.guide import on_robot
 from mocax.rotations import convert_rotations, planes, quaternion
 from mocax.rotations.encoding import make_encoding
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, sum_of_rows
 from mocax.rotations.quaternion import conjugate, multiply, rotate
 from mocax.skeleton.axes import standard_axes
 from mocax.skeleton.lookups import foot_joints, get_feet
@@ -205,15 +205,9 @@ def _world_rotations(
     world = driven_by(firsts)
     if (firsts != seconds).any():
         shares = plan.shares[:, None].astype(world[0].dtype)
-        world = _blend(world, driven_by(seconds), shares)
+        world = quaternion.nlerp(world, driven_by(seconds), shares)
     world = in_one_kernel(world, on_gpu_too=True)
     return world if plan.twists is None else plan.twists.applied(world, theirs.turns)
-
-
-def _blend(start: Planes, end: Planes, shares: Array) -> Planes:
-    """Neighbours on a spine turn much alike, so a straight blend does as well as a slerp."""
-    signed = namespace(start, end).where(planes.dot(start, end) < 0, -shares, shares)
-    return planes.normalize(planes.add(planes.scale(start, 1 - shares), planes.scale(end, signed)))
 
 
 def _positions(
@@ -280,8 +274,7 @@ def _with_positions(out: WorkingClip, clip: WorkingClip, rig: Skeleton) -> Worki
     """Derive the position streams that `clip` has. Below a missing joint they cannot be told."""
     centering = resolve.centering(clip.position_centering, "retarget")
     up = resolve.upright_rig(rig, "retarget")[1]
-    positions = pose(out, rig, list(clip.positions))
-    positions = {name: place(x, out.root_pos, centering, up, out) for name, x in positions.items()}
+    positions = derived_positions(out.replace(**clip.positions), rig, centering, up)
     out = out.replace(**positions, position_centering=centering)
     return out if out.known is None else hide(out, ~known_to_root(out.known, rig).T)
 

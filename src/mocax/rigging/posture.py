@@ -220,10 +220,8 @@ class _Stance:
         least, most = self._points.min(axis=0), self._points.max(axis=0)
         self._size = _quantiles(norm(most - least), 0.5)[0] or 1
         self.lowest = _lowest_heights(least, most) / self._size
-        self.hips, self.top = (
-            body.positions[:, hips_of(body, parts)] / self._size,
-            body_up(body, parts),
-        )
+        self.hips = body.positions[:, hips_of(body, parts)] / self._size
+        self.top = body_up(body, parts)
         self.hip_heights, self.along = self.hips @ _AXIS_VECTORS.T, self.top @ _AXIS_VECTORS.T
         self.stands = self.along > STANDING_COSINE
         (low, self.hips_low), (high, _) = _usual_range(self.lowest, self.hip_heights)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mocax.base.messages import import_extra
 from mocax.rotations import quat_multiply
 from mocax.skeleton.mechanism import Joint
 from mocax.skeleton.tree import depth_first
@@ -20,13 +21,7 @@ _EQUALITIES = ("a closed loop", "a weld", "coupled joints", "coupled tendons")
 
 
 def mujoco() -> ModuleType:
-    try:
-        import mujoco
-    except ModuleNotFoundError:
-        raise ModuleNotFoundError(
-            "robots need MuJoCo; install it with pip install 'mocax[robots]'", name="mujoco"
-        ) from None
-    return mujoco
+    return import_extra("mujoco", "robots")
 
 
 def is_robot_model(path: Path) -> bool:

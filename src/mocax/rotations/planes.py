@@ -47,6 +47,16 @@ def total(terms: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, terms)
 
 
+def least(rows: Sequence[Array]) -> Array:
+    """For a few rows. Unlike a reduction, this fuses with what it reads."""
+    return functools.reduce(namespace(rows).minimum, rows)
+
+
+def sum_of_rows(plane: Array) -> Array:
+    """For a few rows. Unlike a reduction, this fuses with what reads it."""
+    return total(plane[row : row + 1] for row in range(len(plane)))
+
+
 def add(a: Planes, b: Planes) -> Planes:
     return tuple(x + y for x, y in zip(a, b, strict=True))
 
@@ -57,6 +67,10 @@ def subtract(a: Planes, b: Planes) -> Planes:
 
 def scale(a: Planes, factor: Scalar) -> Planes:
     return tuple(x * factor for x in a)
+
+
+def lerp(a: Planes, b: Planes, share: Scalar) -> Planes:
+    return add(a, scale(subtract(b, a), share))
 
 
 def dot(a: Planes, b: Planes) -> Array:
@@ -109,6 +123,10 @@ def where(condition: Array, a: Planes, b: Planes) -> Planes:
     return tuple(xp.where(condition, x, y) for x, y in zip(a, b, strict=True))
 
 
+def zero_unless(known: Array, vectors: Planes) -> Planes:
+    return tuple(namespace(known, x).where(known, x, 0) for x in vectors)
+
+
 def rows(a: Planes, indices: Sequence[int]) -> Planes:
     """`take` of rows that follow each other. A slice fuses with what reads it, unlike a gather."""
     assert [*indices] == [*range(indices[0], indices[-1] + 1)]
@@ -132,6 +150,10 @@ def with_rows(a: Planes, rows: list[int], new: Planes) -> Planes:
     places = np.full(len(a[0]), -1)
     places[rows] = range(len(rows))
     return where(places[:, None] >= 0, take(new, np.maximum(places, 0), axis=0), a)
+
+
+def with_first_axis(a: Planes) -> Planes:
+    return tuple(x[None] for x in a)
 
 
 def concatenate(a: Planes, b: Planes) -> Planes:

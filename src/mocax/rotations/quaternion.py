@@ -14,6 +14,12 @@ from mocax.rotations.planes import Planes, sincos
 _SERIES_RATIO = (1 - math.sqrt(0.5)) / 2
 
 
+def identity(like: Array) -> Planes:
+    """No rotation, in planes of the shape and the dtype of `like`."""
+    zero = namespace(like).zeros_like(like)
+    return zero + 1, zero, zero, zero
+
+
 def multiply(a: Planes, b: Planes) -> Planes:
     """The rotation `b` followed by the rotation `a`."""
     aw, ax, ay, az = a
@@ -72,6 +78,12 @@ def slerp(a: Planes, b: Planes, t: Array) -> Planes:
     return in_one_kernel(
         planes.add(planes.scale(a, weight_a), planes.scale(b, weight_b)), on_gpu_too=True
     )
+
+
+def nlerp(a: Planes, b: Planes, t: Array) -> Planes:
+    """A straight blend, which does as well as `slerp` between rotations that are much alike."""
+    signed = namespace(a, b).where(planes.dot(a, b) < 0, -t, t)
+    return planes.normalize(planes.add(planes.scale(a, 1 - t), planes.scale(b, signed)))
 
 
 def _sine_ratio(multiple: Array, cosine: Array) -> Array:

@@ -25,6 +25,10 @@ INFERRED = (
 _MAX_DIRECTION_GAP = 0.5
 # In degrees. Standing poses differ by up to a right angle at a shoulder, and no more anywhere.
 _MAX_REST_GAP = 120
+_ONE_IMAGE_WIDTH = (
+    "3D keypoints in images need one width, so divide each clip's pixels by its own width, and "
+    "leave out image_size=; their "
+)
 
 
 def common_fields(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
@@ -35,6 +39,7 @@ def common_fields(skeletons: Mapping[str, Skeleton]) -> dict[str, Any]:
     A skeleton with no up axis gets that of the others.
     """
     require_same_fields(skeletons, (*HIERARCHY, "lr_pairs"))
+    require_same_fields(skeletons, ["mirror_plane"], _ONE_IMAGE_WIDTH)
     with_up = {label: s for label, s in skeletons.items() if s.world_up} or skeletons
     require_same_fields(with_up, ["world_up"])
     choices = Counter(tuple(getattr(s, field) for field in INFERRED) for s in with_up.values())

@@ -110,6 +110,7 @@ def shoulder_joints(rig: Skeleton) -> list[int]:
 
 # By how the name of joint 0 begins, the joint that it really hangs from.
 _LOOSE_ROOTS = {"face_mesh_": "nose", "left_hand_": "left_wrist"}
+HAND_POINTS = ("left_hand_", "right_hand_")
 
 
 def is_one_hand(rig: Skeleton) -> bool:
@@ -145,7 +146,9 @@ def has_separate_depths(rig: Skeleton | None) -> bool:
 
     They then line up only in the image, and a turn out of its plane tears them apart.
     """
-    return bool(rig and rig.mirror_plane and linked_parents(rig)[0] >= 0)
+    if rig is None or not rig.mirror_plane:
+        return False
+    return len({name.startswith((*HAND_POINTS, "face_mesh_")) for name in rig.joint_names}) == 2
 
 
 def _loose_group(rig: Skeleton) -> str | None:

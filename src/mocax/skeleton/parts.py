@@ -219,7 +219,9 @@ def parts_by_name(body: Body, pairs: Pairs) -> tuple[str, ...]:
     """Return each joint's body part, one of `PARTS`, from the words in its name."""
     sides = sides_of(pairs)
     named = {j: _named_part(name.lower(), sides.get(j)) for j, name in enumerate(body.bare_names)}
-    return propagate_parts(body, named, sides)
+    parts = propagate_parts(body, named, sides)
+    # Some sensors start their tree at the top.
+    return ("head", *parts[1:]) if body.bare_names[0].lower() in ("head", "nose") else parts
 
 
 # Every file of a folder asks for the same ones.

@@ -361,10 +361,12 @@ class Skeleton(FrozenPytree):
 
 def require_skeleton(value: object, keyword: str) -> Skeleton:
     if not isinstance(value, Skeleton):
-        raise TypeError(
-            f"{keyword} must be a mocax.Skeleton, got {type(value).__name__}; "
-            "build_fk_topology makes one from a skeleton_info dict"
-        )
+        hint = "build_fk_topology makes one from a skeleton_info dict"
+        if isinstance(value, str):
+            hint = "mocax.ready_skeleton makes one from a name, and mocax.load reads a file"
+        elif hasattr(value, "skeleton"):
+            hint = "pass its .skeleton"
+        raise TypeError(f"{keyword} must be a mocax.Skeleton, got {type(value).__name__}; {hint}")
     return value
 
 

@@ -23,6 +23,8 @@ T = TypeVar("T")
 _LONGEST_STEP = 1.0
 # A radian of a foot's turn counts as much as a third of a leg in its place.
 _TURN_OF_A_PLACED_END = 0.1
+# About the second derivative of a straight limb's reach by its bend, in lengths of the limb.
+_CURVATURE = 0.25
 
 
 class Chain(NamedTuple):
@@ -217,6 +219,8 @@ def placed(
         pose = chain.posed(angles)
         goals = [pose.reaching(len(angles) - 1, place, 1 / length**2)]
         goals += [pose.turning(turn, _TURN_OF_A_PLACED_END)] if turn else []
+        # Towards a place that is out of reach, a knee would overshoot, and the hip along with it.
+        damping = damping + _CURVATURE * planes.quick_norm(goals[0].miss) / length
         return improved(chain, angles, goals, start, 5e-5, damping)
 
     place, turn = in_one_kernel((place, turn))

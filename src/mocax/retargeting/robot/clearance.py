@@ -13,7 +13,7 @@ from mocax.retargeting.robot.chain import ChainPose, Goal, improved, repeated
 from mocax.retargeting.robot.limbs import Limbs
 from mocax.rotations import planes, quat_apply, quat_inverse
 from mocax.rotations.encoding import quat_to_rotmat
-from mocax.rotations.planes import Planes
+from mocax.rotations.planes import Planes, with_first_axis
 from mocax.rotations.quaternion import conjugate, multiply, rotate
 from mocax.skeleton.mechanism import Shape
 from mocax.skeleton.parts import norm
@@ -141,7 +141,9 @@ class _PlacedShape(NamedTuple):
         own_turn, centre = (columns(np.array([x]), point[0]) for x in (shape.turn, shape.centre))
         centre = planes.subtract(planes.add(point, rotate(turn, centre)), origin)
         matrix = quat_to_rotmat(multiply(conjugate(base), multiply(turn, own_turn)))
-        centre, matrix = map(_deep, in_one_kernel((rotate(conjugate(base), centre), matrix)))
+        centre, matrix = map(
+            with_first_axis, in_one_kernel((rotate(conjugate(base), centre), matrix))
+        )
         return cls(shape, centre, [matrix[index::3] for index in range(3)])
 
     def push(self, point: Planes, radius: Array) -> Planes:
@@ -171,7 +173,7 @@ def kept_clear(arms: Limbs, angles: Planes, obstacles: Obstacles, body: BodyPose
     xp, count, (chest, origin) = namespace(angles), arms.pointers, body.joint(arms.paths.base)
     chain, wrists, spheres = arms.chain.part(0, count), angles[count:], obstacles.spheres
     shapes = [_PlacedShape.of(x, arms.paths.base, body) for x in obstacles.shapes]
-    vertical = _deep(in_one_kernel(quat_to_rotmat(chest)[6:]))
+    vertical = with_first_axis(in_one_kernel(quat_to_rotmat(chest)[6:]))
     offsets = _on_pointers(spheres, count, arms.chain.part(count).posed(wrists), angles[0])
     radii, arm = spheres.radii[..., None].astype(angles[0].dtype), float(arms.lengths.sum())
 
@@ -203,17 +205,12 @@ def _on_pointers(spheres: Spheres, count: int, wrists: ChainPose, like: Array) -
 
 
 def _carried(pose: ChainPose, link: int, offsets: Planes) -> Planes:
-    turned = rotate(_deep(pose.turns[link]), offsets)
-    return in_one_kernel(planes.add(_deep(pose.anchors[link]), turned))
+    turned = rotate(with_first_axis(pose.turns[link]), offsets)
+    return in_one_kernel(planes.add(with_first_axis(pose.anchors[link]), turned))
 
 
 def _joined(parts: Sequence[Planes]) -> Planes:
     return materialize(tuple(namespace(x).concatenate(x) for x in zip(*parts, strict=True)))
-
-
-def _deep(values: Planes) -> Planes:
-    """With an axis for the spheres."""
-    return tuple(x[None] for x in values)
 
 
 def _yielding(
@@ -224,8 +221,10 @@ def _yielding(
     scale = rsqrt(squared + (1e-3 * arm) ** 2)
     normals, rates = planes.scale(pushes, scale), []
     for link in range(count):
-        lever = planes.subtract(centres, _deep(pose.anchors[link]))
+        lever = planes.subtract(centres, with_first_axis(pose.anchors[link]))
         is_moved = (links >= link).astype(squared.dtype)[:, None, None]
-        rates.append(planes.dot(normals, planes.cross(_deep(pose.axes[link]), lever)) * is_moved)
+        rates.append(
+            planes.dot(normals, planes.cross(with_first_axis(pose.axes[link]), lever)) * is_moved
+        )
     *rates, depths = in_one_kernel((*rates, squared * scale))
     return Goal([*map(tuple, rates)], tuple(depths), 1 / arm**2)

@@ -12,13 +12,12 @@ import numpy as np
 from mocax.base.arrays import Array, namespace
 from mocax.base.backend import columns, in_one_kernel, materialize, rsqrt
 from mocax.kinematics.contacts import stiffness
+from mocax.ops.missing import find_gaps
 from mocax.retargeting.feet import from_means
-from mocax.retargeting.plan import sum_of_rows
 from mocax.retargeting.robot.clearance import Spheres
-from mocax.retargeting.smoothing import find_gaps
 from mocax.rotations import planes
 from mocax.rotations.encoding import quat_to_rotmat
-from mocax.rotations.planes import Planes, smoothstep
+from mocax.rotations.planes import Planes, least, smoothstep, sum_of_rows
 from mocax.rotations.quaternion import Turn, multiply, rotate
 
 # In legs: how high a foot must swing, and how much of the source's own sliding is taken out.
@@ -78,13 +77,6 @@ class Foot(NamedTuple):
         return materialize(least(self.sole_heights(soles)))
 
 
-def least(values: list[Array]) -> Array:
-    xp, (lowest, *others) = namespace(values), values
-    for value in others:
-        lowest = xp.minimum(lowest, value)
-    return lowest
-
-
 def flattened(turns: Planes, falls: Footfalls, foot: float) -> Planes:
     """A person's feet, flat while they are planted, for a sole that reaches `foot` legs ahead."""
     xp, normal = namespace(turns), in_one_kernel(quat_to_rotmat(turns)[2::3])
@@ -94,7 +86,7 @@ def flattened(turns: Planes, falls: Footfalls, foot: float) -> Planes:
     flat = _around(falls.is_flat, falls.flatness, flat)
     # A long and stiff foot that rolled as far as a person's would lift its ankle too high.
     share = falls.weights * (1 - min(_USUAL_FOOT / foot, 1))
-    tilt = planes.add(flat, planes.scale(planes.subtract(whole, flat), share))
+    tilt = planes.lerp(flat, whole, share)
     return in_one_kernel(planes.normalize(multiply((1 + 0 * gain, *tilt, 0 * gain), turns)))
 
 

@@ -10,19 +10,18 @@ from mocax.kinematics import contacts
 from mocax.kinematics.positions import known_to_root
 from mocax.motion import resolve
 from mocax.motion.working import WorkingClip
+from mocax.ops.missing import find_gaps
 from mocax.retargeting import feet
 from mocax.retargeting.plan import TransferPlan
 from mocax.retargeting.robot.footing import Footfalls, swivel
 from mocax.retargeting.robot.plan import RobotPlan
 from mocax.retargeting.robot.solve import Guide, follow
 from mocax.retargeting.robot.stand_in import LIMB_ROWS
-from mocax.retargeting.smoothing import find_gaps
 from mocax.rotations import planes, quaternion
 from mocax.rotations.planes import Planes
 from mocax.skeleton.axes import Axis, standard_axes
 from mocax.skeleton.rest import as_quats
 
-_USUAL_RATE = 30.0
 _FLAT_SECONDS = 0.1
 
 
@@ -58,7 +57,7 @@ def on_robot(
         falls = _footfalls(clip, plan, source, axes, scales, swivel(across))
     has_root = clip.has_root[None]
     hips = find_gaps(has_root, clip.dtype).bridged(planes.transform_rows(axes[None], hips))
-    guide = Guide(turns, in_one_kernel(hips), falls, clip.length, clip.fps or _USUAL_RATE)
+    guide = Guide(turns, in_one_kernel(hips), falls, clip.length, clip.rate)
     path, rotations = follow(robot, guide, plan.max_joint_speed)
     rotations = quaternion.turn_root(quaternion.conjugate(upright), rotations)
     return planes.where(

@@ -61,10 +61,8 @@ class Freedoms(NamedTuple):
 
     def rotations(self, angles: Array) -> Planes:
         """(J, F) local quaternions, from the (D, F) angles."""
-        turns, count = (
-            in_one_kernel(hinge_turns(columns(self.axes, angles), angles)),
-            self.joints.max() + 1,
-        )
+        turns = in_one_kernel(hinge_turns(columns(self.axes, angles), angles))
+        count = self.joints.max() + 1
         if count == len(self.joints):
             return turns
         balls = self.joints[count:][: (len(self.joints) - count) // 2].tolist()
@@ -97,10 +95,8 @@ def limb_paths(rig: Skeleton, kind: str) -> LimbPaths | None:
     """None if the robot has no such pair. Only the skeleton's static fields are read."""
     if (pair := limb_pair(limbs_of(rig), kind)) is None:
         return None
-    table, base = (
-        table_of(rig, "retarget"),
-        common_ancestor(rig.parents, *(x.joints[0] for x in pair)),
-    )
+    table = table_of(rig, "retarget")
+    base = common_ancestor(rig.parents, *(x.joints[0] for x in pair))
     paths = [
         [*path_down(rig.parents, base, x.joints[2])[1:], *_turning_the_end(rig, table, x.joints[2])]
         for x in pair

@@ -61,11 +61,9 @@ class RobotPlan:
         freedoms, legs, arms = _limbs(rig)
         assert rig.mechanism is not None
         shapes, supports = (_at_size(x, body_size(rig)) for x in rig.mechanism[1:])
-        soles, pelvis, chest = (
-            _soles(rig, legs, supports),
-            legs.paths.base,
-            (arms or legs).paths.base,
-        )
+        soles = _soles(rig, legs, supports)
+        pelvis = legs.paths.base
+        chest = (arms or legs).paths.base
         # From the ankle, with the foot flat.
         flat = quat_apply(quat_inverse(legs.end_turn[0]), soles.centres[:, 0])
         flat = np.asarray(flat) + legs.chain.bones[legs.links[2] + 1 :, 0].sum(axis=0)

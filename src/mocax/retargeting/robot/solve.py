@@ -171,10 +171,8 @@ def _posed(plan: RobotPlan, stance: _Stance) -> tuple[Planes, BodyPose]:
     below = _last_turn(plan.to_pelvis, plan.to_pelvis.taken(stance.angles), stance.pelvis)
     root = in_one_kernel(multiply(stance.pelvis, conjugate(below)))
     rotations = in_one_kernel(planes.where(table.are("free"), root, rotations))
-    turns, bones = (
-        accumulate(rig.parents, rotations, multiply),
-        columns(np.asarray(rig.offsets), like),
-    )
+    turns = accumulate(rig.parents, rotations, multiply)
+    bones = columns(np.asarray(rig.offsets), like)
     points = root_relative_positions(rig.parents, rotations, bones, turns)
     pelvis = planes.rows(points, [plan.legs.paths.base])
     hips = planes.add(pelvis, rotate(stance.pelvis, _between_hips(plan, like)))

@@ -12,14 +12,14 @@ from mocax.base.arrays import namespace
 from mocax.base.backend import columns
 from mocax.kinematics.positions import (
     accumulate,
+    derived_positions,
     local_rotations,
     pose,
 )
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import KINDS, Track
-from mocax.motion.working import WorkingClip, enter, leave
-from mocax.ops.space import place
+from mocax.motion.working import enter, leave
 from mocax.retargeting.robot.limbs import Limbs
 from mocax.rotations import planes
 from mocax.rotations.encoding import make_encoding, sixd_to_quat
@@ -41,10 +41,8 @@ LIMB_ROWS = {"leg": ([3, 4], [5, 6], [7, 8]), "arm": ([11, 12], [13, 14], [15, 1
 
 def stand_in_rig(robot: Skeleton, legs: Limbs, arms: Limbs | None, ankle_height: float) -> Skeleton:
     """In a T-pose, along the axes of the robot's zero pose."""
-    points, (forward, left, up) = (
-        path_sums(robot.parents, np.asarray(robot.offsets)),
-        legs.body_axes,
-    )
+    points = path_sums(robot.parents, np.asarray(robot.offsets))
+    forward, left, up = legs.body_axes
     (thigh, shin), hips = legs.lengths, points[legs.paths.joints[:, 0]]
     leg = thigh + shin
     upper_arm, forearm, width, trunk = np.array([0.35, 0.3, 0.25, 0.6]) * leg
@@ -127,7 +125,10 @@ class StandIn(NamedTuple):
             encoding=make_encoding(work.encoding.representation, "ZYX", len(NAMES)),
             dtypes=(*work.dtypes, ("joint_trans", work.dtype)),
         )
-        return leave(_with_positions(out, rig) if out.positions else out)
+        if out.positions:
+            centering = resolve.centering(out.position_centering, "retarget")
+            out = out.replace(**derived_positions(out, rig, centering, out.up_axis()))
+        return leave(out)
 
     def _translations(self, rig: Skeleton, turns: Planes, points: Planes) -> Planes:
         """A robot's hinges do not meet in one point, so its hips and shoulders slide a little."""
@@ -146,22 +147,14 @@ class StandIn(NamedTuple):
         return track if rows is None else track.map(lambda values: values[:, np.array(rows)])
 
 
-def _with_positions(clip: WorkingClip, rig: Skeleton) -> WorkingClip:
-    centering, up = resolve.centering(clip.position_centering, "retarget"), clip.up_axis()
-    own = pose(clip, rig, list(clip.positions))
-    return clip.replace(**{k: place(x, clip.root_pos, centering, up, clip) for k, x in own.items()})
-
-
 def _limb_turns(limbs: Limbs, world: Planes, points: Planes) -> Planes:
     """The rotations of a person's upper bones, lower bones and ends, from the robot's pose."""
     hips, knees, ankles = (planes.take(points, x, axis=0) for x in limbs.paths.joints.T)
-    like, thighs = (
-        hips[0],
-        [
-            path[path.index(x) - 1]
-            for path, x in zip(limbs.paths.paths, limbs.paths.joints[:, 1], strict=True)
-        ],
-    )
+    like = hips[0]
+    thighs = [
+        path[path.index(x) - 1]
+        for path, x in zip(limbs.paths.paths, limbs.paths.joints[:, 1], strict=True)
+    ]
     hinge = rotate(planes.take(world, thighs, axis=0), columns(limbs.hinge, like))
     t_pose = conjugate(
         sixd_to_quat((*columns(limbs.t_pose[0], like), *columns(limbs.t_pose[1], like)))
