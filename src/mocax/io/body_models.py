@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mocax.base.arrays import as_float_array
+from mocax.io.errors import errors_in
 from mocax.io.npz import Npz
 from mocax.io.scene_graph import LARGEST
 
@@ -151,11 +152,8 @@ def _described(gender: str, num_joints: int) -> str:
 def _read(source: Any) -> _Shapes:
     if isinstance(source, Mapping):
         return _shapes(source)
-    try:
-        with Path(source).open("rb") as file:
-            return _shapes(Npz(file))
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
+    with errors_in(source), Path(source).open("rb") as file:
+        return _shapes(Npz(file))
 
 
 def _shapes(model: Mapping[str, Any]) -> _Shapes:

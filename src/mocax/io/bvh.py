@@ -16,16 +16,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import orjson
 
+from mocax.io.errors import LineError
 from mocax.io.export import as_euler_clip, bones_of, in_float64
-from mocax.io.recording import (
-    MAX_NODES,
-    LineError,
-    Recording,
-    Request,
-    frame_rate,
-    rescaled,
-    usual_unit,
-)
+from mocax.io.recording import MAX_NODES, Recording, Request, frame_rate, rescaled, usual_unit
 from mocax.io.scene_graph import LARGEST
 from mocax.io.standing import standing_at_zero
 from mocax.motion import resolve

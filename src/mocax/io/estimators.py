@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 from mocax.base.arrays import as_float_array
 from mocax.base.checks import MAX_FRAMES, POSITIVE, check_count, check_scalar
 from mocax.base.messages import listed
+from mocax.io.errors import NobodyError, errors_in
 from mocax.io.keypoints import (
     MAX_DETECTIONS,
     Detections,
-    NobodyError,
     check_size,
     ends_in_scores,
     most_moving_first,
@@ -90,15 +90,12 @@ def from_pyskl(
         check_scalar("fps", fps, POSITIVE)
     count = None if num_people is None else check_count("num_people", num_people)
     given = None if skeleton is None else require_skeleton(skeleton, "skeleton")
-    try:
+    with errors_in(annotation.get("frame_dir", "the annotation")):
         detected = _pyskl_detections(annotation)._replace(fps=rounded_rate(fps))
         if count is None and "frame_inds" not in annotation:
             count = len(annotation["keypoint"])
         size = _image_size(annotation) if detected.points.shape[-1] == 2 else None
         return scene_of(detected, rig_for(detected, given), count, size, dtype)
-    except ValueError as error:
-        kind = NobodyError if isinstance(error, NobodyError) else ValueError
-        raise kind(f"{annotation.get('frame_dir', 'the annotation')}: {error}") from None
 
 
 def _pyskl_detections(annotation: Mapping[str, Any]) -> Detections:

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import as_float_array, compute_dtype
 from mocax.features.humanml3d import with_heading_if_a_take
+from mocax.io.errors import NobodyError
 from mocax.io.extract import narrowed
 from mocax.io.recording import rounded_rate
 from mocax.io.scene_graph import LARGEST
@@ -229,13 +230,6 @@ def _joints_at_origin(start: np.ndarray, is_zero: np.ndarray, rig: Skeleton | No
 # The most that people times frames may be: over two hours of two people at 30 frames a second.
 MAX_DETECTIONS = 500_000
 _MAX_PEOPLE_IN_FRAME = 200
-
-
-class NobodyError(ValueError):
-    """A well-formed file in which nobody is ever seen."""
-
-    def __init__(self, message: str = "nobody is seen in any frame") -> None:
-        super().__init__(message)
 
 
 class Detections(NamedTuple):

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.body_models import BodyModels
+from mocax.io.errors import errors_in
 from mocax.io.extract import Extraction, on_rig
 from mocax.io.formats import (
     Condition,
@@ -23,8 +24,8 @@ from mocax.io.formats import (
     has_rotations,
     locate,
 )
-from mocax.io.keypoints import Detections, NobodyError, rig_for, scene_of
-from mocax.io.recording import LineError, Recording, Request, body_of, rounded_rate
+from mocax.io.keypoints import Detections, rig_for, scene_of
+from mocax.io.recording import Recording, Request, body_of, rounded_rate
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import stack
 from mocax.motion.scene import Motion, Scene
@@ -239,7 +240,7 @@ def read(
 ) -> Recording | Detections:
     """The chosen take, with `options.fps` in place of the file's rate. Errors name the file.
 
-    `data` is what `read_bytes` gave, if it was called. The keywords are those of a `Request`.
+    `data` is what `stored_bytes` gave, if it was called. The keywords are those of a `Request`.
     """
     file_format = stored.file_format
     request = Request(
@@ -312,12 +313,9 @@ def _refuse_large(stored: StoredClip) -> None:
 @contextlib.contextmanager
 def errors_naming(stored: StoredClip) -> Iterator[None]:
     """Put the clip's path before the message of an error."""
+    video = "" if stored.video is None else f", video {stored.video!r}"
     try:
-        yield
+        with errors_in(f"{stored.path}{video}"):
+            yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{stored.path}: {error}", name=error.name) from None
-    except ValueError as error:
-        kind = NobodyError if isinstance(error, NobodyError) else ValueError
-        video = "" if stored.video is None else f", video {stored.video!r}"
-        separator = "," if isinstance(error, LineError) else ":"
-        raise kind(f"{stored.path}{video}{separator} {error}") from None

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mocax.io.errors import LineError
 from mocax.io.keypoints import Detections, check_size, extents, rows_by, tracked_by_id
-from mocax.io.recording import LineError, Request
+from mocax.io.recording import Request
 
 _JOINTS, _BODY_FIELDS, _JOINT_FIELDS = 25, 10, 12
 _BODY_LINES = _JOINTS + 2

@@ -45,13 +45,6 @@ _ASKEW = 0.2
 _HIPS = re.compile("hip|pelvis", re.IGNORECASE)
 
 
-class LineError(ValueError):
-    """A fault in one line of a text file."""
-
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(f"line {line}: {cause}")
-
-
 class Request(NamedTuple):
     """What a reader is asked for.
 

@@ -15,8 +15,9 @@ from typing import BinaryIO
 import jax
 import numpy as np
 
+from mocax.io.errors import LineError
 from mocax.io.export import in_float64
-from mocax.io.recording import LineError, Recording, Request
+from mocax.io.recording import Recording, Request
 from mocax.kinematics.hinges import JointTable, path_and_rotations, qpos_of, table_of
 from mocax.motion.arrays import MotionArrays
 

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from mocax.io.body_models import FAMILIES, BodyModels, finite_array, gender_name, mean_betas
+from mocax.io.errors import errors_in
 from mocax.io.export import bones_of, in_float64
 from mocax.io.extract import Extraction
 from mocax.io.npz import Npz
@@ -111,11 +112,8 @@ def from_smpl(
         return extraction.apply(_clip_of(_take_of(source, request), request, bones))
     if not isinstance(source, str | os.PathLike):
         raise ValueError("from_smpl takes an .npz file, a dict, or poses together with trans=")
-    try:
-        with Path(source).open("rb") as file:
-            return extraction.apply(_clip_of(_take_of(Npz(file), request), request, bones))
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
+    with errors_in(source), Path(source).open("rb") as file:
+        return extraction.apply(_clip_of(_take_of(Npz(file), request), request, bones))
 
 
 def read_smpl(path: Path, request: Request) -> Recording:

@@ -19,9 +19,9 @@ from mocax.base.arrays import Array
 from mocax.base.messages import listed
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.source import REPAIR_MARK
+from mocax.io.errors import NobodyError
 from mocax.io.extract import with_root_at_origin
 from mocax.io.formats import Format
-from mocax.io.keypoints import NobodyError
 from mocax.io.load import FILE_ERRORS, load_stored, read, stored_bytes
 from mocax.io.recording import Recording
 from mocax.motion.arrays import MotionArrays

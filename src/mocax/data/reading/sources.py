@@ -41,10 +41,10 @@ from mocax.data.reading.pool import Pool
 from mocax.data.reading.rigs import OTHER_RIG, choose_folder_rig
 from mocax.data.reading.search import FolderListing, list_folder, run_jobs, worker_count
 from mocax.data.source import Source
+from mocax.io.errors import NobodyError, errors_in
 from mocax.io.estimators import from_pyskl
 from mocax.io.extract import narrowed
 from mocax.io.formats import has_keypoints
-from mocax.io.keypoints import NobodyError
 from mocax.io.ntu import ntu_labels
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import named_clips, on_common_ground, trim, with_translations
@@ -389,10 +389,8 @@ def _people_by_clip(
             f"{counts.dtype} of shape {counts.shape}"
         )
     for (name, values), length in zip(arrays.items(), counts.tolist(), strict=True):
-        try:
+        with errors_in(name):
             yield name, reader.people_of(values, length)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
 
 
 def _without_one_hot(labels: Any) -> tuple[Any, dict[str, list[int]]]:
