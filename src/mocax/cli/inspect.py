@@ -16,6 +16,7 @@ from mocax.data.reading.clips import find_jumps, keypoint_rig_name
 from mocax.data.reading.rigs import hierarchy_of
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions
+from mocax.io.recording import skeleton_of
 from mocax.kinematics.positions import forward_kinematics
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.scene import Scene
@@ -88,8 +89,7 @@ def _print(heading: str, lines: Iterable[tuple[str, str]]) -> None:
 
 
 def _scene_lines(scene: Scene, format_name: str) -> Iterator[tuple[str, str]]:
-    rig = scene.skeleton
-    assert rig is not None
+    rig = skeleton_of(scene)
     rate = f"{scene.fps:g} fps" if scene.fps else "an unknown rate; --fps gives it"
     yield "format", f"{format_name}, {scene.dims}D"
     yield "frames", f"{scene.frame_count}, at {rate}"
@@ -104,8 +104,7 @@ def _scene_lines(scene: Scene, format_name: str) -> Iterator[tuple[str, str]]:
 
 
 def _summarise(path: Path, clip: MotionArrays, takes: tuple[str, ...]) -> _Summary:
-    rig = clip.skeleton
-    assert rig is not None
+    rig = skeleton_of(clip)
     moves = [] if clip.joint_trans is None else np.ptp(clip.joint_trans, axis=0).any(axis=-1)
     sliding = np.flatnonzero(moves).tolist()
     return _Summary(path, rig, clip.frame_count, clip.fps, takes, sliding, _find_problems(clip))
@@ -167,8 +166,7 @@ def _named(rig: Skeleton, joints: Iterable[int], separator: str = ", ") -> str:
 
 
 def _find_problems(clip: MotionArrays) -> list[str]:
-    rig = clip.skeleton
-    assert rig is not None
+    rig = skeleton_of(clip)
     blocking = [problem for problem in (up_axis_problem(rig), mirror_problem(rig)) if problem]
     if rig.offsets is None:
         # The poses of a body model have no positions to check.

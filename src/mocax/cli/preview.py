@@ -33,6 +33,7 @@ from mocax.data.reading.pool import target_files
 from mocax.data.reading.sources import read_largest_group
 from mocax.io.formats import format_names, has_rotations, locate
 from mocax.io.load import LoadOptions
+from mocax.io.recording import skeleton_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import bucket_size, stack, unstack
 from mocax.motion.scene import Motion, Scene
@@ -189,8 +190,7 @@ def _load_folder(folder: Path, loading: LoadOptions) -> dict[str, MotionArrays]:
 
 
 def _augment(batch: MotionArrays, key: jax.Array) -> tuple[MotionArrays, list[StepRecord]]:
-    rig = batch.skeleton
-    assert rig is not None
+    rig = skeleton_of(batch)
     if not rig.lr_pairs:
         typer.echo("note: this rig has no left/right pairs, so it is not mirrored", err=True)
     pipeline = standard(batch, batch.frame_count)

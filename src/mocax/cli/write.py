@@ -44,7 +44,7 @@ from mocax.io.formats import (
 )
 from mocax.io.gltf_character import Character
 from mocax.io.load import LoadOptions
-from mocax.io.recording import rescaled
+from mocax.io.recording import rescaled, skeleton_of
 from mocax.kinematics.positions import forward_kinematics
 from mocax.kinematics.selection import select_joints
 from mocax.motion.arrays import MotionArrays
@@ -268,8 +268,7 @@ def _positions(motion: Motion, names: Sequence[str]) -> np.ndarray:
     if isinstance(motion, Scene):
         is_known = np.asarray(motion.track(CONFIDENCE))[..., None] > 0
         return np.where(is_known, motion.people.streams["joint_pos"], np.nan)
-    assert motion.skeleton is not None
-    columns = [motion.skeleton.joint_index(name) for name in names] or slice(None)
+    columns = [skeleton_of(motion).joint_index(name) for name in names] or slice(None)
     return np.asarray(forward_kinematics(motion))[:, columns].astype(np.float32)
 
 
@@ -347,8 +346,7 @@ def loaded_pipeline(path: Path | None, mirror: bool) -> AugmentationPipeline | N
 
 
 def standard_for(clip: Motion, mirror: bool) -> AugmentationPipeline:
-    rig = clip.skeleton
-    assert rig is not None
+    rig = skeleton_of(clip)
     if problem := (clip.dims == 3 and up_axis_problem(rig)) or (mirror and mirror_problem(rig)):
         raise ValueError(problem)
     return AugmentationPipeline.standard(rig, mirror_prob=0.5 if mirror else 0)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from mocax.io.extract import on_rig, with_root_at_origin
-from mocax.io.recording import frame_rate, moving_joints
+from mocax.io.recording import frame_rate, moving_joints, skeleton_of
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import trim
@@ -77,21 +77,19 @@ def in_float64(clip: MotionArrays) -> MotionArrays:
 
 def as_euler_clip(clip: MotionArrays) -> MotionArrays:
     """The real frames as float64 Euler angles, in the skeleton's orders or else ZYX."""
-    assert clip.skeleton is not None
     # Angles that are already Euler cannot be read without their own orders.
     fallback = None if clip.representation == "euler" else "ZYX"
-    orders = clip.skeleton.euler_orders or fallback
+    orders = skeleton_of(clip).euler_orders or fallback
     return convert_arrays(in_float64(clip), to_repr="euler", euler_orders=orders)
 
 
 def bones_of(clip: MotionArrays) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Each bone's rest offset, and the translations of the root and of the joints that slide."""
-    assert clip.skeleton is not None
-    offsets = np.array(clip.skeleton.bone_offsets, np.float64)
+    offsets = np.array(skeleton_of(clip).bone_offsets, np.float64)
     translations = {0: np.asarray(clip.root_pos)}
     if clip.joint_trans is not None:
         slides, moves = np.asarray(clip.joint_trans), moving_joints(clip)
-        for joint in range(1, clip.skeleton.num_joints):
+        for joint in range(1, len(moves)):
             if moves[joint]:
                 translations[joint] = slides[:, joint]
             else:
@@ -103,11 +101,11 @@ def _refuse_missing_joints(clip: MotionArrays, caller: str) -> None:
     """A file has no confidence, so whoever read it would take the placeholders for real motion."""
     if CONFIDENCE not in clip.tracks:
         return
-    assert clip.skeleton is not None
     if len(missing := np.argwhere(~(clip.track(CONFIDENCE) > 0))):
         frame, joint = missing[0]
+        name = skeleton_of(clip).joint_names[joint]
         raise ValueError(
-            f"{caller} cannot mark joints as missing, and {clip.skeleton.joint_names[joint]!r} has "
+            f"{caller} cannot mark joints as missing, and {name!r} has "
             f"zero confidence in frame {frame} ({len(missing)} such values in all); cut those "
             f"frames, or call clip.without_tracks({CONFIDENCE!r}) to write the placeholders as "
             "if they were real; after fit_rotations, those are interpolated from other frames"

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import Array, compute_dtype, default_float
 from mocax.base.checks import check_choice
+from mocax.io.recording import skeleton_of
 from mocax.io.standing import with_frames_like
 from mocax.kinematics.positions import pose
 from mocax.kinematics.selection import keep_joints
@@ -107,24 +108,20 @@ def with_root_at_origin(recorded: MotionArrays) -> MotionArrays:
 def on_rig(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = None) -> MotionArrays:
     """The clip with its own bones, and with the joint order, pairs, axes and feet of `rig`."""
     clip = on_hierarchy(recorded, rig, up_axis)
-    assert clip.skeleton is not None
-    require_same_frames({"skeleton=": rig, "the clip": clip.skeleton})
+    require_same_frames({"skeleton=": rig, "the clip": skeleton_of(clip)})
     return clip
 
 
 def on_hierarchy(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = None) -> MotionArrays:
     """`on_rig` without the check of joint frames, for a clip whose up axis may still change."""
-    assert recorded.skeleton is not None
     if rig.world_up is None:
-        rig = with_world_up(rig, up_axis or recorded.skeleton.world_up)
+        rig = with_world_up(rig, up_axis or skeleton_of(recorded).world_up)
     if up_axis is not None and str(up_axis).lower() != rig.world_up:
         raise ValueError(f"up_axis={up_axis!r} contradicts skeleton=, whose is {rig.world_up!r}")
     recorded = with_frames_like(_in_order_of(recorded, rig), rig)
-    assert recorded.skeleton is not None
-    orders = recorded.skeleton.euler_orders
-    adopted = with_fields_of(
-        recorded.skeleton, rig if rig.euler_orders else rig.replace(euler_orders=orders)
-    )
+    own = skeleton_of(recorded)
+    orders = own.euler_orders
+    adopted = with_fields_of(own, rig if rig.euler_orders else rig.replace(euler_orders=orders))
     clip = recorded._unchecked_replace(skeleton=adopted)
     if clip.representation != "euler" or not orders or adopted.euler_orders == orders:
         return clip
@@ -133,17 +130,14 @@ def on_hierarchy(recorded: MotionArrays, rig: Skeleton, up_axis: str | None = No
 
 def _in_order_of(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
     """`clip` with the joint order and prefixes of `rig`, if it has the same joints."""
-    assert clip.skeleton is not None
-    if clip.skeleton.joint_names == rig.joint_names:
+    if (names := skeleton_of(clip).joint_names) == rig.joint_names:
         return clip
-    ours, theirs = bare_names(clip.skeleton.joint_names), bare_names(rig.joint_names)
+    ours, theirs = bare_names(names), bare_names(rig.joint_names)
     place = {name: joint for joint, name in enumerate(ours)}
     if sorted(place) != sorted(theirs) or len(place) < len(ours) or ours[0] != theirs[0]:
         return clip
-    joints = tuple(place[name] for name in theirs)
-    clip = keep_joints(clip, joints)
-    assert clip.skeleton is not None
-    return clip.replace(skeleton=clip.skeleton.replace(joint_names=rig.joint_names))
+    clip = keep_joints(clip, tuple(place[name] for name in theirs))
+    return clip.replace(skeleton=skeleton_of(clip).replace(joint_names=rig.joint_names))
 
 
 def narrowed(clip: MotionArrays, dtype: DTypeLike | None) -> MotionArrays:

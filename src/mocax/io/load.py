@@ -25,7 +25,7 @@ from mocax.io.formats import (
     locate,
 )
 from mocax.io.keypoints import Detections, rig_for, scene_of
-from mocax.io.recording import Recording, Request, body_of, rounded_rate
+from mocax.io.recording import Recording, Request, body_of, rounded_rate, skeleton_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import stack
 from mocax.motion.scene import Motion, Scene
@@ -291,8 +291,7 @@ def _saved_scene(recording: Recording, options: LoadOptions) -> Scene:
     """The file's characters on one rig, whose joint names lack the prefix of each person."""
     roots, present = zip(*recording.characters, strict=True)
     if options.skeleton is None:
-        rig = dataclasses.replace(options, root=roots[0]).rigged_body(recording).skeleton
-        assert rig is not None
+        rig = skeleton_of(dataclasses.replace(options, root=roots[0]).rigged_body(recording))
         rig = rig.replace(joint_names=[name.partition(":")[2] for name in rig.joint_names])
         options = dataclasses.replace(options, skeleton=rig, lr_pairs=None)
     people = []

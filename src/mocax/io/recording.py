@@ -20,6 +20,7 @@ from mocax.kinematics.selection import keep_joints, pick_joints
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import with_translations
 from mocax.motion.convert import convert_arrays
+from mocax.motion.scene import Motion
 from mocax.rigging.mirror import with_world_up
 from mocax.rigging.posture import at_rest
 from mocax.rotations import planes, quat_apply, quat_inverse, quat_multiply, quaternion
@@ -133,8 +134,13 @@ class Recording(NamedTuple):
 
     @property
     def rig(self) -> Skeleton:
-        assert self.clip.skeleton is not None
-        return self.clip.skeleton
+        return skeleton_of(self.clip)
+
+
+def skeleton_of(clip: Motion) -> Skeleton:
+    """That of a clip which is known to have one, as all do that were read or may be exported."""
+    assert clip.skeleton is not None
+    return clip.skeleton
 
 
 def body_joints(recording: Recording, root: str | int | None, like: Skeleton | None) -> list[int]:
@@ -152,20 +158,20 @@ def body_of(recording: Recording, root: str | int | None, like: Skeleton | None)
     """The body as a clip. Its root is `root`, or else that of the rig `like`, or else inferred."""
     if root is None and recording.is_rigged:
         return recording.clip
-    rig, joints = recording.rig, body_joints(recording, root, like)
+    joints = body_joints(recording, root, like)
     clip, pose = _rooted(recording.clip, joints), recording.bind_pose
     if recording.is_rigged:
         return _without_sign_flips(clip)
     pose = pose and pose.of_joints(joints)
     clip = _without_sign_flips(with_feet_on_shins(clip, pose, like))
     if clip.joint_trans is not None:
-        clip = _constant_translations_as_offsets(
-            _with_new_bones(clip, rig, joints, pose), recording
-        )
-    assert clip.skeleton is not None
+        clip = _with_new_bones(clip, recording.rig, joints, pose)
+        clip = _constant_translations_as_offsets(clip, recording)
     if pose is None:
         return clip
-    rig = clip.skeleton if like and not like.end_sites else with_wrists(clip.skeleton, pose)
+    rig = skeleton_of(clip)
+    if like is None or like.end_sites:
+        rig = with_wrists(rig, pose)
     return clip._unchecked_replace(skeleton=with_character(rig, pose))
 
 
@@ -256,10 +262,9 @@ def _travelling_hips(recording: Recording, top: int) -> int:
 
 def _rooted(clip: MotionArrays, joints: Sequence[int]) -> MotionArrays:
     """The clip of whole branches. Only their tops change, so kinematics runs on little else."""
-    assert clip.skeleton is not None
-    if len(joints) == clip.skeleton.num_joints:
+    parents, kept = skeleton_of(clip).parents, {*joints}
+    if len(joints) == len(parents):
         return clip
-    parents, kept = clip.skeleton.parents, {*joints}
     places, tops = zip(*(x for x in enumerate(joints) if parents[x[1]] not in kept), strict=True)
     clip = with_translations(clip) if len(tops) > 1 else clip
     moved, rooted = _hung_from_first(clip, tops), pick_joints(clip, tuple(joints))
@@ -273,8 +278,7 @@ def _rooted(clip: MotionArrays, joints: Sequence[int]) -> MotionArrays:
 
 
 def _hung_from_first(clip: MotionArrays, tops: Sequence[int]) -> MotionArrays:
-    assert clip.skeleton is not None
-    needed = sorted({x for top in tops for x in (top, *ancestors(clip.skeleton.parents, top))})
+    needed = sorted({x for top in tops for x in (top, *ancestors(skeleton_of(clip).parents, top))})
     return keep_joints(pick_joints(clip, tuple(needed)), tuple(map(needed.index, tops)))
 
 
@@ -299,8 +303,7 @@ def _turning_joints(clip: MotionArrays) -> np.ndarray:
 def moving_joints(clip: MotionArrays, joints: slice = slice(None)) -> np.ndarray:
     """Which of `joints` have translations that change by more than rounding."""
     if clip.joint_trans is None:
-        assert clip.skeleton is not None
-        bones = np.asarray(clip.skeleton.offsets)
+        bones = np.asarray(skeleton_of(clip).offsets)
         ranges = np.zeros_like(bones)
         ranges[0] = np.ptp(clip.root_pos, axis=0)
         ranges = ranges[joints]
@@ -312,14 +315,13 @@ def moving_joints(clip: MotionArrays, joints: slice = slice(None)) -> np.ndarray
 
 def _constant_translations_as_offsets(clip: MotionArrays, recording: Recording) -> MotionArrays:
     """Constant translations become offsets. `joint_trans` stays if one below the root moves."""
-    assert clip.skeleton is not None
-    translations, offsets = np.asarray(clip.joint_trans), np.asarray(clip.skeleton.offsets)
+    translations, offsets = np.asarray(clip.joint_trans), np.asarray(skeleton_of(clip).offsets)
     moves, first = moving_joints(clip)[:, None], translations[0].copy()
     if len(recording.takes) > 1:
         # A take that holds a joint away from its rest must not get another rig than the others.
         moves |= _is_askew(first, offsets)[:, None]
     first[0], moves[0] = offsets[0] * (not recording.has_world_root), False
-    skeleton = clip.skeleton.replace(offsets=np.where(moves, offsets, first))
+    skeleton = skeleton_of(clip).replace(offsets=np.where(moves, offsets, first))
     if not moves.any():
         return clip._unchecked_replace(joint_trans=None, skeleton=skeleton)
     return clip.replace(joint_trans=np.where(moves, translations, first), skeleton=skeleton)
@@ -428,12 +430,11 @@ class SavedConversion(NamedTuple):
 
     def undone(self, clip: MotionArrays, like: Skeleton) -> MotionArrays:
         """The clip with its first up axis, and in its first unit, as far as `like` has them."""
-        assert clip.skeleton is not None
         if like.world_up == self.up_axis:
             clip = with_root_turned(clip, quat_inverse(self._turn()), self.up_axis)
-        if like.offsets is None or clip.skeleton is None:
+        if like.offsets is None:
             return clip
-        size, wanted = body_size(clip.skeleton), body_size(like)
+        size, wanted = body_size(skeleton_of(clip)), body_size(like)
         # As a ratio, `wanted` is nearer to the first size if it is beyond their geometric mean.
         is_nearer = (wanted**2 > size**2 / self.metres_per_unit) == (self.metres_per_unit < 1)
         return rescaled(clip, 1 / self.metres_per_unit) if is_nearer else clip
@@ -480,13 +481,12 @@ def rescaled(clip: MotionArrays, factor: float) -> MotionArrays:
 def with_root_turned(clip: MotionArrays, turn: Array, up_axis: str | None) -> MotionArrays:
     """The whole motion turned by a quaternion, so that `up_axis` is up. The bones are kept."""
     clip = convert_arrays(clip, to_repr="quat")
-    assert clip.skeleton is not None
     rotations = np.array(clip.joint_rot)
     rotations[:, 0] = quat_multiply(turn, rotations[:, 0])
     return clip.replace(
         root_pos=quat_apply(turn, clip.root_pos),
         joint_rot=rotations,
-        skeleton=with_world_up(clip.skeleton, up_axis),
+        skeleton=with_world_up(skeleton_of(clip), up_axis),
     )
 
 

@@ -13,7 +13,14 @@ from mocax.io.errors import errors_in
 from mocax.io.export import bones_of, in_float64
 from mocax.io.extract import Extraction
 from mocax.io.npz import Npz
-from mocax.io.recording import Recording, Request, metres_per_unit, rescaled, rounded_rate
+from mocax.io.recording import (
+    Recording,
+    Request,
+    metres_per_unit,
+    rescaled,
+    rounded_rate,
+    skeleton_of,
+)
 from mocax.io.smpl_keys import (
     AMASS_RATES,
     RATE_KEYS,
@@ -121,8 +128,8 @@ def read_smpl(path: Path, request: Request) -> Recording:
     if take.fps is None and request.fps is None:
         raise ValueError(f"it has none of the keys {', '.join(RATE_KEYS)}; pass fps=")
     clip = _clip_of(take, request)
-    assert clip.skeleton is not None
-    bones = () if clip.skeleton.offsets is None else (clip.skeleton.offsets.tobytes(),)
+    offsets = skeleton_of(clip).offsets
+    bones = () if offsets is None else (offsets.tobytes(),)
     shown = None
     if request.checks_up_axis:
         shown = _own_up_axis(take, np.asarray(clip.joint_rot), np.asarray(clip.root_pos))
@@ -295,8 +302,7 @@ def write_smpl(
     gender: Any = None,
     num_joints: int | None = None,
 ) -> None:
-    assert clip.skeleton is not None
-    rig, clip = clip.skeleton, trim(clip)
+    rig, clip = skeleton_of(clip), trim(clip)
     order, facts = _smpl_order(rig), SmplFileRecord.of(clip)
     # The body's 22 joints are written as SMPL-H, as most of AMASS is.
     usual = facts.family if facts else len(order) if len(order) in FAMILIES else 52
@@ -353,10 +359,9 @@ def _in_metres(
     clip: MotionArrays, order: list[int], unit: Any
 ) -> tuple[MotionArrays, np.ndarray | None]:
     """The clip, and its bones in SMPL's order if it has any."""
-    assert clip.skeleton is not None
-    if clip.skeleton.offsets is None:
+    if (rig := skeleton_of(clip)).offsets is None:
         return rescaled(clip, metres_in(unit or "m", "unit")), None
-    clip = rescaled(clip, metres_per_unit(clip.skeleton, unit))
+    clip = rescaled(clip, metres_per_unit(rig, unit))
     offsets, translations = bones_of(clip)
     if len(translations) > 1:
         raise ValueError(

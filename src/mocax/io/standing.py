@@ -6,7 +6,7 @@ and glTF rigs that would be a bundle of bones along one axis.
 
 import numpy as np
 
-from mocax.io.recording import turn_between
+from mocax.io.recording import skeleton_of, turn_between
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.rigging.posture import at_rest, find_rest_up, host_offsets
@@ -19,16 +19,13 @@ from mocax.skeleton.skeleton import Skeleton, parts_of
 
 def standing_at_zero(clip: MotionArrays) -> MotionArrays:
     """The same motion, on frames in which the rig stands when no joint is rotated."""
-    assert clip.skeleton is not None
-    if clip.skeleton.rest_pose is None:
-        return clip
-    return _reframed(clip, rest_frames(clip.skeleton))
+    rig = skeleton_of(clip)
+    return clip if rig.rest_pose is None else _reframed(clip, rest_frames(rig))
 
 
 def with_frames_like(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
     """The clip on the frames of `rig`, if one of the two is what `standing_at_zero` made."""
-    own = clip.skeleton
-    assert own is not None
+    own = skeleton_of(clip)
     is_comparable = own.bone_parents == rig.bone_parents and rig.offsets is not None
     if (own.rest_pose is None) == (rig.rest_pose is None) or not is_comparable:
         return clip
@@ -48,8 +45,7 @@ def rest_frames(rig: Skeleton) -> np.ndarray:
 
 def _reframed(clip: MotionArrays, frames: np.ndarray) -> MotionArrays:
     """The clip with each joint's axes turned by the inverse of its row of `frames`."""
-    clip, rig = convert_arrays(clip, to_repr="quat"), clip.skeleton
-    assert rig is not None
+    clip, rig = convert_arrays(clip, to_repr="quat"), skeleton_of(clip)
     above = np.vstack([np.eye(1, 4), frames[list(rig.parents[1:])]])
     return clip.replace(
         joint_rot=quat_multiply(quat_multiply(above, clip.joint_rot), quat_inverse(frames)),

@@ -19,7 +19,7 @@ from mocax.base.messages import import_extra
 from mocax.data.fields import JOINT_QUATS, PER_FRAME, Field
 from mocax.data.prepared.record_file import OpenFile
 from mocax.data.source import Source
-from mocax.io.recording import frame_rate
+from mocax.io.recording import frame_rate, skeleton_of
 from mocax.kinematics.positions import accumulate
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
@@ -180,11 +180,10 @@ def _frame_rate(uniformity: dict[str, Any]) -> float | None:
 
 def _with_all_pairs(clip: MotionArrays) -> Skeleton:
     """pybvh misses the pairs of some rigs, which would then mirror wrongly."""
-    assert clip.skeleton is not None
-    blank = clip.skeleton.replace(lr_pairs=(), reflections=None, lateral_axis=None)
-    found = infer_rig(clip.replace(skeleton=blank)).skeleton
-    assert found is not None
-    return found if set(found.lr_pairs) >= set(clip.skeleton.lr_pairs) else clip.skeleton
+    own = skeleton_of(clip)
+    blank = own.replace(lr_pairs=(), reflections=None, lateral_axis=None)
+    found = skeleton_of(infer_rig(clip.replace(skeleton=blank)))
+    return found if set(found.lr_pairs) >= set(own.lr_pairs) else own
 
 
 # --- Recovering an actor's bones from a clip that has both rotations and positions.

@@ -23,7 +23,7 @@ from mocax.io.errors import NobodyError
 from mocax.io.extract import with_root_at_origin
 from mocax.io.formats import Format
 from mocax.io.load import FILE_ERRORS, load_stored, read, stored_bytes
-from mocax.io.recording import Recording
+from mocax.io.recording import Recording, skeleton_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.motion.scene import Scene
@@ -254,8 +254,7 @@ def _scene_at_rate(scene: Scene, fps: float | None) -> Scene:
 
 def _described_keypoints(scene: Scene) -> str:
     """What must be equal for scenes to share a batch."""
-    rig = scene.skeleton
-    assert rig is not None
+    rig = skeleton_of(scene)
     image = " without an image_size" * (scene.dims == 2 and scene.people.image_box is None)
     up = f" with {rig.world_up} up" * (scene.dims == 3)
     # Two of the ready rigs may have as many joints.

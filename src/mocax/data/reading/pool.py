@@ -23,19 +23,11 @@ from mocax.data.reading.clips import (
     without_calibration_pose,
 )
 from mocax.data.reading.options import SMPL_BODY_JOINTS, FolderClip, ReadOptions
-from mocax.data.reading.rigs import (
-    SAMPLE_FILES,
-    Ballot,
-    body_on_rig,
-    digest_of,
-    elected,
-    skeleton_of,
-    vote,
-)
+from mocax.data.reading.rigs import SAMPLE_FILES, Ballot, body_on_rig, digest_of, elected, vote
 from mocax.data.reading.search import is_large, run_jobs, worker_count
 from mocax.io.formats import locate
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, load_stored
-from mocax.io.recording import rescaled, turn_between, with_root_turned
+from mocax.io.recording import rescaled, skeleton_of, turn_between, with_root_turned
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays

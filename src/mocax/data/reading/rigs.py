@@ -19,7 +19,14 @@ from mocax.data.reading.clips import ClipEntry, Converted, ParsedFile, at_rate, 
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.io.extract import on_hierarchy
 from mocax.io.load import FILE_ERRORS, confirm_up_axis
-from mocax.io.recording import Recording, body_of, rescaled, turn_between, with_root_turned
+from mocax.io.recording import (
+    Recording,
+    body_of,
+    rescaled,
+    skeleton_of,
+    turn_between,
+    with_root_turned,
+)
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.rigging.infer import infer_rig, observed_up_axis
@@ -101,11 +108,6 @@ def body_on_rig(
 
 def hierarchy_of(rig: Skeleton) -> Hashable:
     return tuple(getattr(rig, field) for field in HIERARCHY)
-
-
-def skeleton_of(clip: MotionArrays) -> Skeleton:
-    assert clip.skeleton is not None
-    return clip.skeleton
 
 
 def digest_of(values: object) -> str:
