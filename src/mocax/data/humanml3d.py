@@ -87,14 +87,7 @@ def read_humanml3d(
     _report(failures, root, can_skip=skip_errors and bool(clips))
     if not clips:
         raise ValueError(f"no clip is left, since {listed(left_out.values(), 3)}")
-    source = Source(
-        names=list(clips),
-        clips=list(clips.values()),
-        lengths=np.array([clip.frame_count for clip in clips.values()]),
-        skeleton=next(iter(clips.values())).skeleton,
-        labels={},
-        skipped=failures | left_out,
-    )
+    source = Source.in_memory(clips, labels={}, skipped=failures | left_out)
     # A row holds the step to the next frame, so each span needs one frame more than it has rows.
     return captioned(Store(source), range(len(clips)), dict(enumerate(captions)), swap_sides, 1)[0]
 

@@ -5,13 +5,14 @@ import functools
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mocax.base.messages import listed
 from mocax.base.pytree import STATIC, FrozenPytree
-from mocax.data.fields import Field
+from mocax.data.fields import Field, first_present
+from mocax.motion.scene import Motion, Scene
 from mocax.skeleton.skeleton import Skeleton
 from mocax.text import side_pairs
 
@@ -79,6 +80,15 @@ class Source:
     extras: Callable[[int], dict[str, np.ndarray]] | None = None
     timed: Mapping[str, Field] = dataclasses.field(default_factory=dict)
 
+    @classmethod
+    def in_memory(cls, clips: Mapping[str, Motion], **fields: Any) -> Self:
+        """The source of these clips by name, with the rig of the first."""
+        motions = list(clips.values())
+        lengths = np.array([motion.frame_count for motion in motions])
+        return cls(
+            names=list(clips), clips=motions, lengths=lengths, skeleton=rig_of(motions[0]), **fields
+        )
+
     @functools.cached_property
     def indices(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.names)}
@@ -137,6 +147,13 @@ class Source:
         lacking = {x: pairs.get(x) for x in sorted(wanted) if pairs.get(x) not in classes}
         partners = pairs | dict.fromkeys(lacking, _unpaired(channel, lacking))
         return [partners.get(str(own)) if other is None else other for own, other in both]
+
+
+def rig_of(motion: Motion) -> Skeleton | None:
+    """The skeleton of a clip, or that of the first person who is present in a scene."""
+    if not isinstance(motion, Scene):
+        return motion.skeleton
+    return motion.each_person()[int(first_present(motion))].skeleton
 
 
 def _unpaired(channel: str, lacking: Mapping[str, str | None]) -> Unpaired:

@@ -29,9 +29,9 @@ from mocax.data.reading.labels import Classes, Labels, with_encoding
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import target_files
 from mocax.data.reading.search import find_clip_files
-from mocax.data.reading.sources import HOME, FolderReader, rig_of
+from mocax.data.reading.sources import HOME, FolderReader
 from mocax.data.sample import MOTION, Sample
-from mocax.data.source import Source, Unpaired
+from mocax.data.source import Source, Unpaired, rig_of
 from mocax.io.formats import format_suffixes, has_rotations
 from mocax.motion import resolve
 from mocax.motion.batching import on_common_ground, trim

@@ -75,7 +75,7 @@ def label_rows(
     return {name: dict(x) if isinstance(x, Mapping) else {"label": x} for name, x in given.items()}
 
 
-def label_columns(rows: Rows, names: Sequence[str]) -> dict[str, list[Any]]:
+def _label_columns(rows: Rows, names: Sequence[str]) -> Columns:
     channels = dict.fromkeys(channel for name in names for channel in rows[name])
     if MOTION in channels:
         raise ValueError(f"a label cannot be called {MOTION!r}, which is the clip's own channel")
@@ -126,7 +126,7 @@ def _read_csv(path: str | os.PathLike[str], find: _ClipFinder, names: Sequence[s
     try:
         rows = _parse_csv(unicodedata.normalize("NFC", text), find, set(names))
         # An empty cell is found here, where the error can name the file.
-        label_columns(rows, [name for name in names if name in rows])
+        _label_columns(rows, [name for name in names if name in rows])
     except (ValueError, csv.Error) as error:
         hint = ". If the file is not in Windows-1252, pass encoding=" * isinstance(text, Guessed)
         raise ValueError(f"{path}: {error}{hint}") from None
@@ -221,13 +221,11 @@ _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u2060\ufeff"))
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]+[@-~]?")
 
 
-def classify(
-    columns: Columns, rows: Iterable[Mapping[str, Any]], given: Classes | None
-) -> tuple[Columns, Columns]:
-    """`columns` with each string spelt as its class is, and the classes: `given`, or of `rows`."""
+def classify(rows: Rows, names: Sequence[str], given: Classes | None) -> tuple[Columns, Columns]:
+    """The labels of `names`, spelt as their classes are, and the classes: `given`, or of `rows`."""
+    columns = _label_columns(rows, names)
     classes = _checked(given, columns)
     spelt = {channel: _respelt(channel, columns[channel], classes[channel]) for channel in classes}
-    rows = list(rows)
     for channel, column in columns.items():
         if channel not in spelt and all(isinstance(x, str) for x in column):
             spellings = _spellings(channel, _values(rows, channel, str))
@@ -265,8 +263,8 @@ def with_classes(source: Source, given: Classes) -> Source:
     return dataclasses.replace(source, labels=columns, classes=lists, other_sides=others)
 
 
-def _values(rows: Iterable[Mapping[str, Any]], channel: str, kind: type) -> list[Any]:
-    return [row[channel] for row in rows if isinstance(row.get(channel), kind)]
+def _values(rows: Rows, channel: str, kind: type) -> list[Any]:
+    return [row[channel] for row in rows.values() if isinstance(row.get(channel), kind)]
 
 
 def _checked(given: Classes | None, columns: Columns) -> Columns:

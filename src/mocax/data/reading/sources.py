@@ -14,7 +14,6 @@ import numpy as np
 from mocax.base.checks import check_choice
 from mocax.base.messages import listed, with_progress
 from mocax.data.columns import ColumnClips
-from mocax.data.fields import first_present
 from mocax.data.reading.arrays import ArrayReader, Person
 from mocax.data.reading.clips import (
     DATASET_PEOPLE,
@@ -27,20 +26,12 @@ from mocax.data.reading.clips import (
     calibration_note,
     read_entry,
 )
-from mocax.data.reading.labels import (
-    Classes,
-    Labels,
-    Rows,
-    classify,
-    in_label_file,
-    label_columns,
-    label_rows,
-)
+from mocax.data.reading.labels import Classes, Labels, Rows, classify, in_label_file, label_rows
 from mocax.data.reading.options import ReadOptions
 from mocax.data.reading.pool import Pool
 from mocax.data.reading.rigs import OTHER_RIG, choose_folder_rig
 from mocax.data.reading.search import FolderListing, list_folder, run_jobs, worker_count
-from mocax.data.source import Source
+from mocax.data.source import Source, rig_of
 from mocax.io.errors import NobodyError, errors_in
 from mocax.io.estimators import from_pyskl
 from mocax.io.extract import narrowed
@@ -164,8 +155,8 @@ class FolderReader:
 
     def source(self, clips: Sequence[Any]) -> Source:
         """The description of the clips that were read, which are now in `clips`."""
-        names, rows = list(self._facts), self._rows
-        labels, classes = classify(label_columns(rows, names), rows.values(), self._classes)
+        names = list(self._facts)
+        labels, classes = classify(self._rows, names, self._classes)
         return Source(
             names=names,
             clips=clips,
@@ -210,7 +201,7 @@ class FolderReader:
                 )
             if isinstance(classes, Mapping):
                 classes = {name: x for name, x in classes.items() if name != RIG}
-        classify(label_columns(self._rows, list(self._clips)), self._rows.values(), classes)
+        classify(self._rows, list(self._clips), classes)
 
     def _refuse_failures(self, *, is_anything_left: bool) -> None:
         if not is_anything_left:
@@ -315,17 +306,10 @@ def source_of_clips(
 ) -> Source:
     given: Any = clips
     named = {name: trim(clip) for name, clip in named_clips(given)}
-    names, matched = list(named), on_common_ground(named)
-    rows = _rows_for(names, labels)
-    columns, class_lists = classify(label_columns(rows, names), rows.values(), classes)
-    return Source(
-        names=names,
-        clips=matched,
-        lengths=np.array([clip.frame_count for clip in matched]),
-        skeleton=rig_of(matched[0]),
-        labels=columns,
-        classes=class_lists,
-    )
+    names = list(named)
+    matched = dict(zip(names, on_common_ground(named), strict=True))
+    columns, class_lists = classify(_rows_for(names, labels), names, classes)
+    return Source.in_memory(matched, labels=columns, classes=class_lists)
 
 
 def _rows_for(names: Sequence[str], labels: Any) -> Rows:
@@ -339,13 +323,6 @@ def _rows_for(names: Sequence[str], labels: Any) -> Rows:
     if lacking := [name for name in names if name not in rows]:
         raise ValueError(f"there is no label for {listed(lacking)}{in_label_file(labels)}")
     return rows
-
-
-def rig_of(motion: Motion) -> Skeleton | None:
-    """The skeleton of a clip, or that of the first person who is present in a scene."""
-    if not isinstance(motion, Scene):
-        return motion.skeleton
-    return motion.each_person()[int(first_present(motion))].skeleton
 
 
 # --- Plain arrays of keypoints.
@@ -367,7 +344,7 @@ def source_of_arrays(
     if skipped := {name: str(NobodyError()) for name in people if not people[name]}:
         warnings.warn(f"skipped {listed(skipped)}, in which nobody is seen", stacklevel=3)
     clips = ColumnClips(reader.columns([people[name] for name in names]), len(names))
-    columns, class_lists = classify(label_columns(rows, names), rows.values(), classes)
+    columns, class_lists = classify(rows, names, classes)
     return Source(
         names=names,
         clips=clips,
@@ -427,18 +404,8 @@ def source_of_annotations(data: Annotations, split: str | None, **options: Any) 
     # One scene of each layout is enough to name what differs.
     on_common_ground(dict({_layout(x): (name, x) for name, x in scenes.items()}.values()))
     # The classes are those of all the splits, so that each numbers them alike.
-    rows = _annotation_labels(named)
-    labels, classes = classify(label_columns(rows, list(scenes)), rows.values(), None)
-    clips = list(scenes.values())
-    return Source(
-        names=list(scenes),
-        clips=clips,
-        lengths=np.array([x.frame_count for x in clips]),
-        skeleton=rig_of(clips[0]),
-        labels=labels,
-        classes=classes,
-        skipped=skipped,
-    )
+    labels, classes = classify(_annotation_labels(named), list(scenes), None)
+    return Source.in_memory(scenes, labels=labels, classes=classes, skipped=skipped)
 
 
 def _by_name(data: Annotations) -> dict[str, Mapping[str, Any]]:
@@ -467,11 +434,11 @@ def _names_in_split(data: Annotations, split: str | None, named: Mapping[str, An
     return [name for name in named if name in wanted]
 
 
-def _annotation_labels(named: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+def _annotation_labels(named: Mapping[str, Mapping[str, Any]]) -> Rows:
     """Each "label", with NTU RGB+D's other labels if all the names have them."""
     from_names = {name: ntu_labels(name) for name in named}
     is_ntu = all(from_names.values())
-    rows: dict[str, dict[str, Any]] = {x: (is_ntu and from_names[x]) or {} for x in named}
+    rows: Rows = {x: (is_ntu and from_names[x]) or {} for x in named}
     for name, entry in named.items():
         if "label" in entry:
             rows[name]["label"] = np.asarray(entry["label"]).tolist()
