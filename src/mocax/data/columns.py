@@ -310,19 +310,33 @@ def _own_value(values: Any, row: int) -> np.ndarray:
     return values.whole(row)[0] if isinstance(values, HostColumn) else np.array(values[row])
 
 
-class ColumnClips(Sequence[Motion]):
-    """Clips or scenes that exist only as columns. Each is put together when it is asked for."""
+class LazyClips(Sequence[Motion]):
+    """Clips or scenes of which each is read, or put together, when it is asked for."""
 
-    def __init__(self, columns: MotionColumns, count: int) -> None:
-        self.columns, self._count = columns, count
+    def __init__(self, count: int) -> None:
+        self._indices = range(count)
+
+    @abc.abstractmethod
+    def _read(self, index: int) -> Motion:
+        """The motion at an index that is in range and not negative."""
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._indices)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        return self.columns.whole(range(len(self))[index])
+        chosen = self._indices[index]
+        return [*map(self._read, chosen)] if isinstance(chosen, range) else self._read(chosen)
+
+
+class ColumnClips(LazyClips):
+    """Clips or scenes that exist only as columns."""
+
+    def __init__(self, columns: MotionColumns) -> None:
+        super().__init__(len(columns.clips.length) // columns.num_people)
+        self.columns = columns
+
+    def _read(self, index: int) -> Motion:
+        return self.columns.whole(index)
 
 
 class _Origins:

@@ -181,7 +181,7 @@ class Samples:
 def _array_column(source: Source, name: str) -> Any:
     """The column of a prepared file's channel, if its values can be served just as they are."""
     clips, field = source.clips, source.timed.get(name, Field())
-    if not isinstance(clips, PreparedClips) or name not in clips.array_names or field.rate:
+    if not isinstance(clips, PreparedClips) or field.rate:
         return None
     column = clips.array_column(name, per_frame=field.is_timed)
     is_kept = column is not None and column.dtype == jax.dtypes.canonicalize_dtype(column.dtype)

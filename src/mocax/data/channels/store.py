@@ -17,7 +17,7 @@ import numpy as np
 from mocax.base.checks import check_count
 from mocax.data.channels import disk
 from mocax.data.channels.disk import Channel, Sparse, locked, publish, read_manifest
-from mocax.data.columns import ColumnClips, MotionColumns, Spans, pick_rows, signal_rows
+from mocax.data.columns import ColumnClips, LazyClips, MotionColumns, Spans, pick_rows, signal_rows
 from mocax.data.fields import PER_FRAME, Field, as_signal, as_track
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import REPAIR_MARK, Source
@@ -339,16 +339,14 @@ class SpanStore(Store):
         return sample
 
 
-class _SpanMotions(Sequence[Motion]):
+class _SpanMotions(LazyClips):
     """The motion of each span, which is cut when it is asked for."""
 
     def __init__(self, takes: Store, spans: Spans) -> None:
+        super().__init__(len(spans.takes))
         self._takes, self._spans = takes, spans
 
-    def __len__(self) -> int:
-        return len(self._spans.takes)
-
-    def __getitem__(self, index: Any) -> Any:
+    def _read(self, index: int) -> Motion:
         span, columns = pick_rows(self._spans, np.array([index])), self._takes.columns
         if columns is None:
             source, take = self._takes.source, int(span.takes[0])

@@ -94,7 +94,7 @@ class PreparedClips(ColumnClips):
 
     def __init__(self, file: RecordFile) -> None:
         self._file, self.skeleton = file, stored_rig(file.header)
-        super().__init__(stored_motions(file, self.skeleton), len(file.header["names"]))
+        super().__init__(stored_motions(file, self.skeleton))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PreparedClips, (self._file,)
@@ -104,13 +104,8 @@ class PreparedClips(ColumnClips):
         bones = jax.tree.map(lambda x: x.whole(index)[0], self.columns.clips.skeleton)
         return bones.bone_offsets
 
-    @property
-    def array_names(self) -> list[str]:
-        """The channels other than the labels."""
-        return list(self._file.header.get("arrays", ()))
-
     def arrays(self, index: int) -> dict[str, np.ndarray]:
-        """One clip's values of those channels."""
+        """One clip's values of the channels other than the labels."""
         arrays = {}
         for name, formats in self._file.header["arrays"].items():
             dtype, *shape = formats[index]
@@ -120,12 +115,11 @@ class PreparedClips(ColumnClips):
         return arrays
 
     def array_column(self, name: str, *, per_frame: bool) -> HostColumn | None:
-        """One of those channels, if every clip's has one dtype and one shape, or one a frame."""
+        """Such a channel, if every clip's has one dtype and one shape, or one a frame."""
         header = self._file.header
-        formats, counts = (
-            header["arrays"][name],
-            header["lengths"] if per_frame else [1] * len(self),
-        )
+        if (formats := header.get("arrays", {}).get(name)) is None:
+            return None
+        counts = header["lengths"] if per_frame else [1] * len(self)
         dtype, shape = formats[0][0], formats[0][1 + per_frame :]
         if formats != [[dtype, *[count] * per_frame, *shape] for count in counts]:
             return None
@@ -185,7 +179,7 @@ def _plain(value: Any) -> Any:
 # Each person takes their bone offsets, each stream, each track, and perhaps `source_frame` and
 # `image_box`, in turn.
 
-_STATIC_FIELDS = ("representation", "position_centering", "fps")
+STATIC_FIELDS = ("representation", "position_centering", "fps")
 
 
 def layout_of(motion: Motion) -> dict[str, Any]:
@@ -204,7 +198,7 @@ def layout_of(motion: Motion) -> dict[str, Any]:
         "has_image": clip.image_box is not None,
         "people": len(clip.length) if is_scene else None,
         "presence_by_frame": isinstance(motion, Scene) and motion.is_per_frame,
-        **{key: getattr(clip, key) for key in _STATIC_FIELDS},
+        **{key: getattr(clip, key) for key in STATIC_FIELDS},
     }
 
 
@@ -256,7 +250,7 @@ def stored_motions(file: RecordFile, rig: Skeleton | None) -> MotionColumns:
     cursor.check_end()
     # The clips were checked when they were written.
     blank = MotionArrays(root_pos=np.zeros((1, 3)))
-    clips = blank._unchecked_replace(**fields, **{key: header[key] for key in _STATIC_FIELDS})
+    clips = blank._unchecked_replace(**fields, **{key: header[key] for key in STATIC_FIELDS})
     if not header.get("people"):
         return MotionColumns(clips)
     scene = Scene(stack([blank])).with_people(None)

@@ -16,7 +16,9 @@ import numpy as np
 
 from mocax.base.arrays import default_float
 from mocax.base.messages import import_extra
+from mocax.data.columns import LazyClips
 from mocax.data.fields import JOINT_QUATS, PER_FRAME, Field
+from mocax.data.prepared.format import STATIC_FIELDS
 from mocax.data.prepared.record_file import OpenFile
 from mocax.data.source import Source
 from mocax.io.recording import frame_rate, skeleton_of
@@ -64,7 +66,7 @@ class PybvhMlFile:
             # HDF5 may take a read that failed for a missing key.
             self._raw.require_unwritten()
 
-    def arrays(self, index: int, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def arrays(self, index: int, names: Sequence[str]) -> dict[str, Any]:
         found = {x: self.get(f"clip_{index}{'_' if self._is_zip else '/'}{x}") for x in names}
         return {name: array for name, array in found.items() if array is not None}
 
@@ -75,33 +77,29 @@ class PybvhMlFile:
         return PybvhMlFile, (self._raw.path, self._id)
 
 
-class PybvhMlClips(Sequence[MotionArrays]):
+class PybvhMlClips(LazyClips):
     """The file holds only its first actor's bones, so each clip's are measured if they can be."""
 
-    def __init__(self, file: PybvhMlFile, count: int, fields: dict[str, Any]) -> None:
-        self._file, self._count, self._fields, self._dtype = file, count, fields, default_float()
-        self._rigs: dict[int, Skeleton] = {}
+    def __init__(
+        self, file: PybvhMlFile, count: int, rig: Skeleton, header: dict[str, Any]
+    ) -> None:
+        super().__init__(count)
+        self._file, self._rigs, self._dtype = file, {0: rig}, default_float()
+        self._fields = {key: header[key] for key in STATIC_FIELDS}
 
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        index = range(len(self))[index]
+    def _read(self, index: int) -> MotionArrays:
         streams = self._file.arrays(index, STREAMS)
-        narrow: dict[str, Any] = {
-            name: stream.astype(self._dtype) for name, stream in streams.items()
-        }
-        return MotionArrays(**narrow, **{**self._fields, "skeleton": self._rig(index, streams)})
+        narrow = {name: stream.astype(self._dtype) for name, stream in streams.items()}
+        return MotionArrays(**narrow, **self._fields, skeleton=self._rig(index, streams))
 
-    def _rig(self, index: int, streams: dict[str, np.ndarray]) -> Skeleton:
-        rig = self._fields["skeleton"]
-        if index == 0 or not streams.keys() & {"joint_pos", "node_pos"}:
+    def _rig(self, index: int, streams: dict[str, Any]) -> Skeleton:
+        rig = self._rigs[0]
+        if not streams.keys() & {"joint_pos", "node_pos"}:
             return rig
         if index not in self._rigs:
-            pose: dict[str, Any] = {name: stream[:1] for name, stream in streams.items()}
-            self._rigs[index] = measured_bones(MotionArrays(**pose, **self._fields), rig)
+            first = {name: stream[:1] for name, stream in streams.items()}
+            pose = MotionArrays(**first, **self._fields, skeleton=rig)
+            self._rigs[index] = measured_bones(pose, rig)
         return self._rigs[index]
 
 
@@ -110,11 +108,10 @@ def read_pybvh_ml(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     if file.get("skeleton_info_json") is None:
         raise ValueError("it was written by neither mocax nor pybvh-ml")
     header, names = _header(file), [str(name) for name in file.get("filenames")]
-    fields = {key: header[key] for key in ("representation", "position_centering", "fps")}
     rig = jax.tree.map(
         lambda x: x.astype(default_float()), build_fk_topology(header["skeleton_info"])
     )
-    rig = _with_all_pairs(PybvhMlClips(file, 1, {**fields, "skeleton": rig})[0])
+    rig = _with_all_pairs(PybvhMlClips(file, 1, rig, header)[0])
     header["skeleton_info"] |= get_skeleton_info(rig)
     paths = (file.arrays(index, ["root_pos"])["root_pos"] for index in range(len(names)))
     lengths, digests = zip(
@@ -123,7 +120,7 @@ def read_pybvh_ml(path: Path, home: Path) -> tuple[Source, dict[str, Any]]:
     labels = file.get("labels")
     source = Source(
         names=names,
-        clips=PybvhMlClips(file, len(names), {**fields, "skeleton": rig}),
+        clips=PybvhMlClips(file, len(names), rig, header),
         lengths=np.array(lengths),
         skeleton=rig,
         labels={} if labels is None else {"label": labels.tolist()},

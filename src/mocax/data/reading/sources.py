@@ -343,7 +343,7 @@ def source_of_arrays(
         raise ValueError("there is no clip with anybody in it")
     if skipped := {name: str(NobodyError()) for name in people if not people[name]}:
         warnings.warn(f"skipped {listed(skipped)}, in which nobody is seen", stacklevel=3)
-    clips = ColumnClips(reader.columns([people[name] for name in names]), len(names))
+    clips = ColumnClips(reader.columns([people[name] for name in names]))
     columns, class_lists = classify(rows, names, classes)
     return Source(
         names=names,
