@@ -42,7 +42,7 @@ from mocax.data.sample import MOTION, Sample
 from mocax.data.sampling import Epochs, Quotas, RepeatGuard, caption_places, weight_names
 from mocax.data.serving import Samples
 from mocax.data.sides import with_label_pairs
-from mocax.data.splits import ntu_sides, split_source, take_names
+from mocax.data.splits import ntu_sides, split_source
 from mocax.data.streaming import Stream, Windows
 from mocax.data.transforms import Drawn, Output
 from mocax.features.layouts import DEFAULT_STREAMS
@@ -430,10 +430,9 @@ class MotionDataset:
             TypeError: If `data` has neither form.
             ValueError: If the split is unknown, or an annotation is malformed.
         """
-        options = {"skeleton": skeleton, "fps": fps, "dtype": dtype}
-        source = source_of_annotations(
-            data, split, num_people=check_count("num_people", num_people), **options
-        )
+        count = check_count("num_people", num_people)
+        options = {"num_people": count, "skeleton": skeleton, "fps": fps, "dtype": dtype}
+        source = source_of_annotations(data, split, **options)
         return object.__new__(cls)._open(Store(source), None, seed)
 
     # --- Single samples
@@ -592,16 +591,7 @@ class MotionDataset:
             >>> len(train), len(test)
             (1, 1)
         """
-        source = self.store.source
-        takes = take_names(source.names, has_mirror_copies=source.has_captions)
-        splits = split_source(
-            dataclasses.replace(source, names=takes),
-            self._samples.indices,
-            fractions,
-            by,
-            cover,
-            seed,
-        )
+        splits = split_source(self.store.source, self._samples.indices, fractions, by, cover, seed)
         return [self._subset(rows) for rows in splits]
 
     def ntu_split(self, protocol: str) -> list[Self]:

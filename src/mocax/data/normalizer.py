@@ -57,6 +57,7 @@ _FRAMES_IN_A_BATCH = 8192
 # A small dataset counts as this many clips, so that a few long takes are still covered well.
 _FEWEST_SLOTS = 64
 FORMAT_VERSION = 1
+_NO_FRAMES = "there are no frames to take statistics of"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -175,11 +176,11 @@ class Normalizer(FrozenPytree):
         else:
             raise TypeError("num_frames= and weights= need a dataset; see its from_clips")
         inputs = _ModelInputs(steps, np.uint32(seed), pipeline, spec.replace(mask="entries"), key)
-        first = list(itertools.islice(groups, 1))
-        tensors = (inputs.tensors(group, draws) for group in itertools.chain(first, groups))
-        motion = inputs.shapes(first[0]) if first else None
-        blocks = None if motion is None else _blocks(spec, motion)
-        frame = None if motion is None else spec.track_frame(motion)
+        if (first := next(groups, None)) is None:
+            raise ValueError(_NO_FRAMES)
+        motion = inputs.shapes(first)
+        blocks, frame = _blocks(spec, motion), spec.track_frame(motion)
+        tensors = (inputs.tensors(group, draws) for group in itertools.chain([first], groups))
         fitted = cls._gathered(tensors, spec.layout, blocks, floor, max_z, skip_nan, robust)
         return dataclasses.replace(fitted, track_frame=frame)
 
@@ -341,7 +342,7 @@ class Normalizer(FrozenPytree):
             check_scalar("max_z", max_z, POSITIVE)
         clips = clip_moments(groups, layout, skip_nan)
         if (first := next(clips, None)) is None:
-            raise ValueError("there are no frames to take statistics of")
+            raise ValueError(_NO_FRAMES)
         shape = first[1].means.shape[1:]
         labels = np.arange(math.prod(shape)).reshape(shape) if blocks is None else np.array(blocks)
         if labels.shape != shape:

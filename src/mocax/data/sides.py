@@ -14,10 +14,9 @@ import numpy as np
 
 from mocax.base.arrays import Array, is_traced, namespace
 from mocax.base.messages import listed
+from mocax.data.fields import Channels
 from mocax.data.sample import MOTION, Sample
 from mocax.data.source import Source, Unpaired, is_captions
-
-Channels = dict[str, Any]
 
 
 def with_label_pairs(source: Source, pairs: Mapping[Any, Any], channel: str) -> Source:

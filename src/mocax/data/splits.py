@@ -28,10 +28,10 @@ def take_name(name: str) -> str:
     return _SPANS.sub("", name) if name.endswith("]") else name
 
 
-def take_names(names: Sequence[str], *, has_mirror_copies: bool) -> list[str]:
+def _take_names(source: Source) -> list[str]:
     """The take that each clip shows. HumanML3D's mirror copies have an "M" before its name."""
-    takes = [*map(take_name, names)]
-    known = set(takes) if has_mirror_copies else ()
+    takes = [*map(take_name, source.names)]
+    known = set(takes) if source.has_captions else ()
     return [x[1:] if x.startswith("M") and x[1:] in known else x for x in takes]
 
 
@@ -157,7 +157,8 @@ def split_source(
     seed: int,
 ) -> list[list[int]]:
     """For each fraction, the places in `indices` that it gets. See `MotionDataset.split`."""
-    names = [source.names[index] for index in indices]
+    takes = _take_names(source)
+    names = [takes[index] for index in indices]
 
     def group_of(place: int) -> Hashable:
         if isinstance(by, str):
@@ -168,7 +169,7 @@ def split_source(
         cover = filter(source.is_categorical, {"label"} & {*source.labels} or source.labels)
     columns = {x: source.column(x) for x in ([cover] if isinstance(cover, str) else cover)}
     classes = [[(x, column[index]) for x, column in columns.items()] for index in indices]
-    return split_groups(groups_with_copies(names, source.names, group_of), classes, fractions, seed)
+    return split_groups(groups_with_copies(names, takes, group_of), classes, fractions, seed)
 
 
 def split_groups(

@@ -42,7 +42,7 @@ _MAX_HEADER_BYTES = 10_000
 # The header of a larger member is checked before the rest is unpacked.
 _UNPACKED_AT_ONCE = 2**22
 # What comes before each member of a ZIP file. It ends with the sizes of two fields that follow it.
-_MEMBER_HEADER = struct.Struct("<26xHH")
+MEMBER_HEADER = struct.Struct("<26xHH")
 
 
 class Npz(Mapping[str, np.ndarray]):
@@ -96,8 +96,8 @@ class Npz(Mapping[str, np.ndarray]):
 
 def _stored(archive: bytes, member: zipfile.ZipInfo) -> memoryview:
     """An uncompressed member where it lies. `zipfile` would copy it twice."""
-    name_size, extra_size = _MEMBER_HEADER.unpack_from(archive, member.header_offset)
-    start = member.header_offset + _MEMBER_HEADER.size + name_size + extra_size
+    name_size, extra_size = MEMBER_HEADER.unpack_from(archive, member.header_offset)
+    start = member.header_offset + MEMBER_HEADER.size + name_size + extra_size
     content = memoryview(archive)[start : start + member.file_size]
     if zlib.crc32(content) != member.CRC:
         raise ValueError("its checksum is wrong")

@@ -106,7 +106,7 @@ class _Run:
         """`outdated` has, for each channel, the clips whose entries must not be served again."""
         self._discard_unless_resumable()
         for index in with_progress(self._todo, "Preprocessing"):
-            sample = self._inputs(index)
+            sample = _inputs_of(self._store, self._preprocessor, index)
             if not self._is_done(sample):
                 self._write(sample)
         for name, clips in self._kept.items():
@@ -158,7 +158,8 @@ class _Run:
         """Code that the preprocessor calls may have changed, so compute one clip again to see."""
         if not any(self._folder(channel).exists() for channel in self._new.values()):
             return
-        sample = next(filter(self._is_done, map(self._inputs, self._todo)), None)
+        samples = (_inputs_of(self._store, self._preprocessor, index) for index in self._todo)
+        sample = next(filter(self._is_done, samples), None)
         if sample is None or not self._is_reproduced(sample):
             for channel in self._new.values():
                 shutil.rmtree(self._folder(channel), ignore_errors=True)
@@ -173,9 +174,6 @@ class _Run:
 
     def _paths(self, sample: Sample) -> dict[str, Path]:
         return {name: self._store.entry(sample, channel) for name, channel in self._new.items()}
-
-    def _inputs(self, index: int) -> Sample:
-        return _inputs_of(self._store, self._preprocessor, index)
 
     def _is_done(self, sample: Sample) -> bool:
         return all(path.exists() for path in self._paths(sample).values())

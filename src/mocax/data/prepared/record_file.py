@@ -6,7 +6,6 @@ import io
 import json
 import math
 import os
-import struct
 import sys
 import threading
 import time
@@ -24,6 +23,7 @@ import numpy as np
 from mocax.data.columns import HostColumn, Spans
 from mocax.data.reading.sources import UNIT_GAP
 from mocax.data.source import is_captions
+from mocax.io.npz import MEMBER_HEADER
 from mocax.motion.tracks import KINDS
 from mocax.motion.validation import STREAMS
 from mocax.skeleton.skeleton import Skeleton
@@ -412,6 +412,5 @@ def _header_text(archive: zipfile.ZipFile) -> bytes:
 
 
 def _data_offset(archive: OpenFile, member: zipfile.ZipInfo) -> int:
-    """Past the member's local header: 30 bytes that end with the lengths of what follows."""
     start = archive.seek(member.header_offset)
-    return start + 30 + sum(struct.unpack("<26xHH", archive.read(30)))
+    return start + MEMBER_HEADER.size + sum(MEMBER_HEADER.unpack(archive.read(MEMBER_HEADER.size)))

@@ -9,7 +9,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -30,11 +30,7 @@ from mocax.motion.scene import Scene
 from mocax.retargeting.keypoints import convert, keypoint_rig
 from mocax.retargeting.retargeter import with_smpl_bones
 from mocax.rigging.infer import observed_body, upright_axis
-from mocax.skeleton.lookups import (
-    body_size,
-    human_unit,
-    metres_in,
-)
+from mocax.skeleton.lookups import body_size, human_unit, metres_in
 from mocax.skeleton.ready import KEYPOINT_RIGS, ready_skeleton
 
 # A batch needs one size, and this is the usual one in action recognition.
@@ -95,9 +91,8 @@ class ParsedFile(NamedTuple):
         return digest
 
 
-class ClipConverter(Protocol):
-    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
-        """Read the clip, unless it is `parsed` already, and convert it."""
+# Reads a clip, unless it is parsed already, and converts it.
+ClipConverter = Callable[[FolderClip, ParsedFile | None], ClipEntry]
 
 
 def read_entry(
@@ -105,7 +100,7 @@ def read_entry(
 ) -> ClipEntry | Failure:
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
-            entry = converter.entry(clip, parsed)
+            entry = converter(clip, parsed)
     except FILE_ERRORS as error:
         return Failure.of(clip.stored.path, error)
     return entry._replace(notes=[*entry.notes, *(str(note.message) for note in notes)])
@@ -192,26 +187,25 @@ def _warn_if_laid_down(path: Path, body: MotionArrays, assumed: str) -> None:
 # --- Scenes of keypoints.
 
 
-class KeypointConverter:
+def check_keypoint_options(formats: Iterable[Format], options: ReadOptions) -> None:
     """Keypoint files state their rig, so there is no vote, and only the options to check."""
+    if options.target_skeleton is not None:
+        keypoint_rig(options.target_skeleton, "target_skeleton")
+    for file_format in formats:
+        _refuse_what_needs_bones(options, file_format)
 
-    def __init__(self, formats: Iterable[Format], options: ReadOptions) -> None:
-        if options.target_skeleton is not None:
-            keypoint_rig(options.target_skeleton, "target_skeleton")
-        for file_format in formats:
-            _refuse_what_needs_bones(options, file_format)
 
-    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
-        options, scene = clip.options, load_stored(clip.stored, clip.load_options())
-        assert isinstance(scene, Scene)
-        if options.target_skeleton is not None:
-            scene = convert(scene, options.target_skeleton)
-        scene = _scene_at_rate(scene, options.target_fps)
-        digest, people = hashlib.sha256(repr(scene.fps).encode()), scene.people
-        for values in jax.tree.leaves((people.joint_pos, people.tracks, people.image_box)):
-            digest.update(np.ascontiguousarray(values).view(np.uint8).data)
-        facts = ClipFacts(scene.fps, keypoints=_described_keypoints(scene))
-        return ClipEntry(scene, digest.hexdigest()[:32], facts)
+def scene_entry(clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
+    options, scene = clip.options, load_stored(clip.stored, clip.load_options())
+    assert isinstance(scene, Scene)
+    if options.target_skeleton is not None:
+        scene = convert(scene, options.target_skeleton)
+    scene = _scene_at_rate(scene, options.target_fps)
+    digest, people = hashlib.sha256(repr(scene.fps).encode()), scene.people
+    for values in jax.tree.leaves((people.joint_pos, people.tracks, people.image_box)):
+        digest.update(np.ascontiguousarray(values).view(np.uint8).data)
+    facts = ClipFacts(scene.fps, keypoints=_described_keypoints(scene))
+    return ClipEntry(scene, digest.hexdigest()[:32], facts)
 
 
 @functools.lru_cache

@@ -21,10 +21,11 @@ from mocax.data.reading.clips import (
     ClipEntry,
     ClipFacts,
     Failure,
-    KeypointConverter,
     ParsedFile,
     calibration_note,
+    check_keypoint_options,
     read_entry,
+    scene_entry,
 )
 from mocax.data.reading.labels import Classes, Labels, Rows, classify, in_label_file, label_rows
 from mocax.data.reading.options import ReadOptions
@@ -176,11 +177,12 @@ class FolderReader:
         if all(map(has_keypoints, formats)):
             options = dataclasses.replace(options, num_people=options.num_people or DATASET_PEOPLE)
             self._clips = {clip.name: clip._replace(options=options) for clip in clips}
-            return dict.fromkeys(self._clips, KeypointConverter(formats, options))
+            check_keypoint_options(formats, options)
+            return dict.fromkeys(self._clips, scene_entry)
         if options.target_skeleton is None:
             rig, self._parsed = choose_folder_rig(clips, options)
             self._skeleton = rig.skeleton
-            return dict.fromkeys(self._clips, rig)
+            return dict.fromkeys(self._clips, rig.entry)
         pool = Pool(clips, options)
         self._failures |= dict(sorted(pool.failures.items()))
         self._refuse_failures(is_anything_left=bool(pool.rigs))
@@ -190,7 +192,7 @@ class FolderReader:
             self._rows[name][RIG] = pool.labels[name]
         maps = {pool.labels[name]: x.retargeter.joint_map for name, x in pool.rigs.items()}
         self.pooling = {"target_skeleton": pool.target.name or "custom", "joint_maps": maps}
-        return pool.rigs
+        return {name: rig.entry for name, rig in pool.rigs.items()}
 
     def _check_labels(self) -> None:
         classes = self._classes
