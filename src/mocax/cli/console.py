@@ -122,12 +122,12 @@ PipelineFile = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The random seed.")]
-Fps = Annotated[
-    float | None,
-    typer.Option(
-        callback=_checked_fps, help="The true frame rate of files that state a wrong one."
-    ),
+TargetFps = Annotated[float | None, typer.Option(help="Resample to this rate.")]
+LabelFile = Annotated[Path | None, typer.Option(help="A CSV file with a row a clip.")]
+LabelEncoding = Annotated[
+    str | None, typer.Option(help="The encoding of the labels file, such as gbk.")
 ]
+SkipErrors = Annotated[bool, typer.Option("--skip-errors", help="Leave bad files out.")]
 
 RIG_CHOICES = (
     "a ready rig such as smpl22 or mixamo, the rig of a file, or a robot's MJCF or URDF file"
@@ -149,13 +149,14 @@ _TAKE_HELP = (
     f"The {format_names(lambda x: x.has_takes)} take, by name or index. "
     "By default all for a folder of results, and otherwise the first."
 )
+_FPS_HELP = "The true frame rate of files that state a wrong one."
 _PAIR_HELP = "Two joints that swap in a mirror. Give every pair."
 _JOINTS_HELP = "Of SMPL files: 22 for the body, 24, or with fingers 52 or 55."
 _MODELS_HELP = "Your .npz model that gives SMPL files their bones. Give it once for each model."
 # By the name of their field in `LoadOptions`.
 _LOAD_FLAGS = {
     "take": Annotated[str | None, typer.Option(help=_TAKE_HELP)],
-    "fps": Fps,
+    "fps": Annotated[float | None, typer.Option(callback=_checked_fps, help=_FPS_HELP)],
     "root": Annotated[str | None, typer.Option(help="Keep just this joint and those below it.")],
     "up_axis": Annotated[str | None, typer.Option(help=f"One of {', '.join(AXIS_NAMES)}.")],
     "lr_pairs": Annotated[

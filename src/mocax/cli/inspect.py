@@ -10,7 +10,7 @@ import typer
 
 from mocax.augment.mirror import mirrored_skeleton
 from mocax.cli import console
-from mocax.cli.console import RIG_CHOICES, JointMaps, with_load_flags
+from mocax.cli.console import RIG_CHOICES, with_load_flags
 from mocax.cli.inputs import Inputs
 from mocax.data.reading.clips import find_jumps, keypoint_rig_name
 from mocax.data.reading.rigs import hierarchy_of
@@ -50,7 +50,7 @@ def inspect(
     to: Annotated[
         str, typer.Option(metavar="RIG", help=f"Show the joint map to {RIG_CHOICES}.")
     ] = "smpl22",
-    joint_maps: JointMaps = None,
+    joint_maps: console.JointMaps = None,
     *,
     loading: LoadOptions,
 ) -> None:

@@ -15,16 +15,7 @@ import typer
 from mocax import samples
 from mocax.base.files import InputFiles
 from mocax.cli import console
-from mocax.cli.console import (
-    RIG_CHOICES,
-    FindFloor,
-    JointMaps,
-    Overwrite,
-    PipelineFile,
-    Seed,
-    require_rig,
-    with_load_flags,
-)
+from mocax.cli.console import RIG_CHOICES, with_load_flags
 from mocax.cli.inputs import Inputs
 from mocax.cli.workloads import standard
 from mocax.cli.write import loaded_pipeline, standard_for
@@ -55,22 +46,22 @@ def preview(
         typer.Option(help="A sheet, or a .gif. By default a new NAME-preview.png here."),
     ] = None,
     draws: Annotated[int, typer.Option(min=1, max=35, help="Augmented copies to show.")] = 5,
-    seed: Seed = 0,
+    seed: console.Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the draws.")] = True,
-    pipeline_file: PipelineFile = None,
+    pipeline_file: console.PipelineFile = None,
     to: Annotated[
         str | None,
         typer.Option(metavar="RIG", help=f"In place of draws, show the clip on {RIG_CHOICES}."),
     ] = None,
-    joint_maps: JointMaps = None,
-    find_floor: FindFloor = True,
+    joint_maps: console.JointMaps = None,
+    find_floor: console.FindFloor = True,
     *,
     loading: LoadOptions,
-    overwrite: Overwrite = False,
+    overwrite: console.Overwrite = False,
 ) -> None:
     """Save a picture of a clip and of what a pipeline, or retargeting, makes of it."""
     with console.errors_end_the_command(), console.warnings_as_notes():
-        require_rig(to, joint_maps)
+        console.require_rig(to, joint_maps)
         if to and pipeline_file:
             raise ValueError("--to shows the clip on another rig, and takes no --pipeline")
         given = loaded_pipeline(pipeline_file, mirror)
@@ -140,7 +131,7 @@ def demo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the picture.")] = False,
     batch_size: Annotated[int, typer.Option(min=1, max=16384, help="Clips in a batch.")] = 256,
     frames: Annotated[int, typer.Option(min=2, max=4096, help="Frames in a clip.")] = 64,
-    seed: Seed = 0,
+    seed: console.Seed = 0,
     *,
     loading: LoadOptions,
 ) -> None:
@@ -156,7 +147,7 @@ def demo(
         batch = stack(cut_windows(list(clips.values()), batch_size, frames), num_frames=frames)
         augmented, records = _augment(batch, jax.random.key(seed))
         _save_picture(path, list(clips), batch, augmented, records)
-    typer.echo(f"Saved {path}")
+    console.say(f"Saved {path}")
 
 
 def cut_windows(clips: Sequence[MotionArrays], count: int, num_frames: int) -> list[MotionArrays]:
@@ -173,7 +164,7 @@ def cut_windows(clips: Sequence[MotionArrays], count: int, num_frames: int) -> l
 
 def _generate() -> dict[str, MotionArrays]:
     clips = samples.clips(representation="6d")
-    typer.echo(f"Generated {len(clips)} clips of walking and waving")
+    console.say(f"Generated {len(clips)} clips of walking and waving")
     return {f"{('walk', 'wave')[i % 2]} {i // 2 + 1}": clip for i, clip in enumerate(clips)}
 
 
@@ -185,14 +176,14 @@ def _load_folder(folder: Path, loading: LoadOptions) -> dict[str, MotionArrays]:
         console.say(f"skipped {line}", err=True)
     if not clips:
         raise ValueError(f"{folder} holds no readable {format_names(has_rotations)} file")
-    typer.echo(f"Loaded {len(clips)} of {len(clips) + len(skipped)} clips from {folder}")
+    console.say(f"Loaded {len(clips)} of {len(clips) + len(skipped)} clips from {folder}")
     return clips
 
 
 def _augment(batch: MotionArrays, key: jax.Array) -> tuple[MotionArrays, list[StepRecord]]:
     rig = skeleton_of(batch)
     if not rig.lr_pairs:
-        typer.echo("note: this rig has no left/right pairs, so it is not mirrored", err=True)
+        console.say("note: this rig has no left/right pairs, so it is not mirrored", err=True)
     pipeline = standard(batch, batch.frame_count)
     on_device = jax.device_put(batch)
 
@@ -203,13 +194,13 @@ def _augment(batch: MotionArrays, key: jax.Array) -> tuple[MotionArrays, list[St
     start = time.perf_counter()
     first = jax.block_until_ready(augment(on_device, 0))
     shape = f"{len(batch.length)} clips x {batch.frame_count} frames x {rig.num_joints} joints"
-    typer.echo(f"Compiled for batches of {shape} in {time.perf_counter() - start:.1f} s")
+    console.say(f"Compiled for batches of {shape} in {time.perf_counter() - start:.1f} s")
     start, batches = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SECONDS_TIMED:
         batches += 1
         jax.block_until_ready(augment(on_device, batches))
     rate, device = batches * len(batch.length) / elapsed, jax.devices()[0]
-    typer.echo(f"Augmented {rate:,.0f} clips a second on device {device} ({device.device_kind})")
+    console.say(f"Augmented {rate:,.0f} clips a second on device {device} ({device.device_kind})")
     return first
 
 

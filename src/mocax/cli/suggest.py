@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mocax.cli import console
-from mocax.cli.console import RIG_CHOICES, Overwrite, with_load_flags
+from mocax.cli.console import RIG_CHOICES, with_load_flags
 from mocax.data.dataset import MotionDataset
 from mocax.io.formats import format_names
 from mocax.io.load import LoadOptions
@@ -29,24 +29,20 @@ def suggest(
     num_frames: Annotated[
         int | None, typer.Option(min=2, help="The length that the model takes.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(help="A CSV file with a row a clip.")] = None,
+    labels: console.LabelFile = None,
     by_folder: Annotated[
         bool, typer.Option("--by-folder", help="Each folder within FOLDER is a class.")
     ] = False,
     label: Annotated[str, typer.Option(help="The label that is the class.")] = "label",
-    encoding: Annotated[
-        str | None, typer.Option(help="The encoding of the labels file, such as gbk.")
-    ] = None,
+    encoding: console.LabelEncoding = None,
     to: Annotated[
         str | None, typer.Option(metavar="RIG", help=f"Pool any rigs onto {RIG_CHOICES}.")
     ] = None,
-    target_fps: Annotated[float | None, typer.Option(help="Resample to this rate.")] = None,
-    skip_errors: Annotated[
-        bool, typer.Option("--skip-errors", help="Leave bad files out.")
-    ] = False,
+    target_fps: console.TargetFps = None,
+    skip_errors: console.SkipErrors = False,
     *,
     loading: LoadOptions,
-    overwrite: Overwrite = False,
+    overwrite: console.Overwrite = False,
 ) -> None:
     """Measure a training set, and write a pipeline that suits it, with the reason for each step."""
     with console.errors_end_the_command(), console.warnings_as_notes():

@@ -49,10 +49,8 @@ def pipeline_jobs(windows: Sequence[MotionArrays], frames: int) -> Iterator[Job]
 
 def kinematics_jobs(windows: Sequence[MotionArrays], frames: int) -> Iterator[Job]:
     both = stack(windows, frames)
-    rotations, retargeter = (
-        both.replace(joint_pos=None),
-        Retargeter(windows[0], ready_skeleton("smpl22")),
-    )
+    rotations = both.replace(joint_pos=None)
+    retargeter = Retargeter(windows[0], ready_skeleton("smpl22"))
     yield Job("forward_kinematics", each_clip(forward_kinematics), rotations)
     yield Job("Retargeter", each_clip(retargeter), rotations)
     yield Job("fit_rotations", each_clip(fit_rotations), both.replace(joint_rot=None))

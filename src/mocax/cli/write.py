@@ -15,21 +15,10 @@ import numpy as np
 import typer
 
 from mocax.cli import console
-from mocax.cli.console import (
-    RIG_CHOICES,
-    FindFloor,
-    InputPath,
-    JointMaps,
-    Overwrite,
-    PipelineFile,
-    Seed,
-    parsed_joint_maps,
-    parsed_unit,
-    require_rig,
-    with_load_flags,
-)
+from mocax.cli.console import RIG_CHOICES, with_load_flags
 from mocax.cli.inputs import Inputs, Outputs
 from mocax.cli.inspect import mirror_problem, up_axis_problem
+from mocax.data.batch import is_mixing
 from mocax.data.prepared.corpus import preprocess_directory
 from mocax.data.reading.clips import at_rate, calibration_note, without_calibration_pose
 from mocax.data.reading.pool import target_files
@@ -52,7 +41,6 @@ from mocax.motion.batching import bucket_size, pad
 from mocax.motion.scene import Motion, Scene
 from mocax.motion.tracks import CONFIDENCE
 from mocax.pipeline.pipeline import AugmentationPipeline
-from mocax.pipeline.step import mixes
 from mocax.robots.model import is_robot_model
 from mocax.skeleton.lookups import metres_in
 from mocax.skeleton.ready import MIXAMO_15
@@ -73,7 +61,7 @@ def _format_choices() -> str:
     "take", "fps", "root", "up_axis", "skeleton", "num_joints", "body_models", "num_people"
 )
 def convert(
-    source: InputPath,
+    source: console.InputPath,
     output: Annotated[
         Path,
         typer.Argument(
@@ -97,12 +85,12 @@ def convert(
             "animations. If OUT is a .glb file, they all go into it.",
         ),
     ] = False,
-    joint_maps: JointMaps = None,
-    find_floor: FindFloor = True,
+    joint_maps: console.JointMaps = None,
+    find_floor: console.FindFloor = True,
     max_joint_speed: Annotated[
         float | None, typer.Option(help="On a robot, the most radians a second for a hinge.")
     ] = None,
-    target_fps: Annotated[float | None, typer.Option(help="Resample to this rate.")] = None,
+    target_fps: console.TargetFps = None,
     joints: Annotated[
         str | None, typer.Option(help="Keep these joints: names, with commas between.")
     ] = None,
@@ -117,12 +105,12 @@ def convert(
     ] = None,
     *,
     loading: LoadOptions,
-    overwrite: Overwrite = False,
+    overwrite: console.Overwrite = False,
 ) -> None:
     """Convert clips to another format or rig, or to .npy world positions, (frames, joints, 3)."""
     file_format, rig = _format_and_rig(to or ())
     with console.errors_end_the_command(), console.warnings_as_notes():
-        require_rig(rig, joint_maps)
+        console.require_rig(rig, joint_maps)
         inputs = Inputs.find(source, loading)
         asked = file_format or ("npy" if mixamo15 else None)
         is_robot = any(map(is_robot_model, target_files(rig)))
@@ -139,7 +127,7 @@ def convert(
         if mixamo15 and (joints or suffix != _ARRAY):
             raise ValueError("--mixamo15 writes an .npy array, and picks the joints itself")
         inputs.leave_out(output)
-        given = parsed_unit(unit)
+        given = console.parsed_unit(unit)
         metres = None if given is None else metres_in(given, "--unit")
         if rig:
             inputs.retarget_to(rig, joint_maps, find_floor, max_joint_speed)
@@ -176,13 +164,10 @@ def convert(
 def _check_character_flags(
     rig: str | None, output: Path, asked: str | None, joints: str | None
 ) -> None:
-    if (
-        not target_files(rig)
-        or is_robot_model(Path(str(rig)))
-        or locate(Path(str(rig))).file_format.name != "glTF"
-    ):
+    files = target_files(rig)
+    if not files or is_robot_model(files[0]) or locate(files[0]).file_format.name != "glTF":
         raise ValueError("--character needs --to with a glTF, GLB or VRM file, such as hero.glb")
-    own = Character.suffixes(Path(str(rig)))
+    own = Character.suffixes(files[0])
     is_other_file = output.suffix.lower() in {*format_suffixes(), _ARRAY} - own
     if asked not in (None, "glb") or joints or (is_other_file and not output.is_dir()):
         raise ValueError("--character writes the whole character, as a .glb file")
@@ -283,9 +268,9 @@ def augment(
     ],
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The folder for the copies.")],
     copies: Annotated[int, typer.Option(min=1, max=100_000, help="Copies of each clip.")] = 1,
-    seed: Seed = 0,
+    seed: console.Seed = 0,
     mirror: Annotated[bool, typer.Option(help="Mirror half of the copies.")] = True,
-    pipeline_file: PipelineFile = None,
+    pipeline_file: console.PipelineFile = None,
     to: Annotated[
         str | None,
         typer.Option(
@@ -295,7 +280,7 @@ def augment(
     ] = None,
     *,
     loading: LoadOptions,
-    overwrite: Overwrite = False,
+    overwrite: console.Overwrite = False,
 ) -> None:
     """Save copies of clips that are turned, mirrored, noised and changed in speed."""
     with console.errors_end_the_command():
@@ -340,7 +325,7 @@ def loaded_pipeline(path: Path | None, mirror: bool) -> AugmentationPipeline | N
     if not mirror:
         raise ValueError(f"--no-mirror is for the standard pipeline; take the step out of {path}")
     pipeline = AugmentationPipeline.load(path)
-    if any(map(mixes, pipeline.augmentations)):
+    if is_mixing(pipeline):
         raise ValueError(f"{path} mixes the clips of a batch, and a command takes one at a time")
     return pipeline
 
@@ -365,7 +350,7 @@ def prepare(
         typer.Argument(metavar="IN", help=f"A folder of {format_names()} files."),
     ],
     output: Annotated[Path, typer.Argument(metavar="OUT", help="The file, such as train.npz.")],
-    labels: Annotated[Path | None, typer.Option(help="A CSV file with a row a clip.")] = None,
+    labels: console.LabelFile = None,
     classes: Annotated[
         list[str] | None,
         typer.Option(
@@ -373,9 +358,7 @@ def prepare(
             help="A label's classes, in the order that numbers them. Give it once a column.",
         ),
     ] = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="The encoding of the labels file, such as gbk.")
-    ] = None,
+    encoding: console.LabelEncoding = None,
     representation: Annotated[str, typer.Option(help="How rotations are stored.")] = "6d",
     positions: Annotated[
         bool, typer.Option("--positions", help="Store joint positions too.")
@@ -386,9 +369,9 @@ def prepare(
             "--target-skeleton", "--to", metavar="RIG", help=f"Pool any rigs onto {RIG_CHOICES}."
         ),
     ] = None,
-    joint_maps: JointMaps = None,
-    find_floor: FindFloor = True,
-    target_fps: Annotated[float | None, typer.Option(help="Resample to this rate.")] = None,
+    joint_maps: console.JointMaps = None,
+    find_floor: console.FindFloor = True,
+    target_fps: console.TargetFps = None,
     target_world_up: Annotated[str | None, typer.Option(help="Turn to this up axis.")] = None,
     target_unit: Annotated[str | None, typer.Option(help="Scale to m, cm, mm or in.")] = None,
     unit: Annotated[
@@ -398,13 +381,11 @@ def prepare(
         ),
     ] = None,
     file_pattern: Annotated[str, typer.Option(help="Read just the paths that match.")] = "*",
-    skip_errors: Annotated[
-        bool, typer.Option("--skip-errors", help="Leave bad files out.")
-    ] = False,
+    skip_errors: console.SkipErrors = False,
     workers: Annotated[int | None, typer.Option(min=1, help="By default, one a core.")] = None,
     *,
     loading: LoadOptions,
-    overwrite: Overwrite = False,
+    overwrite: console.Overwrite = False,
 ) -> None:
     """Read a folder into a file for training."""
     with console.errors_end_the_command(), console.warnings_as_notes():
@@ -418,12 +399,12 @@ def prepare(
             classes=_class_lists(classes) if classes else None,
             encoding=encoding,
             target_skeleton=target_skeleton,
-            joint_map=parsed_joint_maps(joint_maps),
+            joint_map=console.parsed_joint_maps(joint_maps),
             find_floor=find_floor,
             target_fps=target_fps,
             target_world_up=target_world_up,
             target_unit=target_unit,
-            unit=parsed_unit(unit),
+            unit=console.parsed_unit(unit),
             file_pattern=file_pattern,
             skip_errors=skip_errors,
             max_workers=workers,
