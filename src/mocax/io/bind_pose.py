@@ -66,10 +66,10 @@ class BindPose(NamedTuple):
     def as_saved(cls, joints: RigidJoints) -> Self:
         """From the first frame of `joints`."""
         turns, places = as_matrices(joints.rotations[0]), joints.translations[0].copy()
-        for joint in depth_first([-1, *(parent + 1 for parent in joints.parents)])[1:]:
-            if (parent := joints.parents[joint - 1]) >= 0:
-                places[joint - 1] = places[parent] + turns[parent] @ places[joint - 1]
-                turns[joint - 1] = turns[parent] @ turns[joint - 1]
+        for joint in _parents_first(joints.parents):
+            if (parent := joints.parents[joint]) >= 0:
+                places[joint] = places[parent] + turns[parent] @ places[joint]
+                turns[joint] = turns[parent] @ turns[joint]
         return cls(turns, places)
 
     def moved(self, moves: np.ndarray) -> Self:
@@ -140,7 +140,7 @@ def bind_moves(
         moves: For each of those, its bind matrix times the inverse of its saved one. A skin has
             axes and a unit of its own, which are taken out here.
     """
-    order = [x - 1 for x in depth_first([-1, *(parent + 1 for parent in parents)])[1:]]
+    order = _parents_first(parents)
     row_of = {joint: row for row, joint in enumerate(joints)}
     if not row_of or not np.isfinite(moves).all() or not np.linalg.det(moves).all():
         return None
@@ -153,6 +153,11 @@ def bind_moves(
     before, after = (norm(x - x[np.maximum(parents, 0)])[list(row_of)] for x in (places, bound))
     # Some exporters write matrices that mean nothing, which shows in the lengths of the bones.
     return found[:-1] if (np.abs(after - before) <= 0.1 * before + 1e-9).mean() > 0.5 else None
+
+
+def _parents_first(parents: Sequence[int]) -> list[int]:
+    """`depth_first` for joints that may have several roots."""
+    return [x - 1 for x in depth_first([-1, *(parent + 1 for parent in parents)])[1:]]
 
 
 def _into_the_world(moves: np.ndarray, of_top: np.ndarray, top: np.ndarray) -> np.ndarray:

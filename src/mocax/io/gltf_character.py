@@ -2,7 +2,6 @@
 
 import base64
 import copy
-import io
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,14 +14,7 @@ import numpy as np
 from mocax.augment.mirror import mirror
 from mocax.io.export import in_float64
 from mocax.io.formats import locate
-from mocax.io.gltf_document import (
-    Document,
-    Json,
-    json_text,
-    objects,
-    parsed_json,
-    rest_transforms,
-)
+from mocax.io.gltf_document import Document, Json, objects, parsed_json, rest_transforms, split_file
 from mocax.io.gltf_reader import character_joints, read_gltf
 from mocax.io.gltf_skin import joint_places, node_matrices, world_matrices
 from mocax.io.gltf_writer import XYZW, Glb
@@ -59,8 +51,8 @@ class Character:
         recording = read(stored, LoadOptions(), data)
         assert isinstance(recording, Recording)
         with errors_naming(stored):
-            text = json_text(file := io.BytesIO(data))
-            self._document = Document(parsed_json(text), memoryview(data)[file.tell() :], path)
+            text, rest = split_file(data)
+            self._document = Document(parsed_json(text), rest, path)
             self._tree, self._saved = character_joints(self._document.root)
         self._recording, self._bodies = recording, dict[str | None, MotionArrays]()
 

@@ -5,6 +5,7 @@ Many real files fail strict validation, so a part is checked only when it is use
 
 import base64
 import binascii
+import io
 import itertools
 import json
 import os
@@ -14,7 +15,7 @@ import reprlib
 import struct
 import urllib.parse
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -22,7 +23,7 @@ import numpy as np
 
 from mocax.io.recording import MAX_NODES
 from mocax.io.scene_graph import joint_parents, nearest_rotation
-from mocax.rotations import convert_rotations
+from mocax.skeleton.rest import as_quats
 from mocax.skeleton.tree import ancestors, depth_first, find_joint, subtree_sizes
 
 MAGIC, JSON_CHUNK, BINARY_CHUNK = b"glTF", b"JSON", b"BIN\0"
@@ -114,6 +115,12 @@ def json_text(file: BinaryIO) -> bytes:
     if length > MAX_JSON_BYTES:
         raise ValueError(f"its JSON is larger than the limit of {MAX_JSON_BYTES // 2**20} MiB")
     return file.read(length)
+
+
+def split_file(data: bytes) -> tuple[bytes, memoryview]:
+    """A file's JSON, and what follows it."""
+    text = json_text(file := io.BytesIO(data))
+    return text, memoryview(data)[file.tell() :]
 
 
 class Document:
@@ -438,12 +445,18 @@ def _animated_branches(root: Json, animated: Iterable[int], children: _Links) ->
         is_light = nested(entry, "extensions", "KHR_lights_punctual") is not None
         return is_light or any(nested(entry, thing) is not None for thing in things)
 
-    pending = [node for node in animated if node in children and not holds(node, "camera")]
+    tops = (node for node in animated if node in children and not holds(node, "camera"))
+    return _reachable(tops, lambda x: (y for y in children[x] if not holds(y, "camera", "mesh")))
+
+
+def _reachable(starts: Iterable[int], linked: Callable[[int], Iterable[int]]) -> set[int]:
+    """`starts` and all the nodes that links lead to from there, even round a cycle."""
     found: set[int] = set()
+    pending = list(starts)
     while pending:
         if (node := pending.pop()) not in found:
             found.add(node)
-            pending += [x for x in children[node] if not holds(x, "camera", "mesh")]
+            pending += linked(node)
     return found
 
 
@@ -452,14 +465,10 @@ def _is_end_site(root: Json, node: int) -> bool:
 
 
 def _with_ancestors(members: Collection[int], parents: _Links) -> set[int]:
-    found: set[int] = set()
-    pending = list(members)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            if len(above := parents.get(node, [])) > 1:
-                raise ValueError(f"node {node} has several parents, {above[0]} and {above[1]}")
-            pending += above
+    found = _reachable(members, lambda node: parents.get(node, []))
+    for node in sorted(found):
+        if len(above := parents.get(node, [])) > 1:
+            raise ValueError(f"node {node} has several parents, {above[0]} and {above[1]}")
     if len(found) > MAX_NODES:
         raise ValueError(f"it has more than the limit of {MAX_NODES} joints and nodes above them")
     return found
@@ -520,5 +529,5 @@ def _decomposed(matrix: np.ndarray, node: int) -> list[float]:
     scale = np.diagonal(stretch)
     if np.abs(stretch - np.diag(scale)).max() > _MAX_SHEAR * np.abs(scale).max():
         raise ValueError(f"the matrix of node {node} shears, which glTF does not allow")
-    w, x, y, z = np.asarray(convert_rotations(rotation.ravel(), "rotmat", "quat"))
+    w, x, y, z = as_quats(rotation)
     return [*matrix[:3, 3], x, y, z, w, *scale]

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -30,10 +29,11 @@ from mocax.io.gltf_document import (
     rest_transforms,
     saved_people,
     skeleton_tree,
+    split_file,
 )
 from mocax.io.gltf_skin import joint_places, read_bind_pose
 from mocax.io.recording import Recording, Request, SavedConversion, SavedPerson, Take, frame_rate
-from mocax.io.scene_graph import MAX_POSES, LocalTransforms, RigidJoints, rigid_joints
+from mocax.io.scene_graph import MAX_POSES, LocalTransforms, RigidJoints, frames_above, rigid_joints
 from mocax.kinematics.positions import accumulate
 from mocax.motion.arrays import MotionArrays
 from mocax.rotations import quat_apply, quat_inverse, quat_multiply, quat_slerp, quaternion
@@ -109,14 +109,13 @@ _latest_animations = functools.lru_cache(maxsize=1)(_Animations)
 
 
 def _opened(path: Path, request: Request, *, has_many: bool) -> tuple[Document, _Animations]:
-    data = request.bytes_of(path)
-    text = json_text(file := io.BytesIO(data))
+    text, rest = split_file(request.bytes_of(path))
     animations = (_latest_animations if has_many else _Animations)(text, request.root)
-    return Document(animations.root, memoryview(data)[file.tell() :], path), animations
+    return Document(animations.root, rest, path), animations
 
 
 def gltf_takes(path: Path, request: Request) -> list[Take]:
-    if json_text(io.BytesIO(request.bytes_of(path))).count(b'"channels"') < 2:
+    if split_file(request.bytes_of(path))[0].count(b'"channels"') < 2:
         return []
     document, animations = _opened(path, request, has_many=True)
     saved, rates = _saved_number(document.root, "fps"), []
@@ -235,7 +234,7 @@ def _from_rest_pose(joints: RigidJoints) -> RigidJoints:
     if not rotations[0, :, 1:].any():
         return joints
     rest = np.hstack(accumulate(parents, tuple(rotations[:1].T), quaternion.multiply))
-    above = np.vstack([rest, [1, 0, 0, 0]])[list(parents)]
+    above = frames_above(rest, parents)
     turned = quat_multiply(quat_multiply(above, rotations), quat_inverse(rest))
     return RigidJoints(parents, np.asarray(turned), np.asarray(quat_apply(above, translations)))
 

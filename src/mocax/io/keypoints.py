@@ -124,15 +124,12 @@ def _has_depth(points: np.ndarray, rig: Skeleton | None, up_axis: str | None) ->
     return up_axis is not None or (bool(rig.mirror_plane) and not ends_in_scores(points))
 
 
-def _fits(skeleton: object, positions: np.ndarray) -> bool:
-    return isinstance(skeleton, Skeleton) and skeleton.num_joints == positions.shape[1]
-
-
 def keypoint_scores(positions: np.ndarray, confidence: Any, rig: Skeleton | None) -> np.ndarray:
     """(F, J) the given confidence, or else ones, with zero wherever a keypoint is missing."""
     shape, is_nan = positions.shape[:2], _any_coordinate(np.isnan(positions))
     if confidence is None:
-        is_gap = zero_gaps(positions, rig if _fits(rig, positions) else None)
+        fits = isinstance(rig, Skeleton) and rig.num_joints == positions.shape[1]
+        is_gap = zero_gaps(positions, rig if fits else None)
         return (~(is_nan | is_gap)).astype(np.float64)
     scores = np.asarray(confidence, np.float64)
     if scores.shape != shape:

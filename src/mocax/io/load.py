@@ -180,16 +180,16 @@ class LoadOptions(Extraction):
 
     def for_format(self, file_format: Format) -> Self:
         """The options for one file of many, without those that concern other formats."""
-        given = (x for x in _IGNORED_IN_FOLDERS if getattr(self, x) is not None)
-        cleared: dict[str, Any] = {x: None for x in given if not _APPLIES_TO[x](file_format)}
+        ignored = (name for name in self.foreign_to(file_format) if name in _IGNORED_IN_FOLDERS)
+        cleared: dict[str, Any] = dict.fromkeys(ignored)
         if self.robot and not file_format.needs_robot:
             cleared["skeleton"] = None
         return dataclasses.replace(self, **cleared) if cleared else self
 
     def foreign_to(self, file_format: Format) -> list[str]:
         """The names of the options that are set, but that only other formats take."""
-        given = [x for x in _APPLIES_TO if getattr(self, x) is not None]
-        return [x for x in given if not _APPLIES_TO[x](file_format) and not self._is_default(x)]
+        foreign = (name for name, applies in _APPLIES_TO.items() if not applies(file_format))
+        return [name for name in foreign if self._is_set(name)]
 
     def scene(self, detected: Detections) -> Scene:
         """The people that were detected, on `skeleton` or else on the format's own rig."""
@@ -207,9 +207,9 @@ class LoadOptions(Extraction):
             return clip
         return infer_rig(clip, up_axis=self.up_axis, lr_pairs=self.lr_pairs)
 
-    def _is_default(self, name: str) -> bool:
-        default = getattr(LoadOptions, name)
-        return default is not None and getattr(self, name) == default
+    def _is_set(self, name: str) -> bool:
+        value, default = getattr(self, name), getattr(LoadOptions, name)
+        return value is not None if default is None else value != default
 
 
 def load_stored(stored: StoredClip, options: LoadOptions) -> Motion:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mocax.rotations import convert_rotations, quaternion
 from mocax.skeleton.parts import unit
+from mocax.skeleton.rest import as_quats
 
 # Joints times frames: 40 minutes of a Mixamo rig at 120 frames a second.
 MAX_POSES = 20_000_000
@@ -87,6 +88,11 @@ def joint_parents(parents: Sequence[int], joints: Sequence[int]) -> tuple[int, .
     return tuple(at_or_above[parents[node]] for node in joints)
 
 
+def frames_above(frames: np.ndarray, parents: Sequence[int]) -> np.ndarray:
+    """For each of `parents`, its row of the (J, 4) quaternions, or the identity for -1."""
+    return np.vstack([frames, np.eye(1, 4)])[list(parents)]
+
+
 def nearest_rotation(axes: np.ndarray) -> np.ndarray:
     """The rotations nearest to (..., 3, 3) matrices, whose columns may have any length."""
     # Minus a mirrored frame is a right-handed one.
@@ -162,6 +168,4 @@ def _rigid_locals(
     is_top = np.less(parents, 0)[:, None]
     undo = np.where(is_top[..., None], np.eye(3), frames[:, parents].swapaxes(-1, -2))
     bones = origins - np.where(is_top, 0, origins[:, parents])
-    matrices = (undo @ frames).reshape(*origins.shape[:2], 9)
-    rotations = np.asarray(convert_rotations(matrices, "rotmat", "quat"))
-    return rotations, (undo @ bones[..., None])[..., 0]
+    return as_quats(undo @ frames), (undo @ bones[..., None])[..., 0]

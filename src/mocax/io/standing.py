@@ -7,6 +7,7 @@ and glTF rigs that would be a bundle of bones along one axis.
 import numpy as np
 
 from mocax.io.recording import skeleton_of, turn_between
+from mocax.io.scene_graph import frames_above
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.rigging.posture import at_rest, find_rest_up, host_offsets
@@ -46,7 +47,7 @@ def rest_frames(rig: Skeleton) -> np.ndarray:
 def _reframed(clip: MotionArrays, frames: np.ndarray) -> MotionArrays:
     """The clip with each joint's axes turned by the inverse of its row of `frames`."""
     clip, rig = convert_arrays(clip, to_repr="quat"), skeleton_of(clip)
-    above = np.vstack([np.eye(1, 4), frames[list(rig.parents[1:])]])
+    above = frames_above(frames, rig.parents)
     return clip.replace(
         joint_rot=quat_multiply(quat_multiply(above, clip.joint_rot), quat_inverse(frames)),
         joint_trans=None if clip.joint_trans is None else quat_apply(above, clip.joint_trans),
@@ -60,5 +61,4 @@ def _with_bones(rig: Skeleton, frames: np.ndarray) -> Skeleton:
 
 
 def _bones(rig: Skeleton, frames: np.ndarray) -> np.ndarray:
-    above = np.vstack([np.eye(1, 4), frames[list(rig.bone_parents[1:])]])
-    return np.asarray(quat_apply(above, host_offsets(rig)))
+    return np.asarray(quat_apply(frames_above(frames, rig.bone_parents), host_offsets(rig)))
