@@ -344,10 +344,8 @@ class _Origins:
 
     def __init__(self, clips: Any) -> None:
         confidence = clips.tracks.get(CONFIDENCE)
-        self._columns, self._lengths = (
-            (clips.root_pos, confidence and confidence.values),
-            clips.length,
-        )
+        self._columns = clips.root_pos, confidence and confidence.values
+        self._lengths = clips.length
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         starts = self._within(rows, 1)

@@ -18,13 +18,7 @@ from mocax.features.align import align
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.motion.scene import Motion, Scene, clips_of
-from mocax.motion.tracks import (
-    KINDS,
-    RESERVED_KINDS,
-    UNDECLARED,
-    Track,
-    make_track,
-)
+from mocax.motion.tracks import KINDS, RESERVED_KINDS, UNDECLARED, Track, make_track
 from mocax.ops.missing import visible_joints
 
 # The kinds of channels that only repeat what the clip holds, and so are read from it again.

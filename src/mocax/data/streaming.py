@@ -86,11 +86,8 @@ class Windows:
         return int(np.random.SeedSequence(self.seed).generate_state(1)[0])
 
     def cut(self, uncut: _Uncut) -> Loaded:
-        table, place, draw = (
-            uncut.table,
-            CROPS[self.crop],
-            (self.seed, uncut.epochs, uncut.draw_ids),
-        )
+        table, place = uncut.table, CROPS[self.crop]
+        draw = self.seed, uncut.epochs, uncut.draw_ids
         places = sampling.window_places(*draw) if place is None else place
         captions = 0 if table.captions is None else sampling.caption_places(*draw)
         batch = table.cut(uncut.rows, self.num_frames, places, captions)

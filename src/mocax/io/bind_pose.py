@@ -192,12 +192,8 @@ def with_character(rig: Skeleton, pose: BindPose) -> Skeleton:
 def with_wrists(rig: Skeleton, pose: BindPose) -> Skeleton:
     """`rig` with an end site for a wrist, where a character's arm stops at its elbow."""
     elbows = [x for x, name in enumerate(rig.joint_names) if _FOREARM.search(name)]
-    if (
-        len(elbows) != 2
-        or {0, *rig.parents} & {*elbows}
-        or pose.is_skinned is None
-        or rig.end_sites
-    ):
+    ends_at_elbows = len(elbows) == 2 and {0, *rig.parents}.isdisjoint(elbows)
+    if not ends_at_elbows or pose.is_skinned is None or rig.end_sites:
         return rig
     upper_arms = pose.places[elbows] - pose.places[np.take(rig.parents, elbows)]
     return rig.replace(
@@ -219,10 +215,8 @@ def _skinned_parts(
     rig: Skeleton, is_skinned: np.ndarray, pairs: tuple[tuple[int, int], ...]
 ) -> list[str] | None:
     """The parts that the names give, less each limb that moves no mesh beside one that does."""
-    body, named = (
-        Body(rig.joint_names, rig.parents),
-        named_parts(rig.joint_names, rig.parents, pairs),
-    )
+    body = Body(rig.joint_names, rig.parents)
+    named = named_parts(rig.joint_names, rig.parents, pairs)
     parts = list(named)
     for limb in LIMB_PARTS:
         branches = [depth_first(rig.parents, top) for top in limb_roots(body, named, limb)]

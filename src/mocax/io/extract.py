@@ -67,10 +67,8 @@ class Extraction:
 
     def _with_positions(self, clip: MotionArrays) -> MotionArrays:
         stream, centering = f"{self.position_space}_pos", self.position_centering
-        rig, work = (
-            resolve.bones(clip.skeleton, "include_positions"),
-            enter(clip, resolve.encoding(clip)),
-        )
+        rig = resolve.bones(clip.skeleton, "include_positions")
+        work = enter(clip, resolve.encoding(clip))
         up = resolve.up_axis(None, rig, "up_axis") if centering == "first" else None
         positions = place(pose(work, rig, [stream])[stream], work.root_pos, centering, up, work)
         return clip.replace(**{stream: planes.join(positions)}, position_centering=centering)

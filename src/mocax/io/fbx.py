@@ -27,10 +27,8 @@ BASE_SECONDS, SECONDS_PER_MIB = 60.0, 1.0
 
 # What begins a take in binary and in text files, from version 7 on and before it.
 _TAKE_MARKS = (b"\x00\x01AnimStack", b"AnimationStack:", b"\x04TakeS", b"Take:")
-_BINARY_START, _BINARY_END = (
-    b"Kaydara FBX Binary",
-    bytes.fromhex("f85a8c6adef5d97eece90ce3758f290b"),
-)
+_BINARY_START = b"Kaydara FBX Binary"
+_BINARY_END = bytes.fromhex("f85a8c6adef5d97eece90ce3758f290b")
 # What every curve has, from version 7 on and before it.
 _CURVE_MARKS = (b"KeyTime", b"KeyCount")
 # Without a curve by then, a larger file counts as cut off, and reading it says what it is.

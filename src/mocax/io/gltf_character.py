@@ -162,10 +162,8 @@ def _with_mirrored_rest_pose(clip: MotionArrays, own: Skeleton) -> MotionArrays:
     A joint with an odd roll has other axes in the mirror image, and would wring the skin.
     """
     rig = resolve.rig(clip.skeleton, "save")
-    if own.rest_pose is None or (rig.joint_names, rig.rest_pose) != (
-        own.joint_names,
-        own.rest_pose,
-    ):
+    is_same_rig = rig.joint_names == own.joint_names and rig.rest_pose == own.rest_pose
+    if own.rest_pose is None or not is_same_rig:
         return clip
     at_rest = MotionArrays(
         root_pos=np.zeros((1, 3)),

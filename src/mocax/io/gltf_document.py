@@ -29,17 +29,8 @@ from mocax.skeleton.tree import ancestors, depth_first, find_joint, subtree_size
 MAGIC, JSON_CHUNK, BINARY_CHUNK = b"glTF", b"JSON", b"BIN\0"
 # A GLB starts with its magic, version and length, and each chunk with its length and type.
 HEADER, CHUNK_HEADER = struct.Struct("<4sII"), struct.Struct("<I4s")
-COMPONENT_TYPES = {
-    code: np.dtype(name)
-    for code, name in {
-        5120: "i1",
-        5121: "u1",
-        5122: "<i2",
-        5123: "<u2",
-        5125: "<u4",
-        5126: "<f4",
-    }.items()
-}
+_TYPE_NAMES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
+COMPONENT_TYPES = {code: np.dtype(name) for code, name in _TYPE_NAMES.items()}
 ELEMENT_TYPES = {1: "SCALAR", 3: "VEC3", 4: "VEC4", 16: "MAT4"}
 MAX_JSON_BYTES = 2**28
 MAX_SIDE_BYTES = 2**30
@@ -190,9 +181,8 @@ class Document:
             raise ValueError(
                 f"it ends at byte {end:,} of a buffer of {len(data):,}, so the file may be cut off"
             )
-        if not row_bytes <= stride <= len(data) or end > view_start + field(
-            view, "byteLength", int
-        ):
+        view_end = view_start + field(view, "byteLength", int)
+        if not row_bytes <= stride <= len(data) or end > view_end:
             raise ValueError("its elements do not fit the length or the stride of its buffer view")
         return np.ndarray(shape, dtype, data, start, (stride, dtype.itemsize))
 

@@ -116,12 +116,8 @@ class _Skins:
             for child in {*index_list(nodes[holder], "children")} - self._carriers:
                 entry = item(self._root, "nodes", child)
                 if entry.get("mesh") is not None and entry.get("skin") is None:
-                    yield (
-                        field(entry, "mesh", int),
-                        [joint],
-                        node_matrices(self._root, [child]),
-                        False,
-                    )
+                    matrices = node_matrices(self._root, [child])
+                    yield field(entry, "mesh", int), [joint], matrices, False
 
     def _read(self, skin: Json) -> tuple[list[int], np.ndarray]:
         nodes, accessor = index_list(skin, "joints"), field(skin, "inverseBindMatrices", int)

@@ -317,10 +317,8 @@ def most_moving_first(detected: Detections) -> Detections:
 
 
 def _movement(detected: Detections, rows: np.ndarray) -> float:
-    points, counts = (
-        detected.points.take(rows, axis=0),
-        (detected.scores.take(rows, axis=0) > 0).sum(axis=0),
-    )
+    points = detected.points.take(rows, axis=0)
+    counts = (detected.scores.take(rows, axis=0) > 0).sum(axis=0)
     squares = np.einsum("fjd,fjd->", points, points)
     squared_means = points.sum(axis=0) ** 2 / np.maximum(counts, 1)[:, None]
     # What rounding leaves of a body that is still must not decide the order.
@@ -347,10 +345,7 @@ def scene_of(
     dtype: DTypeLike | None,
 ) -> Scene:
     """The scene of the first `num_people`, filled up with absent ones."""
-    count, joints = (
-        num_people or detected.num_people or int(detected.people.max()) + 1,
-        rig.num_joints,
-    )
+    count = num_people or detected.num_people or int(detected.people.max()) + 1
     check_size(detected.num_frames, count)
     if detected.people.max() >= count:
         detected = detected.only(detected.people < count)
@@ -368,9 +363,9 @@ def scene_of(
         full.flags.writeable = False
         return full
 
-    points = spread(detected.points[:, :joints], narrow)
+    points = spread(detected.points[:, : rig.num_joints], narrow)
     tracks = {
-        CONFIDENCE: spread(detected.scores[:, :joints], wide),
+        CONFIDENCE: spread(detected.scores[:, : rig.num_joints], wide),
         PRESENT: spread(np.ones(len(detected.frames)), bool),
     }
     frames = (
@@ -499,11 +494,8 @@ def tracked_by_pose(detected: Detections) -> Detections:
 
     people, recent, count = np.empty_like(detected.frames), list[_TrackedPerson](), 0
     for rows in _frames(detected):
-        frame, points, scores = (
-            int(detected.frames[rows[0]]),
-            detected.points[rows],
-            detected.scores[rows],
-        )
+        frame = int(detected.frames[rows[0]])
+        points, scores = detected.points[rows], detected.scores[rows]
         recent = [x for x in recent if frame - x.frame <= _MEMORY]
         recent = sorted(recent, key=lambda x: -x.frame)[: 2 * _MAX_PEOPLE_IN_FRAME]
         fits = _match_scores(recent, frame, points, scores)

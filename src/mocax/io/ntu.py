@@ -240,13 +240,10 @@ def _in_each_byte(value: int) -> np.uint64:
 _DIVISORS = np.array([1e8, -1e8])
 _ZEROS, _ABOVE_NINE, _TOP_BITS = map(_in_each_byte, (_ZERO, 0x7F - 9, 0x80))
 # Each step joins neighbouring groups of digits: the mask that picks them, the factor, the shift.
+_MASKS = {1: 0x0F0F0F0F0F0F0F0F, 2: 0x00FF00FF00FF00FF, 4: 0x0000FFFF0000FFFF}
 _JOINS = [
     tuple(map(np.uint64, (mask, 1 + (10**digits << 8 * digits), 8 * digits)))
-    for digits, mask in {
-        1: 0x0F0F0F0F0F0F0F0F,
-        2: 0x00FF00FF00FF00FF,
-        4: 0x0000FFFF0000FFFF,
-    }.items()
+    for digits, mask in _MASKS.items()
 ]
 
 

@@ -244,11 +244,8 @@ def _travelling_hips(recording: Recording, top: int) -> int:
     """The joint that carries the body's path, if all above it stand still; else `top`."""
     if moving_joints(recording.clip, slice(top, top + 1)).any():
         return top
-    rig, moves, turns = (
-        recording.rig,
-        moving_joints(recording.clip),
-        _turning_joints(recording.clip),
-    )
+    rig = recording.rig
+    moves, turns = moving_joints(recording.clip), _turning_joints(recording.clip)
     sizes, children = subtree_sizes(rig.parents), children_of(rig.parents)
     is_hips = [bool(_HIPS.search(name)) for name in bare_names(rig.joint_names)]
     joint, branched = top, False

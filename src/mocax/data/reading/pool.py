@@ -100,10 +100,8 @@ class PooledRig(NamedTuple):
         height = 0.0
         if options.find_floor:
             clip, height = on_the_floor(clip, is_floor_at_zero=self.is_floor_at_zero)
-        changes, assumed_up = (
-            (self.digest, self.up, options.find_floor),
-            None if self.shows_up else self.up,
-        )
+        changes = self.digest, self.up, options.find_floor
+        assumed_up = None if self.shows_up else self.up
         return Converted(clip, self.target.skeleton.world_up, assumed_up, changes, height)
 
 
