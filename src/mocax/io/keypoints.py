@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from mocax.base.arrays import as_float_array, compute_dtype
 from mocax.features.humanml3d import with_heading_if_a_take
+from mocax.io.errors import NobodyError
 from mocax.io.extract import narrowed
 from mocax.io.recording import rounded_rate
 from mocax.io.scene_graph import LARGEST
@@ -123,15 +124,12 @@ def _has_depth(points: np.ndarray, rig: Skeleton | None, up_axis: str | None) ->
     return up_axis is not None or (bool(rig.mirror_plane) and not ends_in_scores(points))
 
 
-def _fits(skeleton: object, positions: np.ndarray) -> bool:
-    return isinstance(skeleton, Skeleton) and skeleton.num_joints == positions.shape[1]
-
-
 def keypoint_scores(positions: np.ndarray, confidence: Any, rig: Skeleton | None) -> np.ndarray:
     """(F, J) the given confidence, or else ones, with zero wherever a keypoint is missing."""
     shape, is_nan = positions.shape[:2], _any_coordinate(np.isnan(positions))
     if confidence is None:
-        is_gap = zero_gaps(positions, rig if _fits(rig, positions) else None)
+        fits = isinstance(rig, Skeleton) and rig.num_joints == positions.shape[1]
+        is_gap = zero_gaps(positions, rig if fits else None)
         return (~(is_nan | is_gap)).astype(np.float64)
     scores = np.asarray(confidence, np.float64)
     if scores.shape != shape:
@@ -231,13 +229,6 @@ MAX_DETECTIONS = 500_000
 _MAX_PEOPLE_IN_FRAME = 200
 
 
-class NobodyError(ValueError):
-    """A well-formed file in which nobody is ever seen."""
-
-    def __init__(self, message: str = "nobody is seen in any frame") -> None:
-        super().__init__(message)
-
-
 class Detections(NamedTuple):
     """N poses, each of one person in one frame. No person has two in a frame.
 
@@ -326,10 +317,8 @@ def most_moving_first(detected: Detections) -> Detections:
 
 
 def _movement(detected: Detections, rows: np.ndarray) -> float:
-    points, counts = (
-        detected.points.take(rows, axis=0),
-        (detected.scores.take(rows, axis=0) > 0).sum(axis=0),
-    )
+    points = detected.points.take(rows, axis=0)
+    counts = (detected.scores.take(rows, axis=0) > 0).sum(axis=0)
     squares = np.einsum("fjd,fjd->", points, points)
     squared_means = points.sum(axis=0) ** 2 / np.maximum(counts, 1)[:, None]
     # What rounding leaves of a body that is still must not decide the order.
@@ -356,10 +345,7 @@ def scene_of(
     dtype: DTypeLike | None,
 ) -> Scene:
     """The scene of the first `num_people`, filled up with absent ones."""
-    count, joints = (
-        num_people or detected.num_people or int(detected.people.max()) + 1,
-        rig.num_joints,
-    )
+    count = num_people or detected.num_people or int(detected.people.max()) + 1
     check_size(detected.num_frames, count)
     if detected.people.max() >= count:
         detected = detected.only(detected.people < count)
@@ -377,9 +363,9 @@ def scene_of(
         full.flags.writeable = False
         return full
 
-    points = spread(detected.points[:, :joints], narrow)
+    points = spread(detected.points[:, : rig.num_joints], narrow)
     tracks = {
-        CONFIDENCE: spread(detected.scores[:, :joints], wide),
+        CONFIDENCE: spread(detected.scores[:, : rig.num_joints], wide),
         PRESENT: spread(np.ones(len(detected.frames)), bool),
     }
     frames = (
@@ -508,11 +494,8 @@ def tracked_by_pose(detected: Detections) -> Detections:
 
     people, recent, count = np.empty_like(detected.frames), list[_TrackedPerson](), 0
     for rows in _frames(detected):
-        frame, points, scores = (
-            int(detected.frames[rows[0]]),
-            detected.points[rows],
-            detected.scores[rows],
-        )
+        frame = int(detected.frames[rows[0]])
+        points, scores = detected.points[rows], detected.scores[rows]
         recent = [x for x in recent if frame - x.frame <= _MEMORY]
         recent = sorted(recent, key=lambda x: -x.frame)[: 2 * _MAX_PEOPLE_IN_FRAME]
         fits = _match_scores(recent, frame, points, scores)

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from mocax.base.checks import POSITIVE, check_count, check_scalar
 from mocax.io.body_models import BodyModels
+from mocax.io.errors import errors_in
 from mocax.io.extract import Extraction, on_rig
 from mocax.io.formats import (
     Condition,
@@ -23,8 +24,8 @@ from mocax.io.formats import (
     has_rotations,
     locate,
 )
-from mocax.io.keypoints import Detections, NobodyError, rig_for, scene_of
-from mocax.io.recording import LineError, Recording, Request, body_of, rounded_rate
+from mocax.io.keypoints import Detections, rig_for, scene_of
+from mocax.io.recording import Recording, Request, body_of, rounded_rate, skeleton_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import stack
 from mocax.motion.scene import Motion, Scene
@@ -179,16 +180,16 @@ class LoadOptions(Extraction):
 
     def for_format(self, file_format: Format) -> Self:
         """The options for one file of many, without those that concern other formats."""
-        given = (x for x in _IGNORED_IN_FOLDERS if getattr(self, x) is not None)
-        cleared: dict[str, Any] = {x: None for x in given if not _APPLIES_TO[x](file_format)}
+        ignored = (name for name in self.foreign_to(file_format) if name in _IGNORED_IN_FOLDERS)
+        cleared: dict[str, Any] = dict.fromkeys(ignored)
         if self.robot and not file_format.needs_robot:
             cleared["skeleton"] = None
         return dataclasses.replace(self, **cleared) if cleared else self
 
     def foreign_to(self, file_format: Format) -> list[str]:
         """The names of the options that are set, but that only other formats take."""
-        given = [x for x in _APPLIES_TO if getattr(self, x) is not None]
-        return [x for x in given if not _APPLIES_TO[x](file_format) and not self._is_default(x)]
+        foreign = (name for name, applies in _APPLIES_TO.items() if not applies(file_format))
+        return [name for name in foreign if self._is_set(name)]
 
     def scene(self, detected: Detections) -> Scene:
         """The people that were detected, on `skeleton` or else on the format's own rig."""
@@ -206,9 +207,9 @@ class LoadOptions(Extraction):
             return clip
         return infer_rig(clip, up_axis=self.up_axis, lr_pairs=self.lr_pairs)
 
-    def _is_default(self, name: str) -> bool:
-        default = getattr(LoadOptions, name)
-        return default is not None and getattr(self, name) == default
+    def _is_set(self, name: str) -> bool:
+        value, default = getattr(self, name), getattr(LoadOptions, name)
+        return value is not None if default is None else value != default
 
 
 def load_stored(stored: StoredClip, options: LoadOptions) -> Motion:
@@ -239,7 +240,7 @@ def read(
 ) -> Recording | Detections:
     """The chosen take, with `options.fps` in place of the file's rate. Errors name the file.
 
-    `data` is what `read_bytes` gave, if it was called. The keywords are those of a `Request`.
+    `data` is what `stored_bytes` gave, if it was called. The keywords are those of a `Request`.
     """
     file_format = stored.file_format
     request = Request(
@@ -290,8 +291,7 @@ def _saved_scene(recording: Recording, options: LoadOptions) -> Scene:
     """The file's characters on one rig, whose joint names lack the prefix of each person."""
     roots, present = zip(*recording.characters, strict=True)
     if options.skeleton is None:
-        rig = dataclasses.replace(options, root=roots[0]).rigged_body(recording).skeleton
-        assert rig is not None
+        rig = skeleton_of(dataclasses.replace(options, root=roots[0]).rigged_body(recording))
         rig = rig.replace(joint_names=[name.partition(":")[2] for name in rig.joint_names])
         options = dataclasses.replace(options, skeleton=rig, lr_pairs=None)
     people = []
@@ -312,12 +312,9 @@ def _refuse_large(stored: StoredClip) -> None:
 @contextlib.contextmanager
 def errors_naming(stored: StoredClip) -> Iterator[None]:
     """Put the clip's path before the message of an error."""
+    video = "" if stored.video is None else f", video {stored.video!r}"
     try:
-        yield
+        with errors_in(f"{stored.path}{video}"):
+            yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{stored.path}: {error}", name=error.name) from None
-    except ValueError as error:
-        kind = NobodyError if isinstance(error, NobodyError) else ValueError
-        video = "" if stored.video is None else f", video {stored.video!r}"
-        separator = "," if isinstance(error, LineError) else ":"
-        raise kind(f"{stored.path}{video}{separator} {error}") from None

@@ -6,7 +6,8 @@ and glTF rigs that would be a bundle of bones along one axis.
 
 import numpy as np
 
-from mocax.io.recording import turn_between
+from mocax.io.recording import skeleton_of, turn_between
+from mocax.io.scene_graph import frames_above
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.rigging.posture import at_rest, find_rest_up, host_offsets
@@ -19,16 +20,13 @@ from mocax.skeleton.skeleton import Skeleton, parts_of
 
 def standing_at_zero(clip: MotionArrays) -> MotionArrays:
     """The same motion, on frames in which the rig stands when no joint is rotated."""
-    assert clip.skeleton is not None
-    if clip.skeleton.rest_pose is None:
-        return clip
-    return _reframed(clip, rest_frames(clip.skeleton))
+    rig = skeleton_of(clip)
+    return clip if rig.rest_pose is None else _reframed(clip, rest_frames(rig))
 
 
 def with_frames_like(clip: MotionArrays, rig: Skeleton) -> MotionArrays:
     """The clip on the frames of `rig`, if one of the two is what `standing_at_zero` made."""
-    own = clip.skeleton
-    assert own is not None
+    own = skeleton_of(clip)
     is_comparable = own.bone_parents == rig.bone_parents and rig.offsets is not None
     if (own.rest_pose is None) == (rig.rest_pose is None) or not is_comparable:
         return clip
@@ -48,9 +46,8 @@ def rest_frames(rig: Skeleton) -> np.ndarray:
 
 def _reframed(clip: MotionArrays, frames: np.ndarray) -> MotionArrays:
     """The clip with each joint's axes turned by the inverse of its row of `frames`."""
-    clip, rig = convert_arrays(clip, to_repr="quat"), clip.skeleton
-    assert rig is not None
-    above = np.vstack([np.eye(1, 4), frames[list(rig.parents[1:])]])
+    clip, rig = convert_arrays(clip, to_repr="quat"), skeleton_of(clip)
+    above = frames_above(frames, rig.parents)
     return clip.replace(
         joint_rot=quat_multiply(quat_multiply(above, clip.joint_rot), quat_inverse(frames)),
         joint_trans=None if clip.joint_trans is None else quat_apply(above, clip.joint_trans),
@@ -64,5 +61,4 @@ def _with_bones(rig: Skeleton, frames: np.ndarray) -> Skeleton:
 
 
 def _bones(rig: Skeleton, frames: np.ndarray) -> np.ndarray:
-    above = np.vstack([np.eye(1, 4), frames[list(rig.bone_parents[1:])]])
-    return np.asarray(quat_apply(above, host_offsets(rig)))
+    return np.asarray(quat_apply(frames_above(frames, rig.bone_parents), host_offsets(rig)))

@@ -9,7 +9,7 @@ import hashlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,22 +19,18 @@ from mocax.base.arrays import Array
 from mocax.base.messages import listed
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.source import REPAIR_MARK
+from mocax.io.errors import NobodyError
 from mocax.io.extract import with_root_at_origin
 from mocax.io.formats import Format
-from mocax.io.keypoints import NobodyError
 from mocax.io.load import FILE_ERRORS, load_stored, read, stored_bytes
-from mocax.io.recording import Recording
+from mocax.io.recording import Recording, skeleton_of
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
 from mocax.motion.scene import Scene
 from mocax.retargeting.keypoints import convert, keypoint_rig
 from mocax.retargeting.retargeter import with_smpl_bones
 from mocax.rigging.infer import observed_body, upright_axis
-from mocax.skeleton.lookups import (
-    body_size,
-    human_unit,
-    metres_in,
-)
+from mocax.skeleton.lookups import body_size, human_unit, metres_in
 from mocax.skeleton.ready import KEYPOINT_RIGS, ready_skeleton
 
 # A batch needs one size, and this is the usual one in action recognition.
@@ -95,9 +91,8 @@ class ParsedFile(NamedTuple):
         return digest
 
 
-class ClipConverter(Protocol):
-    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
-        """Read the clip, unless it is `parsed` already, and convert it."""
+# Reads a clip, unless it is parsed already, and converts it.
+ClipConverter = Callable[[FolderClip, ParsedFile | None], ClipEntry]
 
 
 def read_entry(
@@ -105,7 +100,7 @@ def read_entry(
 ) -> ClipEntry | Failure:
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
-            entry = converter.entry(clip, parsed)
+            entry = converter(clip, parsed)
     except FILE_ERRORS as error:
         return Failure.of(clip.stored.path, error)
     return entry._replace(notes=[*entry.notes, *(str(note.message) for note in notes)])
@@ -192,26 +187,25 @@ def _warn_if_laid_down(path: Path, body: MotionArrays, assumed: str) -> None:
 # --- Scenes of keypoints.
 
 
-class KeypointConverter:
+def check_keypoint_options(formats: Iterable[Format], options: ReadOptions) -> None:
     """Keypoint files state their rig, so there is no vote, and only the options to check."""
+    if options.target_skeleton is not None:
+        keypoint_rig(options.target_skeleton, "target_skeleton")
+    for file_format in formats:
+        _refuse_what_needs_bones(options, file_format)
 
-    def __init__(self, formats: Iterable[Format], options: ReadOptions) -> None:
-        if options.target_skeleton is not None:
-            keypoint_rig(options.target_skeleton, "target_skeleton")
-        for file_format in formats:
-            _refuse_what_needs_bones(options, file_format)
 
-    def entry(self, clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
-        options, scene = clip.options, load_stored(clip.stored, clip.load_options())
-        assert isinstance(scene, Scene)
-        if options.target_skeleton is not None:
-            scene = convert(scene, options.target_skeleton)
-        scene = _scene_at_rate(scene, options.target_fps)
-        digest, people = hashlib.sha256(repr(scene.fps).encode()), scene.people
-        for values in jax.tree.leaves((people.joint_pos, people.tracks, people.image_box)):
-            digest.update(np.ascontiguousarray(values).view(np.uint8).data)
-        facts = ClipFacts(scene.fps, keypoints=_described_keypoints(scene))
-        return ClipEntry(scene, digest.hexdigest()[:32], facts)
+def scene_entry(clip: FolderClip, parsed: ParsedFile | None) -> ClipEntry:
+    options, scene = clip.options, load_stored(clip.stored, clip.load_options())
+    assert isinstance(scene, Scene)
+    if options.target_skeleton is not None:
+        scene = convert(scene, options.target_skeleton)
+    scene = _scene_at_rate(scene, options.target_fps)
+    digest, people = hashlib.sha256(repr(scene.fps).encode()), scene.people
+    for values in jax.tree.leaves((people.joint_pos, people.tracks, people.image_box)):
+        digest.update(np.ascontiguousarray(values).view(np.uint8).data)
+    facts = ClipFacts(scene.fps, keypoints=_described_keypoints(scene))
+    return ClipEntry(scene, digest.hexdigest()[:32], facts)
 
 
 @functools.lru_cache
@@ -254,8 +248,7 @@ def _scene_at_rate(scene: Scene, fps: float | None) -> Scene:
 
 def _described_keypoints(scene: Scene) -> str:
     """What must be equal for scenes to share a batch."""
-    rig = scene.skeleton
-    assert rig is not None
+    rig = skeleton_of(scene)
     image = " without an image_size" * (scene.dims == 2 and scene.people.image_box is None)
     up = f" with {rig.world_up} up" * (scene.dims == 3)
     # Two of the ready rigs may have as many joints.

@@ -23,19 +23,11 @@ from mocax.data.reading.clips import (
     without_calibration_pose,
 )
 from mocax.data.reading.options import SMPL_BODY_JOINTS, FolderClip, ReadOptions
-from mocax.data.reading.rigs import (
-    SAMPLE_FILES,
-    Ballot,
-    body_on_rig,
-    digest_of,
-    elected,
-    skeleton_of,
-    vote,
-)
+from mocax.data.reading.rigs import SAMPLE_FILES, Ballot, body_on_rig, digest_of, elected, vote
 from mocax.data.reading.search import is_large, run_jobs, worker_count
 from mocax.io.formats import locate
 from mocax.io.load import FILE_ERRORS, LoadOptions, confirm_up_axis, load_stored
-from mocax.io.recording import rescaled, turn_between, with_root_turned
+from mocax.io.recording import rescaled, skeleton_of, turn_between, with_root_turned
 from mocax.motion import resolve
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.convert import convert_arrays
@@ -108,10 +100,8 @@ class PooledRig(NamedTuple):
         height = 0.0
         if options.find_floor:
             clip, height = on_the_floor(clip, is_floor_at_zero=self.is_floor_at_zero)
-        changes, assumed_up = (
-            (self.digest, self.up, options.find_floor),
-            None if self.shows_up else self.up,
-        )
+        changes = self.digest, self.up, options.find_floor
+        assumed_up = None if self.shows_up else self.up
         return Converted(clip, self.target.skeleton.world_up, assumed_up, changes, height)
 
 
