@@ -217,7 +217,7 @@ def test_labels_override_what_is_found():
     always = CLAP.with_track("grip", np.tile(np.isin(range(21), [LEFT, RIGHT]), (90, 1)), "joint")
     # The hands open far beyond the range at which they would be found to touch.
     held = LIFT.replace(tracks={}).with_track(
-        "box", LIFT.track("box") + np.float32([0, 0, 0.3]), "point"
+        "box", LIFT.track("box")[:, None] + np.float32([[0, 0, 0.3], [0, 0, 0.4]]), "point"
     )
     moved = held.with_track("box", held.track("box") + np.float32([0, 0.1, 0]), "point")
     labelled = held.with_track("grip", always.track("grip"), "joint")
@@ -442,3 +442,48 @@ def test_real_contacts_are_kept_smoothly(way, mocap):
     assert np.quantile(kept, 0.95) < 0.03 < np.quantile(plain, 0.95) / 2
     assert growths.max() < 1.5
     assert slides.mean() < 1.01
+
+
+def test_a_large_object_is_held_by_its_middle_while_it_is_carried():
+    table = LIFT.with_track("box", LIFT.track("box") + np.float32([0, 0, 0.4]), "point")
+    wide = with_bones(table, tArm=1.7).skeleton
+
+    def grips(clip):
+        hands = points_of(clip)[60:, [LEFT, RIGHT]]
+        return np.linalg.norm(hands - clip.track("box")[60:, None], axis=-1)
+
+    kept, loose = (mocax.retarget(table, to=wide, keep_contacts=x) for x in (True, False))
+    assert grips(table).min() > 0.4
+    assert np.abs(grips(loose) - grips(table)).max() > 0.02
+    assert_close(grips(kept), grips(table), 0.005)
+    assert contact_error(kept, table) < contact_error(loose, table) / 4
+
+
+def test_an_objects_size_follows_it_into_another_unit():
+    sized = LIFT.with_track("box_size", np.full(90, 0.4, np.float32), "length")
+    in_cm = mocax.scale(sized, factor=100.0)
+    for out in in_cm, mocax.retarget(sized, to=in_cm.skeleton):
+        assert_close(out.track("box_size"), np.full(90, 40), 1e-3)
+    assert_close(mocax.mirror(sized).track("box_size"), np.full(90, 0.4), 1e-7)
+
+
+def test_hands_that_touch_at_the_fingers_stay_together():
+    def gaps(scene):
+        first, second = map(points_of, people(scene))
+        return np.linalg.norm(first[:, LEFT] - second[:, RIGHT], axis=-1)
+
+    # The wrists come to 0.29 legs from each other.
+    scene = facing(CLAP, 0.8 + 0.24 - gaps(PARTNERS).min())
+    short, frame = with_bones(CLAP, Hand=0.8).skeleton, gaps(scene).argmin()
+    kept, loose = (gaps(mocax.retarget(scene, to=short, keep_contacts=x)) for x in (True, False))
+    assert abs(loose - gaps(scene))[frame] > 0.05
+    assert abs(kept - gaps(scene))[frame] < 0.02
+
+
+def test_a_crowd_keeps_the_contacts_that_its_couples_keep_alone():
+    couples = [mocax.translate(PARTNERS, x=3.0 * place) for place in range(3)]
+    crowd = mocax.Scene(mocax.stack([people(x)[side] for side in (0, 1) for x in couples]))
+    short = with_bones(CLAP, Hand=0.8).skeleton
+    alone, together = (mocax.retarget(jax.device_get(x), to=short) for x in (PARTNERS, crowd))
+    for person, own in enumerate(people(together)):
+        assert_close(own.joint_rot, people(alone)[person // 3].joint_rot, 1e-3)

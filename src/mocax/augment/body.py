@@ -14,9 +14,9 @@ from mocax.augment.traits import on_excerpts, only_3d
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import in_one_kernel, materialize, unrolled
 from mocax.base.checks import BELOW_ONE
-from mocax.contacts.anchors import is_in_trunk
+from mocax.contacts.anchors import is_in_trunk, middle_and_lift
 from mocax.contacts.figure import Body, body_map
-from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
+from mocax.contacts.repair import Repair, things_of, track_points
 from mocax.contacts.stride import Path, Stride, on_one_stride
 from mocax.kinematics.contacts import leg_growth, raised
 from mocax.kinematics.positions import (

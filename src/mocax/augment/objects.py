@@ -15,11 +15,11 @@ from mocax.augment.traits import declare, only_3d
 from mocax.base.arrays import Array, Scalar
 from mocax.base.backend import unrolled
 from mocax.base.checks import BELOW_ONE, NON_NEGATIVE
-from mocax.contacts.anchors import Thing, hold_at, nearest_on_lines
+from mocax.contacts.anchors import Thing, hold_at, middle_and_lift, nearest_on_lines
 from mocax.contacts.easing import Easing
 from mocax.contacts.figure import CHEST, PELVIS, WRISTS, Body, require_body
 from mocax.contacts.floor import Floor
-from mocax.contacts.repair import Repair, middle_and_lift, things_of, track_points
+from mocax.contacts.repair import Repair, things_of, track_points
 from mocax.kinematics.contacts import raised
 from mocax.motion.tracks import Track
 from mocax.motion.working import WorkingClip
@@ -167,7 +167,8 @@ def _radius(
 def _holds(body: Body, points: Planes) -> Array:
     """(2, F) how firmly each hand holds the object, from 0 to 1."""
     figure, easing = body.figure, Easing.of(body.clip)
-    pull = Thing(points, points).handled_by(figure, easing).pull(figure, WRISTS, easing)
+    thing = Thing(points, points).handled_by(figure, easing)
+    pull = thing.pull(figure, WRISTS, easing, body.clip.up_axis())
     is_seen = figure.known[np.array(WRISTS)]
     return easing.covered(jnp.where(is_seen, hold_at(pull.remoteness), 0))
 

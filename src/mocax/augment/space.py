@@ -289,7 +289,8 @@ def canonicalize(clip: WorkingClip, **rig: Unpack[RigKeywords]) -> WorkingClip:
     """Move and turn a clip so that it starts above the world's origin, facing forward.
 
     Forward is +Z if Y is up, and -Y if Z is up. A scene moves as a whole, so that its first person
-    who is present starts there. NumPy input gives NumPy output.
+    who is present starts there. MediaPipe's holistic landmarks are moved and not turned, since
+    their parts line up only in the image. NumPy input gives NumPy output.
 
     Args:
         clip: A 3D clip or scene with a skeleton.

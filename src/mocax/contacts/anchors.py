@@ -31,6 +31,7 @@ from mocax.contacts.figure import (
 )
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes, least, smoothstep, zero_unless
+from mocax.skeleton.axes import Axis
 
 # Ranges in legs. Arms hang and swing beside their own trunk and thighs without touching them, and
 # feet pass each other in every step. A track's point may be the middle of a box.
@@ -38,6 +39,8 @@ RANGE, _OWN_TRUNK, _OWN_THIGH, _BY_A_FOOT, OBJECT_RANGE = 0.22, 0.15, 0.04, 0.09
 # In legs: from the middle of a chair to the hands that carry it, and between the wrists of two
 # people whose fingers touch.
 _CARRYING, _HAND_IN_HAND = 0.75, 0.33
+# In legs, the heights over which an object comes to count as lifted.
+_LIFTED = 0.03, 0.08
 # In legs a second: a hand that is faster is swinging, or passing an object.
 _SWINGING, _PASSING = 0.25, 1.6
 # In legs a second: a body that is faster is walking briskly, or running. Dancers are slower.
@@ -116,14 +119,14 @@ class Thing(NamedTuple):
         points = in_one_kernel(tuple(xp.where(known, x, np.nan) for x in points))
         return self._replace(old=points[:3], new=points[3:])
 
-    def pull(self, body: Figure, rows: list[int], easing: Easing) -> Pull:
+    def pull(self, body: Figure, rows: list[int], easing: Easing, up: Axis) -> Pull:
         """On the `WRISTS` or the `ANKLES` of the reference."""
         xp, ends = namespace(self.old, self.new, body), planes.rows(body.marks, rows)
         known = ~xp.isnan(planes.total((*self.old, *self.new)))[:, None]
         old, new = (tuple(xp.where(known, x[:, None], 0) for x in own) for own in self[:2])
         offsets = planes.subtract(planes.with_first_axis(ends), old)
         places = planes.add(new, self.linear(offsets) if self.linear else offsets)
-        ranges = grasp_ranges(self.old, body, easing) if rows == WRISTS else RANGE * body.size
+        ranges = grasp_ranges(self.old, body, easing, up) if rows == WRISTS else RANGE * body.size
         remoteness = planes.dot(offsets, offsets) / ranges[None] ** 2
         if rows == WRISTS:
             # A hand moves along with what it holds.
@@ -132,23 +135,33 @@ class Thing(NamedTuple):
         return Pull.towards(places, remoteness, known)
 
 
-def grasp_ranges(points: Planes, body: Figure, easing: Easing) -> Array:
+def middle_and_lift(points: Planes, up: Axis) -> tuple[Planes, Array]:
+    """(1, F) the mean of an object's known points, and how far that is above its lowest place."""
+    xp = namespace(points)
+    known = ~xp.isnan(planes.total(points))
+    count = known.sum(axis=0, keepdims=True).astype(points[0].dtype)
+    middle = tuple(
+        x.sum(axis=0, keepdims=True) / xp.maximum(count, 1) for x in zero_unless(known, points)
+    )
+    heights = up.component(middle)
+    lowest = xp.where(count > 0, heights, np.inf).min(axis=1, keepdims=True)
+    return middle, heights - xp.minimum(lowest, heights)
+
+
+def grasp_ranges(points: Planes, body: Figure, easing: Easing, up: Axis) -> Array:
     """How near each wrist must be to the (K, F) points of an object to hold it.
 
     One point is the middle of an object of any size. A hand that is further off holds it too, if it
-    keeps its distance while the object is on its way between its first place and its last.
+    keeps its distance while the object moves or is lifted.
     """
     if len(points[0]) > 1:
         return OBJECT_RANGE * body.size
-    xp, points = namespace(points, body), zero_unless(~namespace(points).isnan(points[0]), points)
-    points = planes.scale(points, planes.reciprocal(body.size))
-    travels = [planes.subtract(points, planes.take(points, [x], 1)) for x in (0, len(points[0].T))]
-    is_away = smoothstep(least([planes.dot(x, x) for x in travels]), 0.03**2, 0.08**2)
-    is_moving = smoothstep(easing.speeds(points), (_SWINGING / 2) ** 2, _SWINGING**2)
-    wrists = planes.scale(planes.rows(body.marks, WRISTS), planes.reciprocal(body.size))
-    drifts = easing.speeds((planes.quick_norm(planes.subtract(wrists, points)),))
+    (middle, lift), per_leg = middle_and_lift(points, up), planes.reciprocal(body.size)
+    distances = planes.quick_norm(planes.subtract(planes.rows(body.marks, WRISTS), middle))
+    speeds, drifts = (easing.speeds(planes.scale(x, per_leg)) for x in (middle, (distances,)))
+    is_moving = smoothstep(speeds, (_SWINGING / 2) ** 2, _SWINGING**2)
     is_steady = 1 - smoothstep(drifts, _SWINGING**2, (2 * _SWINGING) ** 2)
-    carries = xp.maximum(is_away, is_moving) * is_steady
+    carries = namespace(lift).maximum(smoothstep(lift * per_leg, *_LIFTED), is_moving) * is_steady
     return materialize((OBJECT_RANGE + (_CARRYING - OBJECT_RANGE) * carries) * body.size)
 
 

@@ -41,19 +41,6 @@ def track_points(clip: WorkingClip, name: str) -> Planes:
     return planes.split(values.reshape(len(values), -1, values.shape[-1]))
 
 
-def middle_and_lift(points: Planes, up: Axis) -> tuple[Planes, Array]:
-    """(1, F) the mean of an object's known points, and how far that is above its lowest place."""
-    xp = namespace(points)
-    known = ~xp.isnan(planes.total(points))
-    count = known.sum(axis=0, keepdims=True).astype(points[0].dtype)
-    middle = tuple(
-        x.sum(axis=0, keepdims=True) / xp.maximum(count, 1) for x in zero_unless(known, points)
-    )
-    heights = up.component(middle)
-    lowest = xp.where(count > 0, heights, np.inf).min(axis=1, keepdims=True)
-    return middle, heights - xp.minimum(lowest, heights)
-
-
 def things_of(clip: WorkingClip, reference: WorkingClip) -> dict[str, Thing]:
     """The tracks of points that both have."""
     shapes = [
@@ -110,8 +97,8 @@ class Repair(NamedTuple):
             floor.pull(before, new.figure, on_floor(wrists) if on_floor else wrists)
         )
         for thing in (x.handled_by(before, easing) for x in things):
-            on_feet = on_feet.plus(thing.pull(before, ANKLES, easing))
-            on_hands = on_hands.plus(thing.pull(before, WRISTS, easing))
+            on_feet = on_feet.plus(thing.pull(before, ANKLES, easing, up))
+            on_hands = on_hands.plus(thing.pull(before, WRISTS, easing, up))
         standing, steps, feet = floor.standing(before, new.figure), planes.scale(ankles, 0), None
         standing = easing.faded(before.has_limbs(LEGS) & new.figure.has_limbs(LEGS), standing)
         if on_floor:

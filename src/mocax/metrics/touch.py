@@ -43,8 +43,9 @@ def contact_error(clip: Motion, reference: Motion, *, pooled: bool = False) -> A
     """How far the hands have left what they touch in a reference, in leg lengths.
 
     A wrist touches a bone of anyone's body, or the floor, if it is within 0.15 leg lengths of it
-    in the reference. For the nearest point of a "point" track the limit is 0.33. The result is the
-    mean change of those distances, each measured in its own clip's legs.
+    in the reference. For the nearest point of a "point" track the limit is 0.35, or 0.75 while a
+    track of one point is carried. The result is the mean change of those distances, each measured
+    in its own clip's legs.
 
     Args:
         clip: A 3D clip of a humanoid, a scene or a batch of either.
@@ -110,7 +111,7 @@ def _reach(clip: MotionArrays, names: tuple[str, ...]) -> _Reach:
         )
         distances.append(xp.where(known, planes.norm(gaps), 1e9).min(axis=0))
         is_seen.append(known.any(axis=0))
-        limits.append(grasp_ranges(points, figure, Easing.of(work)))
+        limits.append(grasp_ranges(points, figure, Easing.of(work), up))
     seen = xp.stack(is_seen) & figure.known[np.array([WRISTS])]
     lengths = nan_unless(xp.stack(distances) / figure.size[None], work.valid)
     ranges = xp.stack([xp.broadcast_to(x / figure.size, wrists[0].shape) for x in limits])
