@@ -173,3 +173,27 @@ def test_a_memmap_is_not_copied(tmp_path):
 def test_refusals(changes, message):
     with pytest.raises((ValueError, TypeError), match=message):
         from_arrays(**{"x": X, "skeleton": KINECT, "layout": "mtvc"} | changes)
+
+
+@pytest.mark.parametrize(("name", "up_axis"), [("mediapipe33", "-y"), ("holistic75", None)])
+def test_a_depth_in_an_image_is_read_as_from_keypoints_reads_it(name, up_axis):
+    x = np.random.default_rng(0).uniform(-0.1, 0.9, (2, 8, int(name[-2:]), 3)).astype(np.float32)
+    options = {"image_size": (1, 1), "up_axis": up_axis}
+    clip = from_arrays(x, name, **options)[1]["motion"]
+    assert_close(clip.joint_pos, x[1], 0)
+    assert clip.skeleton == mocax.from_keypoints(x[1], name, **options).skeleton
+    assert clip.skeleton.mirror_plane == 0.5
+
+
+def test_labels_may_be_columns_and_a_fold_may_be_an_array_of_rows():
+    labels = {"label": np.array(LABELS), "subject": ["a", "b", "b", "c"]}
+    dataset = from_arrays(FLAT, "kinect25", layout="tmvc", labels=labels)
+    for rows in [1, 2], np.array([False, True, True, False]):
+        assert [(x["label"], x["subject"]) for x in dataset[rows]] == [(0, "b"), (2, "b")]
+    assert dataset[1:][np.array([-1, 0])].names == ["clip 3", "clip 1"]
+    assert not len(dataset[[]])
+
+
+def test_a_tree_that_starts_at_the_head_has_it_among_the_heads_joints():
+    rig = mocax.Skeleton.from_parents(["HEAD", "NECK", "TORSO"], [-1, 0, 1])
+    assert mocax.get_body_partitions(rig)["head"] == [0, 1]

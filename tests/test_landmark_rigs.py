@@ -9,6 +9,7 @@ import pytest
 from support import KEY, assert_close
 
 import mocax
+from mocax.pictures.plot import make_drawings
 
 # Where the left hand and the right hand start.
 HANDS = {"hands42": (0, 21), "holistic75": (0, 54), "holistic543": (468, 522)}
@@ -153,3 +154,48 @@ def test_a_first_hand_or_face_of_zeros_is_lost_and_a_centred_joint_is_not(name):
     points, rig = landmarks(name, lost)
     clip = mocax.from_keypoints(np.nan_to_num(points - points[:, [center]]), rig)
     assert (clip.track("confidence") == (np.arange(rig.num_joints) >= lost)[None]).all()
+
+
+HANDS_AND_ARMS = [*range(468, 489), *range(500, 506), *range(522, 543)]
+
+
+@pytest.mark.parametrize("lips", [[], [0, 61, 291]])
+def test_a_selection_keeps_its_pairs_and_is_not_turned_out_of_the_image(lips):
+    whole = mocax.from_keypoints(landmarks("holistic543")[0], "holistic543")
+    clip = mocax.select_joints(whole, lips + HANDS_AND_ARMS)
+    expected = mocax.select_joints(mocax.mirror(whole), lips + HANDS_AND_ARMS)
+    assert_close(mocax.mirror(clip).joint_pos, expected.joint_pos, 1e-6)
+    standard = mocax.AugmentationPipeline.standard(
+        clip.skeleton, mirror_prob=0, speed_factor_range=None
+    )
+    assert_close(standard(clip, key=KEY).joint_pos, clip.joint_pos, 1e-6)
+
+
+def test_canonicalize_only_moves_a_body_whose_parts_have_their_own_depths():
+    points, rig = landmarks("holistic75")
+    moves = mocax.canonicalize(mocax.from_keypoints(points, rig)).joint_pos - points
+    middle = points[0, LOOSE["holistic75"][1]].mean(axis=0)
+    assert_close(moves, np.broadcast_to(-middle * [1, 0, 1], moves.shape), 1e-6)
+
+
+def test_pixels_need_their_image_and_one_batch_needs_one_width():
+    points, rig = landmarks("holistic75")
+    with pytest.raises(ValueError, match="for pixels, pass image_size="):
+        mocax.from_keypoints(points * 640, rig)
+    clips = [mocax.from_keypoints(points * x, rig, image_size=(x, 480)) for x in (640, 1280)]
+    with pytest.raises(ValueError, match=r"need one width.* 320.0 in clip 0, but 640.0"):
+        mocax.MotionDataset.from_clips(clips)
+
+
+def test_the_masked_points_of_a_masked_array_are_missing():
+    points = np.ma.masked_array(landmarks("holistic75")[0])
+    points[:, 54:] = np.ma.masked
+    in_dataset = mocax.MotionDataset.from_arrays(points[None], "holistic75")[0]["motion"]
+    for clip in mocax.from_keypoints(points, "holistic75"), in_dataset:
+        assert np.array_equal(clip.track("confidence") == 0, points.mask[..., 0])
+
+
+def test_a_picture_shows_holistic_landmarks_in_their_image():
+    points, rig = landmarks("holistic75")
+    (drawing,) = make_drawings([mocax.from_keypoints(points, rig)])
+    assert_close(drawing.points, points[..., :2], 1e-6)

@@ -345,7 +345,7 @@ def test_other_bad_input_is_named():
         with pytest.raises(ValueError, match=message):
             call()
     with pytest.raises(TypeError, match="ready_skeleton"):
-        mocax.retarget(WALK, to="smpl22")
+        mocax.retarget(WALK, to="hero.glb")
 
 
 def test_a_retargeter_can_be_pickled():

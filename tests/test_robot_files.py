@@ -145,8 +145,40 @@ def test_convert_goes_onto_a_robot_and_from_it(robot, example_files, tmp_path):
     wanted = robot.qpos(mocax.retarget(mocax.load("walk.bvh"), to=robot))
     np.testing.assert_allclose(robot.qpos(read("out/walk.csv", robot)), wanted, atol=5e-3)
     assert read("other.csv", robot_called("full")).frame_count == 90
-    np.testing.assert_allclose(
-        robot.qpos(read("slow.csv", robot))[:, 7:], wanted[::2, 7:], atol=0.1
-    )
+    pooled = mocax.MotionDataset("clips", target_skeleton=robot, target_fps=15)["walk"]["motion"]
+    np.testing.assert_allclose(robot.qpos(read("slow.csv", robot)), robot.qpos(pooled), atol=5e-3)
     assert mocax.load("back/wave.bvh").skeleton.num_joints == 22
     assert "--robot FILE" in CliRunner().invoke(app, ["convert", "other.csv", "x.bvh"]).output
+
+
+@pytest.mark.parametrize("counter", [[], ["Time (s)"], [""]])
+def test_a_header_gives_the_order_of_the_columns(robot, tmp_path, counter):
+    qpos, path = wandering(robot), tmp_path / "moves.csv"
+    hinges = [robot.model.joint(x).name for x in range(1, robot.model.njnt)]
+    titles = [*counter, "x", "y", "z", "qw", "qx", "qy", "qz", *map(str.upper, hinges[::-1])]
+    rows = np.hstack([np.arange(12.0)[:, None]] * len(counter) + [qpos[:, :7], qpos[:, :6:-1]])
+    np.savetxt(path, rows, delimiter=";", header=";".join(titles), comments="")
+    np.testing.assert_allclose(robot.qpos(read(path, robot)), qpos, atol=1e-5)
+
+
+def test_a_path_in_centimetres_is_refused(robot, tmp_path):
+    qpos = wandering(robot, 4)
+    qpos[:, 2] = 80
+    mocax.save(robot.clip(qpos, fps=30), path := tmp_path / "moves.csv")
+    with pytest.raises(ValueError, match="centimetres"):
+        read(path, robot)
+
+
+def test_the_rate_of_the_csv_files_leaves_other_files_alone(robot, saved):
+    mocax.save(mocax.samples.walk(61, fps=60), saved.parent / "walk.bvh")
+    options = {"skeleton": robot.skeleton, "target_skeleton": robot, "target_fps": 30}
+    for fps, frames in (30, 31), (lambda name: 30, 61):
+        dataset = mocax.MotionDataset(saved.parent, fps=fps, **options)
+        assert dataset["walk"]["motion"].frame_count == frames
+
+
+def test_the_roots_quaternion_keeps_its_sign_in_any_representation(robot):
+    qpos, halves = np.tile(robot.model.qpos0, (40, 1)), np.linspace(0, 2 * np.pi, 40)
+    qpos[:, 3], qpos[:, 6] = np.cos(halves), np.sin(halves)
+    stored = mocax.convert_arrays(robot.clip(qpos, fps=30), to_repr="6d")
+    np.testing.assert_allclose(robot.qpos(stored)[:, 3:7], qpos[:, 3:7], atol=1e-5)

@@ -21,6 +21,7 @@ from robot_models import (  # noqa: E402
 from support import assert_same_motion  # noqa: E402
 
 import mocax  # noqa: E402
+from mocax.retargeting.robot.chain import Chain, placed  # noqa: E402
 
 
 def with_arm_turned(clip, axis, degrees):
@@ -187,3 +188,17 @@ def test_jit_and_vmap_give_what_numpy_does():
     qpos = jax.jit(jax.vmap(lambda x: robot.qpos(retargeter(x))))(mocax.stack(clips))
     for own, clip in zip(qpos, clips, strict=True):
         np.testing.assert_allclose(own[: clip.frame_count], robot.qpos(retargeter(clip)), atol=1e-3)
+
+
+def test_a_leg_points_steadily_at_a_place_that_is_out_of_its_reach():
+    # Two bones of length 0.5 that hang down, with a hip and a knee about Y.
+    chain = Chain(
+        np.arange(3)[:, None],
+        np.tile([0.0, 1, 0], (3, 1, 1)),
+        np.array([[[0, 0, 0]], [[0, 0, -0.5]], [[0, 0, -0.5]]]),
+        np.array([[[-2, 2]], [[0.06, 2.5]], [[-1, 1]]]),
+    )
+    depths = np.linspace(0.98, 1.1, 50)[None]
+    start = tuple(np.full_like(depths, x) for x in (-0.15, 0.3, 0))
+    angles = placed(chain, start, (0 * depths, 0 * depths, -depths), None, 1.0)
+    assert np.abs(chain.posed(angles).anchors[-1][0]).max() < 0.02

@@ -247,3 +247,24 @@ def test_the_commands_write_a_pipeline_and_follow_it(tmp_path, monkeypatch):
     assert run("preview clips/walk/0.bvh --pipeline back.yaml --output a.png").exit_code == 0
     (tmp_path / "bad.yaml").write_text("steps: [revers_time]")
     assert "did you mean" in run("augment clips more --pipeline bad.yaml").output
+
+
+def test_two_opposite_headings_do_not_ask_for_every_heading():
+    random = np.random.default_rng(0)
+    views = [jax.device_get(mocax.rotate_vertical(WAVE, angle=x)) for x in (0, np.pi)]
+    clips = [recorded(views[x % 2], random, heading=0.1) for x in range(24)]
+    data = mocax.MotionDataset.from_clips(clips, labels=["a"] * 12 + ["b"] * 12)
+    assert suggested(data)["rotate_vertical"]["angle"].high == 0.3
+
+
+def test_noise_on_a_body_with_hands_is_a_tenth_of_a_fingers_bone_at_most():
+    def with_small_hands(clip):
+        points = np.array(clip.joint_pos)
+        for hand in points[:, :21], points[:, 54:]:
+            hand[:] = hand[:, :1] + (hand - hand[:, :1]) / 10
+        return points
+
+    x = np.stack([with_small_hands(landmarks("holistic75", seed)) for seed in range(8)])
+    bone = np.median(np.linalg.norm(np.diff(x[:, :, :21], axis=2), axis=-1))
+    noise = suggested(mocax.MotionDataset.from_arrays(x, "holistic75", labels=[0, 1] * 4))
+    assert 0.07 * bone < noise["add_joint_position_noise"]["sigma"].high < 0.13 * bone

@@ -11,6 +11,7 @@ import numpy as np
 from mocax.base.files import InputFiles, atomic_write, real_name, remove_abandoned_drafts
 from mocax.base.messages import listed
 from mocax.cli import console
+from mocax.data.reading.clips import at_rate
 from mocax.data.reading.options import FolderClip, ReadOptions
 from mocax.data.reading.pool import Pool, PooledRig
 from mocax.data.reading.rigs import body_on_rig
@@ -179,8 +180,8 @@ class Inputs:
             raise ValueError(failure.message)
         return self.pool.rigs[name]
 
-    def retargeted(self, path: Path, ending: str = "") -> Motion:
-        """What `read` gives, on the rig that `retarget_to` named."""
+    def retargeted(self, path: Path, ending: str = "", fps: float | None = None) -> Motion:
+        """What `read` gives, at that rate and then on the rig that `retarget_to` named."""
         if self.pool is None:
             scene = self.read(path, ending)
             assert isinstance(scene, Scene)
@@ -192,7 +193,7 @@ class Inputs:
         if not ending:
             self._note_other_takes(path, recording.takes)
         body = body_on_rig(recording, clip.options.root, rig.skeleton, rig.up)
-        return rig.convert(body, clip.options).clip
+        return rig.convert(at_rate(body, fps), clip.options).clip
 
     def metres_per_unit(self, path: Path) -> float | None:
         """The unit of the command's result for this clip, if it is stated."""

@@ -63,7 +63,7 @@ def suggest(
                 skip_errors=skip_errors,
                 **vars(loading),
             )
-        elif labels or by_folder or to or target_fps:
+        elif labels or by_folder or to or target_fps or loading.fps or loading.up_axis:
             raise ValueError("a prepared file has its own labels, rig and frame rate")
         else:
             dataset = MotionDataset.from_preprocessed(source)

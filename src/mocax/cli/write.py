@@ -142,7 +142,9 @@ def convert(
     def write(path: Path, ending: str = "") -> None:
         target = output if is_named else output / f"{inputs.stem(path)}{ending}{suffix}"
         outputs.claim([target], path)
-        motion: Any = inputs.retargeted(path, ending) if rig else inputs.read(path, ending)
+        motion: Any = (
+            inputs.retargeted(path, ending, target_fps) if rig else inputs.read(path, ending)
+        )
         motion = at_rate(motion, target_fps)
         if suffix == _ARRAY:
             points = _positions(motion, names or ())
@@ -153,7 +155,7 @@ def convert(
             if suffix == ".bvh" and stated and metres:
                 kept = rescaled(kept, stated / metres)
             outputs.save(kept, target, stated or metres)
-            if format_to_write(target).needs_robot:
+            if format_to_write(target).needs_robot and target_fps is None:
                 console.say(f"note: {target} has {kept.fps:g} rows a second", err=True)
 
     work = write if is_named else functools.partial(inputs.for_each_take, work=write)
@@ -186,8 +188,7 @@ def _convert_onto_character(
 
     def add(path: Path, ending: str) -> None:
         name = f"{inputs.stem(path).as_posix()}{ending}"
-        motion: Any = inputs.retargeted(path, ending)
-        clip = at_rate(motion, fps)
+        clip = inputs.retargeted(path, ending, fps)
         if not is_named:
             outputs.claim([target := output / f"{name}.glb"], path)
             outputs.save_on(character, {Path(name).name: clip}, target)

@@ -48,6 +48,7 @@ from mocax.data.transforms import Drawn, Output
 from mocax.features.layouts import DEFAULT_STREAMS
 from mocax.features.spec import FeatureSpec
 from mocax.io.body_models import BodyModels
+from mocax.io.keypoints import unmasked
 from mocax.motion.scene import Motion
 from mocax.pipeline.pipeline import AugmentationPipeline
 from mocax.skeleton.ready import ready_skeleton
@@ -106,6 +107,7 @@ class MotionDataset:
         take: Read only this take of each FBX or glTF file. By default every take is a clip.
         fps: The true frame rate of files that state a wrong one. It may be a function of a clip's
             name, which returns None to leave a file as it is. So may `up_axis` and `image_size`.
+            With a robot as `skeleton`, one number is the rate of its CSV files alone.
         root: Keep just this joint and those below it, such as one character of several.
         up_axis: The files' up axis, such as "+z", in place of the inferred one.
         lr_pairs: `(left, right)` joint names, in place of the inferred pairs.
@@ -244,14 +246,15 @@ class MotionDataset:
             layout: The order of one clip's axes: "t" for time, "v" for joints, "c" for coordinates
                 and, for scenes, "m" for people. Write "s" for "c" if a score follows the
                 coordinates. The last axis may hold several of these, so (N, T, 150) fits "tmvc".
-            labels: (N,) labels, (N, K) one-hot rows, or anything that `from_clips` takes.
+            labels: (N,) labels, (N, K) one-hot rows, a dict of (N,) columns such as "label" and
+                "subject", or anything that `from_clips` takes.
             lengths: (N,) the number of real frames in each clip, if the padding is not zeros.
             fps: Frames a second.
             names: A name for each clip. By default they are called "clip 0", "clip 1" and so on.
             classes: The order of the classes, as in the constructor.
             encoding: The encoding of a CSV file of labels, as in the constructor.
-            image_size: The `(width, height)` of 2D keypoints' image. A third number is then a
-                score.
+            image_size: The `(width, height)` of the keypoints' image. A third number is then a
+                score or a depth, as in `mocax.from_keypoints`.
             up_axis: A signed axis such as "+z". By default the skeleton's, or else it is inferred.
             dtype: The float type of the clips. By default float32, or float64 under x64.
             seed: The seed of shuffles, crops and random transforms.
@@ -276,7 +279,7 @@ class MotionDataset:
                 'file, pass one of its arrays, as in np.load(path)["x_train"]'
             )
         # A memmap is slower to slice than the plain array over the same memory.
-        clips = list(np.asarray(x) if hasattr(x, "shape") else x)
+        clips = list(np.asarray(unmasked(x)) if hasattr(x, "shape") else x)
         names = (f"clip {row}" for row in range(len(clips))) if names is None else names
         rig = ready_skeleton(skeleton) if isinstance(skeleton, str) else skeleton
         rig = None if rig is None else jax.device_get(require_skeleton(rig, "skeleton"))
@@ -441,9 +444,12 @@ class MotionDataset:
         return len(self._samples)
 
     def __getitem__(self, item: Any) -> Any:
-        """Return a sample by its position or name, or a dataset for a slice."""
+        """Return a sample by its position or name, or a dataset for a slice or an array of rows."""
         if isinstance(item, slice):
             return self._with(indices=self._samples.indices[item])
+        if np.ndim(item) == 1:
+            rows = np.asarray(item) if len(item) else np.zeros(0, int)
+            return self._with(indices=np.asarray(self._samples.indices)[rows].tolist())
         if self._samples.is_random and not self._epochs.is_chosen and not isinstance(item, str):
             self._repeats.note(range(len(self))[item])
         return self.get(item)

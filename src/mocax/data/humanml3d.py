@@ -22,6 +22,7 @@ from mocax.features.humanml3d import (
     heading_of_joints,
     take_of_rows,
 )
+from mocax.io.humanml3d import LARGEST_VALUE
 from mocax.io.npz import parse_array
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.tracks import HUMANML3D_HEADING, Track
@@ -34,8 +35,6 @@ MAX_LIST_BYTES = MAX_MOTION_BYTES = 2**26
 _FOLDERS = {"new_joint_vecs": (263,), "new_joints": (JOINTS, 3)}
 # The published files of this clip hold NaN.
 _KNOWN_DAMAGE = ("007975", "M007975")
-# In metres. It is far beyond any real path, and decoding cannot overflow below it.
-_LARGEST_VALUE = 1e4
 _KIT_FRAMES = (21, 3), (251,)
 _PARENT_OF_BONE = np.array(PARENTS[1:])
 
@@ -164,7 +163,7 @@ def _read_take(folder: Path, name: str, row_counts: range) -> tuple[np.ndarray, 
     array = _read_array(path, _FOLDERS[folder.name])
     if len(array) not in row_counts or (array.ndim, len(array)) == (3, 1):
         raise _LeftOut(f"{path} has {len(array)} rows, which is outside min_rows= to max_rows=")
-    if not (is_sane := np.abs(array) < _LARGEST_VALUE).all():
+    if not (is_sane := np.abs(array) < LARGEST_VALUE).all():
         first = np.argwhere(~is_sane)[0, 0]
         kind = _LeftOut if name in _KNOWN_DAMAGE else ValueError
         raise kind(f"{path} has NaN or infinity, or an absurd value, in frame {first}")

@@ -1,5 +1,6 @@
 """HumanML3D's vectors: from a clip, and back to one."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ from mocax.skeleton.skeleton import Skeleton, require_skeleton
 # --- HumanML3D's 263 numbers a frame (Guo et al. 2022), with the quirks that models know.
 
 _Y = 1
-FPS, JOINTS, _COLUMNS = 20, 22, 263
+FPS, JOINTS, COLUMNS = 20, 22, 263
 PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19)
 _LEFT_HIP, _RIGHT_HIP, _LEFT_SHOULDER, _RIGHT_SHOULDER = 1, 2, 16, 17
 _COLLARS, _RIGHT_LEG, _FEET = (13, 14), (5, 8), (7, 10, 8, 11)
@@ -128,7 +129,7 @@ def from_humanml3d(vectors: Any, *, length: Any = None) -> Array:
         >>> np.allclose(mocax.from_humanml3d(mocax.to_humanml3d(joints)), joints[:-1], atol=1e-4)
         True
     """
-    vectors = _checked(vectors, "vectors", (_COLUMNS,))
+    vectors = _checked(vectors, "vectors", (COLUMNS,))
     return _on_real_frames(_decode, vectors, _length(length, vectors))
 
 
@@ -172,9 +173,8 @@ def _checked(value: Any, name: str, frame_shape: tuple[int, ...]) -> Array:
     array = as_float_array(value, name)
     if array.shape[1:] != frame_shape or not array.size:
         wanted = ", ".join(map(str, ("T", *frame_shape)))
-        raise ValueError(
-            f"{name} must have shape ({wanted}), got {array.shape}; map a batch with jax.vmap"
-        )
+        hint = "; map a batch with jax.vmap" * (array.shape[2:] == frame_shape)
+        raise ValueError(f"{name} must have HumanML3D's shape ({wanted}), got {array.shape}{hint}")
     return array
 
 
@@ -449,6 +449,8 @@ def clip_from_humanml3d(
         )
     joints = from_humanml3d(vectors, length=length)
     rows = as_float_array(vectors, "vectors")
+    if not is_traced(joints, length):
+        _warn_if_normalised(np.asarray(rows)[: None if length is None else int(length)])
     heading, start = _turned_angles(rows[:-1, 0]), -_first_row_heading(rows)
     clip = MotionArrays(
         root_pos=joints[:, 0],
@@ -460,6 +462,15 @@ def clip_from_humanml3d(
         fps=FPS,
     )
     return fit_rotations(clip, representation=representation)
+
+
+def _warn_if_normalised(rows: np.ndarray) -> None:
+    """No error, since a model that has just begun to learn gives such rows too."""
+    if _is_inhuman(usual_lengths(np.asarray(from_humanml3d(rows)), PARENTS)).mean() > 0.25:
+        warnings.warn(
+            "these vectors decode to no human body; if they are normalised, undo that first",
+            stacklevel=3,
+        )
 
 
 def with_heading_if_a_take(clip: MotionArrays) -> MotionArrays:

@@ -15,6 +15,7 @@ from mocax.io.bvh import read_bvh, starts_as_bvh, write_bvh
 from mocax.io.fbx import fbx_takes, holds_curves, read_fbx
 from mocax.io.gltf_reader import gltf_takes, holds_animation, read_gltf
 from mocax.io.gltf_writer import write_glb
+from mocax.io.humanml3d import may_hold_vectors, read_motion_array
 from mocax.io.keypoints import Detections
 from mocax.io.ntu import is_ntu, ntu_labels, read_ntu
 from mocax.io.recording import Recording, Request, Take
@@ -105,6 +106,14 @@ FORMATS = [
         recognises=holds_poses,
         has_body_model=True,
         write_options=("unit", "betas", "gender", "num_joints"),
+    ),
+    Format(
+        "HumanML3D",
+        (".npy",),
+        read_motion_array,
+        metres_per_unit=1.0,
+        max_bytes=2**26,
+        recognises=may_hold_vectors,
     ),
     Format(
         "robot CSV",
@@ -262,7 +271,7 @@ def _format_to_read(path: Path) -> Format:
         if verdict is False:
             raise ValueError(f"{path}: it is no output of {format_names(candidates.__contains__)}")
         return entry
-    if path.suffix.lower() in (".npy", ".pkl"):
+    if path.suffix.lower() == ".pkl":
         raise ValueError(
             f"{path}: load reads {format_names()} files; "
             "for arrays, use from_smpl or from_keypoints"

@@ -35,7 +35,7 @@ from mocax.skeleton.tree import ancestors
 
 def from_keypoints(
     points: Any,
-    skeleton: Skeleton | None = None,
+    skeleton: Skeleton | str | None = None,
     *,
     confidence: Any = None,
     image_size: Any = None,
@@ -45,15 +45,16 @@ def from_keypoints(
 ) -> MotionArrays:
     """A clip of world `joint_pos` from 3D or 2D `points`, with joint 0 as its root.
 
-    A keypoint is missing if it holds NaN or its `confidence` is zero. The clip then has a
-    "confidence" track that is zero there, and zeros in place of the keypoint. With no scores
+    A keypoint is missing if it holds NaN, is masked, or has a `confidence` of zero. The clip then
+    has a "confidence" track that is zero there, and zeros in place of the keypoint. With no scores
     given, a keypoint of all zeros is missing too, unless the data is centred on that joint.
 
     Args:
         points: (F, J, 3) positions in space, or (F, J, 2) in an image, with y down. With an
             `image_size`, a third number is the keypoint's score. It is a depth instead if you pass
             `up_axis`, or on a rig of MediaPipe's hands such as "holistic543".
-        skeleton: The rig. Without one, steps take the axes and pairs as keywords.
+        skeleton: The rig, or the name of a ready one. Without one, steps take the axes and pairs as
+            keywords.
         confidence: (F, J) scores of a pose estimator, none negative. NaN counts as zero.
         image_size: The `(width, height)` of the image, in the units of 2D `points`.
         fps: Frames a second.
@@ -73,12 +74,13 @@ def from_keypoints(
         >>> mocax.from_keypoints(xy, rig, confidence=scores, image_size=(640, 480), fps=30).dims
         2
     """
-    positions = np.array(as_float_array(points, "points"), np.float64)
+    skeleton = ready_skeleton(skeleton) if isinstance(skeleton, str) else skeleton
+    positions = np.array(as_float_array(unmasked(points), "points"), np.float64)
     if positions.ndim != 3 or positions.shape[-1] not in (2, 3) or not positions.size:
         raise ValueError(
             f"points must have shape (frames, joints, 3), or 2 for an image, got {positions.shape}"
         )
-    if image_size is not None and _has_depth(positions, skeleton, up_axis):
+    if image_size is not None and has_depth(positions, skeleton, up_axis):
         assert skeleton is not None
         skeleton = skeleton.replace(mirror_plane=box_of_size(image_size)[1, 0] / 2)
         image_size, up_axis = None, up_axis or "-y"
@@ -100,6 +102,8 @@ def from_keypoints(
     scores = keypoint_scores(positions, confidence, skeleton)
     # The rig is inferred from the frames without NaN.
     positions[scores == 0] = np.nan
+    if not is_2d and scores.any():
+        _refuse_pixels(positions[scores > 0][:, 0], skeleton)
     clip = MotionArrays(
         root_pos=positions[:, 0],
         joint_pos=positions,
@@ -117,7 +121,22 @@ def from_keypoints(
     return filled(clip.with_track(CONFIDENCE, scores.astype(compute_dtype(clip.root_pos))))
 
 
-def _has_depth(points: np.ndarray, rig: Skeleton | None, up_axis: str | None) -> bool:
+def unmasked(points: Any) -> Any:
+    """A NumPy masked array with NaN where it is masked. Anything else is left as it is."""
+    is_masked = isinstance(points, np.ma.MaskedArray)
+    return points.astype(compute_dtype(points)).filled(np.nan) if is_masked else points
+
+
+def _refuse_pixels(x: np.ndarray, rig: Skeleton | None) -> None:
+    if isinstance(rig, Skeleton) and rig.mirror_plane and np.median(x) > 20 * rig.mirror_plane:
+        raise ValueError(
+            f"this rig lies in an image that is {2 * rig.mirror_plane:g} wide, but x is about "
+            f"{np.median(x):.0f}; for pixels, pass image_size=, and for any other unit, "
+            "skeleton.replace(mirror_plane=0)"
+        )
+
+
+def has_depth(points: np.ndarray, rig: Skeleton | None, up_axis: str | None) -> bool:
     """Whether the third number of points in an image is a depth, and not a score."""
     if points.shape[-1] != 3 or not isinstance(rig, Skeleton):
         return False

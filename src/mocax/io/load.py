@@ -75,7 +75,8 @@ def load(
     BVH keeps the file's units and axes. FBX, which needs `mocax[fbx]`, and glTF come in metres with
     Y up. SMPL poses, in an `.npz` file as AMASS has them, come in metres with the file's axes.
 
-    A robot's CSV file needs `skeleton=robot.skeleton` and `fps`, since it states neither.
+    A robot's CSV file needs `skeleton=robot.skeleton` and `fps`, since it states neither. An
+    `.npy` file holds HumanML3D's vectors, or SMPL's 22 joints, which need `fps`.
 
     An NTU RGB+D file, AlphaPose's results or a folder of OpenPose's JSON gives a `Scene` of
     keypoints, which has positions and no rotations.
@@ -183,7 +184,8 @@ class LoadOptions(Extraction):
         ignored = (name for name in self.foreign_to(file_format) if name in _IGNORED_IN_FOLDERS)
         cleared: dict[str, Any] = dict.fromkeys(ignored)
         if self.robot and not file_format.needs_robot:
-            cleared["skeleton"] = None
+            # A rate beside a robot is that of its files, which state none.
+            cleared |= {"skeleton": None, "fps": None}
         return dataclasses.replace(self, **cleared) if cleared else self
 
     def foreign_to(self, file_format: Format) -> list[str]:

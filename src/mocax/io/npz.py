@@ -12,6 +12,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -111,6 +112,15 @@ def parse_array(data: memoryview) -> np.ndarray:
     if dtype.kind == "U" and (np.frombuffer(array.tobytes(), f"{dtype.str[0]}u4") > 0x10FFFF).any():
         raise ValueError("holds text that is not Unicode")
     return array
+
+
+def stored_shape(path: Path) -> tuple[int, ...]:
+    """That of the array in an `.npy` file, or () if it holds none that mocax would read."""
+    with path.open("rb") as file:
+        try:
+            return _layout(memoryview(file.read(2 * _MAX_HEADER_BYTES)), path.stat().st_size)[0]
+        except ValueError:
+            return ()
 
 
 def _layout(data: memoryview, num_bytes: int) -> tuple[tuple[int, ...], bool, np.dtype, int]:

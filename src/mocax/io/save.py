@@ -95,7 +95,10 @@ def _save_on_character(
     if path.suffix.lower() not in Character.suffixes(character):
         raise ValueError(f"a copy of a character is a GLB file, so {path} must end in .glb")
     if options:
-        raise TypeError(f"the character sets the unit and the rig, so leave out {min(options)}=")
+        raise TypeError(
+            f"the character sets the unit and the rig, so leave out {min(options)}=; for "
+            "retargeting's options, first call retarget(clip, to=mocax.load(character))"
+        )
     clips, opened = _by_name(given), Character(character)
     for name, clip in clips.items():
         resolve.require_one_clip(clip, "save with character=")

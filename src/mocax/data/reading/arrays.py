@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mocax.data.columns import HostColumn, MotionColumns, Spans
-from mocax.io.keypoints import ends_in_scores, from_keypoints, keypoint_scores
+from mocax.io.keypoints import ends_in_scores, from_keypoints, has_depth, keypoint_scores, unmasked
 from mocax.motion.arrays import MotionArrays
 from mocax.motion.batching import stack
 from mocax.motion.scene import Scene
@@ -35,7 +35,7 @@ class Layout:
 
     def view(self, clip: Any) -> np.ndarray:
         """A clip's values as (M, T, V, C)."""
-        values = np.asarray(clip)
+        values = np.asarray(unmasked(clip))
         if values.dtype.kind not in "iuf" and not jnp.issubdtype(values.dtype, jnp.floating):
             raise ValueError(f"it must hold numbers, got dtype {values.dtype}")
         arranged, axes = values.reshape(self._unflattened(values.shape)), self._axes
@@ -156,6 +156,8 @@ class ArrayReader:
         self._largest = np.float64(jnp.finfo(self._dtype).max)
         self._has_image = options["image_size"] is not None
         self._frame_shape: tuple[int, ...] | None = None
+        # The first person who is seen shows whether the last number is a score.
+        self._is_scored: bool | None = None
 
     def people_of(self, clip: Any, length: int | None) -> list[Person]:
         """Everyone in a clip, without its padding. It is empty if nobody is ever seen."""
@@ -201,7 +203,11 @@ class ArrayReader:
 
     def _person(self, values: np.ndarray) -> Person:
         channels = values.shape[-1]
-        is_scored = self._layout.has_scores or channels == 4 or (channels == 3 and self._has_image)
+        if self._is_scored is None and values.any():
+            is_in_image = channels == 3 and self._has_image
+            is_flat = is_in_image and not has_depth(values, self._rig, self._options["up_axis"])
+            self._is_scored = self._layout.has_scores or channels == 4 or is_flat
+        is_scored = self._is_scored
         points, scores = (values[..., :-1], values[..., -1]) if is_scored else (values, None)
         if not (values != 0).any():
             return Person(points)
@@ -218,7 +224,10 @@ class ArrayReader:
         people = [next(x for x in own if x.known is not False) for own in chosen]
         points = np.concatenate([x.joints(slice(None)) for x in people], dtype=np.float64)
         scores = [np.broadcast_to(x.confidence(slice(None)), x.points.shape[:2]) for x in people]
-        if people[0].scores is not None and points.shape[-1] == 3 and self._has_image:
+        is_in_space = points.shape[-1] == 3 and not has_depth(
+            points, self._rig, self._options["up_axis"]
+        )
+        if people[0].scores is not None and is_in_space and self._has_image:
             raise ValueError("image_size= is for 2D keypoints, and these have x, y, z and a score")
         may_hide_scores = people[0].scores is None and self._options["up_axis"] is None
         if may_hide_scores and points.shape[-1] == 3 and ends_in_scores(points):

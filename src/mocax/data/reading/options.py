@@ -128,7 +128,10 @@ class FolderClip(NamedTuple):
 
     def load_options(self) -> LoadOptions:
         file_format = self.stored.file_format
-        loading = self.options.for_name(self.name).for_format(file_format)
+        own = self.options.for_name(self.name)
+        loading = own.for_format(file_format)
+        if callable(self.options.fps):
+            loading = dataclasses.replace(loading, fps=own.fps)
         if self.take:
             fps = loading.fps or (self.take.fps if self.options.target_fps is None else None)
             return dataclasses.replace(loading, take=self.take.number, fps=fps)

@@ -314,8 +314,20 @@ def source_of_clips(
     return Source.in_memory(matched, labels=columns, classes=class_lists)
 
 
+def _is_columns(labels: Any, names: Sequence[str]) -> bool:
+    if not isinstance(labels, Mapping) or not labels or not labels.keys().isdisjoint(names):
+        return False
+    return all(
+        not isinstance(x, str | Mapping) and np.shape(x)[:1] == (len(names),)
+        for x in labels.values()
+    )
+
+
 def _rows_for(names: Sequence[str], labels: Any) -> Rows:
-    """`labels` may also be a sequence, with an entry for each name."""
+    """`labels` may also be a sequence with an entry for each name, or a dict of such columns."""
+    if _is_columns(labels, names):
+        columns = (np.asarray(x).tolist() for x in labels.values())
+        labels = [dict(zip(labels, row, strict=True)) for row in zip(*columns, strict=True)]
     if not (labels is None or callable(labels) or isinstance(labels, str | os.PathLike | Mapping)):
         if len(labels) != len(names):
             raise ValueError(f"there are {len(labels)} labels for {len(names)} clips")
