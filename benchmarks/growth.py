@@ -122,8 +122,9 @@ def loading_pipeline(steps: int) -> Job:
 
 def animating(frames: int) -> Job:
     body = mocax.retarget(mocax.samples.walk(), to=mocax.ready_skeleton("mixamo"))
-    mocax.save(body, "hero.glb")
-    return on_host(mocax.save, mocax.samples.walk(frames), "moves.glb", character="hero.glb")
+    mocax.save(body, "hero.glb", overwrite=True)
+    takes = {"walk": mocax.samples.walk(frames)}
+    return on_host(mocax.save, takes, "moves.glb", character="hero.glb", overwrite=True)
 
 
 def onto_robot(frames: int) -> Job:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import fuzzing
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -68,3 +69,8 @@ def test_a_folder_gives_its_vectors_unless_they_lie_beside_other_motion_files():
     assert mocax.load("out/a.bvh").frame_count == 40
     mocax.save(BODY, "in/walk.bvh")
     assert mocax.MotionDataset("in").names == ["walk"]
+
+
+def test_damaged_files_give_a_clip_or_an_error():
+    np.save("a.npy", VECTORS[:4])
+    fuzzing.check_mutations(Path("a.npy"), mocax.load)

@@ -487,3 +487,12 @@ def test_a_crowd_keeps_the_contacts_that_its_couples_keep_alone():
     alone, together = (mocax.retarget(jax.device_get(x), to=short) for x in (PARTNERS, crowd))
     for person, own in enumerate(people(together)):
         assert_close(own.joint_rot, people(alone)[person // 3].joint_rot, 1e-3)
+
+
+def test_the_work_for_each_person_does_not_grow_with_the_crowd():
+    def operations(count):
+        crowd = mocax.Scene(mocax.stack([CLAP[:16]] * count))
+        step = jax.jit(lambda x: mocax.scale_bones(x, key=KEYS[0]))
+        return step.lower(crowd).cost_analysis()["flops"] / count
+
+    assert operations(20) < 1.2 * operations(5)

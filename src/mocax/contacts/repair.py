@@ -127,6 +127,8 @@ class Repair(NamedTuple):
     def _solved(self, requests: Request) -> Correction:
         """The people come first in both the argument's arrays and the result's."""
         easing, can_lean = Easing.of(self.body.clip), self.body.parts.waist is not None
+        # With anything of this person's own in it, `vmap` would solve the scene once for each.
+        easing = easing._replace(length=of_everyone(easing.length)[0])
         everyone = jax.tree.map(lambda x: x.swapaxes(0, 1), requests)
         found = solve(everyone, easing, self.up, can_lean=can_lean)
         return jax.tree.map(lambda x: x.swapaxes(0, 1), found)
