@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import jax
 import jax.numpy as jnp
@@ -309,9 +310,8 @@ def test_a_root_to_one_side_keeps_the_limbs_and_has_no_mirror():
 
 @pytest.mark.parametrize("turn", ["0 0 0", "0 0 180"])
 def test_without_shapes_the_knees_show_the_front(turn):
-    spec = mujoco.MjSpec.from_string(humanoid(turn=turn))
-    for geom in [*spec.geoms]:
-        spec.delete(geom)
+    spec = mujoco.MjSpec.from_string(re.sub("<geom [^>]*/>", "", humanoid(turn=turn)))
+    assert not spec.geoms
     spec.compiler.boundmass = spec.compiler.boundinertia = 0.1
     rig = mocax.robots.Robot(spec.compile()).skeleton
     assert all(rig.joint_names[x.joints[0]][0] == x.side[0] for x in rig.limbs)
