@@ -32,7 +32,7 @@ from mocax.motion.tracks import CONFIDENCE, PRESENT, Track
 from mocax.motion.validation import box_of_size
 from mocax.motion.working import WorkingClip, first_known, hold_last_frame
 from mocax.ops import image
-from mocax.ops.missing import bridged, find_gaps, known_joints
+from mocax.ops.missing import Gaps, find_gaps, known_joints
 from mocax.ops.space import recentered_after, refuse_lifting_target
 from mocax.rotations import planes
 from mocax.rotations.planes import Planes, zero_unless
@@ -461,7 +461,8 @@ def fill_gaps(
     (first,), (second,), _ = gaps.around((_scores(clip, known),))
     out = _with_scores(clip, jnp.where(is_filled | known, jnp.minimum(first, second), 0))
     points = gaps.bridged(zero_unless(known, clip.positions["joint_pos"]))
-    out = out.replace(root_pos=bridged(known[:1], clip.root_pos), joint_pos=in_one_kernel(points))
+    path = Gaps(*planes.rows(gaps, [0])).bridged(zero_unless(known[:1], clip.root_pos))
+    out = out.replace(root_pos=path, joint_pos=in_one_kernel(points))
     return recentered_after(out.replace(valid=out.valid & _has_values(clip, known)), clip)
 
 

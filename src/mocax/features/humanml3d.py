@@ -450,7 +450,7 @@ def clip_from_humanml3d(
     joints = from_humanml3d(vectors, length=length)
     rows = as_float_array(vectors, "vectors")
     if not is_traced(joints, length):
-        _warn_if_normalised(np.asarray(rows)[: None if length is None else int(length)])
+        _warn_if_normalised(np.asarray(joints)[: None if length is None else int(length)])
     heading, start = _turned_angles(rows[:-1, 0]), -_first_row_heading(rows)
     clip = MotionArrays(
         root_pos=joints[:, 0],
@@ -464,9 +464,9 @@ def clip_from_humanml3d(
     return fit_rotations(clip, representation=representation)
 
 
-def _warn_if_normalised(rows: np.ndarray) -> None:
+def _warn_if_normalised(joints: np.ndarray) -> None:
     """No error, since a model that has just begun to learn gives such rows too."""
-    if _is_inhuman(usual_lengths(np.asarray(from_humanml3d(rows)), PARENTS)).mean() > 0.25:
+    if _is_inhuman(usual_lengths(joints, PARENTS)).mean() > 0.25:
         warnings.warn(
             "these vectors decode to no human body; if they are normalised, undo that first",
             stacklevel=3,

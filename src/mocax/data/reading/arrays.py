@@ -207,8 +207,7 @@ class ArrayReader:
             is_in_image = channels == 3 and self._has_image
             is_flat = is_in_image and not has_depth(values, self._rig, self._options["up_axis"])
             self._is_scored = self._layout.has_scores or channels == 4 or is_flat
-        is_scored = self._is_scored
-        points, scores = (values[..., :-1], values[..., -1]) if is_scored else (values, None)
+        points, scores = (values[..., :-1], values[..., -1]) if self._is_scored else (values, None)
         if not (values != 0).any():
             return Person(points)
         if np.fmax.reduce(np.abs(values), axis=None) > self._largest:
