@@ -449,7 +449,7 @@ class MotionDataset:
             return self._with(indices=self._samples.indices[item])
         if np.ndim(item) == 1:
             rows = np.asarray(item) if len(item) else np.zeros(0, int)
-            return self._with(indices=np.asarray(self._samples.indices)[rows].tolist())
+            return self._subset(np.arange(len(self))[rows])
         if self._samples.is_random and not self._epochs.is_chosen and not isinstance(item, str):
             self._repeats.note(range(len(self))[item])
         return self.get(item)
